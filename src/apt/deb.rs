@@ -1,0 +1,64 @@
+//! `.deb` files: an `ar` archive of a version, a control tar and a data tar.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+
+use crate::archive::{Compression, Entry, read_tar};
+use crate::error::{Error, Result};
+
+/// Visits the files that a package installs.
+pub fn read_files(
+    deb: &File,
+    mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    members(deb, |name, _, bytes| match name {
+        "data.tar" => read_tar(BufReader::with_capacity(1 << 16, bytes), &mut visit),
+        _ => Ok(()),
+    })
+}
+
+/// Writes the same package with its members uncompressed, which leaves dpkg only the copying.
+/// Returns the time at which the package was built.
+pub fn decompress(deb: &File, output: &File) -> Result<u64> {
+    // An `ar` header has 60 bytes, and the member's size is at this place in it.
+    const SIZE_FIELD: u64 = 48;
+
+    let mut output = BufWriter::with_capacity(1 << 18, output);
+    let mut built = 0;
+    output.write_all(b"!<arch>\n")?;
+    members(deb, |name, mtime, bytes| {
+        built = built.max(mtime);
+        let header = output.stream_position()?;
+        writeln!(output, "{name:16}{mtime:<12}{:<6}{:<6}{:<8}{:10}`", 0, 0, 100644, "")?;
+        let size = io::copy(bytes, &mut output)?;
+        if size % 2 == 1 {
+            output.write_all(b"\n")?;
+        }
+        output.seek(SeekFrom::Start(header + SIZE_FIELD))?;
+        write!(output, "{size}")?;
+        output.seek(SeekFrom::End(0))?;
+        Ok(())
+    })?;
+    output.flush()?;
+    Ok(built)
+}
+
+/// Visits each member's name without its compression, its time, and its plain bytes.
+fn members(
+    mut deb: &File,
+    mut visit: impl FnMut(&str, u64, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    deb.rewind()?;
+    let mut archive = ar::Archive::new(deb);
+    while let Some(member) = archive.next_entry() {
+        let member =
+            member.map_err(|error| Error::environment(format!("it is not a package ({error})")))?;
+        let name = String::from_utf8_lossy(member.header().identifier()).into_owned();
+        let (name, compression) = match name.find(".tar") {
+            Some(end) => (&name[..end + ".tar".len()], Compression::of_tar(&name)?),
+            None => (&*name, Compression::None),
+        };
+        visit(name, member.header().mtime(), &mut compression.decode(member)?)?;
+    }
+    Ok(())
+}

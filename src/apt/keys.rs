@@ -1,0 +1,88 @@
+//! OpenPGP keys pinned by fingerprint, and the signatures that they vouch for.
+
+use std::sync::{Arc, LazyLock};
+
+use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
+use pgp::crypto::hash::HashAlgorithm;
+use pgp::packet::Signature;
+use pgp::types::KeyDetails;
+
+use crate::config::Distro;
+use crate::error::{Error, Result};
+use crate::ui;
+
+/// Debian's archive, security and stable release keys, from the package `debian-archive-keyring`.
+static DEBIAN: LazyLock<Keyring> =
+    LazyLock::new(|| shipped(include_bytes!("../../keys/debian.asc")));
+/// Ubuntu's archive keys, from Debian's package `ubuntu-archive-keyring`.
+static UBUNTU: LazyLock<Keyring> =
+    LazyLock::new(|| shipped(include_bytes!("../../keys/ubuntu.asc")));
+
+fn shipped(file: &[u8]) -> Keyring {
+    Keyring(parse(file).expect("the shipped keys are sound").into())
+}
+
+#[derive(Clone)]
+pub struct Keyring(Arc<[SignedPublicKey]>);
+
+impl Keyring {
+    pub fn of_distro(distro: Distro) -> Self {
+        if distro.is_ubuntu() { UBUNTU.clone() } else { DEBIAN.clone() }
+    }
+
+    /// The text of an `InRelease` file, if one of these keys signed it.
+    pub fn open(&self, message: &[u8]) -> Result<String> {
+        let (message, _) = CleartextSignedMessage::from_string(&String::from_utf8_lossy(message))
+            .map_err(|_| untrusted("it has no signature that can be read"))?;
+        let text = message.signed_text();
+        self.verify(message.signatures().iter(), text.as_bytes())?;
+        Ok(text.replace("\r\n", "\n"))
+    }
+
+    /// Checks a `Release` file against its `Release.gpg`.
+    pub fn verify_detached(&self, text: &[u8], signatures: &[u8]) -> Result<()> {
+        let signatures: Vec<DetachedSignature> = DetachedSignature::from_reader_many(signatures)
+            .and_then(|(signatures, _)| signatures.collect())
+            .map_err(|_| untrusted("it has no signature that can be read"))?;
+        self.verify(signatures.iter().map(|detached| &detached.signature), text)
+    }
+
+    fn verify<'a>(
+        &self,
+        signatures: impl Iterator<Item = &'a Signature>,
+        text: &[u8],
+    ) -> Result<()> {
+        let mut problem = "its signature is not a good one by a pinned key";
+        for signature in signatures {
+            let is_by = |key: &SignedPublicKey| {
+                signature.verify(&key.primary_key, text).is_ok()
+                    || key.public_subkeys.iter().any(|subkey| {
+                        signature.verify(&subkey.key, text).is_ok()
+                            && subkey.verify_bindings(&key.primary_key).is_ok()
+                    })
+            };
+            if self.0.iter().any(is_by) {
+                use HashAlgorithm::{Md5, Ripemd160, Sha1};
+                if !matches!(signature.hash_alg(), None | Some(Md5 | Sha1 | Ripemd160)) {
+                    return Ok(());
+                }
+                problem = "its signature uses a hash that is too weak";
+            }
+        }
+        let pinned = ui::list(self.0.iter().map(fingerprint));
+        Err(untrusted(problem).hint(format!("the file is damaged, or not signed by {pinned}")))
+    }
+}
+
+fn untrusted(problem: &str) -> Error {
+    Error::environment(problem)
+}
+
+fn fingerprint(key: &SignedPublicKey) -> String {
+    format!("{:X}", key.fingerprint())
+}
+
+/// Keys in either of OpenPGP's encodings.
+fn parse(file: &[u8]) -> pgp::errors::Result<Vec<SignedPublicKey>> {
+    SignedPublicKey::from_reader_many(file)?.0.collect()
+}

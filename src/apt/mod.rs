@@ -1,0 +1,47 @@
+//! apt repositories, read without apt: signed indexes, resolution and `.deb` files.
+
+pub mod deb;
+mod host_sources;
+mod index;
+mod keys;
+mod order;
+mod package;
+mod relation;
+mod release;
+mod repository;
+mod resolve;
+mod source;
+
+use futures_util::future::try_join_all;
+pub use index::Index;
+pub use keys::Keyring;
+pub use order::assign_stages;
+pub use package::{Package, RemoteFile};
+pub use repository::{Mirrors, Repository, Suite};
+pub use resolve::{Unresolved, resolve};
+
+use crate::config::Arch;
+use crate::error::{Doing, Result};
+use crate::store::Downloader;
+
+#[derive(Clone)]
+pub struct Apt {
+    pub downloader: Downloader,
+    pub mirrors: Mirrors,
+}
+
+impl Apt {
+    /// Everything that these suites offer for one architecture.
+    pub async fn index(&self, suites: &[Suite], arch: Arch) -> Result<Index> {
+        let name = format!("binary-{arch}/Packages");
+        let read = move |text: &str, origin: &_| package::parse_all(text, arch, origin);
+        let lists = try_join_all(suites.iter().map(|suite| self.read_suite(suite, &name, read)));
+        Ok(Index::new(lists.await?.into_iter().flatten().collect()))
+    }
+
+    /// Makes sure that the store has the file.
+    pub async fn fetch(&self, file: &RemoteFile) -> Result<()> {
+        let urls = self.mirrors.places_of(file);
+        self.downloader.fetch(file.blob(), &urls).await.doing(format_args!("get {}", file.name()))
+    }
+}

@@ -1,0 +1,52 @@
+//! Divides packages into stages, so that each Pre-Depends is configured before its package unpacks.
+
+use super::index::Id;
+use super::{Index, Package, relation};
+use crate::error::{Error, Result};
+
+/// Sets each package's stage, and sorts by it. Stage 0 is the Essential set with all that it needs:
+/// that is extracted before dpkg first runs, so its order does not matter.
+pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
+    let index = Index::new(packages.to_vec());
+    let providers = |field| relation::groups(field).map(|group| index.options(group));
+    // For each package: the ways to satisfy a dependency, and how many stages must lie between.
+    let needs: Vec<Vec<(Vec<Id>, u32)>> = (0..packages.len())
+        .map(|id| {
+            let before = providers(&index[id].pre_depends).map(|options| (options, 1));
+            before.chain(providers(&index[id].depends).map(|options| (options, 0))).collect()
+        })
+        .collect();
+
+    let mut stages: Vec<u32> =
+        packages.iter().map(|package| u32::from(!package.essential)).collect();
+    let mut pending: Vec<Id> = (0..packages.len()).filter(|id| stages[*id] == 0).collect();
+    while let Some(id) = pending.pop() {
+        for (options, _) in &needs[id] {
+            if let Some(&first) =
+                options.first().filter(|_| options.iter().all(|it| stages[*it] > 0))
+            {
+                stages[first] = 0;
+                pending.push(first);
+            }
+        }
+    }
+
+    let earliest = |stages: &[u32], id: Id| {
+        let ready =
+            |(options, gap): &(Vec<Id>, u32)| options.iter().map(|it| stages[*it] + gap).min();
+        needs[id].iter().filter_map(ready).max().unwrap_or(0)
+    };
+    while let Some(id) =
+        (0..stages.len()).find(|id| (1..earliest(&stages, *id)).contains(&stages[*id]))
+    {
+        stages[id] = earliest(&stages, id);
+        if stages[id] as usize > stages.len() {
+            let name = &packages[id].name;
+            return Err(Error::input(format!("the Pre-Depends of `{name}` go in a circle")));
+        }
+    }
+
+    packages.iter_mut().zip(stages).for_each(|(package, stage)| package.stage = stage);
+    packages.sort_by(|left, right| (left.stage, &left.name).cmp(&(right.stage, &right.name)));
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! A binary package, as an index lists it and as a lock keeps it.
+
+use std::cmp::Ordering;
+
+use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Repository;
+use super::relation::compare_versions;
+use crate::config::Arch;
+use crate::error::{Error, Result};
+use crate::store::{Blob, Digest};
+
+/// A file in a repository.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoteFile {
+    pub repository: Repository,
+    pub path: String,
+    pub sha256: Digest,
+    pub size: u64,
+    /// The date of an index that listed it, by which a snapshot service can find it.
+    pub seen: Option<Timestamp>,
+}
+
+impl RemoteFile {
+    pub fn blob(&self) -> Blob {
+        Blob { sha256: self.sha256, size: self.size }
+    }
+
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+/// The relations stay with a package in a lock, so that it can be kept when the image changes, even
+/// after it has left the index.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Package {
+    pub name: String,
+    pub version: String,
+    /// Each stage is unpacked and configured before the next. 0 is the Essential set.
+    #[serde(default)]
+    pub stage: u32,
+    #[serde(flatten)]
+    pub file: RemoteFile,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub essential: bool,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub pre_depends: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub depends: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub provides: String,
+    /// Conflicts and Breaks. In a new root they mean the same.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub conflicts: String,
+    /// The `Priority` field: 0 for required, up to 4 for extra.
+    #[serde(skip)]
+    pub rank: u8,
+    /// Its suite's priority.
+    #[serde(skip)]
+    pub priority: i32,
+}
+
+impl Package {
+    /// Orders the versions of one package as apt does, the candidate first.
+    pub(super) fn preference(&self, other: &Self) -> Ordering {
+        other
+            .priority
+            .cmp(&self.priority)
+            .then_with(|| compare_versions(&other.version, &self.version))
+    }
+}
+
+/// What all the entries of one index share.
+#[derive(Clone)]
+pub struct Origin {
+    pub repository: Repository,
+    pub seen: Option<Timestamp>,
+    pub priority: i32,
+}
+
+impl Origin {
+    pub fn file(&self, path: String, Blob { sha256, size }: Blob) -> RemoteFile {
+        RemoteFile { repository: self.repository.clone(), path, sha256, size, seen: self.seen }
+    }
+}
+
+pub fn paragraphs(text: &str) -> impl Iterator<Item = Result<BorrowedParagraph<'_>>> {
+    iter_paragraphs_borrowed(text).map(|paragraph| paragraph.map_err(Error::environment))
+}
+
+/// A field whose lines are `HASH SIZE PATH`.
+pub fn checksums<'a>(
+    paragraph: &'a BorrowedParagraph,
+    field: &str,
+) -> impl Iterator<Item = (String, Blob)> + use<'a> {
+    let lines = paragraph.get_field(field).map(|field| field.lines()).unwrap_or_default();
+    lines.iter().filter_map(|line| {
+        let mut words = line.split_whitespace();
+        let blob = Blob { sha256: words.next()?.parse().ok()?, size: words.next()?.parse().ok()? };
+        Some((words.next()?.to_owned(), blob))
+    })
+}
+
+/// A `Packages` file. An entry with no SHA-256 cannot be pinned, so it is not on offer.
+pub fn parse_all(text: &str, arch: Arch, origin: &Origin) -> Result<Vec<Package>> {
+    let arch = arch.to_string();
+    let package = |paragraph: BorrowedParagraph| {
+        let one = |name| paragraph.get_single(name).map(str::trim);
+        let list =
+            |name| paragraph.get_field(name).map(|it| it.lines().join(" ")).unwrap_or_default();
+        one("Architecture").filter(|found| *found == arch || *found == "all")?;
+        let blob = Blob { sha256: one("SHA256")?.parse().ok()?, size: one("Size")?.parse().ok()? };
+        let ranks = ["required", "important", "standard", "optional"];
+        let conflicts = [list("Conflicts"), list("Breaks")].join(", ");
+        Some(Package {
+            name: one("Package")?.to_owned(),
+            version: one("Version")?.to_owned(),
+            stage: 0,
+            file: origin.file(one("Filename")?.to_owned(), blob),
+            essential: one("Essential") == Some("yes"),
+            pre_depends: list("Pre-Depends"),
+            depends: list("Depends"),
+            provides: list("Provides"),
+            conflicts: conflicts.trim_matches([',', ' ']).to_owned(),
+            rank: ranks.iter().take_while(|rank| one("Priority") != Some(rank)).count() as u8,
+            priority: origin.priority,
+        })
+    };
+    paragraphs(text).filter_map(|paragraph| paragraph.map(package).transpose()).collect()
+}

@@ -1,0 +1,70 @@
+//! Relations between packages, as Debian Policy 7.1 writes them: `a (>= 1) | b:any, c`.
+
+use std::cmp::Ordering;
+
+use super::Package;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Relation<'a> {
+    pub name: &'a str,
+    /// An operator and a version.
+    pub bound: Option<(&'a str, &'a str)>,
+}
+
+/// The comma-separated parts of a field. Each is a choice among alternatives.
+pub fn groups(field: &str) -> impl Iterator<Item = &str> {
+    field.split(',').map(str::trim).filter(|group| !group.is_empty())
+}
+
+pub fn alternatives(group: &str) -> impl Iterator<Item = Relation<'_>> {
+    group.split('|').map(Relation::parse)
+}
+
+/// A field that has no alternatives.
+pub fn each(field: &str) -> impl Iterator<Item = Relation<'_>> {
+    groups(field).map(Relation::parse)
+}
+
+impl<'a> Relation<'a> {
+    /// A name keeps a qualifier such as `:i386`, and so matches nothing: a root has one architecture.
+    fn parse(text: &'a str) -> Self {
+        let (name, bound) = text.split_once('(').map_or((text, None), |(name, bound)| {
+            let bound = bound.trim().trim_end_matches(')');
+            let (operator, version) =
+                bound.split_at(bound.len() - bound.trim_start_matches(['<', '=', '>']).len());
+            (name, Some((operator, version.trim())))
+        });
+        Self { name: name.trim().trim_end_matches(":any").trim_end_matches(":native"), bound }
+    }
+
+    fn allows(&self, version: &str) -> bool {
+        self.bound.is_none_or(|(operator, bound)| {
+            let order = compare_versions(version, bound);
+            match operator {
+                "<<" => order.is_lt(),
+                "<=" | "<" => order.is_le(),
+                ">=" | ">" => order.is_ge(),
+                ">>" => order.is_gt(),
+                _ => order.is_eq(),
+            }
+        })
+    }
+
+    /// By name, or through Provides. A bound needs a Provides that has a version.
+    pub fn matches(&self, package: &Package) -> bool {
+        let is_provided = |provided: Relation| {
+            provided.name == self.name
+                && provided.bound.map_or(self.bound.is_none(), |(_, version)| self.allows(version))
+        };
+        (package.name == self.name && self.allows(&package.version))
+            || each(&package.provides).any(is_provided)
+    }
+}
+
+/// Versions that Debian would refuse are ordered as text.
+pub fn compare_versions(left: &str, right: &str) -> Ordering {
+    match (left.parse::<debversion::Version>(), right.parse()) {
+        (Ok(left), Ok(right)) => left.cmp(&right),
+        _ => left.cmp(right),
+    }
+}

@@ -1,0 +1,170 @@
+//! A suite's signed `Release` file, and the indexes that it vouches for.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Read;
+
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use url::Url;
+
+use super::package::{Origin, checksums};
+use super::{Apt, Repository, Suite};
+use crate::archive::Compression;
+use crate::error::{Doing, Error, Result};
+use crate::store::{Blob, join_url, public_url};
+use crate::tasks::blocking;
+use crate::ui;
+
+const LARGEST_RELEASE: u64 = 16 << 20;
+const LARGEST_INDEX: u64 = 512 << 20;
+const ENCODINGS: [(&str, Compression); 4] = [
+    (".xz", Compression::Xz),
+    (".zst", Compression::Zstd),
+    (".gz", Compression::Gzip),
+    ("", Compression::None),
+];
+
+struct Release {
+    /// Where the file was found. Its paths start here.
+    directory: Url,
+    date: Option<Timestamp>,
+    by_hash: bool,
+    files: HashMap<String, Blob>,
+}
+
+impl Apt {
+    /// Parses the index called `name` in each of the suite's components.
+    pub(super) async fn read_suite<T: Send + 'static>(
+        &self,
+        suite: &Suite,
+        name: &str,
+        parse: impl Fn(&str, &Origin) -> Result<Vec<T>> + Clone + Send + 'static,
+    ) -> Result<Vec<T>> {
+        let Some(release) = self.release(suite).await? else { return Ok(Vec::new()) };
+        let origin = Origin {
+            repository: suite.repository.clone(),
+            seen: release.date,
+            priority: suite.priority,
+        };
+        let paths = match &suite.components[..] {
+            [] => name.rsplit('/').take(1).map(str::to_owned).collect(),
+            components => components.iter().map(|it| format!("{it}/{name}")).collect::<Vec<_>>(),
+        };
+        let read = async |path: &String| {
+            let Some((blob, compression, urls)) = release.locate(path) else {
+                if suite.is_optional {
+                    return Ok(Vec::new());
+                }
+                let url = public_url(&release.directory);
+                return Err(Error::input(format!("{url} has no {path}"))
+                    .hint("check the component and the architecture"));
+            };
+            self.downloader.fetch(blob, &urls).await?;
+            let file = self.downloader.store.path(blob.sha256);
+            let (origin, parse) = (origin.clone(), parse.clone());
+            let parsed = blocking(move || {
+                let mut text = Vec::new();
+                compression
+                    .decode(File::open(file)?)?
+                    .take(LARGEST_INDEX)
+                    .read_to_end(&mut text)?;
+                if text.len() as u64 == LARGEST_INDEX {
+                    return Err(Error::environment("it is larger than the limit of 512 MiB"));
+                }
+                parse(&String::from_utf8_lossy(&text), &origin)
+            });
+            parsed.await.doing(format_args!("read {path} of {}", suite.name))
+        };
+        Ok(try_join_all(paths.iter().map(read)).await?.into_iter().flatten().collect())
+    }
+
+    async fn release(&self, suite: &Suite) -> Result<Option<Release>> {
+        let path = match suite.components.is_empty() {
+            true => suite.name.clone(),
+            false => format!("dists/{}", suite.name),
+        };
+        let roots = self.mirrors.roots(&suite.repository);
+        let directories: Vec<Url> = roots.iter().map(|root| join_url(root, &path)).collect();
+        for directory in &directories {
+            if let Some(text) = self.signed_text(suite, directory).await? {
+                return Release::parse(&text, suite, directory).map(Some);
+            }
+        }
+        let absent =
+            format!("there is no signed index at {}", ui::list(directories.iter().map(public_url)));
+        if suite.is_optional {
+            ui::warn(format_args!("going on without {}: {absent}", suite.name));
+            return Ok(None);
+        }
+        Err(Error::environment(absent).hint(match suite.repository {
+            Repository::Other(_) => "check the repository's `url` and `suite`",
+            _ => "set BOTYARD_MIRROR to a mirror of this distribution",
+        }))
+    }
+
+    async fn signed_text(&self, suite: &Suite, directory: &Url) -> Result<Option<String>> {
+        let get = async |name| -> Result<Option<Vec<u8>>> {
+            let url = join_url(directory, name);
+            let blob = self.downloader.fetch_current(&url, LARGEST_RELEASE).await?;
+            Ok(blob.map(|blob| fs::read(self.downloader.store.path(blob.sha256))).transpose()?)
+        };
+        let text = if let Some(message) = get("InRelease").await? {
+            suite.keys.open(&message)
+        } else if let (Some(text), Some(signatures)) =
+            (get("Release").await?, get("Release.gpg").await?)
+        {
+            let verified = suite.keys.verify_detached(&text, &signatures);
+            verified.map(|()| String::from_utf8_lossy(&text).into_owned())
+        } else {
+            return Ok(None);
+        };
+        text.map(Some).doing(format_args!("trust the index at {}", public_url(directory)))
+    }
+}
+
+impl Release {
+    fn parse(text: &str, suite: &Suite, directory: &Url) -> Result<Self> {
+        let wrong = |problem: &str| {
+            Error::environment(format!("the index at {} {problem}", public_url(directory)))
+        };
+        let paragraph = deb822_fast::borrowed::iter_paragraphs_borrowed(text).next();
+        let paragraph = paragraph.and_then(Result::ok).ok_or_else(|| wrong("cannot be read"))?;
+        let field = |name| paragraph.get_single(name).unwrap_or_default().trim();
+        let time = |name| {
+            let text = field(name).replace("UTC", "+0000");
+            jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()
+        };
+
+        // One key signs all of a distribution's suites, so a signature does not say which this is.
+        let is_distro = !matches!(suite.repository, Repository::Other(_));
+        if is_distro && ![field("Codename"), field("Suite")].contains(&&*suite.name) {
+            return Err(wrong(&format!("is for `{}`, not `{}`", field("Codename"), suite.name)));
+        }
+        if let Some(end) = time("Valid-Until").filter(|end| *end < Timestamp::now()) {
+            let (name, day) = (&suite.name, end.strftime("%F"));
+            ui::warn(format_args!(
+                "the mirror's {name} expired on {day}, and may lack recent fixes"
+            ));
+        }
+        Ok(Self {
+            directory: directory.clone(),
+            date: time("Date"),
+            by_hash: field("Acquire-By-Hash") == "yes",
+            files: checksums(&paragraph, "SHA256").collect(),
+        })
+    }
+
+    /// The smallest encoding of an index, and where it is. The copy named by hash comes first,
+    /// since it stays while a mirror is being updated.
+    fn locate(&self, path: &str) -> Option<(Blob, Compression, Vec<Url>)> {
+        ENCODINGS.iter().find_map(|(ending, compression)| {
+            let named = format!("{path}{ending}");
+            let blob = *self.files.get(&named)?;
+            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+            let hashed = format!("{folder}/by-hash/SHA256/{}", blob.sha256.hex());
+            let paths = self.by_hash.then_some(hashed).into_iter().chain([named]);
+            Some((blob, *compression, paths.map(|path| join_url(&self.directory, &path)).collect()))
+        })
+    }
+}

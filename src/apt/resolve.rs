@@ -1,0 +1,229 @@
+//! Chooses packages as apt does, and searches on where apt's first choice leads nowhere.
+//!
+//! An attempt takes the first option of each dependency, depth first. One that gets stuck gives a
+//! set of packages that cannot all be installed, and the next attempt avoids that set. Every set is
+//! new, so the search ends; an empty set means that there is no answer.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::index::Id;
+use super::relation::{self, Relation};
+use super::{Index, Package};
+use crate::config::Request;
+use crate::error::Error;
+use crate::ui;
+
+const MOST_ATTEMPTS: usize = 2000;
+
+#[derive(Debug)]
+pub struct Unresolved {
+    /// The name that was asked for, at the head of the chain.
+    pub request: String,
+    pub error: Error,
+}
+
+/// Packages that cannot all be installed, and the first reason found.
+#[derive(Clone)]
+struct DeadEnd {
+    packages: BTreeSet<Id>,
+    request: String,
+    reason: String,
+}
+
+/// The requests and all that they depend on, sorted by name.
+pub fn resolve(index: &Index, requests: &[Request]) -> Result<Vec<Package>, Unresolved> {
+    let roots = requests.iter().map(|request| {
+        options_for(index, request)
+            .map_err(|error| Unresolved { request: request.name.clone(), error })
+    });
+    let roots = roots.collect::<Result<Vec<_>, _>>()?;
+
+    let mut dead_ends = Vec::new();
+    loop {
+        let mut attempt = Attempt {
+            index,
+            dead_ends: &dead_ends,
+            chosen: HashMap::new(),
+            parents: HashMap::new(),
+            banned: HashMap::new(),
+        };
+        match attempt.run(&roots) {
+            Ok(()) => {
+                let mut packages: Vec<Package> =
+                    attempt.chosen.values().map(|id| index[*id].clone()).collect();
+                packages.sort_by(|left, right| left.name.cmp(&right.name));
+                return Ok(packages);
+            }
+            Err(end) if end.packages.is_empty() || dead_ends.len() == MOST_ATTEMPTS => {
+                let error =
+                    Error::input(format!("these packages cannot be installed: {}", end.reason));
+                return Err(Unresolved { request: end.request, error });
+            }
+            Err(end) => dead_ends.push(end),
+        }
+    }
+}
+
+fn options_for(index: &Index, Request { name, version }: &Request) -> Result<Vec<Id>, Error> {
+    let versions = index.versions(name);
+    if versions.is_empty() {
+        let providers =
+            index.matching(Relation { name, bound: version.as_deref().map(|it| ("=", it)) });
+        let names: BTreeSet<&str> = providers.iter().map(|id| &*index[*id].name).collect();
+        return match names.len() {
+            0 => Err(Error::input(format!("there is no package called `{name}`"))
+                .hint_if(ui::suggestion(name, index.names()))),
+            1 => Ok(providers),
+            _ => Err(Error::input(format!("`{name}` is a virtual package"))
+                .hint(format!("choose among {}", ui::list(names)))),
+        };
+    }
+    let Some(version) = version else { return Ok(versions.to_vec()) };
+    let is_pinned = |id: &Id| relation::compare_versions(&index[*id].version, version).is_eq();
+    let pinned: Vec<Id> = versions.iter().copied().filter(is_pinned).collect();
+    if pinned.is_empty() {
+        let known: BTreeSet<&str> = versions.iter().map(|id| &*index[*id].version).collect();
+        return Err(Error::input(format!("there is no version {version} of `{name}`"))
+            .hint(format!("the repositories have {}", ui::list(known))));
+    }
+    Ok(pinned)
+}
+
+struct Attempt<'a> {
+    index: &'a Index,
+    dead_ends: &'a [DeadEnd],
+    chosen: HashMap<&'a str, Id>,
+    /// For each chosen package, the one that needed it.
+    parents: HashMap<Id, Option<Id>>,
+    /// For each package that a chosen one conflicts with, that chosen one.
+    banned: HashMap<Id, Id>,
+}
+
+impl<'a> Attempt<'a> {
+    /// Like apt, takes every request before any dependency, so that requests settle alternatives.
+    fn run(&mut self, roots: &[Vec<Id>]) -> Result<(), DeadEnd> {
+        let mut fresh = Vec::new();
+        for options in roots {
+            fresh.extend(self.choose(None, "", options)?);
+        }
+        for root in fresh {
+            let mut pending: Vec<(Id, &str)> = self.needs(root).collect();
+            while let Some((parent, group)) = pending.pop() {
+                if let Some(id) = self.choose(Some(parent), group, &self.index.options(group))? {
+                    pending.extend(self.needs(id));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Last first, for a stack.
+    fn needs(&self, id: Id) -> impl Iterator<Item = (Id, &'a str)> + use<'a> {
+        let package = &self.index[id];
+        let groups =
+            relation::groups(&package.pre_depends).chain(relation::groups(&package.depends));
+        groups.collect::<Vec<_>>().into_iter().rev().map(move |group| (id, group))
+    }
+
+    /// Takes the first option that nothing stands against. None if one was chosen already.
+    fn choose(
+        &mut self,
+        parent: Option<Id>,
+        group: &str,
+        options: &[Id],
+    ) -> Result<Option<Id>, DeadEnd> {
+        if options.iter().any(|id| self.parents.contains_key(id)) {
+            return Ok(None);
+        }
+        let mut obstacles = Vec::new();
+        for &id in options {
+            match self.obstacle(parent, group, id) {
+                Some(obstacle) => obstacles.push(obstacle),
+                None => {
+                    self.chosen.insert(&self.index[id].name, id);
+                    self.parents.insert(id, parent);
+                    self.banned.extend(self.enemies(id).map(|enemy| (enemy, id)));
+                    return Ok(Some(id));
+                }
+            }
+        }
+        let packages =
+            obstacles.iter().flat_map(|it| it.packages.iter().copied()).chain(parent).collect();
+        let first = obstacles.into_iter().next().unwrap_or_else(|| self.missing(parent, group));
+        Err(DeadEnd { packages, ..first })
+    }
+
+    /// The chosen packages that rule `id` out, if any do.
+    fn obstacle(&self, parent: Option<Id>, group: &str, id: Id) -> Option<DeadEnd> {
+        let package = &self.index[id];
+        let mut chain = self.chain(parent);
+        if let Some(&other) = self.chosen.get(&*package.name) {
+            let wish = match parent {
+                Some(_) => format!("{} needs `{group}`", chain.join(" -> ")),
+                None => format!("version {} of {} is asked for", package.version, package.name),
+            };
+            let (held, version) =
+                (self.chain(Some(other)).join(" -> "), &self.index[other].version);
+            chain.push(&package.name);
+            let reason = format!("{wish}, but {held} is at {version}");
+            return Some(DeadEnd {
+                packages: [other].into(),
+                request: chain[0].to_owned(),
+                reason,
+            });
+        }
+        let enemy = self.enemies(id).find(|enemy| self.parents.contains_key(enemy));
+        if let Some(enemy) = enemy.or(self.banned.get(&id).copied()) {
+            chain.push(&package.name);
+            let reason = format!(
+                "{} conflicts with {}",
+                chain.join(" -> "),
+                self.chain(Some(enemy)).join(" -> ")
+            );
+            return Some(DeadEnd {
+                packages: [enemy].into(),
+                request: chain[0].to_owned(),
+                reason,
+            });
+        }
+        let would_complete = |end: &&DeadEnd| {
+            end.packages.contains(&id)
+                && end.packages.iter().all(|it| *it == id || self.parents.contains_key(it))
+        };
+        let mut end = self.dead_ends.iter().find(would_complete)?.clone();
+        end.packages.remove(&id);
+        Some(end)
+    }
+
+    /// A package may conflict with a name that it provides itself.
+    fn enemies(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
+        let (index, package) = (self.index, &self.index[id]);
+        let matching =
+            relation::each(&package.conflicts).flat_map(|relation| index.matching(relation));
+        matching.filter(move |other| index[*other].name != package.name)
+    }
+
+    fn missing(&self, parent: Option<Id>, group: &str) -> DeadEnd {
+        let chain = self.chain(parent);
+        let versions = relation::alternatives(group).flat_map(|it| self.index.versions(it.name));
+        let known: BTreeSet<&str> = versions.map(|id| &*self.index[*id].version).collect();
+        let found = match known.is_empty() {
+            true => "which no repository has".to_owned(),
+            false => format!("but the repositories have only {}", ui::list(known)),
+        };
+        let reason = format!("{} needs `{group}`, {found}", chain.join(" -> "));
+        DeadEnd {
+            packages: BTreeSet::new(),
+            request: chain.first().copied().unwrap_or_default().to_owned(),
+            reason,
+        }
+    }
+
+    /// The names that led from a request to `last`.
+    fn chain(&self, last: Option<Id>) -> Vec<&'a str> {
+        let upward = std::iter::successors(last, |id| self.parents[id]);
+        let mut names: Vec<&str> = upward.map(|id| &*self.index[id].name).collect();
+        names.reverse();
+        names
+    }
+}

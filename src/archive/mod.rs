@@ -1,0 +1,75 @@
+//! File trees as streams of entries: read from archives and directories, written as canonical tar.
+
+mod read;
+mod write;
+
+use std::path::{Component, Path, PathBuf};
+
+pub use read::{Compression, read_archive, read_directory, read_files, read_tar};
+pub use write::Writer;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File {
+        size: u64,
+    },
+    Directory,
+    Symlink(PathBuf),
+    /// Another name for an earlier entry.
+    HardLink(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Relative to the tree's root, which is the empty path.
+    pub path: PathBuf,
+    pub kind: Kind,
+    pub mode: u32,
+    pub owner: (u64, u64),
+    pub xattrs: Vec<(String, Vec<u8>)>,
+}
+
+impl Entry {
+    /// An entry that belongs to root, with the usual mode of its kind.
+    pub fn new(path: impl Into<PathBuf>, kind: Kind) -> Self {
+        let mode = match kind {
+            Kind::File { .. } | Kind::HardLink(_) => 0o644,
+            Kind::Directory => 0o755,
+            Kind::Symlink(_) => 0o777,
+        };
+        Self { path: path.into(), kind, mode, owner: (0, 0), xattrs: Vec::new() }
+    }
+
+    /// Keeps what git would keep: content, and whether it can be executed.
+    pub fn plain(self) -> Self {
+        let executable = matches!(self.kind, Kind::File { .. }) && self.mode & 0o100 != 0;
+        let entry = Self::new(self.path, self.kind);
+        if executable { Self { mode: 0o755, ..entry } } else { entry }
+    }
+
+    /// Moves the entry, and a hard link's target with it.
+    pub fn moved(self, place: impl Fn(&Path) -> PathBuf) -> Self {
+        let kind = match self.kind {
+            Kind::HardLink(target) => Kind::HardLink(place(&target)),
+            kind => kind,
+        };
+        Self { path: place(&self.path), kind, ..self }
+    }
+}
+
+/// Drops the `.` components of an entry's name, and refuses one that could climb out.
+fn confine(name: &Path) -> Result<PathBuf> {
+    name.components()
+        .filter(|part| *part != Component::CurDir)
+        .map(|part| match part {
+            Component::Normal(part) => Ok(part),
+            _ => Err(leaves_root(name)),
+        })
+        .collect()
+}
+
+fn leaves_root(name: &Path) -> Error {
+    Error::input(format!("the entry `{}` leaves the archive's root", name.display()))
+}

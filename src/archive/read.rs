@@ -1,0 +1,167 @@
+//! Visits the entries of a tar archive or a directory, in an order that depends on content alone.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tar::EntryType;
+
+use super::{Entry, Kind, confine};
+use crate::error::{Doing, Error, Result};
+
+pub const XATTR_PREFIX: &str = "SCHILY.xattr.";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Xz,
+    Zstd,
+}
+
+impl Compression {
+    /// The compression that a tar archive's name announces.
+    pub fn of_tar(name: &str) -> Result<Self> {
+        let lower = name.to_lowercase();
+        let endings = [
+            (".tar", Self::None),
+            (".tar.gz", Self::Gzip),
+            (".tgz", Self::Gzip),
+            (".tar.xz", Self::Xz),
+            (".tar.zst", Self::Zstd),
+        ];
+        let found = endings.iter().find(|(ending, _)| lower.ends_with(ending));
+        found.map(|(_, compression)| *compression).ok_or_else(|| {
+            Error::input(format!("{name} is not an archive that botyard reads"))
+                .hint(format!("it reads {}", crate::ui::list(endings.map(|(ending, _)| ending))))
+        })
+    }
+
+    pub fn decode<'a>(self, bytes: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+        let bytes = BufReader::with_capacity(1 << 16, bytes);
+        Ok(match self {
+            Self::None => Box::new(bytes),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+            Self::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(bytes)),
+            Self::Zstd => Box::new(zstd::Decoder::with_buffer(bytes)?),
+        })
+    }
+}
+
+pub fn read_archive(
+    file: &Path,
+    compression: Compression,
+    visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let bytes = compression.decode(File::open(file)?)?;
+    read_tar(BufReader::with_capacity(1 << 16, bytes), visit)
+}
+
+/// Device nodes and pipes are left out: a container gets its own.
+pub fn read_tar(
+    bytes: impl Read,
+    mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let mut archive = tar::Archive::new(bytes);
+    for member in archive.entries().map_err(damaged)? {
+        let mut member = member.map_err(damaged)?;
+        if let Some(entry) = describe(&mut member).map_err(damaged)? {
+            visit(entry, &mut Content { left: member.size(), bytes: member })?;
+        }
+    }
+    // A compressor's checksum comes after tar's own end.
+    io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
+    Ok(())
+}
+
+fn describe(member: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
+    let target = member.link_name()?.unwrap_or_default().into_owned();
+    let kind = match member.header().entry_type() {
+        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+            Kind::File { size: member.size() }
+        }
+        EntryType::Directory => Kind::Directory,
+        EntryType::Symlink => Kind::Symlink(target),
+        EntryType::Link => Kind::HardLink(confine(&target)?),
+        _ => return Ok(None),
+    };
+    let mut xattrs = Vec::new();
+    for extension in member.pax_extensions()?.into_iter().flatten() {
+        let extension = extension?;
+        if let Some(name) = extension.key().ok().and_then(|key| key.strip_prefix(XATTR_PREFIX)) {
+            xattrs.push((name.to_owned(), extension.value_bytes().to_vec()));
+        }
+    }
+    let header = member.header();
+    Ok(Some(Entry {
+        path: confine(&member.path()?)?,
+        kind,
+        mode: header.mode()? & 0o7777,
+        owner: (header.uid().unwrap_or(0), header.gid().unwrap_or(0)),
+        xattrs,
+    }))
+}
+
+/// An error that did not come from the system came from the archive's bytes.
+fn damaged(error: io::Error) -> Error {
+    if error.raw_os_error().is_some() || error.get_ref().is_some_and(|inner| inner.is::<Error>()) {
+        return error.into();
+    }
+    let cause: String = error.to_string().escape_debug().take(100).collect();
+    Error::input(format!("the archive is damaged ({cause})"))
+}
+
+/// A file's bytes, which must be as many as its entry promised.
+struct Content<R> {
+    bytes: R,
+    left: u64,
+}
+
+impl<R: Read> Read for Content<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = (&mut self.bytes).take(self.left).read(buffer).map_err(damaged)?;
+        if read == 0 && self.left > 0 && !buffer.is_empty() {
+            return Err(Error::input("a file ends before its stated size").into());
+        }
+        self.left -= read as u64;
+        Ok(read)
+    }
+}
+
+pub fn read_directory(
+    root: &Path,
+    visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let mut paths = Vec::new();
+    for found in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
+        let found = found.map_err(Error::input)?;
+        paths.extend(found.path().strip_prefix(root).map(Path::to_owned));
+    }
+    read_files(root, paths, visit)
+}
+
+/// Visits `paths`, which are relative to `root`. Links are not followed.
+pub fn read_files(
+    root: &Path,
+    paths: impl IntoIterator<Item = PathBuf>,
+    mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    for path in paths {
+        let full = root.join(&path);
+        let reading = format_args!("read {}", full.display());
+        let status = fs::symlink_metadata(&full).doing(reading)?;
+        if status.is_file() {
+            let size = status.len();
+            let mode = status.permissions().mode() & 0o7777;
+            let mut content = Content { bytes: File::open(&full).doing(reading)?, left: size };
+            visit(Entry { mode, ..Entry::new(path, Kind::File { size }) }, &mut content)?;
+        } else if status.is_symlink() {
+            let target = fs::read_link(&full).doing(reading)?;
+            visit(Entry::new(path, Kind::Symlink(target)), &mut io::empty())?;
+        } else if status.is_dir() {
+            visit(Entry::new(path, Kind::Directory), &mut io::empty())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! `botyard check`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::Context;
+use crate::config::{Directory, Name, Noun, Source};
+use crate::error::{Error, Fault, Result};
+use crate::image::Lock;
+use crate::ui;
+
+/// Needs neither the network nor the engine.
+pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
+    let (images, profiles) = (directory.names(Noun::Image)?, directory.names(Noun::Profile)?);
+    let mut problems =
+        [directory.misnamed(Noun::Image)?, directory.misnamed(Noun::Profile)?].concat();
+    problems.extend(images.keys().filter_map(|name| check_image(directory, name).err()));
+    problems.extend(profiles.keys().filter_map(|name| check_profile(directory, name).err()));
+
+    // One mistake shows again in every file that builds on it.
+    let mut seen = std::collections::BTreeSet::new();
+    problems.retain(|problem| seen.insert(problem.report()));
+    problems.iter().for_each(|problem| ui::say(format_args!("{}\n", problem.report())));
+
+    let checked = format!(
+        "{} and {}",
+        ui::count(images.len(), "image"),
+        ui::count(profiles.len(), "profile")
+    );
+    let text = format!("{} in {checked}", ui::count(problems.len(), "problem"));
+    let done = output.report(
+        &text,
+        json!({"problems": problems.iter().map(Error::to_json).collect::<Vec<_>>()}),
+    )?;
+    Ok(if problems.is_empty() { done } else { Fault::Input.into() })
+}
+
+fn check_image(directory: &Directory, name: &Name) -> Result<()> {
+    directory.image(name)?;
+    let path = directory.lock_path(name);
+    Lock::read(&path, &directory.shown(&path)).map(drop)
+}
+
+fn check_profile(directory: &Directory, name: &Name) -> Result<()> {
+    let profile = directory.profile(name)?;
+    directory.image_of(&profile)?;
+    directory.script_of(&profile)?;
+    for (name, source) in profile.used_sources() {
+        if let Source::Path { path } = source {
+            directory
+                .locate(Noun::Profile, path)
+                .map_err(|error| error.at(profile.place_of(&["sources", name, "path"])))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,57 @@
+//! `botyard gpus`
+
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use serde_json::json;
+
+use super::Context;
+use super::output::{cell, table};
+use crate::error::Result;
+use crate::host::Gpu;
+use crate::ui;
+
+pub fn run(context: &Context) -> Result<ExitCode> {
+    let host = context.host()?;
+    host.warnings.iter().for_each(ui::warn);
+    let driver = host.nvidia_driver.as_ref().map(|driver| &driver.version);
+
+    let mut text = format!(
+        "{}, {}, {}, {} of memory",
+        ui::count(host.gpus.len(), "GPU"),
+        ui::count(host.cpus.len(), "core"),
+        ui::count(host.numa_nodes.len().max(1), "NUMA node"),
+        ByteSize(host.memory),
+    );
+    text.extend(driver.map(|version| format!(", NVIDIA driver {version}")));
+    if !host.gpus.is_empty() {
+        let heading = ["ID", "VENDOR", "ARCH", "NODE", "NUMA", "MODEL", "PROBLEM"];
+        text = format!("{}\n\n{text}", table(heading, host.gpus.iter().map(row)));
+    }
+    let document = json!({
+        "gpus": host.gpus,
+        "warnings": host.warnings,
+        "cores": host.cpus.len(),
+        "numa_nodes": host.numa_nodes,
+        "memory": host.memory,
+        "nvidia_driver": driver,
+    });
+    context.output.report(&text, document)
+}
+
+fn row(gpu: &Gpu) -> [String; 7] {
+    let node = gpu
+        .render_minor
+        .map(|minor| format!("renderD{minor}"))
+        .or(gpu.minor.map(|minor| format!("nvidia{minor}")));
+    let (arch, model, problem) = (gpu.arch.as_ref(), gpu.model.as_ref(), gpu.problem.as_ref());
+    [
+        gpu.id.clone(),
+        gpu.vendor.to_string(),
+        cell(arch),
+        cell(node),
+        cell(gpu.numa_node),
+        cell(model),
+        cell(problem),
+    ]
+}

@@ -1,0 +1,32 @@
+//! `botyard init`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::Context;
+use crate::config::{Noun, Origin};
+use crate::error::Result;
+use crate::store::replace_file;
+
+/// Never touches a file that is there.
+pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
+    let (mut written, mut kept) = (Vec::new(), Vec::new());
+    for noun in Noun::ALL {
+        let origins = directory.names(noun)?;
+        for (name, text) in noun.shipped() {
+            let path = format!("{}/{name}.toml", noun.folder());
+            if origins[&name] == Origin::Local {
+                kept.push(path);
+            } else {
+                replace_file(&directory.root.join(&path), text.as_bytes())?;
+                written.push(path);
+            }
+        }
+    }
+    let lines = written
+        .iter()
+        .map(|path| format!("wrote {path}\n"))
+        .chain(kept.iter().map(|path| format!("kept  {path}\n")));
+    output.report(&lines.collect::<String>(), json!({"written": written, "kept": kept}))
+}

@@ -1,0 +1,52 @@
+//! `botyard list`
+
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::Context;
+use super::output::{cell, table};
+use crate::config::{Directory, Name, Noun, Origin};
+use crate::error::Result;
+
+#[derive(Serialize)]
+struct Listed {
+    name: Name,
+    origin: Origin,
+    description: Option<String>,
+    /// Why it cannot be used. One broken file does not hide the others.
+    problem: Option<String>,
+}
+
+pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
+    let (images, profiles) = (all(directory, Noun::Image)?, all(directory, Noun::Profile)?);
+    let row = |listed: &Listed| {
+        let problem = listed.problem.as_ref().map(|problem| format!("(broken: {problem})"));
+        [
+            listed.name.to_string(),
+            listed.origin.to_string(),
+            cell(problem.or(listed.description.clone())),
+        ]
+    };
+    let text = [("IMAGE", &images), ("PROFILE", &profiles)]
+        .map(|(noun, all)| table([noun, "FROM", "DESCRIPTION"], all.iter().map(row)));
+    output.report(&text.join("\n\n"), json!({"images": images, "profiles": profiles}))
+}
+
+fn all(directory: &Directory, noun: Noun) -> Result<Vec<Listed>> {
+    let list = |(name, origin)| {
+        let description = match noun {
+            Noun::Image => directory.image(&name).map(|image| image.value.description),
+            Noun::Profile => directory.profile(&name).map(|profile| profile.value.description),
+        };
+        let problem = description.as_ref().err().map(ToString::to_string);
+        Listed {
+            name,
+            origin,
+            description: description.ok().filter(|text| !text.is_empty()),
+            problem,
+        }
+    };
+    Ok(directory.names(noun)?.into_iter().map(list).collect())
+}

@@ -1,0 +1,89 @@
+//! The command line. Each command has a file that parses, calls and prints.
+
+mod build;
+mod check;
+mod context;
+mod gpus;
+mod init;
+mod job;
+mod list;
+mod lock;
+mod output;
+mod run;
+mod script;
+mod shell;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use context::Context;
+
+use crate::error::Result;
+
+/// Turns a Linux machine into LLVM test workers, one container for each GPU
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = AFTER_HELP)]
+pub struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+    /// Work in DIR
+    #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", hide_default_value = true, help_heading = GLOBAL)]
+    directory: PathBuf,
+    /// Read the GPUs from sys/, proc/ and dev/ under DIR
+    #[arg(long, global = true, value_name = "DIR", default_value = "/", hide_default_value = true, help_heading = GLOBAL)]
+    host_root: PathBuf,
+    /// Print one JSON document on standard output
+    #[arg(long, global = true, help_heading = GLOBAL)]
+    json: bool,
+}
+
+const GLOBAL: &str = "Options of every command";
+
+const AFTER_HELP: &str = "\
+Environment:
+  BOTYARD_HOME      Where the store and the records are kept
+  BOTYARD_MIRROR    The distribution's mirror (default: the one that this machine's apt uses)
+  BOTYARD_SNAPSHOT  The service that has the files which a mirror has dropped
+  DOCKER_HOST       The container engine
+
+Exit status: 0 done, 1 the work ran and failed, 2 bad input, 3 the environment is in the way";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy the shipped images and profiles into the working directory
+    Init,
+    /// List the images and profiles
+    List,
+    /// Validate every image, profile and lock
+    Check,
+    /// List the host's GPUs
+    Gpus,
+    /// Pin every input of an image in images/IMAGE.lock
+    Lock(lock::Arguments),
+    /// Build an image, and load it into the engine
+    Build(build::Arguments),
+    /// Run a profile's pipeline, in one container for each GPU
+    Run(run::Arguments),
+    /// Open a shell in the container that `run` would use
+    Shell(shell::Arguments),
+    /// Print a profile's script
+    Script(script::Arguments),
+}
+
+impl CommandLine {
+    pub async fn run(self) -> Result<ExitCode> {
+        let context = Context::new(&self.directory, self.host_root, self.json)?;
+        match self.command {
+            Command::Init => init::run(&context),
+            Command::List => list::run(&context),
+            Command::Check => check::run(&context),
+            Command::Gpus => gpus::run(&context),
+            Command::Lock(arguments) => lock::run(&context, arguments).await,
+            Command::Build(arguments) => build::run(&context, arguments).await,
+            Command::Run(arguments) => run::run(&context, arguments).await,
+            Command::Shell(arguments) => shell::run(&context, arguments).await,
+            Command::Script(arguments) => script::run(&context, arguments),
+        }
+    }
+}

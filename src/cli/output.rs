@@ -1,0 +1,52 @@
+//! Standard output: a command's one report, as text or as JSON.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::Value;
+
+use crate::error::{Doing, Result};
+
+/// Of every JSON document. Keys may be added within a version, and none is removed or changed.
+const VERSION: u32 = 1;
+
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    pub fn report(&self, text: &str, mut document: Value) -> Result<ExitCode> {
+        document["version"] = VERSION.into();
+        let written = match text {
+            _ if self.json => writeln!(io::stdout(), "{document:#}"),
+            "" => Ok(()),
+            _ => writeln!(io::stdout(), "{}", text.trim_end_matches('\n')),
+        };
+        match written {
+            // The reader has seen enough.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
+            written => written.map(|()| ExitCode::SUCCESS).doing("write to standard output"),
+        }
+    }
+}
+
+pub fn table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<[String; N]> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells: Vec<String> =
+            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A cell for a value that may be unknown.
+pub fn cell(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| crate::ui::harmless(&value.to_string()))
+}

@@ -1,0 +1,249 @@
+//! The working directory's images and profiles, laid over the ones that ship in the binary.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs;
+use std::io::{self, Read};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use include_dir::{Dir, include_dir};
+use serde::de::DeserializeOwned;
+
+use super::document::{Document, File, Lists};
+use super::words::words;
+use super::{Image, Name, Profile};
+use crate::error::{Doing, Error, Place, Result};
+use crate::ui;
+
+static IMAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
+static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/profiles");
+
+const LARGEST_FILE: u64 = 1 << 20;
+const LONGEST_CHAIN: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Noun {
+    Image,
+    Profile,
+}
+
+impl Noun {
+    pub const ALL: [Self; 2] = [Self::Image, Self::Profile];
+
+    pub fn folder(self) -> String {
+        format!("{self}s")
+    }
+
+    /// The files that are compiled in, each with its name.
+    pub fn shipped(self) -> impl Iterator<Item = (Name, &'static str)> {
+        let folder = match self {
+            Self::Image => &IMAGES,
+            Self::Profile => &PROFILES,
+        };
+        folder.files().filter_map(|file| Some((name_of(file.path())?.ok()?, file.contents_utf8()?)))
+    }
+}
+
+impl Display for Noun {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Image => "image",
+            Self::Profile => "profile",
+        })
+    }
+}
+
+words! {
+    Origin, "origin" {
+        Shipped = "shipped",
+        Local = "local",
+    }
+}
+
+/// An image or a profile, with its name and the text that it came from.
+#[derive(Clone, Debug)]
+pub struct Loaded<T> {
+    pub name: Name,
+    pub value: T,
+    document: Document,
+}
+
+impl<T> Loaded<T> {
+    /// Where the value under these keys was typed.
+    pub fn place_of(&self, keys: &[&str]) -> Option<Place> {
+        self.document.place_of(keys)
+    }
+}
+
+impl<T> Deref for Loaded<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+pub struct Directory {
+    pub root: PathBuf,
+}
+
+impl Directory {
+    pub fn open(root: &Path) -> Result<Self> {
+        let wrong = |cause: &dyn Display| {
+            Error::input(format!("cannot work in {}: {cause}", root.display()))
+        };
+        match root.canonicalize() {
+            Ok(root) if root.is_dir() => Ok(Self { root }),
+            Ok(_) => Err(wrong(&"it is not a directory")),
+            Err(error) => Err(wrong(&error)),
+        }
+    }
+
+    pub fn image(&self, name: &Name) -> Result<Loaded<Image>> {
+        self.load(Noun::Image, name, Lists::Add)
+    }
+
+    pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
+        let profile: Loaded<Profile> = self.load(Noun::Profile, name, Lists::Replace)?;
+        profile.validate(&profile.document)?;
+        Ok(profile)
+    }
+
+    pub fn image_of(&self, profile: &Loaded<Profile>) -> Result<Loaded<Image>> {
+        self.image(&profile.image).map_err(|error| error.at(profile.place_of(&["image"])))
+    }
+
+    /// The text of the profile's own script, if it has one.
+    pub fn script_of(&self, profile: &Loaded<Profile>) -> Result<Option<String>> {
+        let Some(script) = &profile.script else { return Ok(None) };
+        let text = self.locate(Noun::Profile, script).and_then(|path| read_text(&path));
+        text.map(Some).map_err(|error| error.at(profile.place_of(&["script"])))
+    }
+
+    pub fn lock_path(&self, image: &Name) -> PathBuf {
+        self.root.join(Noun::Image.folder()).join(format!("{image}.lock"))
+    }
+
+    /// Finds a path that a file names: beside that file, or from the working directory.
+    pub fn locate(&self, noun: Noun, path: &str) -> Result<PathBuf> {
+        let beside = self.root.join(noun.folder()).join(path).canonicalize();
+        match (beside, self.root.join(path).canonicalize()) {
+            (Ok(beside), Ok(above)) if beside != above => Err(Error::input(format!(
+                "`{path}` could be {} or {}",
+                beside.display(),
+                above.display()
+            ))
+            .hint("rename one of them, or give the whole path")),
+            (Ok(found), _) | (_, Ok(found)) => Ok(found),
+            (Err(error), _) => Err(Error::input(format!("cannot find `{path}`: {error}"))
+                .hint(format!("a path starts from {}/ or the working directory", noun.folder()))),
+        }
+    }
+
+    pub fn names(&self, noun: Noun) -> Result<BTreeMap<Name, Origin>> {
+        let shipped = noun.shipped().map(|(name, _)| (name, Origin::Shipped));
+        let local = self.local_files(noun)?.into_keys().map(|name| (name, Origin::Local));
+        Ok(shipped.chain(local).collect())
+    }
+
+    fn local_files(&self, noun: Noun) -> Result<BTreeMap<Name, PathBuf>> {
+        let mut files = BTreeMap::new();
+        for path in self.folder(noun)? {
+            if let Some(Ok(name)) = name_of(&path)
+                && files.insert(name.clone(), path).is_some()
+            {
+                let folder = noun.folder();
+                return Err(Error::input(format!("two files in {folder}/ are called `{name}`"))
+                    .hint("names do not differ by letter case; rename one"));
+            }
+        }
+        Ok(files)
+    }
+
+    /// A complaint about each TOML file that cannot be used because of what it is called.
+    pub fn misnamed(&self, noun: Noun) -> Result<Vec<Error>> {
+        let complaint = |path: &PathBuf| {
+            let problem = name_of(path)?.err()?;
+            Some(Error::input(format!("{}: {}", self.shown(path), problem.replace('\n', "; "))))
+        };
+        Ok(self.folder(noun)?.iter().filter_map(complaint).collect())
+    }
+
+    fn folder(&self, noun: Noun) -> Result<Vec<PathBuf>> {
+        match fs::read_dir(self.root.join(noun.folder())) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            entries => entries
+                .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+                .doing(format_args!("read {}/", noun.folder())),
+        }
+    }
+
+    /// A path as the user knows it.
+    pub fn shown(&self, path: &Path) -> String {
+        path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
+    }
+
+    fn load<T: DeserializeOwned>(
+        &self,
+        noun: Noun,
+        name: &Name,
+        lists: Lists,
+    ) -> Result<Loaded<T>> {
+        let mut document = Document::new(lists);
+        let mut chain: Vec<String> = Vec::new();
+        let mut next = Some((name.to_string(), None));
+        while let Some((wanted, place)) = next {
+            let file = self.file(noun, &wanted, &chain).map_err(|error| error.at(place))?;
+            chain.push(file.name.clone());
+            next = document.add_parent(file)?;
+        }
+        Ok(Loaded { name: name.clone(), value: document.parse()?, document })
+    }
+
+    /// The file called `name` that is not yet in `chain`. So a local file can extend the shipped
+    /// one that it hides.
+    fn file(&self, noun: Noun, name: &str, chain: &[String]) -> Result<File> {
+        let name: Name = name.parse().map_err(Error::input)?;
+        if chain.len() == LONGEST_CHAIN {
+            return Err(Error::input(format!(
+                "`extends` goes more than {LONGEST_CHAIN} files deep"
+            )));
+        }
+        let mut candidates = Vec::new();
+        if let Some(path) = self.local_files(noun)?.get(&name) {
+            candidates.push(File { name: self.shown(path), text: read_text(path)? });
+        }
+        if let Some((_, text)) = noun.shipped().find(|(shipped, _)| *shipped == name) {
+            let name = format!("{}/{name}.toml (shipped)", noun.folder());
+            candidates.push(File { name, text: text.to_owned() });
+        }
+        if candidates.is_empty() {
+            let known: Vec<String> = self.names(noun)?.keys().map(Name::to_string).collect();
+            return Err(Error::input(format!("there is no {noun} called `{name}`"))
+                .hint(ui::choices(&name, &known)));
+        }
+        candidates.into_iter().find(|file| !chain.contains(&file.name)).ok_or_else(|| {
+            Error::input(format!("`extends` goes in a circle: {} -> {name}", chain.join(" -> ")))
+        })
+    }
+}
+
+/// The name that a TOML file's name gives. None for other files, and for editors' hidden ones.
+fn name_of(path: &Path) -> Option<Result<Name, String>> {
+    let stem = path.file_stem()?.to_string_lossy();
+    (path.extension()?.eq_ignore_ascii_case("toml") && !stem.starts_with('.')).then(|| stem.parse())
+}
+
+/// A file's text, without the marks that Windows editors add.
+fn read_text(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    let read = fs::File::open(path).and_then(|file| {
+        if file.metadata()?.len() > LARGEST_FILE {
+            return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+        }
+        file.take(LARGEST_FILE).read_to_string(&mut text)
+    });
+    read.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}

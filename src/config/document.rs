@@ -1,0 +1,157 @@
+//! A TOML file laid over the files that it extends, with errors that point at the right line.
+
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::error::{Error, Place, Result};
+use crate::ui;
+
+/// Tables whose keys are the user's own words, and stay as typed.
+const FREE_TABLES: [&str; 3] = ["env", "cmake", "exclude"];
+
+#[derive(Clone, Debug)]
+pub struct File {
+    pub name: String,
+    pub text: String,
+}
+
+/// What happens when a file and its parent both give a list.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lists {
+    Add,
+    Replace,
+}
+
+/// The files are numbered end to end, child first, so that a span says which one it is in.
+#[derive(Clone, Debug)]
+pub struct Document {
+    /// Each with the offset at which it starts. Its text is padded to there with blank lines.
+    files: Vec<(usize, File)>,
+    lists: Lists,
+}
+
+impl Document {
+    pub fn new(lists: Lists) -> Self {
+        Self { files: Vec::new(), lists }
+    }
+
+    /// Lays `file` under what is there. Returns the name and place of the file that it extends.
+    pub fn add_parent(&mut self, file: File) -> Result<Option<(String, Option<Place>)>> {
+        let start = self.files.last().map_or(0, |(_, file)| file.text.len() + 1);
+        let text = "\n".repeat(start) + &file.text;
+        self.files.push((start, File { text: text.clone(), ..file }));
+
+        let Some(extends) = self.table_of(&text)?.remove("extends") else { return Ok(None) };
+        let place = self.place(extends.span());
+        match extends.into_inner() {
+            DeValue::String(name) => Ok(Some((name.into_owned(), place))),
+            _ => Err(Error::input("`extends` takes one name, in quotes").at(place)),
+        }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let table = Spanned::new(0..0, self.table()?);
+        T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explain(&error))
+    }
+
+    /// Where the value under these keys was typed. A number picks from a list.
+    pub fn place_of(&self, keys: &[&str]) -> Option<Place> {
+        let root = Spanned::new(0..0, DeValue::Table(self.table().ok()?));
+        let value = keys.iter().try_fold(&root, |value, key| match value.get_ref() {
+            DeValue::Array(items) => items.get(key.parse::<usize>().ok()?),
+            DeValue::Table(table) => table.get(*key),
+            _ => None,
+        })?;
+        self.place(value.span())
+    }
+
+    fn place(&self, span: Range<usize>) -> Option<Place> {
+        let (start, file) = self.files.iter().rfind(|(start, _)| *start <= span.start)?;
+        let text = file.text[*start..].to_owned();
+        Some(Place { file: file.name.clone(), text, span: span.start - start..span.end - start })
+    }
+
+    fn table(&self) -> Result<DeTable<'_>> {
+        let mut merged = DeTable::new();
+        for (_, file) in self.files.iter().rev() {
+            merged = merge(merged, self.table_of(&file.text)?, self.lists, "");
+        }
+        merged.remove("extends");
+        Ok(merged)
+    }
+
+    fn table_of<'a>(&self, text: &'a str) -> Result<DeTable<'a>> {
+        let mut table = DeTable::parse(text).map_err(|error| self.explain(&error))?.into_inner();
+        self.respell(&mut table)?;
+        Ok(table)
+    }
+
+    /// Spells botyard's own keys one way: `On_Failure` is `on-failure`.
+    fn respell(&self, table: &mut DeTable<'_>) -> Result<()> {
+        for (key, mut value) in std::mem::take(table) {
+            let name = key.get_ref().trim().to_lowercase().replace(['_', ' '], "-");
+            match value.get_mut() {
+                _ if FREE_TABLES.contains(&name.as_str()) => {}
+                DeValue::Table(inner) => self.respell(inner)?,
+                DeValue::Array(items) => {
+                    for item in items.iter_mut() {
+                        if let DeValue::Table(inner) = item.get_mut() {
+                            self.respell(inner)?;
+                        }
+                    }
+                }
+                _ => {}
+            }
+            if table.insert(Spanned::new(key.span(), name.clone().into()), value).is_some() {
+                let place = self.place(key.span());
+                return Err(Error::input(format!("`{name}` is given twice")).at(place));
+            }
+        }
+        Ok(())
+    }
+
+    /// Puts serde's wording into the user's terms. A second line of the message is a hint.
+    fn explain(&self, error: &toml::de::Error) -> Error {
+        let message = error.message();
+        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        let explained = match (message.split_once('\n'), quoted.split_first()) {
+            (Some((message, hint)), _) => Error::input(message).hint(hint),
+            (_, Some((key, known))) if message.starts_with("unknown field") => {
+                Error::input(format!("unknown key `{key}`")).hint(ui::choices(key, known))
+            }
+            (_, Some((key, _))) if message.starts_with("missing field") => {
+                Error::input(format!("`{key}` is missing"))
+            }
+            _ => Error::input(message.replace("a sequence", "a list").replace("a map", "a table")),
+        };
+        explained.at(self.place(error.span().unwrap_or_default()))
+    }
+}
+
+/// Tables merge key by key, and the child wins. `name` is the key of these two tables.
+fn merge<'a>(mut parent: DeTable<'a>, child: DeTable<'a>, lists: Lists, name: &str) -> DeTable<'a> {
+    for (key, value) in child {
+        let span = value.span();
+        let merged = match (parent.remove(&key).map(Spanned::into_inner), value.into_inner()) {
+            // A child that says where a source is says all of it; one that gives only a revision
+            // keeps its parent's repository.
+            (Some(DeValue::Table(_)), DeValue::Table(source))
+                if name == "sources" && source.keys().any(|key| key.get_ref() != "revision") =>
+            {
+                DeValue::Table(source)
+            }
+            (Some(DeValue::Table(old)), DeValue::Table(new)) => {
+                DeValue::Table(merge(old, new, lists, key.get_ref()))
+            }
+            (Some(DeValue::Array(old)), DeValue::Array(new)) if lists == Lists::Add => {
+                DeValue::Array(old.into_iter().chain(new).collect())
+            }
+            (_, value) => value,
+        };
+        parent.insert(key, Spanned::new(span, merged));
+    }
+    parent
+}

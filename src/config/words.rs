@@ -1,0 +1,169 @@
+//! The small values of configuration files, parsed as people type them.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+/// An enumeration whose members are words. The first spelling is the proper one, any other is
+/// understood, and case and surrounding space do not matter.
+macro_rules! words {
+    ($(#[$about:meta])* $name:ident, $noun:literal {
+        $($(#[$doc:meta])* $member:ident = $proper:literal $(| $other:literal)*,)+
+    }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
+        pub enum $name {
+            $($(#[$doc])* $member,)+
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                formatter.pad(match self {
+                    $(Self::$member => $proper,)+
+                })
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.trim().to_lowercase().as_str() {
+                    $($proper $(| $other)* => Ok(Self::$member),)+
+                    word => {
+                        let hint = $crate::ui::choices(word, &[$($proper),+]);
+                        Err(format!("unknown {} `{text}`\n{hint}", $noun))
+                    }
+                }
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+/// Text that has passed a check, and so is safe wherever that check says.
+macro_rules! checked_text {
+    ($(#[$about:meta])* $name:ident, $check:expr) => {
+        $(#[$about])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(SerializeDisplay, DeserializeFromStr)]
+        pub struct $name(String);
+
+        impl FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let check: fn(&str) -> Result<String, String> = $check;
+                check(text.trim()).map(Self)
+            }
+        }
+
+        impl Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(&self.0)
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+    };
+}
+
+checked_text!(
+    /// The name of an image, a profile or a source. It fits in a path, a tag and a volume's name.
+    Name,
+    |text| {
+        let name = text.to_lowercase();
+        let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric());
+        if name.len() <= 64 && name.split(['-', '_', '.']).all(is_word) {
+            return Ok(name);
+        }
+        Err(format!("`{text}` is not a name\nuse up to 64 letters and digits, joined by `-`, `_` or `.`"))
+    }
+);
+
+checked_text!(
+    /// The name of an environment variable.
+    Variable,
+    |text| {
+        let legal = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if legal && text.starts_with(|c: char| !c.is_ascii_digit()) {
+            return Ok(text.to_owned());
+        }
+        Err(format!("`{text}` cannot be a variable's name\nuse letters, digits and `_`"))
+    }
+);
+
+checked_text!(
+    /// One line of text that a program will not mistake for an option.
+    Line,
+    |text| {
+        if text.is_empty() || text.starts_with('-') || text.contains(char::is_control) {
+            return Err(format!("expected one line that does not begin with `-`, found {text:?}"));
+        }
+        Ok(text.to_owned())
+    }
+);
+
+checked_text!(
+    /// A GPU's architecture as clang spells it: `gfx90a`, `sm_90`.
+    GpuArch,
+    |text| {
+        let arch = text.to_lowercase().replace("sm_", "sm").replace("sm", "sm_");
+        let number = arch.strip_prefix("gfx").or(arch.strip_prefix("sm_")).unwrap_or_default();
+        if number.starts_with(|c: char| c.is_ascii_digit()) && number.chars().all(char::is_alphanumeric) {
+            return Ok(arch);
+        }
+        Err(format!("`{text}` is not a GPU architecture\nthey look like `gfx90a` and `sm_90`"))
+    }
+);
+
+/// The value of a variable or a CMake option. TOML's numbers and booleans need no quotes.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Setting {
+    Text(String),
+    Number(i64),
+    Switch(bool),
+}
+
+impl<'de> Deserialize<'de> for Setting {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let problem = match toml::Value::deserialize(deserializer)? {
+            toml::Value::String(text) if text.contains('\0') => "a value cannot hold a NUL",
+            toml::Value::String(text) => return Ok(Self::Text(text.replace("\r\n", "\n"))),
+            toml::Value::Integer(number) => return Ok(Self::Number(number)),
+            toml::Value::Boolean(on) => return Ok(Self::Switch(on)),
+            _ => "expected text, a whole number, true or false\nput the value in quotes",
+        };
+        Err(serde::de::Error::custom(problem))
+    }
+}
+
+impl Display for Setting {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(formatter),
+            Self::Number(number) => number.fmt(formatter),
+            Self::Switch(on) => on.fmt(formatter),
+        }
+    }
+}
+
+/// An address that botyard can download from.
+pub fn web_url(text: &str) -> Result<url::Url, String> {
+    let url = text
+        .trim()
+        .parse::<url::Url>()
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()));
+    url.ok_or_else(|| format!("`{text}` is not an http or https URL"))
+}

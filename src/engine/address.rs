@@ -1,0 +1,37 @@
+//! Finds the engine as the Docker client does: `DOCKER_HOST`, a context, or the usual socket.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::error::{Error, Result};
+use crate::store::Digest;
+
+const USUAL: &str = "unix:///var/run/docker.sock";
+
+pub fn find() -> Result<String> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    if let Some(address) = variable("DOCKER_HOST") {
+        return Ok(address);
+    }
+    let settings = variable("DOCKER_CONFIG")
+        .map_or_else(|| dirs::home_dir().unwrap_or_default().join(".docker"), PathBuf::from);
+    let context = variable("DOCKER_CONTEXT")
+        .or_else(|| text_at(&settings.join("config.json"), "/currentContext"));
+    match context.as_deref() {
+        None | Some("" | "default") => Ok(USUAL.to_owned()),
+        Some(name) => {
+            let folder = settings.join("contexts/meta").join(Digest::of(name.as_bytes()).hex());
+            text_at(&folder.join("meta.json"), "/Endpoints/docker/Host").ok_or_else(|| {
+                Error::environment(format!("there is no Docker context called `{name}`"))
+                    .hint("`docker context ls` lists them")
+            })
+        }
+    }
+}
+
+fn text_at(file: &Path, pointer: &str) -> Option<String> {
+    let document: Value = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+    Some(document.pointer(pointer)?.as_str()?.to_owned())
+}

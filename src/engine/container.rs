@@ -1,0 +1,163 @@
+//! One container: its life, its streams and its files.
+
+use std::io::{Read, Write};
+use std::pin::Pin;
+
+use bollard::Docker;
+use bollard::query_parameters as query;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::io::AsyncWrite;
+
+use super::{ContainerSpec, Engine, EngineError, Input, Labels, has_status, if_found, pipe};
+use crate::error::{Doing, Error, Result};
+
+pub struct Container {
+    pub(super) docker: Docker,
+    pub(super) id: String,
+}
+
+/// The container that has a name.
+pub struct Holder {
+    pub container: Container,
+    pub labels: Labels,
+}
+
+pub enum Output {
+    Standard(Bytes),
+    Error(Bytes),
+}
+
+impl Output {
+    pub fn into_bytes(self) -> Bytes {
+        let (Self::Standard(bytes) | Self::Error(bytes)) = self;
+        bytes
+    }
+}
+
+impl From<bollard::container::LogOutput> for Output {
+    fn from(output: bollard::container::LogOutput) -> Self {
+        match output {
+            bollard::container::LogOutput::StdErr { message } => Self::Error(message),
+            output => Self::Standard(output.into_bytes()),
+        }
+    }
+}
+
+pub struct Streams {
+    pub input: Pin<Box<dyn AsyncWrite + Send>>,
+    pub output: BoxStream<'static, Result<Output>>,
+}
+
+impl Engine {
+    /// None if the name is taken.
+    pub async fn try_create(&self, spec: &ContainerSpec) -> Result<Option<Container>> {
+        let options =
+            query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
+        match self.docker.create_container(Some(options), spec.body()).await {
+            Err(error) if has_status(&error, 409) => Ok(None),
+            created => {
+                let id = created.doing("create a container")?.id;
+                Ok(Some(Container { docker: self.docker.clone(), id }))
+            }
+        }
+    }
+
+    pub async fn create(&self, spec: &ContainerSpec) -> Result<Container> {
+        let created = self.try_create(spec).await?;
+        created.ok_or_else(|| Error::environment("cannot create a container: its name is taken"))
+    }
+
+    pub async fn holder(&self, name: &str) -> Result<Option<Holder>> {
+        let found = if_found(self.docker.inspect_container(name, None).await)?;
+        Ok(found.map(|found| Holder {
+            container: Container { docker: self.docker.clone(), id: found.id.unwrap_or_default() },
+            labels: found.config.and_then(|config| config.labels).into_iter().flatten().collect(),
+        }))
+    }
+}
+
+impl Container {
+    /// Attaches first, so that no output is lost.
+    pub async fn start(&self, input: Input) -> Result<Streams> {
+        let options = query::AttachContainerOptions {
+            stream: true,
+            stdin: input != Input::None,
+            stdout: true,
+            stderr: true,
+            ..Default::default()
+        };
+        let attached = self.docker.attach_container(&self.id, Some(options)).await;
+        let attached = attached.doing("attach to the container")?;
+        self.docker.start_container(&self.id, None).await.doing("start the container")?;
+        let output = attached.output.map_ok(Output::from).map_err(Error::from).boxed();
+        Ok(Streams { input: attached.input, output })
+    }
+
+    /// The exit status.
+    pub async fn wait(&self) -> Result<i64> {
+        match self.docker.wait_container(&self.id, None).try_next().await {
+            Err(EngineError::DockerContainerWaitError { code, .. }) => Ok(code),
+            answer => answer
+                .doing("wait for the container")?
+                .map(|answer| answer.status_code)
+                .ok_or_else(|| Error::environment("the engine gave no exit status")),
+        }
+    }
+
+    pub async fn ran_out_of_memory(&self) -> Result<bool> {
+        let state = self.docker.inspect_container(&self.id, None).await?.state;
+        Ok(state.and_then(|state| state.oom_killed) == Some(true))
+    }
+
+    /// SIGTERM, then SIGKILL after `grace` seconds.
+    pub async fn stop(&self, grace: i32) -> Result<()> {
+        let options = query::StopContainerOptions { t: Some(grace), signal: None };
+        self.docker.stop_container(&self.id, Some(options)).await.doing("stop the container")
+    }
+
+    /// Named volumes stay.
+    pub async fn remove(&self) -> Result<()> {
+        let options = query::RemoveContainerOptions { force: true, v: true, link: false };
+        match self.docker.remove_container(&self.id, Some(options)).await {
+            // It has gone, or is going.
+            Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
+            removed => removed.doing("remove the container"),
+        }
+    }
+
+    pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
+        let options = query::ResizeContainerTTYOptions { w: columns.into(), h: rows.into() };
+        self.docker.resize_container_tty(&self.id, options).await.doing("resize the terminal")
+    }
+
+    /// Unpacks the tar that `write` makes into `directory`.
+    pub async fn upload(
+        &self,
+        directory: &str,
+        write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let options =
+            query::UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
+        let send = async |body| {
+            let body = bollard::body_stream(body);
+            Ok(self.docker.upload_to_container(&self.id, Some(options), body).await?)
+        };
+        pipe::sending(write, send).await.doing(format_args!("send files to {directory}"))
+    }
+
+    /// Gives `read` a tar of `path`. None if there is no such path.
+    pub async fn download<T: Send + 'static>(
+        &self,
+        path: &str,
+        read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        let options = query::DownloadFromContainerOptions { path: path.to_owned() };
+        let mut rest = self.docker.download_from_container(&self.id, Some(options)).boxed();
+        let Some(first) = if_found(rest.try_next().await)? else { return Ok(None) };
+        let bytes = futures_util::stream::iter(first.map(Ok)).chain(rest);
+        let read = pipe::receiving(bytes.map_err(|error| Error::from(error).into()), read);
+        read.await.map(Some).doing(format_args!("fetch {path}"))
+    }
+}

@@ -1,0 +1,49 @@
+//! The engine's images.
+
+use std::io::Write;
+
+use bollard::query_parameters as query;
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::{Engine, Labels, if_found, pipe};
+use crate::error::{Doing, Error, Result};
+use crate::store::Digest;
+
+/// What tells one image from another on every engine. Its `Id` does not.
+pub struct LoadedImage {
+    pub labels: Labels,
+    pub diff_ids: Vec<Digest>,
+}
+
+impl Engine {
+    pub async fn image(&self, name: &str) -> Result<Option<LoadedImage>> {
+        let found = if_found(self.docker.inspect_image(name).await).doing("inspect an image")?;
+        Ok(found.map(|image| {
+            let layers = image.root_fs.and_then(|root| root.layers).unwrap_or_default();
+            LoadedImage {
+                labels: image.config.and_then(|it| it.labels).into_iter().flatten().collect(),
+                diff_ids: layers.iter().flat_map(|layer| layer.parse()).collect(),
+            }
+        }))
+    }
+
+    /// Loads the image archive that `write` makes.
+    pub async fn load(
+        &self,
+        write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let options = query::ImportImageOptions { quiet: true, ..Default::default() };
+        let send = async |body: pipe::Body| {
+            let body = body.map(Ok::<_, std::io::Error>);
+            let mut progress = self.docker.import_image_stream(options, body, None).boxed();
+            while let Some(line) = progress.try_next().await? {
+                // The containerd store reports this failure as progress.
+                if let Some(text) = line.stream.filter(|text| text.contains("Error unpacking")) {
+                    return Err(Error::environment(text.trim()));
+                }
+            }
+            Ok(())
+        };
+        pipe::sending(write, send).await.doing("load the image")
+    }
+}

@@ -1,0 +1,108 @@
+//! The container engine, in botyard's own terms. No other module names bollard.
+
+mod address;
+mod container;
+mod exec;
+mod images;
+mod pipe;
+mod spec;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::errors::Error as EngineError;
+pub use container::{Container, Output, Streams};
+pub use spec::{ContainerSpec, Device, Input, Mount};
+
+use crate::config::Arch;
+use crate::error::{Error, Result, causes};
+
+/// The label that marks an image, a container or a volume as botyard's, and says what it is for.
+pub const KIND: &str = "botyard.kind";
+
+/// How long a working engine may take to say hello.
+const GREETING: Duration = Duration::from_secs(20);
+/// The client's timeout covers uploads and waits too, and those take as long as they take.
+const PATIENCE: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Labels for a thing of this kind. `details` go under the same prefix.
+pub fn labels(kind: &str, details: &[(&str, &str)]) -> Labels {
+    let details = details.iter().map(|(key, value)| (format!("botyard.{key}"), value.to_string()));
+    details.chain([(KIND.to_owned(), kind.to_owned())]).collect()
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    docker: Docker,
+    pub arch: Arch,
+    pub kernel: String,
+    /// The devices that the engine can pass by CDI name.
+    pub cdi_devices: Vec<String>,
+}
+
+impl Engine {
+    pub async fn connect() -> Result<Self> {
+        let address = address::find()?;
+        let greet = async {
+            let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
+            let docker = docker.negotiate_version().await?;
+            Ok((docker.info().await?, docker))
+        };
+        let (info, docker) = greet.await.map_err(|error: EngineError| {
+            let cause = causes(&error);
+            let hint = if cause.contains("ermission denied") {
+                "join the group that owns the socket (usually `docker`), and log in again"
+            } else {
+                "start Docker, or point DOCKER_HOST at its socket"
+            };
+            Error::environment(format!("no container engine answers at {address}: {cause}"))
+                .hint(hint)
+        })?;
+        Ok(Self {
+            docker: docker.with_timeout(PATIENCE),
+            arch: Arch::of_host(&info.architecture.unwrap_or_default())?,
+            kernel: info.kernel_version.unwrap_or_default(),
+            cdi_devices: info
+                .discovered_devices
+                .into_iter()
+                .flatten()
+                .flat_map(|it| it.id)
+                .collect(),
+        })
+    }
+}
+
+impl From<EngineError> for Error {
+    fn from(error: EngineError) -> Self {
+        let message = match error {
+            EngineError::DockerResponseServerError { message, .. } => message,
+            EngineError::DockerStreamError { error } => error,
+            error => causes(&error),
+        };
+        full_disk(&message)
+            .unwrap_or_else(|| Self::environment(format!("the engine says: {message}")))
+    }
+}
+
+/// On the engine's side, a full disk arrives as text.
+fn full_disk(message: &str) -> Option<Error> {
+    message.to_lowercase().contains("no space left on device").then(|| {
+        Error::environment(format!("the engine's disk is full: {message}"))
+            .hint("free some space under the engine's data root")
+    })
+}
+
+fn has_status(error: &EngineError, status: u16) -> bool {
+    matches!(error, EngineError::DockerResponseServerError { status_code, .. } if *status_code == status)
+}
+
+/// Turns "not found" into None.
+fn if_found<T>(answer: Result<T, EngineError>) -> Result<Option<T>> {
+    match answer {
+        Err(error) if has_status(&error, 404) => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}

@@ -1,0 +1,163 @@
+//! A container as plain data, and its translation for the engine.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use bollard::models as api;
+use serde::Serialize;
+
+use super::Labels;
+
+/// No container is privileged, and none leaves a log with the engine.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ContainerSpec {
+    pub name: Option<String>,
+    pub image: String,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub labels: Labels,
+    pub hostname: String,
+    /// Root, with the engine's default capabilities. Otherwise the image's user, with none.
+    pub as_root: bool,
+    pub init: bool,
+    pub groups: Vec<u32>,
+    pub devices: Vec<Device>,
+    pub cdi_devices: Vec<String>,
+    pub mounts: Vec<Mount>,
+    /// The engine's default, when absent.
+    pub network: Option<String>,
+    pub cpus: Option<String>,
+    pub memory: Option<u64>,
+    pub processes: Option<usize>,
+    pub core_dump: u64,
+    pub input: Input,
+    pub remove_on_exit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Device {
+    pub on_host: PathBuf,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Mount {
+    /// Made at first use, with these labels.
+    Volume {
+        name: String,
+        path: String,
+        labels: Labels,
+    },
+    Tmpfs {
+        path: String,
+        mode: u32,
+    },
+    ReadOnly {
+        on_host: PathBuf,
+        path: String,
+    },
+}
+
+/// Standard input. It closes when the client that attached to it goes away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Input {
+    #[default]
+    None,
+    Pipe,
+    Terminal,
+}
+
+pub(super) fn assignments(env: &BTreeMap<String, String>) -> Vec<String> {
+    env.iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+impl ContainerSpec {
+    pub(super) fn body(&self) -> api::ContainerCreateBody {
+        let has_input = Some(self.input != Input::None);
+        api::ContainerCreateBody {
+            image: Some(self.image.clone()),
+            cmd: Some(self.command.clone()),
+            env: Some(assignments(&self.env)),
+            labels: Some(self.labels.clone().into_iter().collect()),
+            hostname: Some(self.hostname.clone()),
+            user: self.as_root.then(|| "0:0".to_owned()),
+            attach_stdin: has_input,
+            open_stdin: has_input,
+            stdin_once: has_input,
+            tty: Some(self.input == Input::Terminal),
+            host_config: Some(self.host_config()),
+            ..Default::default()
+        }
+    }
+
+    fn host_config(&self) -> api::HostConfig {
+        let device = |device: &Device| api::DeviceMapping {
+            path_on_host: Some(device.on_host.display().to_string()),
+            path_in_container: Some(device.path.clone()),
+            cgroup_permissions: Some("rw".to_owned()),
+        };
+        let cdi = (!self.cdi_devices.is_empty()).then(|| api::DeviceRequest {
+            driver: Some("cdi".to_owned()),
+            device_ids: Some(self.cdi_devices.clone()),
+            ..Default::default()
+        });
+        let core = Some(self.core_dump as i64);
+        let core = api::ResourcesUlimits { name: Some("core".to_owned()), soft: core, hard: core };
+        let memory = self.memory.map(|bytes| bytes as i64);
+        api::HostConfig {
+            init: Some(self.init),
+            auto_remove: Some(self.remove_on_exit),
+            log_config: Some(api::HostConfigLogConfig {
+                typ: Some("none".to_owned()),
+                config: None,
+            }),
+            security_opt: Some(vec!["no-new-privileges".to_owned()]),
+            cap_drop: (!self.as_root).then(|| vec!["ALL".to_owned()]),
+            group_add: Some(self.groups.iter().map(u32::to_string).collect()),
+            devices: Some(self.devices.iter().map(device).collect()),
+            device_requests: cdi.map(|request| vec![request]),
+            mounts: Some(self.mounts.iter().filter_map(Mount::long_form).collect()),
+            tmpfs: Some(self.mounts.iter().filter_map(Mount::tmpfs).collect()),
+            network_mode: self.network.clone(),
+            cpuset_cpus: self.cpus.clone(),
+            memory,
+            memory_swap: memory,
+            pids_limit: self.processes.map(|limit| limit as i64),
+            ulimits: Some(vec![core]),
+            ..Default::default()
+        }
+    }
+}
+
+impl Mount {
+    fn long_form(&self) -> Option<api::Mount> {
+        match self {
+            Self::Volume { name, path, labels } => Some(api::Mount {
+                typ: Some(api::MountType::VOLUME),
+                source: Some(name.clone()),
+                target: Some(path.clone()),
+                volume_options: Some(api::MountVolumeOptions {
+                    labels: Some(labels.clone().into_iter().collect()),
+                    ..Default::default()
+                }),
+                ..Default::default()
+            }),
+            Self::ReadOnly { on_host, path } => Some(api::Mount {
+                typ: Some(api::MountType::BIND),
+                source: Some(on_host.display().to_string()),
+                target: Some(path.clone()),
+                read_only: Some(true),
+                ..Default::default()
+            }),
+            Self::Tmpfs { .. } => None,
+        }
+    }
+
+    /// Before API 1.46, only the short form can ask for `exec`.
+    fn tmpfs(&self) -> Option<(String, String)> {
+        let Self::Tmpfs { path, mode } = self else { return None };
+        Some((path.clone(), format!("exec,size=100%,mode={mode:o}")))
+    }
+}

@@ -1,0 +1,141 @@
+//! NVIDIA GPUs and their driver, from procfs. The format is that of the driver's `nv-procfs.c`.
+
+use std::path::PathBuf;
+
+use super::Gpu;
+use super::snapshot::{Snapshot, Wanted};
+use crate::config::{GpuArch, Vendor};
+
+pub const FILES: &[Wanted] = &[
+    Wanted::Text("proc/driver/nvidia/gpus/*/information"),
+    Wanted::Text("proc/driver/nvidia/version"),
+    Wanted::Status("dev/nvidia*"),
+    Wanted::Status("usr/lib*/libcuda*.so.*"),
+    Wanted::Status("usr/lib*/libnvidia-*.so.*"),
+    Wanted::Status("usr/lib/*-linux-gnu/libcuda*.so.*"),
+    Wanted::Status("usr/lib/*-linux-gnu/libnvidia-*.so.*"),
+    Wanted::Status("usr/lib/*-linux-gnu/nvidia/*/lib*.so.*"),
+    Wanted::Status("usr/local/nvidia/lib64/lib*.so.*"),
+];
+
+/// No file gives the compute capability, so it comes from the PCI device id. The ranges are those
+/// of each chip in `pci.ids`, and the first that fits counts.
+const BY_DEVICE_ID: [(u16, u16, u32); 25] = [
+    (0x0fc0, 0x0fff, 30),
+    (0x102d, 0x102d, 37),
+    (0x1001, 0x103f, 35),
+    (0x1180, 0x11ff, 30),
+    (0x1280, 0x12ba, 35),
+    (0x1340, 0x13ac, 50),
+    (0x13af, 0x13bd, 50),
+    (0x13be, 0x1436, 52),
+    (0x15c2, 0x15ff, 60),
+    (0x1613, 0x1676, 52),
+    (0x17c2, 0x17fd, 52),
+    (0x1b00, 0x1d56, 61),
+    (0x1d81, 0x1df6, 70),
+    (0x1e02, 0x1ff9, 75),
+    (0x2080, 0x20ff, 80),
+    (0x2182, 0x21d1, 75),
+    (0x2200, 0x223f, 86),
+    (0x2302, 0x23f0, 90),
+    (0x2414, 0x25fb, 86),
+    (0x2681, 0x28f8, 89),
+    (0x2900, 0x29f1, 100),
+    (0x2b85, 0x2df9, 120),
+    (0x2e03, 0x2e2a, 121),
+    (0x2f04, 0x2f58, 120),
+    (0x3180, 0x31fe, 103),
+];
+
+/// What computing needs, each with the version in its soname. None: the driver's own version.
+const LIBRARIES: [(&str, Option<u32>); 8] = [
+    ("libcuda", Some(1)),
+    ("libcudadebugger", Some(1)),
+    ("libnvidia-ml", Some(1)),
+    ("libnvidia-nvvm", Some(4)),
+    ("libnvidia-ptxjitcompiler", Some(1)),
+    ("libnvidia-fatbinaryloader", None),
+    ("libnvidia-gpucomp", None),
+    ("libnvidia-tileiras", None),
+];
+
+#[derive(Clone, Debug)]
+pub struct Driver {
+    pub version: String,
+    /// The libraries of exactly that version: each one's soname, and its file on the host.
+    pub libraries: Vec<(String, PathBuf)>,
+}
+
+impl Driver {
+    pub(super) fn parse(snapshot: &Snapshot) -> Option<Self> {
+        let is_version = |word: &&str| {
+            word.contains('.') && word.chars().all(|c| c.is_ascii_digit() || c == '.')
+        };
+        let version =
+            snapshot.text("proc/driver/nvidia/version")?.split_whitespace().find(is_version)?;
+        let library = |(name, major): (&str, Option<u32>)| {
+            let file = format!("{name}.so.{version}");
+            let copies = snapshot.paths().filter(|path| path.rsplit('/').next() == Some(&file));
+            // Where `usr/lib64` exists, `usr/lib` and `usr/lib32` may hold 32-bit copies.
+            let path = copies.min_by_key(|path| !path.contains("64"))?;
+            Some((
+                major.map_or(file, |major| format!("{name}.so.{major}")),
+                snapshot.root.join(path),
+            ))
+        };
+        Some(Self {
+            version: version.to_owned(),
+            libraries: LIBRARIES.into_iter().filter_map(library).collect(),
+        })
+    }
+}
+
+pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
+    let describe = |(folder, text): (&str, Result<&str, &str>)| {
+        let mut gpu = Gpu::new(Vendor::Nvidia, folder.parse().ok()?, None, snapshot);
+        let field = |wanted: &str| {
+            let mut pairs =
+                text.unwrap_or_default().lines().filter_map(|line| line.split_once(':'));
+            pairs.find(|(key, _)| key.trim() == wanted).map(|(_, value)| value.trim())
+        };
+        gpu.arch = gpu.pci.device_id(snapshot).and_then(arch);
+        gpu.model = field("Model").filter(|model| *model != "Unknown").map(str::to_owned);
+        gpu.uuid = field("GPU UUID")
+            .filter(|uuid| !uuid.is_empty() && !uuid.contains('?'))
+            .map(str::to_owned);
+        gpu.minor = field("Device Minor").and_then(|minor| minor.parse().ok());
+
+        if field("GPU Excluded").or(field("Blacklisted")) == Some("Yes") {
+            gpu.rule_out("the driver excludes it; see the module's option NVreg_ExcludedGpus");
+        }
+        match (gpu.minor, text) {
+            (Some(minor), _) => need_nodes(&mut gpu, minor, snapshot),
+            (None, Err(cause)) => {
+                gpu.rule_out(format!("the driver's description cannot be read: {cause}"))
+            }
+            (None, Ok(_)) => gpu.rule_out(
+                "the driver gives it no device minor; it is asleep, or the driver is too old",
+            ),
+        }
+        Some(gpu)
+    };
+    snapshot.each("proc/driver/nvidia/gpus/", "/information").filter_map(describe).collect()
+}
+
+fn need_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
+    let remedy = format!("run `nvidia-modprobe -u -c={minor}`");
+    for name in [&format!("dev/nvidia{minor}"), "dev/nvidiactl", "dev/nvidia-uvm"] {
+        gpu.need_node(snapshot, name, &remedy);
+    }
+    // Only profilers and debuggers use this one.
+    if snapshot.status("dev/nvidia-uvm-tools").is_some() {
+        gpu.need_node(snapshot, "dev/nvidia-uvm-tools", &remedy);
+    }
+}
+
+fn arch(id: u16) -> Option<GpuArch> {
+    let (_, _, capability) =
+        BY_DEVICE_ID.iter().find(|(low, high, _)| (*low..=*high).contains(&id))?;
+    format!("sm_{capability}").parse().ok()
+}

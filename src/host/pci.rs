@@ -1,0 +1,64 @@
+//! PCI addresses, and what sysfs says of the device at one.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use super::snapshot::{Snapshot, Wanted};
+
+const DEVICES: &str = "sys/bus/pci/devices/";
+
+pub const FILES: &[Wanted] = &[
+    Wanted::Text("sys/bus/pci/devices/*/device"),
+    Wanted::Text("sys/bus/pci/devices/*/numa_node"),
+];
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr,
+)]
+pub struct PciAddress {
+    pub domain: u32,
+    pub bus: u8,
+    pub device: u8,
+    pub function: u8,
+}
+
+impl PciAddress {
+    pub(super) fn device_id(self, snapshot: &Snapshot) -> Option<u16> {
+        let text = snapshot.text(&format!("{DEVICES}{self}/device"))?;
+        u16::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+    }
+
+    /// The kernel writes -1 where it does not know.
+    pub(super) fn numa_node(self, snapshot: &Snapshot) -> Option<u32> {
+        snapshot.text(&format!("{DEVICES}{self}/numa_node"))?.parse().ok()
+    }
+}
+
+impl Display for PciAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { domain, bus, device, function } = self;
+        write!(formatter, "{domain:04x}:{bus:02x}:{device:02x}.{function:x}")
+    }
+}
+
+/// As the kernel, lspci (no domain) and nvidia-smi (eight digits, capitals) write it.
+impl FromStr for PciAddress {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (slot, function) = text.trim().rsplit_once('.')?;
+            let mut parts = slot.rsplitn(3, ':');
+            let byte = |part| u8::from_str_radix(part, 16).ok();
+            Some(Self {
+                function: byte(function)?,
+                device: byte(parts.next()?)?,
+                bus: byte(parts.next()?)?,
+                domain: u32::from_str_radix(parts.next().unwrap_or("0"), 16).ok()?,
+            })
+        };
+        parse().ok_or_else(|| format!("`{text}` is not a PCI address"))
+    }
+}

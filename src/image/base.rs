@@ -1,0 +1,198 @@
+//! The base layer: the lock's packages, installed by their own dpkg.
+//!
+//! Three things go on at once. Packages download; those that have arrived are decompressed on this
+//! machine's cores and sent on; and dpkg works through the stages that are complete.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use indicatif::ProgressBar;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::installer::{HOME, Installer};
+use super::lock::content;
+use super::oci::LINUX32;
+use super::{Builder, Lock};
+use crate::apt::{Apt, Package, Suite, deb};
+use crate::archive::{Writer, read_tar};
+use crate::config::{Arch, Distro};
+use crate::error::{Doing, Error, Result};
+use crate::store::{Blob, Digest};
+use crate::tasks::{blocking, cores};
+use crate::ui;
+
+const SCRIPT: &str = "/.botyard/install.sh";
+/// How many packages may be on their way at once. Each holds a file open.
+const AHEAD: usize = 200;
+
+/// A package with its members decompressed.
+struct Plain {
+    package: Package,
+    file: File,
+    built: u64,
+}
+
+impl Builder<'_> {
+    pub(super) async fn base_layer(&self, lock: &Lock) -> Result<Blob> {
+        let inputs =
+            Digest::of_value(&("base", lock.version, lock.is_linux32(), content(&lock.packages)));
+        if let Some(layer) = self.store().recall(inputs) {
+            return Ok(layer);
+        }
+        let packages = prepare(self.apt, &lock.packages);
+        let installer = self.start_installer(lock).await?;
+        let layer = self.install(&installer, lock, packages).await;
+        let removed = installer.container.remove().await;
+        let layer = layer.and_then(|layer| removed.map(|()| layer))?;
+        self.store().remember(inputs, layer)?;
+        Ok(layer)
+    }
+
+    async fn install(
+        &self,
+        installer: &Installer,
+        lock: &Lock,
+        packages: impl Stream<Item = Result<Plain>> + Unpin,
+    ) -> Result<Blob> {
+        let bar = ui::bar("Installing packages {wide_bar} {pos}/{len} {elapsed}");
+        bar.set_length(2 * lock.packages.len() as u64);
+        let (ready, mut stages) = mpsc::unbounded_channel();
+
+        let install = async {
+            let mut epoch: Option<u64> = None;
+            while let Some((stage, built)) = stages.recv().await {
+                // The layer's time is that of the newest Essential package.
+                let (epoch, stage) = (*epoch.get_or_insert(built), u32::to_string(&stage));
+                let time = epoch.to_string();
+                let command = script(lock, &[&time, "stage", &stage]);
+                installer
+                    .container
+                    .exec(&command, count_steps(&bar))
+                    .await
+                    .doing("install the packages")?;
+            }
+            Ok::<u64, Error>(epoch.unwrap_or_default())
+        };
+        let ((), epoch) = tokio::try_join!(send_stages(installer, lock, packages, ready), install)?;
+
+        let mut layer = Writer::new(self.store().draft()?, epoch);
+        let read = move |root: &mut dyn std::io::Read| {
+            read_tar(root, |entry, content| layer.add(entry, content))?;
+            layer.finish()
+        };
+        let time = epoch.to_string();
+        let layer = installer.container.exec_reading(&script(lock, &[&time, "export"]), read).await;
+        layer.doing("write the base layer")?.keep()
+    }
+}
+
+/// Starts work on the packages, and gives them in their own order.
+fn prepare(apt: &Apt, packages: &[Package]) -> impl Stream<Item = Result<Plain>> + Unpin + use<> {
+    let (apt, packages, slots) =
+        (apt.clone(), packages.to_vec(), Arc::new(Semaphore::new(cores())));
+    let one = move |package: Package| {
+        let (apt, slots) = (apt.clone(), slots.clone());
+        async move {
+            apt.fetch(&package.file).await?;
+            let _slot = slots.acquire().await;
+            let store = apt.downloader.store;
+            let (packed, file) = (store.file(package.file.sha256)?, store.scratch()?);
+            blocking(move || {
+                let built = deb::decompress(&packed, &file)
+                    .doing(format_args!("read {}", package.file.name()))?;
+                Ok(Plain { package, file, built })
+            })
+            .await
+        }
+    };
+    let (sender, mut receiver) = mpsc::channel(AHEAD);
+    tokio::spawn(async move {
+        let mut plain = stream::iter(packages).map(one).buffered(AHEAD);
+        let pass_on = async {
+            while let Some(package) = plain.next().await {
+                sender.send(package).await.ok();
+            }
+        };
+        tokio::select! { () = pass_on => {}, () = sender.closed() => {} }
+    });
+    stream::poll_fn(move |context| receiver.poll_recv(context))
+}
+
+/// Reports each stage once the installer has all of it, with the time of its newest package.
+async fn send_stages(
+    installer: &Installer,
+    lock: &Lock,
+    mut packages: impl Stream<Item = Result<Plain>> + Unpin,
+    ready: mpsc::UnboundedSender<(u32, u64)>,
+) -> Result<()> {
+    for members in lock.packages.chunk_by(|left, right| left.stage == right.stage) {
+        let (stage, distro, arch) = (members[0].stage, lock.image.distro, lock.arch());
+        let (sender, mut receiver) = mpsc::channel::<Plain>(1);
+        let send = installer.send(move |archive| {
+            if stage == 0 {
+                lay_out(archive, distro, arch)?;
+            }
+            while let Some(Plain { package, file, .. }) = receiver.blocking_recv() {
+                if stage == 0 {
+                    deb::read_files(&file, |entry, content| archive.add(entry, content))?;
+                }
+                archive.copy(
+                    format!("{}/files/stage-{stage}/{}.deb", &HOME[1..], package.name),
+                    &file,
+                )?;
+            }
+            Ok(())
+        });
+        let feed = async {
+            let (sender, mut newest) = (sender, 0);
+            let mut members = packages.by_ref().take(members.len());
+            while let Some(package) = members.try_next().await? {
+                newest = package.built.max(newest);
+                sender.send(package).await.ok();
+            }
+            Ok(newest)
+        };
+        let ((), newest) = tokio::try_join!(send, feed)?;
+        ready.send((stage, newest)).ok();
+    }
+    Ok(())
+}
+
+/// What must be there before the first package: a merged `/usr`, and an empty database.
+fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Result<()> {
+    for name in ["bin", "sbin", "lib"].into_iter().chain((arch == Arch::Amd64).then_some("lib64")) {
+        root.directory(format!("usr/{name}"))?;
+        root.symlink(name, format!("usr/{name}"))?;
+    }
+    root.file("var/lib/dpkg/status", 0o644, b"")?;
+    root.file("usr/sbin/policy-rc.d", 0o755, b"#!/bin/sh\nexit 101\n")?;
+    root.file(&SCRIPT[1..], 0o755, include_bytes!("install.sh"))?;
+
+    // For whoever wants another package in a shell. The mirror in use is no part of the image.
+    let line = |suite: Suite| {
+        format!(
+            "deb {} {} {}\n",
+            suite.repository.public_url(),
+            suite.name,
+            suite.components.join(" ")
+        )
+    };
+    let sources: String = Suite::of_distro(distro, arch, &[]).into_iter().map(line).collect();
+    root.file("etc/apt/sources.list", 0o644, sources.as_bytes())
+}
+
+fn script<'a>(lock: &Lock, arguments: &[&'a str]) -> Vec<&'a str> {
+    let personality = if lock.is_linux32() { &LINUX32[..] } else { &[] };
+    [personality, &[SCRIPT], arguments].concat()
+}
+
+/// dpkg announces each package twice.
+fn count_steps(bar: &ProgressBar) -> impl FnMut(&[u8]) {
+    |output| {
+        let is_step =
+            |line: &&[u8]| line.starts_with(b"Unpacking ") || line.starts_with(b"Setting up ");
+        bar.inc(output.split(|byte| *byte == b'\n').filter(is_step).count() as u64);
+    }
+}

@@ -1,0 +1,119 @@
+//! An image's configuration, and the archive that carries it. The archive is an OCI layout with
+//! Docker's `manifest.json` beside it, since each of Docker's two stores reads only one of those.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use super::{Lock, USER, WORK};
+use crate::archive::Writer;
+use crate::config::Arch;
+use crate::engine::{self, Labels};
+use crate::error::Result;
+use crate::store::{Blob, Digest, Store};
+
+pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Goes before every command in a `linux32` image. A CPU with no 32-bit mode refuses the
+/// personality even to qemu, which reports a 32-bit machine without it.
+pub const LINUX32: [&str; 4] = [
+    "/bin/sh",
+    "-c",
+    r#"if linux32 true 2>/dev/null; then exec linux32 "$@"; fi; exec "$@""#,
+    "linux32",
+];
+
+pub fn labels(lock: &Lock) -> Labels {
+    engine::labels("image", &[("lock", &lock.digest().to_string())])
+}
+
+pub fn config(lock: &Lock, diff_ids: &[Digest]) -> Vec<u8> {
+    let mut env = BTreeMap::from([("PATH", PATH.to_owned()), ("LANG", "C.UTF-8".to_owned())]);
+    env.extend(lock.image.env.iter().map(|(name, value)| (&**name, value.to_string())));
+    let settings = json!({
+        "Cmd": ["/bin/bash"],
+        "Entrypoint": lock.is_linux32().then_some(LINUX32),
+        "Env": env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
+        "Labels": labels(lock),
+        "User": format!("{USER}:{USER}"),
+        "WorkingDir": WORK,
+    });
+    document(lock.arch(), settings, diff_ids)
+}
+
+/// It has no dates and no history, so it depends on its arguments alone.
+fn document(arch: Arch, settings: Value, diff_ids: &[Digest]) -> Vec<u8> {
+    let mut config = platform(arch);
+    config["config"] = settings;
+    config["rootfs"] = json!({"diff_ids": diff_ids, "type": "layers"});
+    config.sort_all_objects();
+    config.to_string().into_bytes()
+}
+
+fn platform(arch: Arch) -> Value {
+    match arch {
+        Arch::Amd64 | Arch::Arm64 => json!({"architecture": arch, "os": "linux"}),
+        Arch::Armhf => json!({"architecture": "arm", "os": "linux", "variant": "v7"}),
+        Arch::I386 => json!({"architecture": "386", "os": "linux"}),
+    }
+}
+
+/// An image whose layers are in the store, as plain tar.
+#[derive(Clone)]
+pub struct Manifest {
+    pub tag: String,
+    config: Vec<u8>,
+    pub layers: Vec<Blob>,
+}
+
+impl Manifest {
+    pub fn of_image(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
+        let diff_ids: Vec<Digest> = layers.iter().map(|layer| layer.sha256).collect();
+        Self { tag: tag.to_owned(), config: config(lock, &diff_ids), layers }
+    }
+
+    pub fn of_installer(tag: &str, host: Arch, layer: Blob) -> Self {
+        let settings = json!({"Labels": engine::labels("installer", &[])});
+        Self {
+            tag: tag.to_owned(),
+            config: document(host, settings, &[layer.sha256]),
+            layers: vec![layer],
+        }
+    }
+
+    /// Leaves out the bytes of the first `known` layers.
+    pub fn write(&self, store: &Store, known: usize, output: &mut dyn Write) -> Result<()> {
+        let path = |blob: &Blob| format!("blobs/sha256/{}", blob.sha256.hex());
+        let describe = |kind: &str, blob: &Blob| json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": blob.sha256, "size": blob.size});
+        let config = Blob::of(&self.config);
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": "application/vnd.oci.image.manifest.v1+json",
+            "config": describe("config.v1+json", &config),
+            "layers": self.layers.iter().map(|layer| describe("layer.v1.tar", layer)).collect::<Vec<_>>(),
+        })
+        .to_string();
+        let manifest_blob = Blob::of(manifest.as_bytes());
+        let mut entry = describe("manifest.v1+json", &manifest_blob);
+        entry["annotations"] = json!({
+            "io.containerd.image.name": format!("docker.io/{}", self.tag),
+            "org.opencontainers.image.ref.name": self.tag.rsplit(':').next(),
+        });
+        let index = json!({"schemaVersion": 2, "manifests": [entry]});
+        let layer_paths: Vec<String> = self.layers.iter().map(path).collect();
+        let for_docker =
+            json!([{"Config": path(&config), "RepoTags": [self.tag], "Layers": layer_paths}]);
+
+        let mut archive = Writer::new(output, 0);
+        archive.file("oci-layout", 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
+        archive.file("index.json", 0o644, index.to_string().as_bytes())?;
+        archive.file("manifest.json", 0o644, for_docker.to_string().as_bytes())?;
+        archive.file(path(&manifest_blob), 0o644, manifest.as_bytes())?;
+        archive.file(path(&config), 0o644, &self.config)?;
+        for layer in &self.layers[known..] {
+            archive.copy(path(layer), &store.file(layer.sha256)?)?;
+        }
+        archive.finish().map(drop)
+    }
+}

@@ -1,0 +1,40 @@
+//! botyard turns a Linux machine into LLVM test workers. `docs/architecture.md` is the map.
+
+mod apt;
+mod archive;
+mod cli;
+mod config;
+mod engine;
+mod error;
+mod host;
+mod image;
+mod pipeline;
+mod record;
+mod run;
+mod store;
+mod tasks;
+mod ui;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let command_line = cli::CommandLine::parse();
+    #[expect(
+        deprecated,
+        reason = "it lacks only post-quantum key exchange, and builds without CMake"
+    )]
+    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen one yet");
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(command_line.run());
+        // A thread may still be waiting on standard input.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        ui::say(error.report());
+        error.fault.into()
+    })
+}

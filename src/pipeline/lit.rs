@@ -1,0 +1,105 @@
+//! lit's JSON reports (`lit -o`).
+
+use std::fmt::{self, Display};
+use std::io::{BufReader, Read};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A failed test's output is kept up to this length, from its end.
+const LONGEST_OUTPUT: usize = 1 << 16;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Test {
+    pub step: String,
+    /// `SUITE :: PATH`
+    pub name: String,
+    /// lit's own word: `PASS`, `XFAIL`, `TIMEOUT`…
+    pub code: String,
+    pub seconds: Option<f64>,
+    /// Only a failed test's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Value>,
+}
+
+impl Test {
+    pub fn failed(&self) -> bool {
+        // NOEXE is llvm-test-suite's word for a test that did not build.
+        ["FAIL", "XPASS", "UNRESOLVED", "TIMEOUT", "NOEXE", "KPASS", "ERROR"].contains(&&*self.code)
+    }
+
+    fn passed(&self) -> bool {
+        ["PASS", "FLAKYPASS", "XFAIL", "NOCHANGE"].contains(&&*self.code)
+    }
+}
+
+#[derive(Deserialize)]
+struct Report {
+    tests: Vec<Reported>,
+}
+
+/// Drops output as each test is read: that of `check-all` comes to hundreds of megabytes.
+#[derive(Deserialize)]
+#[serde(from = "Entry")]
+struct Reported(Test);
+
+#[derive(Deserialize)]
+struct Entry {
+    name: String,
+    code: String,
+    elapsed: Option<f64>,
+    output: Option<String>,
+    metrics: Option<Value>,
+}
+
+impl From<Entry> for Reported {
+    fn from(Entry { name, code, elapsed, output, metrics }: Entry) -> Self {
+        let test =
+            Test { step: String::new(), name, code, seconds: elapsed, output: None, metrics };
+        let end = |text: String| {
+            text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST_OUTPUT))..].to_owned()
+        };
+        Self(Test { output: output.filter(|_| test.failed()).map(end), ..test })
+    }
+}
+
+/// Adds the tests of any number of reports, one after another. Those before an error stay.
+pub fn read(step: &str, reports: impl Read, tests: &mut Vec<Test>) -> serde_json::Result<()> {
+    for report in
+        serde_json::Deserializer::from_reader(BufReader::new(reports)).into_iter::<Report>()
+    {
+        tests.extend(
+            report?.tests.into_iter().map(|Reported(test)| Test { step: step.to_owned(), ..test }),
+        );
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Tally {
+    pub passed: usize,
+    pub failed: usize,
+    /// Unsupported or skipped, and any code that is new to botyard.
+    pub not_run: usize,
+}
+
+impl Tally {
+    pub fn of(tests: &[Test]) -> Self {
+        let count = |is: fn(&Test) -> bool| tests.iter().filter(|test| is(test)).count();
+        let (passed, failed) = (count(Test::passed), count(Test::failed));
+        Self { passed, failed, not_run: tests.len() - passed - failed }
+    }
+}
+
+impl Display for Tally {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { passed, failed, not_run } = self;
+        write!(formatter, "{} passed, {failed} failed", crate::ui::count(*passed, "test"))?;
+        if *not_run > 0 {
+            write!(formatter, ", {not_run} not run")?;
+        }
+        Ok(())
+    }
+}

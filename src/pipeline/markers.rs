@@ -1,0 +1,184 @@
+//! Reads a script's output as LLVM's Buildbot does (`AnnotatedCommand.py` in llvm-zorg), in bounded
+//! memory however much the script prints.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// Only this much of a line is looked at.
+const LONGEST_LINE: usize = 4096;
+/// Past these, further steps run on into the last, and further notes are dropped.
+const MOST_STEPS: usize = 10_000;
+const MOST_NOTES: usize = 10_000;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    #[default]
+    Success,
+    Warnings,
+    Failure,
+    Exception,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Step {
+    pub name: String,
+    pub status: Status,
+    /// Seconds from the start of the script.
+    pub started: f64,
+    pub seconds: f64,
+    /// Its bytes in the log.
+    pub log: Range<u64>,
+    pub text: Vec<String>,
+    /// Absent until a script clears it; before that, nothing can be added.
+    pub summary: Option<Vec<String>>,
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub label: String,
+    pub url: String,
+}
+
+pub struct Reader {
+    /// The first is the preamble: whatever comes before a marker opens a step.
+    steps: Vec<Step>,
+    line: Vec<u8>,
+    line_start: u64,
+    offset: u64,
+    notes: usize,
+    halts_on_failure: bool,
+    /// The markers have ended the run. Nothing that follows counts.
+    pub must_stop: bool,
+    /// Ninja's latest `[done/total]` in this step.
+    pub count: Option<(u64, u64)>,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self {
+            steps: vec![Step { name: "preamble".to_owned(), ..Step::default() }],
+            line: Vec::new(),
+            line_start: 0,
+            offset: 0,
+            notes: 0,
+            halts_on_failure: false,
+            must_stop: false,
+            count: None,
+        }
+    }
+
+    /// The steps that markers have opened so far.
+    pub fn opened(&self) -> &[Step] {
+        &self.steps[1..]
+    }
+
+    /// `now` is in seconds from the start. Where the chunks begin and end makes no difference.
+    pub fn feed(&mut self, chunk: &[u8], now: f64) {
+        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend(&piece[..piece.len().min(LONGEST_LINE - self.line.len())]);
+            self.offset += piece.len() as u64;
+            if piece.ends_with(b"\n") {
+                self.end_line(now);
+            }
+        }
+    }
+
+    /// A script that `failed` takes its open step with it.
+    pub fn finish(mut self, failed: bool, now: f64) -> Vec<Step> {
+        self.end_line(now);
+        if failed {
+            self.worsen(Status::Failure);
+        }
+        self.close(self.offset, now);
+        let preamble = &self.steps[0];
+        if self.steps.len() > 1 && preamble.status == Status::Success && preamble.log.end <= 1 {
+            self.steps.remove(0);
+        }
+        self.steps
+    }
+
+    fn end_line(&mut self, now: f64) {
+        match self.line.first() {
+            Some(b'@') if !self.must_stop => {
+                let line = String::from_utf8_lossy(&self.line).into_owned();
+                line.strip_prefix("@@@").and_then(|marker| self.obey(marker, now));
+            }
+            Some(b'[') => self.count = ninja_count(&self.line).or(self.count),
+            _ => {}
+        }
+        self.line.clear();
+        self.line_start = self.offset;
+    }
+
+    /// Text may follow a marker, and an argument runs to the last `@@@`.
+    fn obey(&mut self, marker: &str, now: f64) -> Option<()> {
+        match marker.split_once("@@@")?.0 {
+            "STEP_WARNINGS" | "BUILD_WARNINGS" => self.worsen(Status::Warnings),
+            "STEP_FAILURE" | "BUILD_FAILED" => self.worsen(Status::Failure),
+            "STEP_EXCEPTION" | "BUILD_EXCEPTION" => self.worsen(Status::Exception),
+            "HALT_ON_FAILURE" => self.halts_on_failure = true,
+            "STEP_CLEAR" => self.current().text.clear(),
+            "STEP_SUMMARY_CLEAR" => self.current().summary = Some(Vec::new()),
+            _ => {
+                let (whole, _) = marker.rsplit_once("@@@")?;
+                match whole.strip_prefix("BUILD_STEP ") {
+                    Some(name) => self.open(name.trim(), now),
+                    None => self.note(whole)?,
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn note(&mut self, marker: &str) -> Option<()> {
+        let (kind, argument) = marker.split_once('@').filter(|_| self.notes < MOST_NOTES)?;
+        match kind {
+            "STEP_TEXT" => self.current().text.push(argument.to_owned()),
+            "STEP_SUMMARY_TEXT" => self.current().summary.as_mut()?.push(argument.to_owned()),
+            "STEP_LINK" | "link" if !self.opened().is_empty() => {
+                let (label, url) = argument.rsplit_once('@')?;
+                self.current().links.push(Link { label: label.to_owned(), url: url.to_owned() });
+            }
+            _ => return None,
+        }
+        self.notes += 1;
+        Some(())
+    }
+
+    fn open(&mut self, name: &str, now: f64) {
+        if self.current().status == Status::Exception {
+            self.must_stop = true;
+        } else if self.steps.len() <= MOST_STEPS {
+            self.close(self.line_start, now);
+            let log = self.line_start..self.line_start;
+            self.steps.push(Step { name: name.to_owned(), started: now, log, ..Step::default() });
+            self.count = None;
+        }
+    }
+
+    fn close(&mut self, offset: u64, now: f64) {
+        let step = self.current();
+        step.log.end = offset;
+        step.seconds = now - step.started;
+    }
+
+    fn worsen(&mut self, status: Status) {
+        let step = self.current();
+        step.status = step.status.max(status);
+        self.must_stop |= self.halts_on_failure && status >= Status::Failure;
+    }
+
+    fn current(&mut self) -> &mut Step {
+        self.steps.last_mut().expect("the preamble is always there")
+    }
+}
+
+fn ninja_count(line: &[u8]) -> Option<(u64, u64)> {
+    let inside = line[1..].split(|byte| *byte == b']').next()?;
+    let (done, total) = str::from_utf8(inside).ok()?.split_once('/')?;
+    Some((done.parse().ok()?, total.parse().ok()?))
+}

@@ -1,0 +1,14 @@
+//! A pipeline is a script that prints Buildbot's step markers. This module writes such a script from
+//! a profile, and reads what any such script prints and leaves behind.
+
+mod lit;
+mod markers;
+mod render;
+mod results;
+mod script;
+
+pub use lit::{Tally, Test};
+pub use markers::{Reader, Status, Step};
+pub use render::source_variable;
+pub use results::{CacheUse, Results};
+pub use script::{Range, Script};

@@ -1,0 +1,151 @@
+# shellcheck shell=bash
+# usage: SCRIPT [--from STEP] [--to STEP] [--jobs N] [--list]
+#
+# It works in $BOTYARD_WORK (the current directory), and leaves lit's reports in $BOTYARD_RESULTS.
+set -u -o pipefail
+exec 2>&1 </dev/null
+
+work=${BOTYARD_WORK:-$PWD}
+results=${BOTYARD_RESULTS:-$work/results}
+jobs=${BOTYARD_JOBS:-$(nproc)}
+link_jobs=${BOTYARD_LINK_JOBS:-1}
+gpu_arch=${BOTYARD_GPU_ARCH:-}
+src=$work/src build=$work/build install=$work/install
+lit=$build/bin/llvm-lit
+
+# Images clamp their timestamps, so only its content identifies a compiler. Nothing is edited during
+# a build, so a header that was generated a moment ago is as good as any other.
+export CCACHE_COMPILERCHECK=content CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
+export CCACHE_STATSLOG=$results/ccache.log TERM=dumb
+
+fail() { echo "error: $*"; exit 1; }
+show() { echo "+ ${*@Q}"; "$@"; }
+fresh() { rm -rf -- "$@"; mkdir -p -- "$@"; }
+
+# check_container MACHINES TOOL...
+check_container() {
+  local tool node
+  [[ " $1 " == *" $(uname -m) "* ]] || fail "the machine is $(uname -m), and the profile needs $1"
+  for tool in "${@:2}"; do
+    command -v "$tool" >/dev/null || fail "the image has no $tool; add it to the image's packages"
+  done
+  python3 -c 'import psutil' || fail "lit needs python3-psutil to stop a test that hangs"
+  for node in ${BOTYARD_GPU_NODES:-}; do
+    [[ -c $node && -r $node && -w $node ]] || fail "$(id -un) cannot use $node"
+  done
+  echo "machine $(uname -m), jobs $jobs, link jobs $link_jobs, GPU ${BOTYARD_GPU:-none} $gpu_arch"
+}
+
+# get_source NAME PREFIX [URL REVISION]. PREFIX_ARCHIVE, PREFIX_GIT and PREFIX_REVISION replace it.
+get_source() {
+  local archive=$2_ARCHIVE url=$2_GIT revision=$2_REVISION
+  if [[ ${!archive:-} ]]; then
+    unpack "$src/$1" "${!archive}"
+  elif [[ ${!url:-${3:-}} ]]; then
+    check_out "$src/$1" "${!url:-$3}" "${!revision:-${4:-HEAD}}"
+    echo "$1 $(git -C "$src/$1" rev-parse HEAD)" | tee -a "$results/commits"
+  else
+    fail "set $archive or $url, to say where the source $1 is"
+  fi
+}
+
+# An archive's one top directory is dropped.
+unpack() {
+  fresh "$1.new"
+  rm -rf -- "$1"
+  show tar --extract --file "$2" --directory "$1.new"
+  shopt -s dotglob
+  local top=("$1.new"/*)
+  if [[ ${#top[@]} == 1 && -d ${top[0]} ]]; then mv -- "${top[0]}" "$1"; else mv -- "$1.new" "$1"; fi
+  rm -rf -- "$1.new"
+}
+
+check_out() {
+  local commit=FETCH_HEAD deepen=()
+  git init --quiet "$1"
+  # A run that was stopped may have left these, and no other run has this directory.
+  rm -f -- "$1"/.git/*.lock
+  if ! show git -C "$1" fetch --progress --depth=1 -- "$2" "$3"; then
+    echo "Fetching all of the history, in case $3 is an abbreviation."
+    if [[ -e $1/.git/shallow ]]; then deepen=(--unshallow); fi
+    show git -C "$1" fetch --progress --prune "${deepen[@]}" -- "$2" '+refs/heads/*:refs/fetched/*'
+    commit=$(git -C "$1" rev-parse --verify --quiet "$3^{commit}") || fail "$2 has no revision $3"
+  fi
+  git -C "$1" checkout --quiet --force --detach "$commit"
+  git -C "$1" clean --quiet -ffdx
+}
+
+# run_tests TIMEOUT EXCLUDED COMMAND... The command may start lit several times, and each would
+# overwrite a file; so they write to a pipe, and the report is their documents one after another.
+run_tests() {
+  local report=$results/$step.json status=0
+  {
+    (
+      exec 5>&1 >&4
+      export LIT_OPTS="${LIT_OPTS:-} -v -j$jobs --timeout=$1 -o /proc/$BASHPID/fd/5"
+      if [[ $2 ]]; then export LIT_FILTER_OUT=$2; fi
+      show "${@:3}" 4>&- 5>&-
+      exit
+    ) | cat >"$report" || status=$?
+  } 4>&1
+  ((status == 0)) || exit "$status"
+  grep -Eq '^ *"code": "(PASS|FLAKYPASS|XFAIL|NOCHANGE)"' "$report" || fail "no test ran"
+}
+
+# step NAME halt|continue|warn FUNCTION [NEEDS]. It is skipped if the step NEEDS has failed.
+steps=()
+declare -A on_failure action needs failed
+step() {
+  steps+=("$1")
+  on_failure[$1]=$2 action[$1]=$3 needs[$1]=${4:-$1}
+}
+
+# Leaves its status in $status, because bash ignores `set -e` in anything whose status is tested.
+run_step() {
+  # A marker counts only at the start of a line.
+  printf '\n@@@BUILD_STEP %s@@@\n' "$step"
+  (set -e; "${action[$step]}")
+  status=$?
+  ((status)) || return 0
+  failed[$step]=1
+  if [[ ${on_failure[$step]} == warn ]]; then
+    printf '\n@@@STEP_WARNINGS@@@\n'
+    status=0
+  else
+    printf '\n@@@STEP_FAILURE@@@\n'
+  fi
+}
+
+position() {
+  local index
+  for index in "${!steps[@]}"; do
+    if [[ ${steps[index]} == "$1" ]]; then echo "$index"; return; fi
+  done
+  echo "error: there is no step '$1'; the steps are ${steps[*]}" >&2
+  return 2
+}
+
+main() {
+  local first=0 last=$((${#steps[@]} - 1)) red=0 step status
+  while (($#)); do
+    case $1 in
+      --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
+      --from) first=$(position "${2:-}") || exit ;;
+      --to) last=$(position "${2:-}") || exit ;;
+      --jobs) jobs=${2:-$jobs} ;;
+      --list) printf '%s\n' "${steps[@]}"; exit ;;
+      *) echo "usage: $0 [--from STEP] [--to STEP] [--jobs N] [--list]"; exit 2 ;;
+    esac
+    shift 2 || shift
+  done
+  ((first <= last)) || { echo "error: --from comes after --to"; exit 2; }
+  mkdir -p -- "$results" "$src" || exit
+  for step in "${steps[@]:first:last-first+1}"; do
+    if [[ ${failed[${needs[$step]}]:-} ]]; then continue; fi
+    run_step
+    ((status)) || continue
+    red=1
+    if [[ ${on_failure[$step]} == halt ]]; then break; fi
+  done
+  exit "$red"
+}

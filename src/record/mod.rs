@@ -1,0 +1,131 @@
+//! `record.json`: all that one worker ran, and how it went.
+
+mod summary;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::apt::RemoteFile;
+use crate::config::{Arch, Name, Profile, Source};
+use crate::error::Result;
+use crate::host::Gpu;
+use crate::image::{Built, Lock};
+use crate::pipeline::{CacheUse, Step, Test};
+use crate::store::{Blob, replace_file};
+use crate::worker::Share;
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub version: u32,
+    /// The release that wrote it.
+    pub botyard: String,
+    pub passed: bool,
+    /// The pipeline has no tests.
+    pub compile_only: bool,
+    pub ending: Ending,
+    pub started: Timestamp,
+    pub seconds: f64,
+    pub profile_name: Name,
+    pub host: Machine,
+    pub gpu: Option<Gpu>,
+    pub share: Share,
+    pub sources: BTreeMap<Name, Revision>,
+    pub steps: Vec<Step>,
+    pub ccache: Option<CacheUse>,
+    pub tests: Vec<Test>,
+    pub profile: Profile,
+    pub script: String,
+    pub arguments: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub image: Built,
+    pub lock: Lock,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Machine {
+    pub name: String,
+    pub arch: Arch,
+    pub kernel: String,
+    pub nvidia_driver: Option<String>,
+}
+
+/// Exactly what a source was.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Revision {
+    pub source: Source,
+    pub commit: Option<String>,
+    /// A checkout had changes beyond `commit`.
+    pub modified: bool,
+    /// A source package's version, and its upstream archive.
+    pub version: Option<String>,
+    pub file: Option<RemoteFile>,
+    /// In the store: the files that the worker was sent.
+    pub archive: Option<Blob>,
+}
+
+impl Revision {
+    pub fn unknown(source: &Source) -> Self {
+        Self {
+            source: source.clone(),
+            commit: None,
+            modified: false,
+            version: None,
+            file: None,
+            archive: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "cause", rename_all = "kebab-case")]
+pub enum Ending {
+    Exited {
+        status: i64,
+    },
+    /// By the script's own markers.
+    Halted,
+    Silent {
+        seconds: u64,
+    },
+    OutOfMemory,
+    Interrupted,
+    /// botyard could not see the run through.
+    Error {
+        message: String,
+    },
+}
+
+impl Ending {
+    pub const CLEAN: Self = Self::Exited { status: 0 };
+}
+
+impl Display for Ending {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited { status } => write!(formatter, "the script's exit status was {status}"),
+            Self::Halted => formatter.write_str("the script's markers halted it"),
+            Self::Silent { seconds } => write!(
+                formatter,
+                "it was stopped after {seconds} s of silence (`limits.silence-timeout`)"
+            ),
+            Self::OutOfMemory => {
+                formatter.write_str("it ran out of memory (`limits.memory`, `limits.jobs`)")
+            }
+            Self::Interrupted => formatter.write_str("it was interrupted"),
+            Self::Error { message } => formatter.write_str(message),
+        }
+    }
+}
+
+impl Record {
+    pub const VERSION: u32 = 1;
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let json = serde_json::to_string_pretty(self).expect("a record is plain data");
+        replace_file(path, (json + "\n").as_bytes())
+    }
+}

@@ -1,0 +1,109 @@
+//! A profile made ready for one host: its image, script and sources, and how they reach a container.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+
+use crate::archive::{Writer, read_tar};
+use crate::config::{Loaded, Name, Profile, Source};
+use crate::engine::{Container, ContainerSpec, Engine};
+use crate::error::Result;
+use crate::host::Host;
+use crate::image::{Built, EXCHANGE, Lock, WORK};
+use crate::pipeline::source_variable;
+use crate::record::Revision;
+use crate::store::{Blob, Store};
+use crate::worker::{ARCHIVES, SCRIPT, Setting, Worker};
+
+pub struct Job<'a> {
+    pub engine: &'a Engine,
+    pub store: Store,
+    pub host: Host,
+    pub profile: Loaded<Profile>,
+    pub script: String,
+    pub lock: Lock,
+    pub image: Built,
+    pub sources: BTreeMap<Name, Revision>,
+    pub network: Option<String>,
+}
+
+impl Job<'_> {
+    /// The worker's container, with the variables that tell the script where its sources are.
+    pub(super) fn container(&self, worker: &Worker) -> Result<ContainerSpec> {
+        let arch = self.lock.arch();
+        let mut spec = worker.container(&Setting {
+            profile: &self.profile,
+            image: &self.image.tag,
+            is_emulated_32_bit: arch.is_32_bit() && arch.native_host() != self.engine.arch,
+            network: self.network.as_deref(),
+            cdi_devices: &self.engine.cdi_devices,
+            nvidia_driver: self.host.nvidia_driver.as_ref(),
+        })?;
+        for (name, revision) in &self.sources {
+            let mut set = |suffix, value| {
+                spec.env.insert(format!("{}_{suffix}", source_variable(name)), value)
+            };
+            if let (Source::Git { git, revision }, None) = (&revision.source, revision.archive) {
+                set("GIT", git.to_string());
+                set("REVISION", revision.to_string());
+            } else {
+                set("ARCHIVE", format!("{ARCHIVES}/{name}.tar.gz"));
+            }
+        }
+        Ok(spec)
+    }
+
+    /// Sends the script, and each archive that the work volume does not have yet.
+    pub(super) async fn provision(&self, container: &Container) -> Result<()> {
+        let script = self.script.clone();
+        let write = move |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, 0);
+            archive.file(&SCRIPT[EXCHANGE.len() + 1..], 0o755, script.as_bytes())?;
+            archive.finish().map(drop)
+        };
+        container.upload(EXCHANGE, write).await?;
+        for (name, revision) in &self.sources {
+            if let Some(archive) = revision.archive {
+                self.send_archive(container, name, archive).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A receipt beside the archive holds its digest. It is emptied first and written last, so an
+    /// upload that was cut off is never taken for a whole one.
+    async fn send_archive(&self, container: &Container, name: &Name, archive: Blob) -> Result<()> {
+        let digest = archive.sha256.to_string();
+        let receipt = container.download(&format!("{ARCHIVES}/{name}.sha256"), only_file).await?;
+        if receipt.as_ref() == Some(&digest) {
+            return Ok(());
+        }
+        let (file, stem) =
+            (self.store.file(archive.sha256)?, format!("{}/{name}", &ARCHIVES[WORK.len() + 1..]));
+        let write = move |output: &mut dyn Write| {
+            let mut upload = Writer::new(output, 0);
+            upload.file(format!("{stem}.sha256"), 0o644, b"")?;
+            upload.copy(format!("{stem}.tar.gz"), &file)?;
+            upload.file(format!("{stem}.sha256"), 0o644, digest.as_bytes())?;
+            upload.finish().map(drop)
+        };
+        container.upload(WORK, write).await
+    }
+
+    /// The sources, with the commits that the script found.
+    pub(super) fn revisions(&self, commits: &BTreeMap<String, String>) -> BTreeMap<Name, Revision> {
+        let mut sources = self.sources.clone();
+        for (name, revision) in &mut sources {
+            revision.commit = revision.commit.take().or(commits.get(&**name).cloned());
+        }
+        sources
+    }
+}
+
+fn only_file(archive: &mut dyn Read) -> Result<String> {
+    let mut text = String::new();
+    read_tar(archive, |_, content| {
+        text = io::read_to_string(content)?;
+        Ok(())
+    })?;
+    Ok(text)
+}

@@ -1,0 +1,103 @@
+//! A shell, or one command, in a worker's container.
+
+use std::io::{self, IsTerminal, Write};
+
+use crossterm::terminal;
+use futures_util::TryStreamExt;
+use tokio::io::AsyncWriteExt;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Job, listen_for_interrupt, release};
+use crate::engine::{Container, ContainerSpec, Input, Output, Streams};
+use crate::error::{Error, Result};
+use crate::worker::{self, Worker};
+
+impl Job<'_> {
+    pub fn shell_container(&self, worker: &Worker, command: &[String]) -> Result<ContainerSpec> {
+        let mut spec = self.container(worker)?;
+        spec.command =
+            if command.is_empty() { vec!["/bin/bash".to_owned()] } else { command.to_vec() };
+        spec.input = input();
+        spec.env.extend(
+            std::env::var("TERM")
+                .ok()
+                .filter(|_| spec.input == Input::Terminal)
+                .map(|it| ("TERM".to_owned(), it)),
+        );
+        Ok(spec)
+    }
+
+    /// Takes the first of the workers whose device is free. Returns the command's exit status.
+    pub async fn shell(&self, workers: &[Worker], command: &[String]) -> Result<i64> {
+        let interrupt = listen_for_interrupt()?;
+        let container =
+            worker::claim_any(self.engine, workers, |worker| self.shell_container(worker, command))
+                .await?;
+        let session = async {
+            self.provision(&container).await?;
+            converse(&container).await?;
+            container.wait().await
+        };
+        let status = interrupt.run_until_cancelled(session).await;
+        release(&container).await;
+        status.unwrap_or_else(|| Err(Error::work("interrupted")))
+    }
+}
+
+fn input() -> Input {
+    if io::stdin().is_terminal() && io::stdout().is_terminal() {
+        Input::Terminal
+    } else {
+        Input::Pipe
+    }
+}
+
+/// Joins this process's streams to the container's, until the container closes them.
+async fn converse(container: &Container) -> Result<()> {
+    let kind = input();
+    let Streams { mut input, mut output } = container.start(kind).await?;
+    let _raw = (kind == Input::Terminal).then(RawMode::enter).transpose()?;
+    let listen = async {
+        while let Some(output) = output.try_next().await? {
+            match output {
+                Output::Standard(bytes) => {
+                    io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
+                }
+                Output::Error(bytes) => io::stderr().write_all(&bytes)?,
+            }
+        }
+        Ok(())
+    };
+    let speak = async {
+        // The command need not read all that it is sent.
+        tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.ok();
+        input.shutdown().await.ok();
+    };
+    let mut resized = signal(SignalKind::window_change())?;
+    let follow_size = async {
+        while let (Input::Terminal, Ok((columns, rows))) = (kind, terminal::size()) {
+            // It fails once the command has ended.
+            container.resize(columns, rows).await.ok();
+            resized.recv().await;
+        }
+    };
+    tokio::select! {
+        heard = listen => heard,
+        ((), (), never) = async { tokio::join!(speak, follow_size, std::future::pending()) } => never,
+    }
+}
+
+/// Keys go to the container as they are typed, until this is dropped.
+struct RawMode;
+
+impl RawMode {
+    fn enter() -> io::Result<Self> {
+        terminal::enable_raw_mode().map(|()| Self)
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        terminal::disable_raw_mode().ok();
+    }
+}

@@ -1,0 +1,122 @@
+//! Gets a source ready for the workers.
+//!
+//! A container fetches from a git server by itself. Any other source becomes a checked, canonical
+//! `.tar.gz` in the store: so nothing is bound from this machine, and an image needs only tar.
+
+use std::io::{BufWriter, Read};
+use std::path::{Path, PathBuf};
+
+use flate2::write::GzEncoder;
+
+use super::checkout;
+use crate::apt::{Apt, Suite};
+use crate::archive::{self, Compression, Entry, Writer};
+use crate::config::{Arch, Directory, Distro, Noun, Source};
+use crate::error::{Doing, Result};
+use crate::record::Revision;
+use crate::store::{Blob, Digest, Store};
+use crate::tasks::blocking;
+use crate::ui;
+
+/// The time of every file: 2001-01-01. Some tools refuse one before 1980.
+const EPOCH: u64 = 978_307_200;
+/// The script drops an archive's one top directory, so a directory is given one.
+const TOP: &str = "source";
+
+pub type Visit<'a> = &'a mut dyn FnMut(Entry, &mut dyn Read) -> Result<()>;
+
+pub struct Gatherer<'a> {
+    pub apt: &'a Apt,
+    pub directory: &'a Directory,
+    /// The image's.
+    pub distro: Distro,
+}
+
+impl Gatherer<'_> {
+    pub async fn gather(&self, source: &Source) -> Result<Revision> {
+        let store = self.apt.downloader.store.clone();
+        let mut revision = Revision::unknown(source);
+        match source {
+            Source::Git { git, revision: wanted } => {
+                let Some(path) = checkout::local_path(git) else { return Ok(revision) };
+                let repository = self.directory.locate(Noun::Profile, path)?;
+                let commit = checkout::commit(&repository, wanted)?;
+                revision.commit = Some(commit.clone());
+                let read = move |visit: Visit| {
+                    checkout::read_commit(&repository, &commit, &mut under_top(visit))
+                };
+                revision.archive = Some(blocking(move || pack(&store, read)).await?);
+            }
+            Source::Path { path } => {
+                let path = self.directory.locate(Noun::Profile, path)?;
+                if path.join(".git").exists() {
+                    revision.commit = checkout::commit(&path, "HEAD").ok();
+                    revision.modified = checkout::is_modified(&path)?;
+                }
+                revision.archive = Some(blocking(move || pack_path(&store, &path)).await?);
+            }
+            Source::Debian { debian, distro } => {
+                let suites = Suite::of_distro(distro.unwrap_or(self.distro), Arch::Amd64, &[]);
+                let package = self.apt.source_package(&suites, debian).await?;
+                let file = package.archive;
+                revision.archive = match store.recall(repacked(file.sha256)) {
+                    None => {
+                        ui::say(format_args!(
+                            "Fetching {} ({})",
+                            file.name(),
+                            bytesize::ByteSize(file.size)
+                        ));
+                        self.apt.fetch(&file).await?;
+                        let (path, digest, compression) = (
+                            store.path(file.sha256),
+                            file.sha256,
+                            Compression::of_tar(file.name())?,
+                        );
+                        Some(blocking(move || repack(&store, path, digest, compression)).await?)
+                    }
+                    archive => archive,
+                };
+                (revision.version, revision.file) = (Some(package.version), Some(file));
+            }
+        }
+        Ok(revision)
+    }
+}
+
+fn pack_path(store: &Store, path: &Path) -> Result<Blob> {
+    if path.join(".git").exists() {
+        let files = checkout::files(path)?;
+        pack(store, |visit| archive::read_files(path, files, under_top(visit)))
+    } else if path.is_dir() {
+        pack(store, |visit| archive::read_directory(path, under_top(visit)))
+    } else {
+        let compression = Compression::of_tar(&path.to_string_lossy())?;
+        let digest = Blob::read(std::fs::File::open(path)?)?.sha256;
+        repack(store, path.to_owned(), digest, compression)
+            .doing(format_args!("read {}", path.display()))
+    }
+}
+
+fn repacked(original: Digest) -> Digest {
+    Digest::of_value(&("source", original))
+}
+
+fn repack(store: &Store, path: PathBuf, digest: Digest, compression: Compression) -> Result<Blob> {
+    if let Some(archive) = store.recall(repacked(digest)) {
+        return Ok(archive);
+    }
+    let archive = pack(store, |visit| archive::read_archive(&path, compression, visit))?;
+    store.remember(repacked(digest), archive).map(|()| archive)
+}
+
+fn pack(store: &Store, read: impl FnOnce(Visit) -> Result<()>) -> Result<Blob> {
+    let _bar = ui::bar("Packing the source {elapsed}");
+    let compressor = GzEncoder::new(store.draft()?, flate2::Compression::fast());
+    let mut archive = Writer::new(BufWriter::with_capacity(1 << 18, compressor), EPOCH);
+    read(&mut |entry, content| archive.add(entry.plain(), content))?;
+    archive.finish()?.into_inner().map_err(std::io::Error::from)?.finish()?.keep()
+}
+
+fn under_top(visit: Visit) -> impl FnMut(Entry, &mut dyn Read) -> Result<()> {
+    |entry, content| visit(entry.moved(|path| Path::new(TOP).join(path)), content)
+}

@@ -1,0 +1,107 @@
+//! SHA-256 digests, and the files that they name.
+
+use std::fmt::{self, Display};
+use std::io::{self, Read, Write};
+use std::str::FromStr;
+
+use ring::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+#[derive(
+    Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Blob::of(bytes).sha256
+    }
+
+    /// The digest of a value's JSON: the key of whatever is derived from that value.
+    pub fn of_value(value: &impl Serialize) -> Self {
+        Self::of(&serde_json::to_vec(value).expect("keys are plain data"))
+    }
+
+    pub fn hex(&self) -> String {
+        hex::encode(self.0)
+    }
+
+    pub fn short(&self) -> String {
+        hex::encode(&self.0[..6])
+    }
+}
+
+impl Display for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "sha256:{}", self.hex())
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, formatter)
+    }
+}
+
+impl FromStr for Digest {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_lowercase();
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(lower.trim_start_matches("sha256:"), &mut bytes)
+            .map_err(|_| format!("`{text}` is not a SHA-256 digest of 64 hexadecimal digits"))?;
+        Ok(Self(bytes))
+    }
+}
+
+/// A file, named by its content.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blob {
+    pub sha256: Digest,
+    pub size: u64,
+}
+
+impl Blob {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::read(bytes).expect("memory can be read")
+    }
+
+    pub fn read(bytes: impl Read) -> io::Result<Self> {
+        let mut hashing = Hashing::new(io::sink());
+        io::copy(&mut io::BufReader::with_capacity(1 << 16, bytes), &mut hashing)?;
+        Ok(hashing.finish().0)
+    }
+}
+
+/// Measures what passes through it.
+pub struct Hashing<W> {
+    output: W,
+    context: Context,
+    size: u64,
+}
+
+impl<W> Hashing<W> {
+    pub fn new(output: W) -> Self {
+        Self { output, context: Context::new(&SHA256), size: 0 }
+    }
+
+    pub fn finish(self) -> (Blob, W) {
+        let bytes = self.context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
+        (Blob { sha256: Digest(bytes), size: self.size }, self.output)
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.output.write(bytes)?;
+        self.context.update(&bytes[..written]);
+        self.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}

@@ -1,0 +1,162 @@
+//! HTTP into the store: several files at once, each retried and checked by hash.
+
+use std::io::Write;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use reqwest::{Client, StatusCode};
+use tokio::sync::Semaphore;
+use tokio::task::block_in_place;
+use url::Url;
+
+use super::{Blob, Store};
+use crate::error::{Doing, Error, Result, causes};
+
+const AT_ONCE: usize = 8;
+const ATTEMPTS: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+/// A server that sends nothing for this long has stalled.
+const STALL: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Downloader {
+    pub store: Store,
+    /// Made at the first download: it reads the system's certificates.
+    client: Arc<OnceLock<Result<Client>>>,
+    slots: Arc<Semaphore>,
+}
+
+enum Failure {
+    /// The server does not have the file.
+    Absent,
+    /// Another attempt may go better.
+    Passing(String),
+    Lasting(Error),
+}
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Lasting(error.into())
+    }
+}
+
+impl Downloader {
+    pub fn new(store: Store) -> Self {
+        Self { store, client: Arc::default(), slots: Arc::new(Semaphore::new(AT_ONCE)) }
+    }
+
+    /// Makes sure that the store has `blob`, taking it from the first of `urls` that has it.
+    pub async fn fetch(&self, blob: Blob, urls: &[Url]) -> Result<()> {
+        if block_in_place(|| self.store.has_intact(blob)) {
+            return Ok(());
+        }
+        for url in urls {
+            if self.download(url, Some(blob), blob.size).await?.is_some() {
+                return Ok(());
+            }
+        }
+        let places = crate::ui::list(urls.iter().map(public_url));
+        Err(Error::environment(format!("the file is not in the store, nor at {places}")))
+    }
+
+    /// Takes whatever is at `url` now, up to `limit` bytes. None if the server does not have it.
+    pub async fn fetch_current(&self, url: &Url, limit: u64) -> Result<Option<Blob>> {
+        self.download(url, None, limit).await
+    }
+
+    async fn download(&self, url: &Url, wanted: Option<Blob>, limit: u64) -> Result<Option<Blob>> {
+        let _slot = self.slots.acquire().await;
+        let mut attempts = 1;
+        let outcome = loop {
+            match self.attempt(url, wanted, limit).await {
+                Ok(blob) => break Ok(Some(blob)),
+                Err(Failure::Absent) => break Ok(None),
+                Err(Failure::Lasting(error)) => break Err(error),
+                Err(Failure::Passing(cause)) if attempts == ATTEMPTS => {
+                    break Err(Error::environment(format!("{cause} ({ATTEMPTS} attempts)")));
+                }
+                Err(Failure::Passing(_)) => tokio::time::sleep(FIRST_PAUSE * attempts).await,
+            }
+            attempts += 1;
+        };
+        outcome.doing(format_args!("download {}", public_url(url)))
+    }
+
+    async fn attempt(&self, url: &Url, wanted: Option<Blob>, limit: u64) -> Result<Blob, Failure> {
+        let mut response = self.client()?.get(url.clone()).send().await.map_err(interrupted)?;
+        let status = response.status();
+        let refusal = || format!("the server answered {status}");
+        match status {
+            StatusCode::OK => {}
+            StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Failure::Absent),
+            StatusCode::TOO_MANY_REQUESTS => return Err(Failure::Passing(refusal())),
+            _ if status.is_server_error() => return Err(Failure::Passing(refusal())),
+            _ => return Err(Error::environment(refusal()).into()),
+        }
+
+        let mut draft = self.store.draft()?;
+        let mut size = 0;
+        while let Some(chunk) = response.chunk().await.map_err(interrupted)? {
+            size += chunk.len() as u64;
+            if size > limit {
+                let cause = match wanted {
+                    Some(_) => "the hash cannot match: the file is longer than",
+                    None => "the file is longer than the limit of",
+                };
+                return Err(Error::environment(format!("{cause} {limit} bytes")).into());
+            }
+            draft.write_all(&chunk)?;
+        }
+        let found = draft.keep_if(|found| wanted.is_none_or(|wanted| wanted == found))?;
+        match wanted {
+            Some(wanted) if found.size < wanted.size => Err(Failure::Passing(format!(
+                "the hash does not match: the file is cut short at {} of {} bytes",
+                found.size, wanted.size
+            ))),
+            Some(wanted) if found != wanted => Err(Error::environment(format!(
+                "the hash does not match: expected {}, got {}",
+                wanted.sha256, found.sha256
+            ))
+            .hint("the server's copy is damaged or has been replaced; try another mirror")
+            .into()),
+            _ => Ok(found),
+        }
+    }
+
+    fn client(&self) -> Result<&Client> {
+        let client = self.client.get_or_init(|| {
+            Client::builder()
+                .user_agent(concat!("botyard/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(STALL)
+                .read_timeout(STALL)
+                .build()
+                .map_err(|error| Error::environment(causes(&error)))
+        });
+        client.as_ref().map_err(Error::clone)
+    }
+}
+
+fn interrupted(error: reqwest::Error) -> Failure {
+    Failure::Passing(if error.is_timeout() {
+        format!("the server stalled for {} s", STALL.as_secs())
+    } else {
+        causes(&error.without_url())
+    })
+}
+
+/// The URL without its user name and password.
+pub fn public_url(url: &Url) -> Url {
+    let mut url = url.clone();
+    // These fail only for URLs that cannot hold credentials.
+    url.set_username("").and(url.set_password(None)).ok();
+    url
+}
+
+/// A path under `base`, whether or not that ends in a slash.
+pub fn join_url(base: &Url, path: &str) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut segments) = url.path_segments_mut() {
+        segments.pop_if_empty().extend(path.split('/').filter(|part| !part.is_empty()));
+    }
+    url
+}

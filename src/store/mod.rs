@@ -1,0 +1,125 @@
+//! Downloads and layers, kept by content hash.
+//!
+//! A file takes its name by one rename, once it is whole. So builds can share the store without
+//! waiting for each other, and one that is killed leaves nothing that a later one would trust.
+
+mod digest;
+mod download;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+pub use digest::{Blob, Digest, Hashing};
+pub use download::{Downloader, join_url, public_url};
+use tempfile::NamedTempFile;
+
+use crate::error::{Doing, Result};
+
+/// Files, under their SHA-256.
+const BLOBS: &str = "sha256";
+/// For each piece of work, under the digest of its inputs, the blob that it gave.
+const DERIVED: &str = "derived";
+const UNFINISHED: &str = "tmp";
+
+#[derive(Clone)]
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    pub fn open(root: PathBuf) -> Result<Self> {
+        for part in [BLOBS, DERIVED, UNFINISHED] {
+            fs::create_dir_all(root.join(part))
+                .doing(format_args!("open the store at {}", root.display()))?;
+        }
+        Ok(Self { root })
+    }
+
+    pub fn path(&self, digest: Digest) -> PathBuf {
+        self.root.join(BLOBS).join(digest.hex())
+    }
+
+    pub fn file(&self, digest: Digest) -> Result<File> {
+        File::open(self.path(digest)).doing(format_args!("read {digest} from the store"))
+    }
+
+    /// Whether the file is here, going by its name and size.
+    pub fn has(&self, blob: Blob) -> bool {
+        fs::metadata(self.path(blob.sha256)).is_ok_and(|status| status.len() == blob.size)
+    }
+
+    /// Whether the file is here, going by its bytes.
+    pub fn has_intact(&self, blob: Blob) -> bool {
+        File::open(self.path(blob.sha256)).and_then(Blob::read).is_ok_and(|found| found == blob)
+    }
+
+    pub fn draft(&self) -> Result<Draft> {
+        let file = NamedTempFile::new_in(self.root.join(UNFINISHED)).doing("write to the store")?;
+        let output = BufWriter::with_capacity(1 << 18, Hashing::new(file));
+        Ok(Draft { store: self.clone(), output })
+    }
+
+    /// A file with no name, which vanishes however the process ends.
+    pub fn scratch(&self) -> Result<File> {
+        tempfile::tempfile_in(self.root.join(UNFINISHED)).doing("write to the store")
+    }
+
+    /// What the work with these inputs gave, if that is still here.
+    pub fn recall(&self, inputs: Digest) -> Option<Blob> {
+        let note = fs::read(self.root.join(DERIVED).join(inputs.hex())).ok()?;
+        serde_json::from_slice(&note).ok().filter(|blob| self.has(*blob))
+    }
+
+    pub fn remember(&self, inputs: Digest, result: Blob) -> Result<()> {
+        let note = serde_json::to_vec(&result).map_err(io::Error::from)?;
+        replace_file(&self.root.join(DERIVED).join(inputs.hex()), &note)
+    }
+}
+
+/// A file on its way into the store. Dropping it leaves nothing behind.
+pub struct Draft {
+    store: Store,
+    output: BufWriter<Hashing<NamedTempFile>>,
+}
+
+impl Draft {
+    pub fn keep(self) -> Result<Blob> {
+        self.keep_if(|_| true)
+    }
+
+    /// Says what was written, and keeps it only if `is_right`.
+    fn keep_if(self, is_right: impl FnOnce(Blob) -> bool) -> Result<Blob> {
+        let (blob, file) = self.output.into_inner().map_err(io::Error::from)?.finish();
+        if is_right(blob) {
+            file.persist(self.store.path(blob.sha256)).map_err(io::Error::from)?;
+        }
+        Ok(blob)
+    }
+}
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.output.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
+    }
+}
+
+/// Writes a file so that readers find the old content or the new, and never a part.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let write = || -> io::Result<()> {
+        let directory = path.parent().unwrap_or(Path::new("."));
+        fs::create_dir_all(directory)?;
+        let readable = fs::Permissions::from_mode(0o666);
+        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(directory)?;
+        file.write_all(content)?;
+        file.persist(path)?;
+        Ok(())
+    };
+    write().doing(format_args!("write {}", path.display()))
+}

@@ -1,0 +1,13 @@
+//! Work that keeps a core busy, moved off the threads that serve sockets.
+
+/// Starts `work` at once, on a thread of its own.
+pub fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> impl Future<Output = T> {
+    let task = tokio::task::spawn_blocking(work);
+    async { task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) }
+}
+
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}

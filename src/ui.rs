@@ -1,0 +1,91 @@
+//! Standard error: status lines, warnings and progress bars, kept out of each other's way.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub fn say(line: impl Display) {
+    // Work goes on when nobody is reading its progress.
+    BARS.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
+}
+
+pub fn warn(line: impl Display) {
+    say(format_args!("{} {line}", style("warning:").for_stderr().yellow().bold()));
+}
+
+/// Whether bars are drawn at all.
+pub fn is_terminal() -> bool {
+    !BARS.is_hidden()
+}
+
+/// A live line in indicatif's template language. It vanishes when dropped.
+pub fn bar(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).expect("templates are constants");
+    let bar = ProgressBar::hidden().with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = BARS.add(bar);
+    if is_terminal() {
+        bar.enable_steady_tick(Duration::from_millis(250));
+    }
+    bar
+}
+
+/// The last `lines` lines of a program's output, indented, with nothing in them that a terminal obeys.
+pub fn quote_end(output: &[u8], lines: usize) -> String {
+    let text = String::from_utf8_lossy(output);
+    let all: Vec<&str> = text.trim_end().lines().collect();
+    let quote = |line: &&str| format!("  | {}", harmless(line));
+    all[all.len().saturating_sub(lines)..].iter().map(quote).collect::<Vec<_>>().join("\n")
+}
+
+/// One line of someone else's text, cut to a readable length and without control codes.
+pub fn harmless(line: &str) -> String {
+    let plain = console::strip_ansi_codes(line);
+    plain.chars().filter(|c| !c.is_control() || *c == '\t').take(300).collect()
+}
+
+/// `4.2s`, `3m07s` or `1h02m`.
+pub fn duration(seconds: f64) -> String {
+    match seconds as u64 {
+        0..60 => format!("{seconds:.1}s"),
+        whole @ 60..3600 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// `a`, `a and b` or `a, b and c`.
+pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+/// `1 test` or `2 tests`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "did you mean …?", when one of `known` is near enough to `typed`.
+pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let typed = typed.to_lowercase();
+    known
+        .into_iter()
+        .filter(|word| word.len().abs_diff(typed.len()) <= typed.len())
+        .map(|word| (strsim::normalized_damerau_levenshtein(&typed, &word.to_lowercase()), word))
+        .filter(|(likeness, _)| *likeness >= 0.5)
+        .max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1)))
+        .map(|(_, word)| format!("did you mean `{word}`?"))
+}
+
+/// The nearest of a few known words, or else all of them.
+pub fn choices(typed: &str, known: &[impl AsRef<str>]) -> String {
+    let known = || known.iter().map(AsRef::as_ref);
+    suggestion(typed, known()).unwrap_or_else(|| format!("the choices are {}", list(known())))
+}

@@ -1,0 +1,128 @@
+//! The one specification of a worker's container, whatever is to run in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Worker;
+use crate::config::{Profile, Vendor};
+use crate::engine::{self, ContainerSpec, Device, Mount};
+use crate::error::{Error, Result};
+use crate::host::{Driver, Gpu};
+use crate::image::{CCACHE, WORK};
+
+/// The pipeline's script, the directory for its results, and the one for its sources' archives.
+pub const SCRIPT: &str = "/botyard/script";
+pub const RESULTS: &str = "/botyard/results";
+pub const ARCHIVES: &str = "/work/.archives";
+
+/// What the workers of one profile on one host have in common.
+pub struct Setting<'a> {
+    pub profile: &'a Profile,
+    pub image: &'a str,
+    /// The image is 32-bit, and runs under qemu.
+    pub is_emulated_32_bit: bool,
+    pub network: Option<&'a str>,
+    pub cdi_devices: &'a [String],
+    pub nvidia_driver: Option<&'a Driver>,
+}
+
+impl Worker {
+    /// Its name is the claim on its device.
+    pub fn container(&self, setting: &Setting) -> Result<ContainerSpec> {
+        let (profile, place, limits) = (&*self.profile, self.place(), &setting.profile.limits);
+        let mut details = vec![("profile", profile)];
+        details.extend(self.gpu.as_ref().map(|gpu| ("gpu", &*gpu.id)));
+        let volume = |kind: &str, path: &str| Mount::Volume {
+            name: format!("botyard-{kind}-{profile}-{place}"),
+            path: path.to_owned(),
+            labels: engine::labels(kind, &details),
+        };
+        let mut mounts = vec![volume("ccache", CCACHE)];
+        if setting.is_emulated_32_bit {
+            // ext4 gives qemu 64-bit directory offsets, which a 32-bit `readdir` takes for an error.
+            mounts.extend(
+                [WORK, "/tmp"].map(|path| Mount::Tmpfs { path: path.to_owned(), mode: 0o1777 }),
+            );
+            mounts.push(volume("work", ARCHIVES));
+        } else {
+            mounts.push(volume("work", WORK));
+        }
+
+        let mut spec = ContainerSpec {
+            name: Some(match self.gpu {
+                Some(_) => format!("botyard-gpu-{place}"),
+                None => format!("botyard-{profile}-{place}"),
+            }),
+            image: setting.image.to_owned(),
+            env: self.environment(setting.profile),
+            labels: engine::labels("run", &details),
+            hostname: "botyard".to_owned(),
+            init: true,
+            mounts,
+            network: setting.network.map(str::to_owned),
+            cpus: Some(self.share.cpus.to_string()),
+            memory: Some(self.share.memory),
+            processes: Some(limits.processes.get()),
+            core_dump: limits.core_dump.0,
+            ..Default::default()
+        };
+        if let Some(gpu) = &self.gpu {
+            add_gpu(&mut spec, gpu, setting)?;
+        }
+        Ok(spec)
+    }
+
+    /// No variable selects a GPU: the runtimes number the one that they can open as 0.
+    fn environment(&self, profile: &Profile) -> BTreeMap<String, String> {
+        let mut env = vec![
+            ("BOTYARD_WORK", WORK.to_owned()),
+            ("BOTYARD_RESULTS", RESULTS.to_owned()),
+            ("BOTYARD_JOBS", self.share.jobs.to_string()),
+            ("BOTYARD_LINK_JOBS", self.share.link_jobs.to_string()),
+            ("CCACHE_DIR", CCACHE.to_owned()),
+            // To ccache, 0 means no limit.
+            ("CCACHE_MAXSIZE", format!("{}Ki", (profile.limits.ccache.0 >> 10).max(1))),
+            ("CCACHE_COMPILERCHECK", "content".to_owned()),
+            ("CCACHE_STATSLOG", format!("{RESULTS}/ccache.log")),
+            // Where NVIDIA's runtime is the engine's default, it must not add devices of its own.
+            ("NVIDIA_VISIBLE_DEVICES", "void".to_owned()),
+        ];
+        if let Some(gpu) = &self.gpu {
+            let nodes: Vec<&str> = gpu.nodes.iter().map(|node| &*node.path).collect();
+            env.extend([("BOTYARD_GPU", gpu.id.clone()), ("BOTYARD_GPU_NODES", nodes.join(" "))]);
+            env.extend(gpu.arch.iter().map(|arch| ("BOTYARD_GPU_ARCH", arch.to_string())));
+        }
+        env.extend(profile.env.iter().map(|(name, value)| (&**name, value.to_string())));
+        env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()> {
+    let groups: BTreeSet<u32> = gpu.nodes.iter().filter_map(|node| node.group).collect();
+    spec.groups.extend(groups);
+
+    let cdi_name = gpu.uuid.as_ref().map(|uuid| format!("nvidia.com/gpu={uuid}"));
+    if let Some(name) = cdi_name.filter(|name| setting.cdi_devices.contains(name)) {
+        spec.cdi_devices.push(name);
+        return Ok(());
+    }
+    spec.devices.extend(
+        gpu.nodes
+            .iter()
+            .map(|node| Device { on_host: node.on_host.clone(), path: node.path.clone() }),
+    );
+    if gpu.vendor == Vendor::Nvidia {
+        let libraries = setting.nvidia_driver.map_or(&[][..], |driver| &driver.libraries);
+        if !libraries.iter().any(|(soname, _)| soname == "libcuda.so.1") {
+            let version = setting.nvidia_driver.map_or("VERSION", |driver| &driver.version);
+            return Err(Error::environment(format!("the host has no libcuda.so.{version} for {}", gpu.id))
+                .hint("install the driver's libraries, at the version of the kernel module that is loaded"));
+        }
+        // The loader searches /usr/lib without being told.
+        let bind = |(soname, file): &(String, std::path::PathBuf)| Mount::ReadOnly {
+            on_host: file.clone(),
+            path: format!("/usr/lib/{soname}"),
+        };
+        spec.mounts.extend(libraries.iter().map(bind));
+    }
+    Ok(())
+}

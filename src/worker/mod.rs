@@ -1,0 +1,62 @@
+//! Workers: which devices a profile takes, what each worker gets, and its container.
+
+mod claim;
+mod container;
+mod select;
+mod share;
+
+pub use claim::{claim, claim_any};
+pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting};
+pub use share::Share;
+
+use crate::config::{Name, Profile};
+use crate::error::Result;
+use crate::host::{Gpu, Host};
+
+#[derive(Clone, Debug)]
+pub struct Worker {
+    pub profile: Name,
+    pub gpu: Option<Gpu>,
+    /// Tells apart runs of one profile that have no device. Each has volumes of its own.
+    pub slot: usize,
+    pub share: Share,
+}
+
+pub struct Plan {
+    pub workers: Vec<Worker>,
+    pub warnings: Vec<String>,
+}
+
+/// `only` narrows the devices by id or architecture. The host is shared out before that, so runs on
+/// different GPUs get different cores.
+pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Result<Plan> {
+    let mut warnings = Vec::new();
+    let devices = select::devices(profile, host, only, &mut warnings)?;
+    let nodes: Vec<Option<u32>> =
+        devices.iter().map(|gpu| gpu.and_then(|gpu| gpu.numa_node)).collect();
+    let shares = share::divide(host, &nodes, &profile.limits, &mut warnings);
+    let is_wanted = |gpu: &Gpu| only.is_empty() || only.iter().any(|word| gpu.answers_to(word));
+    let workers = std::iter::zip(devices, shares)
+        .filter(|(gpu, _)| gpu.is_none_or(is_wanted))
+        .map(|(gpu, share)| Worker { profile: name.clone(), gpu: gpu.cloned(), slot: 0, share })
+        .collect();
+    Ok(Plan { workers, warnings })
+}
+
+impl Worker {
+    /// Its name in what botyard prints.
+    pub fn title(&self) -> String {
+        match &self.gpu {
+            Some(Gpu { id, arch: Some(arch), .. }) => format!("{id} {arch}"),
+            Some(gpu) => gpu.id.clone(),
+            None => self.profile.to_string(),
+        }
+    }
+
+    /// Its place on the host, in a form that fits a file's name and the engine's names.
+    pub fn place(&self) -> String {
+        self.gpu
+            .as_ref()
+            .map_or_else(|| format!("cpu{}", self.slot), |gpu| gpu.id.replace(':', "-"))
+    }
+}

@@ -1,0 +1,64 @@
+//! The devices that a profile takes, and the reason when there are none.
+
+use crate::config::{GpuWish, Profile};
+use crate::error::{Error, Result};
+use crate::host::{Gpu, Host};
+use crate::ui;
+
+/// One entry for each worker that the profile has on this host. Each word of `only` must mean at
+/// least one of them.
+pub fn devices<'a>(
+    profile: &Profile,
+    host: &'a Host,
+    only: &[String],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Option<&'a Gpu>>> {
+    let Some(wish) = &profile.gpu else {
+        if only.is_empty() {
+            return Ok(vec![None]);
+        }
+        return Err(Error::input("--gpu was given, and the profile uses no GPU")
+            .hint("give it a `[gpu]` table"));
+    };
+    warnings.extend(host.warnings.iter().cloned());
+    let fits = |gpu: &&Gpu| {
+        gpu.vendor == wish.vendor
+            && (wish.arch.is_empty() || gpu.arch.as_ref().is_some_and(|it| wish.arch.contains(it)))
+    };
+    let (usable, broken): (Vec<&Gpu>, Vec<&Gpu>) =
+        host.gpus.iter().filter(fits).partition(|gpu| gpu.problem.is_none());
+
+    let unmet = only.iter().find(|word| !usable.iter().any(|gpu| gpu.answers_to(word)));
+    if usable.is_empty() || unmet.is_some() {
+        let broken = broken.iter().find(|gpu| unmet.is_none_or(|word| gpu.answers_to(word)));
+        return Err(no_match(wish, unmet, broken.copied(), host));
+    }
+    let is_missed = |gpu: &&Gpu| only.is_empty() || only.iter().any(|word| gpu.answers_to(word));
+    warnings.extend(
+        broken.into_iter().filter(is_missed).map(|gpu| format!("leaving out {}", trouble(gpu))),
+    );
+    Ok(usable.into_iter().map(Some).collect())
+}
+
+fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &Host) -> Error {
+    let mut wanted = format!("the profile takes {} GPUs", wish.vendor.to_string().to_uppercase());
+    if !wish.arch.is_empty() {
+        wanted += &format!(" of {}", ui::list(&wish.arch));
+    }
+    wanted.extend(word.map(|word| format!(", --gpu asks for `{word}`")));
+    let found = match (broken, host.gpus.len()) {
+        (Some(gpu), _) => format!("no worker can use {}", trouble(gpu)),
+        (None, 0) => "the host has no GPU".to_owned(),
+        (None, number) => format!("the host has {}, none of which fits", ui::count(number, "GPU")),
+    };
+    Error::environment(format!("no matching GPU: {wanted}, and {found}")).hint_if(
+        host.warnings
+            .first()
+            .cloned()
+            .or(Some("`botyard gpus` lists what the host has".to_owned())),
+    )
+}
+
+fn trouble(gpu: &Gpu) -> String {
+    format!("{}: {}", gpu.id, gpu.problem.as_deref().unwrap_or_default())
+}

@@ -1,0 +1,91 @@
+//! Divides a host's cores and memory among its workers.
+
+use std::num::NonZeroUsize;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Limits;
+use crate::host::{CpuSet, Host};
+use crate::ui;
+
+/// The usual peak of compiling one of LLVM's larger files, and of linking clang.
+const MEMORY_TO_COMPILE: u64 = 3 << 29;
+const MEMORY_TO_LINK: u64 = 8 << 30;
+/// One part in this many stays with the host.
+const HOST_PART: u64 = 10;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Share {
+    pub cpus: CpuSet,
+    pub memory: u64,
+    pub jobs: usize,
+    pub link_jobs: usize,
+}
+
+/// `nodes` has each worker's NUMA node, where that is known.
+pub fn divide(
+    host: &Host,
+    nodes: &[Option<u32>],
+    limits: &Limits,
+    warnings: &mut Vec<String>,
+) -> Vec<Share> {
+    let (workers, total) = (nodes.len(), host.cpus.len());
+    let each = limits.cores.map_or((total / workers).max(1), NonZeroUsize::get);
+    let is_shared = each.saturating_mul(workers) > total;
+    if is_shared {
+        let (have, want) = (ui::count(total, "core"), ui::count(each, "core"));
+        warnings.push(match (workers, limits.jobs) {
+            (1, _) => format!("the profile asks for {want}, and the host has {have}"),
+            (_, Some(_)) => format!("{workers} workers share {have}"),
+            (_, None) => format!("{workers} workers share {have}, with one job each"),
+        });
+    }
+    let memory = limits
+        .memory
+        .map_or((host.memory - host.memory / HOST_PART) / workers as u64, |size| size.0);
+    if memory.saturating_mul(workers as u64) > host.memory {
+        warnings.push("the workers' memory limits add up to more than the host has".to_owned());
+    }
+
+    let share = |cpus: Vec<usize>| {
+        let cores = if is_shared && workers > 1 { 1 } else { cpus.len() };
+        let fitting = |need: u64, most: usize| ((memory / need) as usize).min(most).max(1);
+        let jobs = limits.jobs.map_or(fitting(MEMORY_TO_COMPILE, cores), NonZeroUsize::get);
+        let link_jobs = limits.link_jobs.map_or(fitting(MEMORY_TO_LINK, jobs), NonZeroUsize::get);
+        Share { cpus: CpuSet(cpus.into_iter().collect()), memory, jobs, link_jobs }
+    };
+    let cpus = if is_shared { shared(host, nodes) } else { exclusive(host, nodes, each) };
+    cpus.into_iter().map(share).collect()
+}
+
+fn near(host: &Host, node: Option<u32>) -> Vec<usize> {
+    let local = node.and_then(|node| host.numa_nodes.get(&node));
+    host.cpus
+        .iter()
+        .copied()
+        .filter(|cpu| local.is_some_and(|local| local.0.contains(cpu)))
+        .collect()
+}
+
+fn shared(host: &Host, nodes: &[Option<u32>]) -> Vec<Vec<usize>> {
+    let near_or_all =
+        |node: &Option<u32>| Some(near(host, *node)).filter(|it| !it.is_empty() && nodes.len() > 1);
+    nodes.iter().map(|node| near_or_all(node).unwrap_or_else(|| host.cpus.clone())).collect()
+}
+
+/// Neighbours split their node evenly. Then those who are short take from what is left anywhere.
+fn exclusive(host: &Host, nodes: &[Option<u32>], each: usize) -> Vec<Vec<usize>> {
+    let mut free = host.cpus.clone();
+    let mut take_near = |node: &Option<u32>| -> Vec<usize> {
+        let near = near(host, *node);
+        let neighbours = nodes.iter().filter(|other| *other == node).count();
+        free.extract_if(.., |cpu| near.contains(cpu))
+            .take(each.min(near.len() / neighbours))
+            .collect()
+    };
+    let mut shares: Vec<Vec<usize>> = nodes.iter().map(&mut take_near).collect();
+    for share in &mut shares {
+        share.extend(free.drain(..each - share.len()));
+    }
+    shares
+}
