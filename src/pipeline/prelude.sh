@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034 # The steps that follow this text use its variables.
 # usage: SCRIPT [--from STEP] [--to STEP] [--jobs N] [--list]
 #
 # It works in $BOTYARD_WORK (the current directory), and leaves lit's reports in $BOTYARD_RESULTS.
@@ -84,7 +84,7 @@ run_tests() {
       exec 5>&1 >&4
       export LIT_OPTS="${LIT_OPTS:-} -v -j$jobs --timeout=$1 -o /proc/$BASHPID/fd/5"
       if [[ $2 ]]; then export LIT_FILTER_OUT=$2; fi
-      show "${@:3}" 4>&- 5>&-
+      (show "${@:3}") 4>&- 5>&-
       exit
     ) | cat >"$report" || status=$?
   } 4>&1
