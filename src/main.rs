@@ -9,6 +9,7 @@ mod error;
 mod host;
 mod image;
 mod pipeline;
+mod prune;
 mod record;
 mod run;
 mod store;

@@ -50,7 +50,17 @@ impl Index {
         self.named.get(name).map_or(&[], Vec::as_slice)
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+    /// The version that apt would install.
+    pub fn candidate(&self, name: &str) -> Option<&Package> {
+        self.versions(name).first().map(|id| &self[*id])
+    }
+
+    /// The first choice among what would satisfy a dependency.
+    pub fn satisfier(&self, group: &str) -> Option<&Package> {
+        self.options(group).first().map(|id| &self[*id])
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
         self.named.keys().map(String::as_str)
     }
 

@@ -7,7 +7,7 @@ use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::Signature;
 use pgp::types::KeyDetails;
 
-use crate::config::Distro;
+use crate::config::{Distro, Fingerprint};
 use crate::error::{Error, Result};
 use crate::ui;
 
@@ -28,6 +28,22 @@ pub struct Keyring(Arc<[SignedPublicKey]>);
 impl Keyring {
     pub fn of_distro(distro: Distro) -> Self {
         if distro.is_ubuntu() { UBUNTU.clone() } else { DEBIAN.clone() }
+    }
+
+    /// The one key of a file that has this fingerprint, on itself or on a subkey.
+    pub fn pinned(file: &[u8], wanted: &Fingerprint) -> Result<Self> {
+        let keys = parse(file).ok().filter(|keys| !keys.is_empty());
+        let keys = keys.ok_or_else(|| untrusted("it is not an OpenPGP public key"))?;
+        let is_wanted = |key: &&SignedPublicKey| {
+            let mut subkeys = key.public_subkeys.iter();
+            fingerprint(*key) == **wanted || subkeys.any(|it| fingerprint(&it.key) == **wanted)
+        };
+        let key = keys.iter().find(is_wanted).ok_or_else(|| {
+            let found = ui::list(keys.iter().map(fingerprint));
+            untrusted(&format!("its fingerprint is {found}, not {wanted}"))
+                .hint("ask the key's owner which is right before you change the fingerprint")
+        })?;
+        Ok(Self([key.clone()].into()))
     }
 
     /// The text of an `InRelease` file, if one of these keys signed it.
@@ -78,7 +94,7 @@ fn untrusted(problem: &str) -> Error {
     Error::environment(problem)
 }
 
-fn fingerprint(key: &SignedPublicKey) -> String {
+fn fingerprint(key: &impl KeyDetails) -> String {
     format!("{:X}", key.fingerprint())
 }
 

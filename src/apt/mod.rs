@@ -11,6 +11,8 @@ mod release;
 mod repository;
 mod resolve;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use futures_util::future::try_join_all;
 pub use index::Index;

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Repository;
-use super::relation::compare_versions;
+use super::relation::{self, compare_versions};
 use crate::config::Arch;
 use crate::error::{Error, Result};
 use crate::store::{Blob, Digest};
@@ -65,6 +65,21 @@ pub struct Package {
 }
 
 impl Package {
+    /// Each is a choice among alternatives.
+    pub fn dependencies(&self) -> impl Iterator<Item = &str> {
+        relation::groups(&self.pre_depends).chain(relation::groups(&self.depends))
+    }
+
+    /// The names in its dependencies.
+    pub fn dependency_names(&self) -> impl Iterator<Item = &str> {
+        self.dependencies().flat_map(relation::alternatives).map(|relation| relation.name)
+    }
+
+    /// Its version without Debian's epoch.
+    pub fn plain_version(&self) -> &str {
+        self.version.split_once(':').map_or(&self.version, |(_, rest)| rest)
+    }
+
     /// Orders the versions of one package as apt does, the candidate first.
     pub(super) fn preference(&self, other: &Self) -> Ordering {
         other

@@ -1,7 +1,7 @@
 //! A suite's signed `Release` file, and the indexes that it vouches for.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 
 use futures_util::future::try_join_all;
@@ -16,7 +16,6 @@ use crate::store::{Blob, join_url, public_url};
 use crate::tasks::blocking;
 use crate::ui;
 
-const LARGEST_RELEASE: u64 = 16 << 20;
 const LARGEST_INDEX: u64 = 512 << 20;
 const ENCODINGS: [(&str, Compression); 4] = [
     (".xz", Compression::Xz),
@@ -104,11 +103,7 @@ impl Apt {
     }
 
     async fn signed_text(&self, suite: &Suite, directory: &Url) -> Result<Option<String>> {
-        let get = async |name| -> Result<Option<Vec<u8>>> {
-            let url = join_url(directory, name);
-            let blob = self.downloader.fetch_current(&url, LARGEST_RELEASE).await?;
-            Ok(blob.map(|blob| fs::read(self.downloader.store.path(blob.sha256))).transpose()?)
-        };
+        let get = async |name| self.downloader.read_current(&join_url(directory, name)).await;
         let text = if let Some(message) = get("InRelease").await? {
             suite.keys.open(&message)
         } else if let (Some(text), Some(signatures)) =

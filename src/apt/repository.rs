@@ -9,9 +9,9 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use url::Url;
 
 use super::{Keyring, RemoteFile, host_sources};
-use crate::config::{Arch, Distro};
+use crate::config::{Arch, Distro, ExtraRepository, Line};
 use crate::error::{Error, Result};
-use crate::store::join_url;
+use crate::store::{constant_url, join_url};
 
 /// A distribution's repositories go by name, since any mirror will do.
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
@@ -25,6 +25,10 @@ pub enum Repository {
 
 impl Repository {
     const NAMED: [Self; 4] = [Self::Debian, Self::DebianSecurity, Self::Ubuntu, Self::UbuntuPorts];
+
+    pub fn of_extra(extra: &ExtraRepository) -> Self {
+        Self::Other(extra.url.0.clone().into())
+    }
 
     pub fn public_url(&self) -> &str {
         match self {
@@ -76,7 +80,7 @@ impl Suite {
     pub const USUAL_PRIORITY: i32 = 500;
 
     /// The release, its updates and its security fixes.
-    pub fn of_distro(distro: Distro, arch: Arch, more_components: &[String]) -> Vec<Self> {
+    pub fn of_distro(distro: Distro, arch: Arch, more_components: &[Line]) -> Vec<Self> {
         let (main, security, components) = match (distro.is_ubuntu(), arch.native_host()) {
             (false, _) => (Repository::Debian, Repository::DebianSecurity, &["main"][..]),
             (true, Arch::Amd64) => {
@@ -87,9 +91,9 @@ impl Suite {
             }
         };
         let mut components: Vec<String> = components.iter().map(|name| name.to_string()).collect();
-        for component in more_components {
-            if !components.contains(component) {
-                components.push(component.clone());
+        for component in more_components.iter().map(|it| it.to_lowercase()) {
+            if !components.contains(&component) {
+                components.push(component);
             }
         }
         let suite = |(repository, pocket): (Repository, &str)| Self {
@@ -101,6 +105,23 @@ impl Suite {
             is_optional: !pocket.is_empty(),
         };
         [(main.clone(), ""), (main, "-updates"), (security, "-security")].map(suite).into()
+    }
+
+    pub fn of_extra(extra: &ExtraRepository, keys: Keyring) -> Self {
+        let name = extra.suite.as_deref().unwrap_or("./");
+        let components = match &extra.components[..] {
+            _ if name.ends_with('/') || name == "." => Vec::new(),
+            [] => vec!["main".to_owned()],
+            listed => listed.iter().map(Line::to_string).collect(),
+        };
+        Self {
+            repository: Repository::of_extra(extra),
+            name: name.to_owned(),
+            components,
+            keys,
+            priority: extra.priority.map_or(Self::USUAL_PRIORITY, i32::from),
+            is_optional: false,
+        }
     }
 }
 
@@ -142,7 +163,7 @@ impl Mirrors {
             (_, Some(mirror)) => vec![mirror.clone()],
             (_, None) => match self.from_host.iter().find(|(known, _)| known == repository) {
                 Some((_, url)) => vec![url.clone()],
-                None => vec![constant(repository.public_url())],
+                None => vec![constant_url(repository.public_url())],
             },
         }
     }
@@ -150,7 +171,7 @@ impl Mirrors {
     /// The mirror, then the places that keep a file once the mirror has dropped it.
     pub(super) fn places_of(&self, file: &RemoteFile) -> Vec<Url> {
         let mut roots = self.roots(&file.repository);
-        let service = |usual| self.snapshots.clone().unwrap_or_else(|| constant(usual));
+        let service = |usual| self.snapshots.clone().unwrap_or_else(|| constant_url(usual));
         let archive = match &file.repository {
             Repository::Other(_) => None,
             Repository::Ubuntu | Repository::UbuntuPorts => {
@@ -175,8 +196,4 @@ impl Mirrors {
         }
         places
     }
-}
-
-fn constant(url: &str) -> Url {
-    url.parse().expect("a constant URL")
 }

@@ -119,10 +119,8 @@ impl<'a> Attempt<'a> {
 
     /// Last first, for a stack.
     fn needs(&self, id: Id) -> impl Iterator<Item = (Id, &'a str)> + use<'a> {
-        let package = &self.index[id];
-        let groups =
-            relation::groups(&package.pre_depends).chain(relation::groups(&package.depends));
-        groups.collect::<Vec<_>>().into_iter().rev().map(move |group| (id, group))
+        let groups: Vec<&str> = self.index[id].dependencies().collect();
+        groups.into_iter().rev().map(move |group| (id, group))
     }
 
     /// Takes the first option that nothing stands against. None if one was chosen already.

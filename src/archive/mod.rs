@@ -5,10 +5,13 @@ mod write;
 
 use std::path::{Component, Path, PathBuf};
 
-pub use read::{Compression, read_archive, read_directory, read_files, read_tar};
+pub use read::{Compression, read_archive, read_directory, read_files, read_tar, walk};
 pub use write::Writer;
 
 use crate::error::{Error, Result};
+
+/// The time of files that have none of their own: 2001-01-01. Some tools refuse one before 1980.
+pub const EPOCH: u64 = 978_307_200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -56,6 +59,12 @@ impl Entry {
             kind => kind,
         };
         Self { path: place(&self.path), kind, ..self }
+    }
+
+    /// Drops the first `count` parts of its path. None if that leaves nothing.
+    pub fn stripped(self, count: usize) -> Option<Self> {
+        let entry = self.moved(|path| path.components().skip(count).collect());
+        (entry.path != Path::new("")).then_some(entry)
     }
 }
 

@@ -133,12 +133,17 @@ pub fn read_directory(
     root: &Path,
     visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
+    read_files(root, walk(root)?, visit)
+}
+
+/// All that is under `root`, relative to it. Links are not followed.
+pub fn walk(root: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for found in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {
         let found = found.map_err(Error::input)?;
         paths.extend(found.path().strip_prefix(root).map(Path::to_owned));
     }
-    read_files(root, paths, visit)
+    Ok(paths)
 }
 
 /// Visits `paths`, which are relative to `root`. Links are not followed.

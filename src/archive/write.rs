@@ -1,6 +1,6 @@
 //! Writes tar whose bytes depend on the entries alone, and which cannot write outside its root.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::path::{Component, Path, PathBuf};
@@ -18,13 +18,39 @@ pub struct Writer<W: Write> {
     builder: tar::Builder<W>,
     /// The time of every entry.
     epoch: u64,
+    /// Where the tree's root is in the archive.
+    prefix: PathBuf,
     written: HashMap<PathBuf, Kind>,
 }
 
 impl<W: Write> Writer<W> {
     pub fn new(output: W, epoch: u64) -> Self {
         let written = HashMap::from([(PathBuf::new(), Kind::Directory)]);
-        Self { builder: tar::Builder::new(output), epoch, written }
+        Self { builder: tar::Builder::new(output), epoch, prefix: PathBuf::new(), written }
+    }
+
+    /// Makes the directory `root`, and from then on takes it for the root.
+    pub fn within(mut self, root: &str) -> Result<Self> {
+        let root = root.trim_start_matches('/');
+        self.directory(root)?;
+        self.written.retain(|path, _| path == Path::new(""));
+        Ok(Self { prefix: root.into(), ..self })
+    }
+
+    /// Whether `path` leads to a file or a directory, without leaving the root.
+    pub fn reaches(&self, path: impl AsRef<Path>) -> bool {
+        let end = self.follow(PathBuf::new(), path.as_ref(), &mut 0);
+        end.is_some_and(|end| self.written.contains_key(&end))
+    }
+
+    /// Whether there is an entry at `path`, be it a link to nowhere.
+    pub fn has(&self, path: impl AsRef<Path>) -> bool {
+        self.locate(path.as_ref()).is_ok_and(|path| self.written.contains_key(&path))
+    }
+
+    /// All that has been written, sorted.
+    pub fn paths(&self) -> BTreeSet<PathBuf> {
+        self.written.keys().cloned().collect()
     }
 
     /// Adds an entry, after any parents that it lacks. An entry below a link lands where the link
@@ -128,26 +154,82 @@ impl<W: Write> Writer<W> {
         header.set_gid(entry.owner.1);
         header.set_mtime(self.epoch);
         header.set_size(0);
+        let path = self.prefix.join(&entry.path);
         match &entry.kind {
             Kind::File { size } => {
                 header.set_entry_type(EntryType::Regular);
                 header.set_size(*size);
-                self.builder.append_data(&mut header, &entry.path, content)?;
+                self.builder.append_data(&mut header, path, content)?;
             }
             Kind::Directory => {
                 header.set_entry_type(EntryType::Directory);
-                self.builder.append_data(&mut header, &entry.path, io::empty())?;
+                self.builder.append_data(&mut header, path, io::empty())?;
             }
             Kind::Symlink(target) => {
                 header.set_entry_type(EntryType::Symlink);
-                self.builder.append_link(&mut header, &entry.path, target)?;
+                self.builder.append_link(&mut header, path, target)?;
             }
             Kind::HardLink(target) => {
                 header.set_entry_type(EntryType::Link);
-                self.builder.append_link(&mut header, &entry.path, target)?;
+                self.builder.append_link(&mut header, path, self.prefix.join(target))?;
             }
         }
         self.written.insert(entry.path, entry.kind);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::archive::read_tar;
+
+    /// Entries are `DIRECTORY/`, `LINK -> TARGET`, `HARD LINK = TARGET` or `FILE`.
+    fn written(entries: &[&str]) -> Result<Vec<String>> {
+        let mut writer = Writer::new(Vec::new(), 0);
+        for entry in entries {
+            match entry.split(' ').collect::<Vec<_>>()[..] {
+                [path, "->", target] => writer.symlink(path, target)?,
+                [path, "=", target] => {
+                    writer.add(Entry::new(path, Kind::HardLink(target.into())), &mut io::empty())?
+                }
+                _ if entry.ends_with('/') => writer.directory(entry)?,
+                _ => writer.file(entry, 0o644, b"text")?,
+            }
+        }
+        let mut paths = Vec::new();
+        read_tar(&*writer.finish()?, |entry, _| {
+            paths.push(entry.path.display().to_string());
+            Ok(())
+        })?;
+        Ok(paths)
+    }
+
+    #[test]
+    fn an_entry_gets_its_parents_and_lands_where_a_link_leads() {
+        let paths = written(&["usr/lib/a", "lib -> usr/lib", "lib/b", "c = lib/b"]).unwrap();
+        assert_eq!(paths, ["usr", "usr/lib", "usr/lib/a", "lib", "usr/lib/b", "c"]);
+    }
+
+    #[test]
+    fn no_link_leads_an_entry_out_of_the_root() {
+        for entries in [
+            &["a -> /etc", "a/passwd"][..],
+            &["a -> ..", "a/b"],
+            &["d/", "d/a -> ..", "b -> d/a/..", "b/c"],
+            &["a -> a", "a/b"],
+            &["a -> /etc", "b = a/passwd"],
+            &["a -> /etc", "b = a", "b/passwd"],
+        ] {
+            let error = written(entries).unwrap_err().to_string();
+            assert!(error.contains("leaves the archive's root"), "{entries:?}: {error}");
+        }
+    }
+
+    #[test]
+    fn an_entry_cannot_contradict_an_earlier_one() {
+        for entries in [&["a", "a/b"][..], &["a/", "a -> /etc"], &["a = nowhere"]] {
+            assert!(written(entries).is_err(), "{entries:?}");
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `botyard build`
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
@@ -13,14 +14,24 @@ use crate::image::{Builder, Locking, Policy};
 #[derive(clap::Args)]
 pub struct Arguments {
     image: Name,
+    /// Refuse to go on if the lock is missing or stale
+    #[arg(long)]
+    locked: bool,
+    /// Also write the image to FILE, as an OCI archive
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
     let (apt, engine) = (&context.apt()?, &Engine::connect().await?);
-    let lock =
-        Locking { apt, directory, image: &image, host: engine.arch }.lock(Policy::Keep).await?;
-    let built = Builder { apt, engine }.build(&image.name, &lock).await?;
+    let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
+    let lock = Locking { apt, directory, image: &image, host: engine.arch }.lock(policy).await?;
+    let builder = Builder { apt, engine };
+    let built = builder.build(&image.name, &lock).await?;
+    if let Some(file) = arguments.output {
+        builder.save(&image.name, &lock, &directory.root.join(file)).await?;
+    }
     context.output.report(&built.tag, json!(built))
 }

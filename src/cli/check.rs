@@ -38,8 +38,7 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
 
 fn check_image(directory: &Directory, name: &Name) -> Result<()> {
     directory.image(name)?;
-    let path = directory.lock_path(name);
-    Lock::read(&path, &directory.shown(&path)).map(drop)
+    Lock::of(directory, name).map(drop)
 }
 
 fn check_profile(directory: &Directory, name: &Name) -> Result<()> {

@@ -17,6 +17,7 @@ use crate::image::{Builder, Built, Locking, Policy};
 use crate::pipeline::Script;
 use crate::record::Revision;
 use crate::run::{Gatherer, Job};
+use crate::store::Topic;
 use crate::ui;
 use crate::worker::{self, Worker};
 
@@ -35,9 +36,22 @@ pub struct Arguments {
     /// Join this network of the engine's, such as `none` or `host`
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
+    /// Refuse to go on if the image's lock is missing or stale
+    #[arg(long)]
+    locked: bool,
     /// Show the containers that would start, and start none
     #[arg(long)]
     pub dry_run: bool,
+}
+
+impl Arguments {
+    fn policy(&self) -> Policy {
+        match (self.locked, self.dry_run) {
+            (true, _) => Policy::Locked,
+            (false, true) => Policy::Preview,
+            (false, false) => Policy::Keep,
+        }
+    }
 }
 
 /// All that can be known without the engine or the network, so that bad input fails first.
@@ -68,12 +82,16 @@ impl Request {
             (&context.apt()?, &context.directory, self.arguments.dry_run);
         let build = async {
             let locking = Locking { apt, directory, image: &self.image, host: engine.arch };
-            let lock = locking.lock(if is_dry { Policy::Preview } else { Policy::Keep }).await?;
-            let built = match is_dry {
-                true => Built::planned(&self.image.name, &lock),
-                false => Builder { apt, engine }.build(&self.image.name, &lock).await?,
-            };
-            Ok((built, lock))
+            let lock = locking.lock(self.arguments.policy()).await?;
+            if is_dry {
+                let is_emulated = lock.arch().native_host() != engine.arch;
+                return Ok((Built::planned(&self.image.name, &lock), is_emulated, lock));
+            }
+            let builder = Builder { apt, engine };
+            let built = builder.build(&self.image.name, &lock).await?;
+            let is_emulated = builder.is_emulated(&built.tag, &lock).await?;
+            apt.downloader.store.note(Topic::Profiles, &self.profile.name)?;
+            Ok((built, is_emulated, lock))
         };
         let gatherer = Gatherer { apt, directory, distro: self.image.distro };
         let gather = async |(name, source): (&Name, &Source)| {
@@ -81,16 +99,17 @@ impl Request {
                 if is_dry { Ok(Revision::unknown(source)) } else { gatherer.gather(source).await };
             Ok::<_, Error>((name.clone(), revision.doing(format_args!("get the source `{name}`"))?))
         };
-        let ((image, lock), sources) =
+        let ((image, is_emulated, lock), sources) =
             tokio::try_join!(build, try_join_all(self.profile.used_sources().map(gather)))?;
         Ok(Job {
             engine,
-            store: context.store()?,
+            store: apt.downloader.store.clone(),
             host: self.host.clone(),
             profile: self.profile.clone(),
             script: self.script.text.clone(),
             lock,
             image,
+            is_emulated,
             sources: BTreeMap::from_iter(sources),
             network: self.arguments.network.clone(),
         })

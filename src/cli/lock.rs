@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::{Arch, Name};
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::image::{Locking, Policy};
 
 #[derive(clap::Args)]
@@ -15,17 +15,26 @@ pub struct Arguments {
     /// Take the newest version of everything, where otherwise the lock's versions are kept
     #[arg(long)]
     update: bool,
+    /// Only tell whether the lock is fresh: exit status 1 if it is missing or stale
+    #[arg(long, conflicts_with = "update")]
+    check: bool,
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
-    let policy = if arguments.update { Policy::Update } else { Policy::Keep };
-    let lock = Locking { apt: &context.apt()?, directory, image: &image, host: Arch::local()? }
-        .lock(policy)
-        .await?;
-
+    let locking = Locking { apt: &context.apt()?, directory, image: &image, host: Arch::local()? };
     let path = directory.lock_path(&image.name);
+    if arguments.check {
+        let survey = locking.survey().await?;
+        let problem = survey.verdict().err();
+        let changes = survey.changes().unwrap_or_default();
+        let document = json!({"lock": path, "fresh": problem.is_none(), "changes": changes});
+        let text = problem.clone().unwrap_or_else(|| format!("{} is fresh", survey.shown));
+        let done = context.output.report(&text, document)?;
+        return Ok(problem.map_or(done, |_| Fault::Work.into()));
+    }
+    let lock = locking.lock(if arguments.update { Policy::Update } else { Policy::Keep }).await?;
     let document = json!({"lock": path, "digest": lock.digest(), "packages": lock.packages.len()});
     context.output.report(&directory.shown(&path), document)
 }

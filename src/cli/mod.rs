@@ -3,12 +3,14 @@
 mod build;
 mod check;
 mod context;
+mod diff;
 mod gpus;
 mod init;
 mod job;
 mod list;
 mod lock;
 mod output;
+mod prune;
 mod run;
 mod script;
 mod shell;
@@ -63,12 +65,16 @@ enum Command {
     Lock(lock::Arguments),
     /// Build an image, and load it into the engine
     Build(build::Arguments),
+    /// Show what differs between two locks, or between the files of two images
+    Diff(diff::Arguments),
     /// Run a profile's pipeline, in one container for each GPU
     Run(run::Arguments),
     /// Open a shell in the container that `run` would use
     Shell(shell::Arguments),
     /// Print a profile's script
     Script(script::Arguments),
+    /// Remove the stored files, images and volumes that nothing uses
+    Prune(prune::Arguments),
 }
 
 impl CommandLine {
@@ -81,6 +87,8 @@ impl CommandLine {
             Command::Gpus => gpus::run(&context),
             Command::Lock(arguments) => lock::run(&context, arguments).await,
             Command::Build(arguments) => build::run(&context, arguments).await,
+            Command::Diff(arguments) => diff::run(&context, arguments).await,
+            Command::Prune(arguments) => prune::run(&context, arguments).await,
             Command::Run(arguments) => run::run(&context, arguments).await,
             Command::Shell(arguments) => shell::run(&context, arguments).await,
             Command::Script(arguments) => script::run(&context, arguments),

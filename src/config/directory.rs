@@ -101,7 +101,9 @@ impl Directory {
     }
 
     pub fn image(&self, name: &Name) -> Result<Loaded<Image>> {
-        self.load(Noun::Image, name, Lists::Add)
+        let image: Loaded<Image> = self.load(Noun::Image, name, Lists::Add)?;
+        image.validate(&image.document)?;
+        Ok(image)
     }
 
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {

@@ -1,13 +1,23 @@
 //! `images/NAME.toml`: what a worker's root filesystem holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::{Arch, Distro, Personality, Setting, Variable};
+use super::document::Document;
+use super::{
+    AddedFile, Arch, Command, Distro, ExtraRepository, Key, Line, Location, Personality, Sdk,
+    SdkKeys, SdkKind, SdkSource, SdkVersion, Setting, Variable,
+};
+use crate::error::{Error, Result};
+use crate::store::Digest;
+use crate::ui;
+
+/// Each SDK is a layer, and Docker stacks 125 at the most.
+const MOST_SDKS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -19,27 +29,116 @@ pub struct Image {
     pub arch: Option<Arch>,
     /// `linux32` for a 32-bit architecture, when absent.
     pub personality: Option<Personality>,
+    /// Beyond `main`, and Ubuntu's `universe`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub components: Vec<Line>,
+    /// For a mirror that signs its own indexes, in place of the distribution's keys.
+    pub mirror_key: Option<Key>,
     #[serde(default)]
     pub packages: Vec<Request>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<Command>,
+    /// The first, when absent.
+    pub default_rocm: Option<SdkVersion>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<Variable, Setting>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "repository")]
+    pub repositories: Vec<ExtraRepository>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "file")]
+    pub files: Vec<AddedFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rocm: Vec<SdkKeys>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cuda: Vec<SdkKeys>,
+}
+
+/// A file or a directory that an image names.
+pub struct NamedInput {
+    pub location: Location,
+    pub sha256: Option<Digest>,
+    /// The list that it is in, and its place there.
+    pub typed: (String, usize),
 }
 
 impl Image {
     /// The image with its defaults filled in, and without what makes no difference to its bytes.
     pub fn settled(&self, host: Arch) -> Self {
+        fn as_set<T: Ord + Clone>(items: &[T]) -> Vec<T> {
+            BTreeSet::from_iter(items).into_iter().cloned().collect()
+        }
+
         let arch = self.arch.unwrap_or(host);
         let usual = if arch.is_32_bit() { Personality::Linux32 } else { Personality::Linux };
-        let mut packages = self.packages.clone();
-        packages.sort();
-        packages.dedup();
         Self {
             description: String::new(),
             arch: Some(arch),
             personality: self.personality.or(Some(usual)),
-            packages,
+            components: as_set(&self.components),
+            packages: as_set(&self.packages),
             ..self.clone()
         }
+    }
+
+    /// In the order of their layers.
+    pub fn sdks(&self) -> impl Iterator<Item = Sdk> {
+        let lists = [(SdkKind::Rocm, &self.rocm), (SdkKind::Cuda, &self.cuda)];
+        lists.into_iter().flat_map(|(kind, list)| {
+            (0..).zip(list).map(move |(position, keys)| Sdk { kind, position, keys: keys.clone() })
+        })
+    }
+
+    pub fn default_rocm(&self) -> Option<Sdk> {
+        let is_default = |sdk: &Sdk| {
+            self.default_rocm.as_ref().is_none_or(|it| it.numbers() == sdk.keys.version.numbers())
+        };
+        self.sdks().filter(|sdk| sdk.kind == SdkKind::Rocm).find(is_default)
+    }
+
+    pub fn named_inputs(&self) -> impl Iterator<Item = NamedInput> {
+        let files = (0..).zip(&self.files).filter_map(|(position, file)| {
+            let typed = ("file".to_owned(), position);
+            Some(NamedInput { location: file.location().ok()?, sha256: file.sha256, typed })
+        });
+        files.chain(self.sdks().filter_map(|sdk| {
+            let SdkSource::Tree(location) = sdk.source().ok()? else { return None };
+            let typed = (sdk.kind.to_string(), sdk.position);
+            Some(NamedInput { location, sha256: sdk.keys.sha256, typed })
+        }))
+    }
+
+    /// The rules that span more than one key.
+    pub(super) fn validate(&self, document: &Document) -> Result<()> {
+        let at = |keys: &[&str], problem: &str| Error::input(problem).at(document.place_of(keys));
+        let check_key = |key: Option<&Key>, keys: &[&str]| {
+            key.map(Key::location).transpose().map(drop).map_err(|problem| at(keys, problem))
+        };
+        check_key(self.mirror_key.as_ref(), &["mirror-key"])?;
+        for (position, repository) in self.repositories.iter().enumerate() {
+            check_key(Some(&repository.key), &["repository", &position.to_string(), "key"])?;
+        }
+        for (position, file) in self.files.iter().enumerate() {
+            file.location().map_err(|problem| at(&["file", &position.to_string()], problem))?;
+        }
+
+        let mut roots = BTreeSet::new();
+        for sdk in self.sdks() {
+            let (list, position) = (&*sdk.kind.to_string(), &*sdk.position.to_string());
+            sdk.source().map_err(|problem| at(&[list, position], problem))?;
+            check_key(sdk.keys.key.as_ref(), &[list, position, "key"])?;
+            let problem = match roots.insert(sdk.root()) {
+                false => format!("two SDKs would be at {}", sdk.root()),
+                true if roots.len() > MOST_SDKS => format!("the limit is {MOST_SDKS} SDKs"),
+                true => continue,
+            };
+            return Err(at(&[list, position, "version"], &problem));
+        }
+        if let (Some(version), None) = (&self.default_rocm, self.default_rocm()) {
+            let known: Vec<&str> = self.rocm.iter().map(|keys| &*keys.version).collect();
+            let hint = (!known.is_empty()).then(|| format!("it has {}", ui::list(known)));
+            let problem = format!("the image has no ROCm {version}");
+            return Err(at(&["default-rocm"], &problem).hint_if(hint));
+        }
+        Ok(())
     }
 }
 

@@ -1,20 +1,26 @@
 //! Image and profile files, as checked types.
 
+mod additions;
 mod directory;
 mod document;
 mod image;
+mod location;
 mod platform;
 mod profile;
 mod quantity;
+mod sdk;
 mod source;
 mod words;
 
+pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
 pub use directory::{Directory, Loaded, Noun, Origin};
-pub use image::{Image, Request};
+pub use image::{Image, NamedInput, Request};
+pub use location::{ImagePath, Location, PublicUrl, web_url};
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
     Check, Exclusions, GpuWish, LLVM, Limits, OnFailure, Profile, TestSuite, Vendor,
 };
 pub use quantity::{Size, Timeout};
+pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};
 pub use source::Source;
-pub use words::{GpuArch, Line, Name, Setting, Variable, web_url};
+pub use words::{GpuArch, Line, Name, Setting, Variable};

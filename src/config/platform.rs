@@ -76,6 +76,16 @@ impl Arch {
         }
     }
 
+    /// The directory of its libraries, under `/usr/lib`.
+    pub fn multiarch(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64-linux-gnu",
+            Self::Arm64 => "aarch64-linux-gnu",
+            Self::Armhf => "arm-linux-gnueabihf",
+            Self::I386 => "i386-linux-gnu",
+        }
+    }
+
     /// What `uname -m` may print.
     pub fn machines(self) -> &'static [&'static str] {
         match self {

@@ -1,10 +1,8 @@
 //! The small values of configuration files, parsed as people type them.
 
 use std::fmt::{self, Display};
-use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// An enumeration whose members are words. The first spelling is the proper one, any other is
 /// understood, and case and surrounding space do not matter.
@@ -49,10 +47,10 @@ macro_rules! checked_text {
     ($(#[$about:meta])* $name:ident, $check:expr) => {
         $(#[$about])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(SerializeDisplay, DeserializeFromStr)]
+        #[derive(serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
         pub struct $name(String);
 
-        impl FromStr for $name {
+        impl std::str::FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
@@ -61,8 +59,8 @@ macro_rules! checked_text {
             }
         }
 
-        impl Display for $name {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl std::fmt::Display for $name {
+            fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 formatter.pad(&self.0)
             }
         }
@@ -76,6 +74,7 @@ macro_rules! checked_text {
         }
     };
 }
+pub(crate) use checked_text;
 
 checked_text!(
     /// The name of an image, a profile or a source. It fits in a path, a tag and a volume's name.
@@ -156,14 +155,4 @@ impl Display for Setting {
             Self::Switch(on) => on.fmt(formatter),
         }
     }
-}
-
-/// An address that botyard can download from.
-pub fn web_url(text: &str) -> Result<url::Url, String> {
-    let url = text
-        .trim()
-        .parse::<url::Url>()
-        .ok()
-        .filter(|url| ["http", "https"].contains(&url.scheme()));
-    url.ok_or_else(|| format!("`{text}` is not an http or https URL"))
 }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::pin::Pin;
 
 use bollard::Docker;
+use bollard::models::{ChangeType, FilesystemChange};
 use bollard::query_parameters as query;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -22,6 +23,12 @@ pub struct Container {
 pub struct Holder {
     pub container: Container,
     pub labels: Labels,
+}
+
+/// A path at which a container differs from its image.
+pub enum Change {
+    Written(String),
+    Removed(String),
 }
 
 pub enum Output {
@@ -125,6 +132,15 @@ impl Container {
             Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
             removed => removed.doing("remove the container"),
         }
+    }
+
+    pub async fn changes(&self) -> Result<Vec<Change>> {
+        let changes = self.docker.container_changes(&self.id).await.doing("list what changed")?;
+        let change = |change: FilesystemChange| match change.kind {
+            ChangeType::_2 => Change::Removed(change.path),
+            _ => Change::Written(change.path),
+        };
+        Ok(changes.into_iter().flatten().map(change).collect())
     }
 
     pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {

@@ -34,7 +34,7 @@ impl LastWords {
 
 impl Container {
     /// Runs a command, and shows `watch` its output as it comes.
-    pub async fn exec(&self, command: &[&str], mut watch: impl FnMut(&[u8])) -> Result<()> {
+    pub async fn exec(&self, command: &[String], mut watch: impl FnMut(&[u8])) -> Result<()> {
         let (id, Streams { mut output, .. }) = self.begin(command, false).await?;
         let last = LastWords::default();
         while let Some(bytes) = output.try_next().await?.map(Output::into_bytes) {
@@ -47,7 +47,7 @@ impl Container {
     /// Runs a command on the input that `write` makes.
     pub async fn exec_writing(
         &self,
-        command: &[&str],
+        command: &[String],
         write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (id, Streams { mut input, output }) = self.begin(command, true).await?;
@@ -73,7 +73,7 @@ impl Container {
     /// Runs a command, and gives `read` its standard output.
     pub async fn exec_reading<T: Send + 'static>(
         &self,
-        command: &[&str],
+        command: &[String],
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (id, Streams { output, .. }) = self.begin(command, false).await?;
@@ -92,9 +92,9 @@ impl Container {
         self.judge(&id, &last).await.map(|()| value)
     }
 
-    async fn begin(&self, command: &[&str], has_input: bool) -> Result<(String, Streams)> {
+    async fn begin(&self, command: &[String], has_input: bool) -> Result<(String, Streams)> {
         let config = ExecConfig {
-            cmd: Some(command.iter().map(|word| word.to_string()).collect()),
+            cmd: Some(command.to_vec()),
             attach_stdin: Some(has_input),
             attach_stdout: Some(true),
             attach_stderr: Some(true),

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use bollard::query_parameters as query;
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{Engine, Labels, if_found, pipe};
@@ -25,6 +26,34 @@ impl Engine {
                 diff_ids: layers.iter().flat_map(|layer| layer.parse()).collect(),
             }
         }))
+    }
+
+    /// How many of these layers, from the bottom up, an archive can leave out.
+    pub async fn known_layers(&self, diff_ids: &[Digest]) -> Result<usize> {
+        if !self.takes_partial_images {
+            return Ok(0);
+        }
+        let images = self.images().await?;
+        let images = try_join_all(images.iter().map(|image| self.image(&image.name))).await?;
+        let shared = |image: LoadedImage| {
+            image.diff_ids.iter().zip(diff_ids).take_while(|(theirs, ours)| theirs == ours).count()
+        };
+        Ok(images.into_iter().flatten().map(shared).max().unwrap_or(0))
+    }
+
+    /// Writes an image's archive.
+    pub async fn save(&self, name: &str, output: &mut impl Write) -> Result<()> {
+        let mut archive = self.docker.export_image(name).boxed();
+        while let Some(bytes) = archive.try_next().await.doing(format_args!("read {name}"))? {
+            output.write_all(&bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Removes a tag, and with its last tag the image.
+    pub async fn remove_image(&self, name: &str) -> Result<()> {
+        let removed = self.docker.remove_image(name, None::<query::RemoveImageOptions>, None).await;
+        if_found(removed).map(drop).doing(format_args!("remove the image {name}"))
     }
 
     /// Loads the image archive that `write` makes.

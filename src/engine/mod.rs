@@ -4,6 +4,7 @@ mod address;
 mod container;
 mod exec;
 mod images;
+mod inventory;
 mod pipe;
 mod spec;
 
@@ -12,7 +13,8 @@ use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
-pub use container::{Container, Output, Streams};
+pub use container::{Change, Container, Output, Streams};
+pub use inventory::Item;
 pub use spec::{ContainerSpec, Device, Input, Mount};
 
 use crate::config::Arch;
@@ -41,6 +43,9 @@ pub struct Engine {
     pub kernel: String,
     /// The devices that the engine can pass by CDI name.
     pub cdi_devices: Vec<String>,
+    /// Whether an archive may leave out the layers that the engine has. The containerd store may
+    /// take such an archive and make a broken image of it.
+    takes_partial_images: bool,
 }
 
 impl Engine {
@@ -64,6 +69,12 @@ impl Engine {
         Ok(Self {
             docker: docker.with_timeout(PATIENCE),
             arch: Arch::of_host(&info.architecture.unwrap_or_default())?,
+            takes_partial_images: !info
+                .driver_status
+                .iter()
+                .flatten()
+                .flatten()
+                .any(|it| it.contains("containerd")),
             kernel: info.kernel_version.unwrap_or_default(),
             cdi_devices: info
                 .discovered_devices

@@ -11,9 +11,9 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::installer::{HOME, Installer};
+use super::execution::cannot_execute;
+use super::installer::Installer;
 use super::lock::content;
-use super::oci::LINUX32;
 use super::{Builder, Lock};
 use crate::apt::{Apt, Package, Suite, deb};
 use crate::archive::{Writer, read_tar};
@@ -23,7 +23,6 @@ use crate::store::{Blob, Digest};
 use crate::tasks::{blocking, cores};
 use crate::ui;
 
-const SCRIPT: &str = "/.botyard/install.sh";
 /// How many packages may be on their way at once. Each holds a file open.
 const AHEAD: usize = 200;
 
@@ -38,16 +37,13 @@ impl Builder<'_> {
     pub(super) async fn base_layer(&self, lock: &Lock) -> Result<Blob> {
         let inputs =
             Digest::of_value(&("base", lock.version, lock.is_linux32(), content(&lock.packages)));
-        if let Some(layer) = self.store().recall(inputs) {
-            return Ok(layer);
-        }
-        let packages = prepare(self.apt, &lock.packages);
-        let installer = self.start_installer(lock).await?;
-        let layer = self.install(&installer, lock, packages).await;
-        let removed = installer.container.remove().await;
-        let layer = layer.and_then(|layer| removed.map(|()| layer))?;
-        self.store().remember(inputs, layer)?;
-        Ok(layer)
+        let work = async {
+            let packages = prepare(self.apt, &lock.packages);
+            let installer = self.start_on_nothing(lock).await?;
+            let layer = self.install(&installer, lock, packages).await;
+            installer.finish(layer).await
+        };
+        self.store().derive(inputs, work).await
     }
 
     async fn install(
@@ -58,20 +54,21 @@ impl Builder<'_> {
     ) -> Result<Blob> {
         let bar = ui::bar("Installing packages {wide_bar} {pos}/{len} {elapsed}");
         bar.set_length(2 * lock.packages.len() as u64);
-        let (ready, mut stages) = mpsc::unbounded_channel();
+        let (ready, mut stages) = mpsc::unbounded_channel::<(u32, u64)>();
 
         let install = async {
+            self.send_native_tools(installer, lock).await?;
             let mut epoch: Option<u64> = None;
             while let Some((stage, built)) = stages.recv().await {
+                if stage == 0 && lock.arch() != self.engine.arch {
+                    let tried = installer.container.exec(&["/bin/true".to_owned()], |_| {}).await;
+                    tried.map_err(|_| cannot_execute(lock.arch(), self.engine.arch))?;
+                }
                 // The layer's time is that of the newest Essential package.
-                let (epoch, stage) = (*epoch.get_or_insert(built), u32::to_string(&stage));
-                let time = epoch.to_string();
-                let command = script(lock, &[&time, "stage", &stage]);
-                installer
-                    .container
-                    .exec(&command, count_steps(&bar))
-                    .await
-                    .doing("install the packages")?;
+                let task = ["stage", &stage.to_string()];
+                let script = installer.script(*epoch.get_or_insert(built), &task);
+                let installed = installer.container.exec(&script, count_steps(&bar)).await;
+                installed.doing("install the packages")?;
             }
             Ok::<u64, Error>(epoch.unwrap_or_default())
         };
@@ -82,8 +79,8 @@ impl Builder<'_> {
             read_tar(root, |entry, content| layer.add(entry, content))?;
             layer.finish()
         };
-        let time = epoch.to_string();
-        let layer = installer.container.exec_reading(&script(lock, &[&time, "export"]), read).await;
+        let layer =
+            installer.container.exec_reading(&installer.script(epoch, &["export"]), read).await;
         layer.doing("write the base layer")?.keep()
     }
 }
@@ -138,10 +135,8 @@ async fn send_stages(
                 if stage == 0 {
                     deb::read_files(&file, |entry, content| archive.add(entry, content))?;
                 }
-                archive.copy(
-                    format!("{}/files/stage-{stage}/{}.deb", &HOME[1..], package.name),
-                    &file,
-                )?;
+                archive
+                    .copy(format!(".botyard/files/stage-{stage}/{}.deb", package.name), &file)?;
             }
             Ok(())
         });
@@ -168,7 +163,6 @@ fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Res
     }
     root.file("var/lib/dpkg/status", 0o644, b"")?;
     root.file("usr/sbin/policy-rc.d", 0o755, b"#!/bin/sh\nexit 101\n")?;
-    root.file(&SCRIPT[1..], 0o755, include_bytes!("install.sh"))?;
 
     // For whoever wants another package in a shell. The mirror in use is no part of the image.
     let line = |suite: Suite| {
@@ -181,11 +175,6 @@ fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Res
     };
     let sources: String = Suite::of_distro(distro, arch, &[]).into_iter().map(line).collect();
     root.file("etc/apt/sources.list", 0o644, sources.as_bytes())
-}
-
-fn script<'a>(lock: &Lock, arguments: &[&'a str]) -> Vec<&'a str> {
-    let personality = if lock.is_linux32() { &LINUX32[..] } else { &[] };
-    [personality, &[SCRIPT], arguments].concat()
 }
 
 /// dpkg announces each package twice.

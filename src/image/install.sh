@@ -1,10 +1,18 @@
 #!/bin/sh
-# Runs in the installer, whose root becomes the image's.
-#   install.sh EPOCH stage NUMBER    installs the packages of one stage
-#   install.sh EPOCH export          prints the finished root as tar
+# The tasks that make a layer, each run as root in a container.
+#   install.sh EPOCH stage NUMBER      installs the packages of one stage
+#   install.sh EPOCH export            prints the finished root as tar
+#   install.sh EPOCH unpack DIRECTORY  unpacks the tar on its input
+#   install.sh EPOCH run COMMAND       runs one of the image's own commands
+#   install.sh EPOCH select            takes a list of paths on its input
+#   install.sh EPOCH export-selected   prints those as tar
 set -eu
-export SOURCE_DATE_EPOCH="$1"
+cd /
 umask 022
+export SOURCE_DATE_EPOCH="$1" TZ=UTC DEBIAN_FRONTEND=noninteractive PERL_HASH_SEED=0 PYTHONHASHSEED=0
+# Scripts compile what they mean to. Anything else would depend on what they imported.
+export PYTHONDONTWRITEBYTECODE=1
+if [ -d /.botyard/files/native ]; then PATH=/.botyard/files/native/bin:$PATH; fi
 
 install_stage() {
   cd "/.botyard/files/stage-$1"
@@ -24,10 +32,9 @@ add_user() {
 
 # Leaves out the installer's own files and the engine's; then logs, backups and caches, which differ
 # from one installation to the next; then secrets, which no two machines should share.
-export_root() {
-  if [ -e /etc/machine-id ]; then : >/etc/machine-id; fi
-  tar --create --directory / --sort=name --numeric-owner --blocking-factor=512 \
-    --xattrs --xattrs-include=security.capability --anchored --exclude-from=- . <<'END'
+print_tar() {
+  tar --create --sort=name --numeric-owner --blocking-factor=512 \
+    --xattrs --xattrs-include=security.capability --anchored --exclude-from=- "$@" <<'END'
 ./.botyard
 ./usr/sbin/policy-rc.d
 ./.dockerenv
@@ -63,5 +70,16 @@ END
 
 case $2 in
   stage) install_stage "$3" ;;
-  export) add_user && export_root ;;
+  export)
+    add_user
+    if [ -e /etc/machine-id ]; then : >/etc/machine-id; fi
+    print_tar .
+    ;;
+  unpack)
+    mkdir -p "$3"
+    tar --extract --directory "$3" --keep-directory-symlink --no-overwrite-dir
+    ;;
+  run) exec /bin/bash -e -o pipefail -c "$3" ;;
+  select) cat >/dev/shm/selected ;;
+  export-selected) print_tar --no-recursion --null --files-from=/dev/shm/selected ;;
 esac

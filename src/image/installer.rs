@@ -1,112 +1,144 @@
-//! The container in which dpkg runs. It starts with nothing but a static BusyBox, and the new root
-//! is its own root: so the packages' scripts find `/proc` and `/dev`, with no privilege.
+//! The containers in which layers are made. They run as root, with no privilege and no network.
+//!
+//! The one for the base starts with nothing but a static BusyBox, and the new root is its own root:
+//! so the packages' scripts find `/proc` and `/dev`.
 
 use std::io::Write;
 use std::path::Path;
 
-use super::oci::{Manifest, PATH};
-use super::{Builder, Lock};
-use crate::apt::{self, Index, Package, Unresolved, deb};
+use super::oci::{LINUX32, Manifest, PATH};
+use super::{Builder, Lock, native};
+use crate::apt::{self, Index, Package, deb};
 use crate::archive::{Entry, Kind, Writer};
-use crate::config::Request;
+use crate::config::{Arch, Request};
 use crate::engine::{self, Container, ContainerSpec, Input, Mount, Streams};
 use crate::error::{Doing, Error, Result};
 
-/// All that belongs to the installer, and not to the image, is under here.
-pub const HOME: &str = "/.botyard";
-const BUSYBOX: &str = "/.botyard/busybox";
+/// All that belongs to the installer, and not to the image, is under `/.botyard`.
+pub const BUSYBOX: &str = "/.botyard/busybox";
+const BUSYBOX_PACKAGE: &str = "busybox-static";
 
 /// Where nearly all of a root's files are. In memory they are written quickly, and read back in the
 /// same way whatever the host's filesystem is.
 const IN_MEMORY: [(&str, u32); 6] = [
+    ("/tmp", 0o1777),
     ("/usr", 0o755),
     ("/etc", 0o755),
     ("/var", 0o755),
     ("/opt", 0o755),
-    ("/tmp", 0o1777),
     ("/.botyard/files", 0o755),
 ];
 
-/// What a host of the index's architecture needs.
-pub fn pin(index: &Index) -> Result<Vec<Package>, Unresolved> {
-    apt::resolve(index, &[Request::any("busybox-static")])
+/// What a `host` needs to install an image of `arch`. The index is the host's.
+pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
+    let tools = native::PACKAGES.into_iter().filter(|_| arch.native_host() != host);
+    let requests: Vec<Request> = tools.chain([BUSYBOX_PACKAGE]).map(Request::any).collect();
+    apt::resolve(index, &requests).map_err(|unresolved| unresolved.error)
+}
+
+/// The tag of the image that holds BusyBox, and the package that it is made of.
+pub fn image_for(lock: &Lock, host: Arch) -> Result<(String, &Package)> {
+    let package = lock.installer_for(host)?.iter().find(|it| it.name == BUSYBOX_PACKAGE);
+    let package = package.ok_or_else(|| Lock::lacks(BUSYBOX_PACKAGE))?;
+    Ok((format!("botyard-installer:{}", package.file.sha256.short()), package))
 }
 
 pub struct Installer {
     pub container: Container,
+    is_linux32: bool,
     /// The container lives while its input is open. So it ends with botyard, however that ends.
     _lifeline: Streams,
 }
 
 impl Builder<'_> {
-    pub(super) async fn start_installer(&self, lock: &Lock) -> Result<Installer> {
-        let env = [
-            ("PATH", PATH),
-            ("DEBIAN_FRONTEND", "noninteractive"),
-            ("LC_ALL", "C"),
-            ("TZ", "UTC"),
-            ("PERL_HASH_SEED", "0"),
-            ("PYTHONHASHSEED", "0"),
-            // Scripts compile what they mean to. Anything else would depend on what they imported.
-            ("PYTHONDONTWRITEBYTECODE", "1"),
-        ];
+    pub(super) async fn start_on_nothing(&self, lock: &Lock) -> Result<Installer> {
+        let (tag, busybox) = image_for(lock, self.engine.arch)?;
+        if self.engine.image(&tag).await?.is_none() {
+            self.load_busybox(&tag, busybox).await?;
+        }
+        self.start(lock, &tag, &[BUSYBOX, "cat"], &IN_MEMORY, &[("PATH", PATH), ("LC_ALL", "C")])
+            .await
+    }
+
+    pub(super) async fn start_on_scaffold(&self, lock: &Lock, tag: &str) -> Result<Installer> {
+        self.start(lock, tag, &["/bin/cat"], &IN_MEMORY[..1], &[]).await
+    }
+
+    async fn start(
+        &self,
+        lock: &Lock,
+        image: &str,
+        cat: &[&str],
+        in_memory: &[(&str, u32)],
+        env: &[(&str, &str)],
+    ) -> Result<Installer> {
+        let tmpfs = |&(path, mode): &(&str, u32)| Mount::Tmpfs { path: path.to_owned(), mode };
         let spec = ContainerSpec {
-            image: self.installer_image(lock).await?,
-            command: vec![BUSYBOX.to_owned(), "cat".to_owned()],
-            env: env.map(|(name, value)| (name.to_owned(), value.to_owned())).into(),
+            image: image.to_owned(),
+            command: cat.iter().map(|word| word.to_string()).collect(),
+            env: env.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
             labels: engine::labels("install", &[]),
             hostname: "botyard".to_owned(),
             as_root: true,
-            mounts: IN_MEMORY
-                .map(|(path, mode)| Mount::Tmpfs { path: path.to_owned(), mode })
-                .into(),
+            mounts: in_memory.iter().map(tmpfs).collect(),
             network: Some("none".to_owned()),
             input: Input::Pipe,
             remove_on_exit: true,
             ..Default::default()
         };
         let container = self.engine.create(&spec).await?;
-        Ok(Installer { _lifeline: container.start(spec.input).await?, container })
+        let _lifeline = container.start(spec.input).await?;
+        Ok(Installer { container, is_linux32: lock.is_linux32(), _lifeline })
     }
 
-    async fn installer_image(&self, lock: &Lock) -> Result<String> {
-        let host = self.engine.arch;
-        let busybox = lock
-            .installer
-            .get(&host)
-            .and_then(|all| all.iter().find(|it| it.name == "busybox-static"));
-        let busybox = &busybox
-            .ok_or_else(|| Error::input(format!("the lock has no installer for {host}")))?
-            .file;
-        let tag = format!("botyard-installer:{}", busybox.sha256.short());
-        if self.engine.image(&tag).await?.is_some() {
-            return Ok(tag);
-        }
-        self.apt.fetch(busybox).await?;
+    async fn load_busybox(&self, tag: &str, package: &Package) -> Result<()> {
+        self.apt.fetch(&package.file).await?;
         let mut layer = Writer::new(self.store().draft()?, 0);
-        deb::read_files(&self.store().file(busybox.sha256)?, |entry, content| match entry.kind {
+        let deb = self.store().file(package.file.sha256)?;
+        deb::read_files(&deb, |entry, content| match entry.kind {
             Kind::File { .. } if entry.path.ends_with("bin/busybox") => {
                 layer.add(Entry { path: Path::new(&BUSYBOX[1..]).to_owned(), ..entry }, content)
             }
             _ => Ok(()),
         })?;
-        self.load(Manifest::of_installer(&tag, host, layer.finish()?.keep()?)).await?;
-        Ok(tag)
+        self.load(Manifest::of_installer(tag, self.engine.arch, layer.finish()?.keep()?)).await
     }
 }
 
 impl Installer {
-    /// Unpacks at the root whatever `fill` adds to the archive.
+    /// The command that has `install.sh` do one of its tasks.
+    pub fn script(&self, epoch: u64, task: &[&str]) -> Vec<String> {
+        let personality = if self.is_linux32 { &LINUX32[..] } else { &[] };
+        let start = ["/bin/sh", "-c", include_str!("install.sh"), "install.sh", &epoch.to_string()];
+        [personality, &start, task].concat().into_iter().map(String::from).collect()
+    }
+
+    /// Has BusyBox unpack at the root whatever `fill` adds to the archive.
     pub async fn send(
         &self,
         fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let write = |output: &mut dyn Write| {
-            let mut archive = Writer::new(output, 0);
+        let unpack = [BUSYBOX, "tar", "-x", "-C", "/"].map(String::from);
+        self.pipe_tar(&unpack, 0, fill).await.doing("send packages to the installer")
+    }
+
+    pub async fn pipe_tar(
+        &self,
+        command: &[String],
+        epoch: u64,
+        fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let write = move |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, epoch);
             fill(&mut archive)?;
             archive.finish().map(drop)
         };
-        let unpack = [BUSYBOX, "tar", "-x", "-C", "/"];
-        self.container.exec_writing(&unpack, write).await.doing("send packages to the installer")
+        self.container.exec_writing(command, write).await
+    }
+
+    /// Removes the container, whatever came of the work.
+    pub async fn finish<T>(self, work: Result<T>) -> Result<T, Error> {
+        let removed = self.container.remove().await;
+        work.and_then(|value| removed.map(|()| value))
     }
 }

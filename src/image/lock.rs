@@ -6,12 +6,15 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
+use super::input::Input;
+use super::sdk::Root;
 use crate::apt::Package;
-use crate::config::{Arch, Image, Personality};
+use crate::config::{Arch, Directory, Image, Location, Name, Personality};
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::{Digest, replace_file};
 
 const LARGEST: u64 = 32 << 20;
+const REMEDY: &str = "restore it from version control, or remove it and lock again";
 const HEADING: &str =
     "# Written by `botyard lock`. Keep it under version control, and do not edit it.\n\n";
 
@@ -21,15 +24,27 @@ pub struct Lock {
     /// Covers the way in which layers are made, as well as this file's keys.
     pub version: u32,
     pub image: Image,
+    /// The files and directories that are taken whole.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", rename = "input")]
+    pub inputs: BTreeMap<Location, Input>,
     /// In the order of installation.
     #[serde(rename = "package")]
     pub packages: Vec<Package>,
+    /// By the name of the SDK's directory.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", rename = "root")]
+    pub roots: BTreeMap<String, Root>,
     /// For each architecture of host, the programs that start the installation.
     pub installer: BTreeMap<Arch, Vec<Package>>,
 }
 
 impl Lock {
     pub const VERSION: u32 = 1;
+
+    /// None if the image has none yet.
+    pub fn of(directory: &Directory, image: &Name) -> Result<Option<Self>> {
+        let path = directory.lock_path(image);
+        Self::read(&path, &directory.shown(&path))
+    }
 
     /// None if there is no such file. `shown` is the user's name for it.
     pub fn read(path: &Path, shown: &str) -> Result<Option<Self>> {
@@ -54,7 +69,7 @@ impl Lock {
             };
             Error::input(format!("the lock is damaged: {}", error.message()))
                 .at(Some(place))
-                .hint("restore it from version control, or remove it and lock again")
+                .hint(REMEDY)
         };
         match toml::from_str::<Header>(&text).map_err(damaged)?.version {
             Self::VERSION => toml::from_str(&text).map(Some).map_err(damaged),
@@ -72,7 +87,29 @@ impl Lock {
     pub fn digest(&self) -> Digest {
         let installers: Vec<_> =
             self.installer.values().map(|packages| content(packages)).collect();
-        Digest::of_value(&(self.version, &self.image, content(&self.packages), installers))
+        let roots: Vec<_> = self.roots.values().map(|root| content(&root.packages)).collect();
+        let packages = (content(&self.packages), roots, installers);
+        Digest::of_value(&(self.version, &self.image, &self.inputs, packages))
+    }
+
+    /// Every file that it pins.
+    pub fn files(&self) -> impl Iterator<Item = Digest> {
+        let roots = self.roots.values().map(|root| &root.packages);
+        let packages = roots.chain(self.installer.values()).chain([&self.packages]).flatten();
+        packages.map(|it| it.file.sha256).chain(self.inputs.values().map(|it| it.blob.sha256))
+    }
+
+    pub(super) fn input(&self, location: &Location) -> Result<(Location, Input)> {
+        let input = self.inputs.get(location).ok_or_else(|| Self::lacks(location))?;
+        Ok((location.clone(), *input))
+    }
+
+    pub(super) fn installer_for(&self, host: Arch) -> Result<&[Package]> {
+        Ok(self.installer.get(&host).ok_or_else(|| Self::lacks(format!("{host}'s installer")))?)
+    }
+
+    pub(super) fn lacks(what: impl std::fmt::Display) -> Error {
+        Error::input(format!("the lock is damaged: it does not pin {what}")).hint(REMEDY)
     }
 
     pub fn arch(&self) -> Arch {

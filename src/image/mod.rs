@@ -1,24 +1,37 @@
 //! Images: from a file to a lock, from a lock to layers, and from layers to the engine.
 
 mod base;
+mod contents;
+mod custom;
+mod difference;
+mod execution;
+mod input;
 mod installer;
+mod links;
 mod lock;
+mod native;
 mod oci;
 mod pin;
+mod sdk;
 
+use std::io::BufWriter;
+use std::path::Path;
 use std::time::Instant;
 
+pub use contents::facts_of_archive;
+pub use difference::{Difference, Facts, differences};
+use futures_util::{StreamExt, TryStreamExt, stream};
 pub use lock::Lock;
 use oci::Manifest;
 pub use pin::{Locking, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::apt::Apt;
-use crate::config::Name;
+use crate::config::{Arch, Name};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::store::{Digest, Store};
-use crate::ui;
+use crate::store::{Blob, Digest, Store, Topic, replace_file_with};
+use crate::{tasks, ui};
 
 /// The unprivileged user's number, and its group's.
 pub const USER: u64 = 1000;
@@ -38,16 +51,31 @@ pub struct Built {
 impl Built {
     /// What is known before any layer is made.
     pub fn planned(name: &Name, lock: &Lock) -> Self {
-        Self {
-            tag: tag(name, lock),
-            config_digest: Digest::of(&oci::config(lock, &[])),
-            diff_ids: Vec::new(),
-        }
+        Self::of(tag(name, lock), lock, Vec::new())
     }
+
+    fn of(tag: String, lock: &Lock, diff_ids: Vec<Digest>) -> Self {
+        Self { tag, config_digest: Digest::of(&oci::config(lock, &diff_ids)), diff_ids }
+    }
+}
+
+/// The engine's images that a lock gives or needs.
+pub fn tags(name: &Name, lock: &Lock) -> Vec<String> {
+    let installers = Arch::HOSTS.into_iter().flat_map(|host| installer::image_for(lock, host));
+    installers.map(|(tag, _)| tag).chain([tag(name, lock)]).collect()
 }
 
 fn tag(name: &Name, lock: &Lock) -> String {
     format!("botyard/{name}:{}", lock.digest().short())
+}
+
+/// The layers of a lock's image, as far as the store has them.
+pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
+    (0..).map_while(|position| store.recall(layer_key(lock, position))).collect()
+}
+
+fn layer_key(lock: &Lock, position: usize) -> Digest {
+    Digest::of_value(&("layer", lock.digest(), position))
 }
 
 pub struct Builder<'a> {
@@ -56,7 +84,7 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    /// Needs neither the store nor the network when the engine has the image already.
+    /// Needs neither the store's files nor the network when the engine has the image already.
     pub async fn build(&self, name: &Name, lock: &Lock) -> Result<Built> {
         let tag = tag(name, lock);
         if let Some(built) = self.loaded(&tag, lock).await? {
@@ -64,28 +92,58 @@ impl Builder<'_> {
         }
         let started = Instant::now();
         ui::say(format_args!("Building {tag}"));
-        let layers = vec![self.base_layer(lock).await?];
-        self.load(Manifest::of_image(&tag, lock, layers)).await?;
-        let built = self.loaded(&tag, lock).await?;
+        let (layers, scaffold) = self.layers(lock).await?;
+        let loaded = self.load(Manifest::of_image(&tag, lock, layers)).await;
+        self.take_down(scaffold).await;
+        loaded?;
         ui::say(format_args!("Built {tag} in {}", ui::duration(started.elapsed().as_secs_f64())));
-        built.ok_or_else(|| {
+        self.loaded(&tag, lock).await?.ok_or_else(|| {
             Error::environment(format!("the engine took {tag}, and does not have it"))
         })
     }
 
-    async fn loaded(&self, tag: &str, lock: &Lock) -> Result<Option<Built>> {
-        let image = self.engine.image(tag).await?.filter(|image| image.labels == oci::labels(lock));
-        Ok(image.map(|image| Built {
-            tag: tag.to_owned(),
-            config_digest: Digest::of(&oci::config(lock, &image.diff_ids)),
-            diff_ids: image.diff_ids,
-        }))
+    /// Writes the image as an OCI archive.
+    pub async fn save(&self, name: &Name, lock: &Lock, path: &Path) -> Result<()> {
+        let (layers, scaffold) = self.layers(lock).await?;
+        self.take_down(scaffold).await;
+        let manifest = Manifest::of_image(&tag(name, lock), lock, layers);
+        replace_file_with(path, |file| manifest.write(self.store(), 0, &mut BufWriter::new(file)))
     }
 
+    /// From the bottom up. If the top one had to be made, also the image that it was made in.
+    async fn layers(&self, lock: &Lock) -> Result<(Vec<Blob>, Option<String>)> {
+        let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
+        let sdks = sdks.buffered(tasks::cores()).try_collect();
+        let (base, sdks) = tokio::try_join!(self.base_layer(lock), sdks)?;
+        let mut layers = [vec![base], sdks].concat();
+        layers.extend(links::layer(self.store(), lock)?);
+        let (custom, scaffold) = self.custom_layer(lock, &layers).await?;
+        layers.extend(custom);
+        for (position, layer) in layers.iter().enumerate() {
+            self.store().remember(layer_key(lock, position), *layer)?;
+        }
+        Ok((layers, scaffold))
+    }
+
+    async fn loaded(&self, tag: &str, lock: &Lock) -> Result<Option<Built>> {
+        let image = self.engine.image(tag).await?.filter(|image| image.labels == oci::labels(lock));
+        Ok(image.map(|image| Built::of(tag.to_owned(), lock, image.diff_ids)))
+    }
+
+    /// Sends only the layers that the engine lacks, where it allows that.
     async fn load(&self, manifest: Manifest) -> Result<()> {
         let _bar = ui::bar("Loading the image {elapsed}");
-        let store = self.store().clone();
-        self.engine.load(move |output| manifest.write(&store, 0, output)).await
+        self.store().note(Topic::Images, &manifest.tag)?;
+        let send = async |known| {
+            let (manifest, store) = (manifest.clone(), self.store().clone());
+            self.engine.load(move |output| manifest.write(&store, known, output)).await
+        };
+        let known = self.engine.known_layers(&manifest.diff_ids()).await?;
+        match send(known).await {
+            // The image that had those layers may have gone since.
+            Err(_) if known > 0 => send(0).await,
+            sent => sent,
+        }
     }
 
     fn store(&self) -> &Store {

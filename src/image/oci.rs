@@ -29,17 +29,20 @@ pub fn labels(lock: &Lock) -> Labels {
 }
 
 pub fn config(lock: &Lock, diff_ids: &[Digest]) -> Vec<u8> {
+    document(lock.arch(), settings(lock, labels(lock)), diff_ids)
+}
+
+fn settings(lock: &Lock, labels: Labels) -> Value {
     let mut env = BTreeMap::from([("PATH", PATH.to_owned()), ("LANG", "C.UTF-8".to_owned())]);
     env.extend(lock.image.env.iter().map(|(name, value)| (&**name, value.to_string())));
-    let settings = json!({
+    json!({
         "Cmd": ["/bin/bash"],
         "Entrypoint": lock.is_linux32().then_some(LINUX32),
         "Env": env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),
-        "Labels": labels(lock),
+        "Labels": labels,
         "User": format!("{USER}:{USER}"),
         "WorkingDir": WORK,
-    });
-    document(lock.arch(), settings, diff_ids)
+    })
 }
 
 /// It has no dates and no history, so it depends on its arguments alone.
@@ -64,34 +67,50 @@ fn platform(arch: Arch) -> Value {
 pub struct Manifest {
     pub tag: String,
     config: Vec<u8>,
-    pub layers: Vec<Blob>,
+    layers: Vec<Blob>,
 }
 
 impl Manifest {
     pub fn of_image(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
-        let diff_ids: Vec<Digest> = layers.iter().map(|layer| layer.sha256).collect();
-        Self { tag: tag.to_owned(), config: config(lock, &diff_ids), layers }
+        Self::new(tag, lock.arch(), settings(lock, labels(lock)), layers)
+    }
+
+    pub fn of_scaffold(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
+        Self::new(
+            tag,
+            lock.arch(),
+            settings(lock, engine::labels("scaffold", &[("tag", tag)])),
+            layers,
+        )
     }
 
     pub fn of_installer(tag: &str, host: Arch, layer: Blob) -> Self {
-        let settings = json!({"Labels": engine::labels("installer", &[])});
-        Self {
-            tag: tag.to_owned(),
-            config: document(host, settings, &[layer.sha256]),
-            layers: vec![layer],
-        }
+        Self::new(tag, host, json!({"Labels": engine::labels("installer", &[])}), vec![layer])
+    }
+
+    fn new(tag: &str, arch: Arch, settings: Value, layers: Vec<Blob>) -> Self {
+        let bare = Self { tag: tag.to_owned(), config: Vec::new(), layers };
+        Self { config: document(arch, settings, &bare.diff_ids()), ..bare }
+    }
+
+    pub fn diff_ids(&self) -> Vec<Digest> {
+        self.layers.iter().map(|layer| layer.sha256).collect()
     }
 
     /// Leaves out the bytes of the first `known` layers.
     pub fn write(&self, store: &Store, known: usize, output: &mut dyn Write) -> Result<()> {
         let path = |blob: &Blob| format!("blobs/sha256/{}", blob.sha256.hex());
-        let describe = |kind: &str, blob: &Blob| json!({"mediaType": format!("application/vnd.oci.image.{kind}"), "digest": blob.sha256, "size": blob.size});
+        let describe = |kind: &str, blob: &Blob| {
+            let kind = format!("application/vnd.oci.image.{kind}");
+            json!({"mediaType": kind, "digest": blob.sha256, "size": blob.size})
+        };
+        let layers: Vec<_> = self.layers.iter().map(|it| describe("layer.v1.tar", it)).collect();
         let config = Blob::of(&self.config);
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": "application/vnd.oci.image.manifest.v1+json",
             "config": describe("config.v1+json", &config),
-            "layers": self.layers.iter().map(|layer| describe("layer.v1.tar", layer)).collect::<Vec<_>>(),
+            "layers": layers,
         })
         .to_string();
         let manifest_blob = Blob::of(manifest.as_bytes());

@@ -103,3 +103,22 @@ impl Display for Tally {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reports_follow_each_other_and_may_hold_what_is_new() {
+        let reports = r#"
+            {"__version__": [22], "tests": [
+                {"name": "a", "code": "XFAIL", "elapsed": null, "output": "dropped", "new": 1},
+                {"name": "b", "code": "NOEXE", "elapsed": 1.5, "output": "kept"}]}
+            {"tests": [{"name": "c", "code": "FUTURE"}, {"name": "d", "code": "XPASS"}]}
+            {"tests": [{"name": "cut sho"#;
+        let mut tests = Vec::new();
+        assert!(read("check", reports.as_bytes(), &mut tests).is_err());
+        assert_eq!(Tally::of(&tests), Tally { passed: 1, failed: 2, not_run: 1 });
+        assert_eq!([tests[0].output.as_deref(), tests[1].output.as_deref()], [None, Some("kept")]);
+    }
+}

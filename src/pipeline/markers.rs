@@ -182,3 +182,82 @@ fn ninja_count(line: &[u8]) -> Option<(u64, u64)> {
     let (done, total) = str::from_utf8(inside).ok()?.split_once('/')?;
     Some((done.parse().ok()?, total.parse().ok()?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(output: &str) -> Reader {
+        let mut reader = Reader::new();
+        reader.feed(output.as_bytes(), 0.0);
+        reader
+    }
+
+    fn verdicts(steps: &[Step]) -> String {
+        let verdicts: Vec<_> =
+            steps.iter().map(|it| format!("{}={:?}", it.name, it.status)).collect();
+        verdicts.join(" ")
+    }
+
+    #[test]
+    fn markers_count_at_column_zero_and_in_their_own_case() {
+        for (output, wanted) in [
+            ("@@@BUILD_STEP  a @@@\r\n@@@STEP_WARNINGS@@@ and more\n", "a=Warnings"),
+            ("@@@BUILD_STEP a@@@\n @@@STEP_FAILURE@@@\n@@@step_failure@@@\n", "a=Success"),
+            ("@@@BUILD_STEP a@@@\n@@@BUILD_FAILED@@@\n@@@BUILD_WARNINGS@@@\n", "a=Failure"),
+            ("@@@BUILD_STEP a@@@b@@@", "a@@@b=Success"),
+            ("hello\n@@@STEP_FAILURE@@@\n@@@BUILD_STEP a@@@\n", "preamble=Failure a=Success"),
+            ("", "preamble=Success"),
+        ] {
+            assert_eq!(verdicts(&read(output).finish(false, 0.0)), wanted, "{output}");
+        }
+    }
+
+    #[test]
+    fn a_failed_script_takes_its_open_step_with_it() {
+        let steps = read("@@@BUILD_STEP a@@@\n@@@BUILD_STEP b@@@\n").finish(true, 0.0);
+        assert_eq!(verdicts(&steps), "a=Success b=Failure");
+    }
+
+    #[test]
+    fn halting_stays_on_and_does_not_look_back() {
+        for (output, must_stop) in [
+            ("@@@STEP_FAILURE@@@\n@@@HALT_ON_FAILURE@@@\n", false),
+            ("@@@HALT_ON_FAILURE@@@\n@@@STEP_WARNINGS@@@\n", false),
+            ("@@@HALT_ON_FAILURE@@@\n@@@BUILD_STEP a@@@\n@@@STEP_FAILURE@@@\n", true),
+            ("@@@STEP_EXCEPTION@@@\n", false),
+            ("@@@STEP_EXCEPTION@@@\n@@@BUILD_STEP a@@@\n", true),
+        ] {
+            assert_eq!(read(output).must_stop, must_stop, "{output}");
+        }
+    }
+
+    #[test]
+    fn notes_belong_to_the_open_step() {
+        let reader = read(
+            "@@@STEP_LINK@early@http://a@@@\n@@@BUILD_STEP a@@@\n@@@STEP_LINK@x@y@http://b@@@\n\
+             @@@STEP_TEXT@old@@@\n@@@STEP_CLEAR@@@\n@@@STEP_TEXT@new@@@\n\
+             @@@STEP_SUMMARY_TEXT@lost@@@\n@@@STEP_SUMMARY_CLEAR@@@\n@@@STEP_SUMMARY_TEXT@kept@@@\n\
+             [12/345] Building\n",
+        );
+        let step = &reader.opened()[0];
+        assert_eq!(step.links, [Link { label: "x@y".into(), url: "http://b".into() }]);
+        assert_eq!((&step.text, &step.summary), (&vec!["new".into()], &Some(vec!["kept".into()])));
+        assert_eq!((reader.steps[0].links.len(), reader.count), (0, Some((12, 345))));
+    }
+
+    #[test]
+    fn where_the_output_is_cut_makes_no_difference() {
+        let long = "x".repeat(2 * LONGEST_LINE);
+        let pieces = ["@@@BUILD_STEP a@@@", "@@@STEP_FAILURE@@@", "\n", "\n", "é", "@@", &long];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let output: String = (0..30).map(|_| random.choice(pieces).unwrap()).collect();
+            let mut reader = Reader::new();
+            output.as_bytes().chunks(random.usize(1..40)).for_each(|chunk| reader.feed(chunk, 0.0));
+            let [cut, whole] = [reader, read(&output)].map(|it| it.finish(false, 0.0));
+            assert_eq!(format!("{cut:?}"), format!("{whole:?}"));
+            assert_eq!(cut.last().unwrap().log.end, output.len() as u64);
+        }
+    }
+}

@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::apt::RemoteFile;
 use crate::config::{Arch, Name, Profile, Source};
-use crate::error::Result;
+use crate::error::{Doing, Error, Result};
 use crate::host::Gpu;
 use crate::image::{Built, Lock};
 use crate::pipeline::{CacheUse, Step, Test};
-use crate::store::{Blob, replace_file};
+use crate::store::{Blob, Digest, replace_file};
 use crate::worker::Share;
 
 #[derive(Serialize, Deserialize)]
@@ -123,6 +123,17 @@ impl Display for Ending {
 
 impl Record {
     pub const VERSION: u32 = 1;
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let parse = || serde_json::from_slice(&std::fs::read(path)?).map_err(Error::input);
+        parse().doing(format_args!("read {}", path.display()))
+    }
+
+    /// Every file of the store that went into the run.
+    pub fn files(&self) -> impl Iterator<Item = Digest> {
+        let archives = self.sources.values().flat_map(|it| it.archive).map(|blob| blob.sha256);
+        archives.chain(self.lock.files())
+    }
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let json = serde_json::to_string_pretty(self).expect("a record is plain data");

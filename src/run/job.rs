@@ -22,6 +22,7 @@ pub struct Job<'a> {
     pub script: String,
     pub lock: Lock,
     pub image: Built,
+    pub is_emulated: bool,
     pub sources: BTreeMap<Name, Revision>,
     pub network: Option<String>,
 }
@@ -29,11 +30,10 @@ pub struct Job<'a> {
 impl Job<'_> {
     /// The worker's container, with the variables that tell the script where its sources are.
     pub(super) fn container(&self, worker: &Worker) -> Result<ContainerSpec> {
-        let arch = self.lock.arch();
         let mut spec = worker.container(&Setting {
             profile: &self.profile,
             image: &self.image.tag,
-            is_emulated_32_bit: arch.is_32_bit() && arch.native_host() != self.engine.arch,
+            is_emulated_32_bit: self.is_emulated && self.lock.arch().is_32_bit(),
             network: self.network.as_deref(),
             cdi_devices: &self.engine.cdi_devices,
             nvidia_driver: self.host.nvidia_driver.as_ref(),

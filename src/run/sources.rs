@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 
 use super::checkout;
 use crate::apt::{Apt, Suite};
-use crate::archive::{self, Compression, Entry, Writer};
+use crate::archive::{self, Compression, EPOCH, Entry, Writer};
 use crate::config::{Arch, Directory, Distro, Noun, Source};
 use crate::error::{Doing, Result};
 use crate::record::Revision;
@@ -18,8 +18,6 @@ use crate::store::{Blob, Digest, Store};
 use crate::tasks::blocking;
 use crate::ui;
 
-/// The time of every file: 2001-01-01. Some tools refuse one before 1980.
-const EPOCH: u64 = 978_307_200;
 /// The script drops an archive's one top directory, so a directory is given one.
 const TOP: &str = "source";
 

@@ -13,6 +13,7 @@ use super::{Blob, Store};
 use crate::error::{Doing, Error, Result, causes};
 
 const AT_ONCE: usize = 8;
+const LARGEST_DOCUMENT: u64 = 16 << 20;
 const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A server that sends nothing for this long has stalled.
@@ -62,6 +63,12 @@ impl Downloader {
     /// Takes whatever is at `url` now, up to `limit` bytes. None if the server does not have it.
     pub async fn fetch_current(&self, url: &Url, limit: u64) -> Result<Option<Blob>> {
         self.download(url, None, limit).await
+    }
+
+    /// The same, for a file that is small enough to hold in memory.
+    pub async fn read_current(&self, url: &Url) -> Result<Option<Vec<u8>>> {
+        let blob = self.fetch_current(url, LARGEST_DOCUMENT).await?;
+        Ok(blob.map(|blob| std::fs::read(self.store.path(blob.sha256))).transpose()?)
     }
 
     async fn download(&self, url: &Url, wanted: Option<Blob>, limit: u64) -> Result<Option<Blob>> {
@@ -159,4 +166,8 @@ pub fn join_url(base: &Url, path: &str) -> Url {
         segments.pop_if_empty().extend(path.split('/').filter(|part| !part.is_empty()));
     }
     url
+}
+
+pub fn constant_url(url: &str) -> Url {
+    url.parse().expect("a constant URL")
 }

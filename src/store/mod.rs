@@ -5,14 +5,17 @@
 
 mod digest;
 mod download;
+mod upkeep;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use digest::{Blob, Digest, Hashing};
-pub use download::{Downloader, join_url, public_url};
+pub use download::{Downloader, constant_url, join_url, public_url};
 use tempfile::NamedTempFile;
+pub use upkeep::Topic;
 
 use crate::error::{Doing, Result};
 
@@ -25,15 +28,21 @@ const UNFINISHED: &str = "tmp";
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
+    /// Everyone who uses the store holds this file's lock shared, so that nothing goes from under them.
+    in_use: Arc<File>,
 }
 
 impl Store {
     pub fn open(root: PathBuf) -> Result<Self> {
-        for part in [BLOBS, DERIVED, UNFINISHED] {
-            fs::create_dir_all(root.join(part))
-                .doing(format_args!("open the store at {}", root.display()))?;
-        }
-        Ok(Self { root })
+        let open = || -> io::Result<File> {
+            for part in [BLOBS, DERIVED, UNFINISHED] {
+                fs::create_dir_all(root.join(part))?;
+            }
+            let file = File::create(root.join("in-use"))?;
+            file.lock_shared().map(|()| file)
+        };
+        let in_use = open().doing(format_args!("open the store at {}", root.display()))?.into();
+        Ok(Self { root, in_use })
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
@@ -44,9 +53,13 @@ impl Store {
         File::open(self.path(digest)).doing(format_args!("read {digest} from the store"))
     }
 
+    pub fn find(&self, sha256: Digest) -> Option<Blob> {
+        fs::metadata(self.path(sha256)).ok().map(|status| Blob { sha256, size: status.len() })
+    }
+
     /// Whether the file is here, going by its name and size.
     pub fn has(&self, blob: Blob) -> bool {
-        fs::metadata(self.path(blob.sha256)).is_ok_and(|status| status.len() == blob.size)
+        self.find(blob.sha256) == Some(blob)
     }
 
     /// Whether the file is here, going by its bytes.
@@ -69,6 +82,19 @@ impl Store {
     pub fn recall(&self, inputs: Digest) -> Option<Blob> {
         let note = fs::read(self.root.join(DERIVED).join(inputs.hex())).ok()?;
         serde_json::from_slice(&note).ok().filter(|blob| self.has(*blob))
+    }
+
+    /// What `work` gives. It is done only if the store does not have that.
+    pub async fn derive(
+        &self,
+        inputs: Digest,
+        work: impl Future<Output = Result<Blob>>,
+    ) -> Result<Blob> {
+        if let Some(result) = self.recall(inputs) {
+            return Ok(result);
+        }
+        let result = work.await?;
+        self.remember(inputs, result).map(|()| result)
     }
 
     pub fn remember(&self, inputs: Digest, result: Blob) -> Result<()> {
@@ -110,15 +136,19 @@ impl Write for Draft {
 
 /// Writes a file so that readers find the old content or the new, and never a part.
 pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    replace_file_with(path, |file| Ok(file.write_all(content)?))
+}
+
+pub fn replace_file_with(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     use std::os::unix::fs::PermissionsExt;
 
-    let write = || -> io::Result<()> {
+    let write = || -> Result<()> {
         let directory = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(directory)?;
         let readable = fs::Permissions::from_mode(0o666);
         let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(directory)?;
-        file.write_all(content)?;
-        file.persist(path)?;
+        fill(file.as_file_mut())?;
+        file.persist(path).map_err(io::Error::from)?;
         Ok(())
     };
     write().doing(format_args!("write {}", path.display()))

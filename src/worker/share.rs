@@ -89,3 +89,56 @@ fn exclusive(host: &Host, nodes: &[Option<u32>], each: usize) -> Vec<Vec<usize>>
     }
     shares
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two NUMA nodes of equal size.
+    fn host(cores: usize, gibibytes: u64) -> Host {
+        let nodes = [(0, 0..cores / 2), (1, cores / 2..cores)];
+        Host {
+            cpus: (0..cores).collect(),
+            numa_nodes: nodes.map(|(node, cpus)| (node, CpuSet(cpus.collect()))).into(),
+            memory: gibibytes << 30,
+            ..Host::default()
+        }
+    }
+
+    fn shares(host: &Host, nodes: &[Option<u32>]) -> (Vec<String>, Vec<String>) {
+        let mut warnings = Vec::new();
+        let shares = divide(host, nodes, &Limits::default(), &mut warnings);
+        let show = |share: &Share| format!("{} -j{}/{}", share.cpus, share.jobs, share.link_jobs);
+        (shares.iter().map(show).collect(), warnings)
+    }
+
+    #[test]
+    fn cores_are_near_the_gpu_and_jobs_fit_the_memory() {
+        let nodes = [Some(1), Some(0)];
+        assert_eq!(shares(&host(32, 256), &nodes).0, ["16-31 -j16/14", "0-15 -j16/14"]);
+        assert_eq!(shares(&host(32, 16), &nodes).0, ["16-31 -j4/1", "0-15 -j4/1"]);
+    }
+
+    #[test]
+    fn too_few_cores_are_shared_with_one_job_each_and_a_warning() {
+        let (shares, warnings) = shares(&host(2, 64), &[Some(1), None, None]);
+        assert_eq!(shares, ["1 -j1/1", "0-1 -j1/1", "0-1 -j1/1"]);
+        assert_eq!(warnings, ["3 workers share 2 cores, with one job each"]);
+    }
+
+    #[test]
+    fn enough_cores_are_shared_out_evenly_and_none_twice() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let host = host(random.usize(2..130), 64);
+            let nodes: Vec<_> = (0..random.usize(1..=host.cpus.len()))
+                .map(|_| random.choice([None, Some(0), Some(1), Some(7)]).unwrap())
+                .collect();
+            let mut taken = std::collections::BTreeSet::new();
+            for Share { cpus, .. } in divide(&host, &nodes, &Limits::default(), &mut Vec::new()) {
+                assert_eq!(cpus.0.len(), host.cpus.len() / nodes.len());
+                assert!(cpus.0.into_iter().all(|cpu| taken.insert(cpu)));
+            }
+        }
+    }
+}

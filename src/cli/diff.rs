@@ -1,0 +1,62 @@
+//! `botyard diff`
+
+use std::fs::File;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::Context;
+use crate::engine::Engine;
+use crate::error::{Doing, Error, Result};
+use crate::image::{Facts, Lock, differences, facts_of_archive};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A lock file, or an image's name for its lock; an archive NAME.tar, or a tag in the engine
+    #[arg(value_name = "A")]
+    old: String,
+    /// Another of the same kind
+    #[arg(value_name = "B")]
+    new: String,
+}
+
+#[derive(PartialEq)]
+enum Kind {
+    Lock,
+    Image,
+}
+
+pub async fn run(context: &Context, Arguments { old, new }: Arguments) -> Result<ExitCode> {
+    let ((old_kind, old), (new_kind, new)) =
+        (read(context, &old).await?, read(context, &new).await?);
+    if old_kind != new_kind {
+        return Err(Error::input("a lock cannot be compared with an image"));
+    }
+    let changes = differences(&old, &new);
+    let lines: Vec<String> = changes.iter().map(ToString::to_string).collect();
+    let text = if lines.is_empty() { "no difference".to_owned() } else { lines.join("\n") };
+    context.output.report(&text, json!({"changes": changes}))
+}
+
+async fn read(context: &Context, word: &str) -> Result<(Kind, Facts)> {
+    let path = context.directory.root.join(word);
+    let reading = format_args!("read {word}");
+    if path.is_file() && word.ends_with(".tar") {
+        return Ok((Kind::Image, facts_of_archive(&File::open(path)?).doing(reading)?));
+    }
+    if !path.exists() && word.contains(':') {
+        let (engine, mut archive) = (Engine::connect().await?, context.store()?.scratch()?);
+        if engine.image(word).await?.is_none() {
+            return Err(Error::input(format!("the engine has no image {word}")));
+        }
+        engine.save(word, &mut archive).await?;
+        return Ok((Kind::Image, facts_of_archive(&archive).doing(reading)?));
+    }
+    let lock = match word.parse() {
+        Ok(name) if !path.is_file() => Lock::of(&context.directory, &name)?,
+        _ => Lock::read(&path, word)?,
+    };
+    let absent =
+        || Error::input(format!("`{word}` is neither a file nor an image that has a lock"));
+    Ok((Kind::Lock, Facts::of_lock(&lock.ok_or_else(absent)?)))
+}

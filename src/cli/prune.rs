@@ -1,0 +1,75 @@
+//! `botyard prune`
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use serde_json::json;
+
+use super::Context;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::prune::{Surplus, Uses};
+use crate::store::Topic;
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Also remove the work and ccache volumes of profiles that still exist
+    #[arg(long)]
+    volumes: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+    /// Only say what would go
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
+    let (store, engine) = (context.store()?, Engine::connect().await?);
+    store.take_alone()?;
+    store.note(Topic::Labs, &context.directory.root.to_string_lossy())?;
+    let mut uses = Uses::gather(&store, &context.records()?)?;
+    if arguments.volumes {
+        uses.profiles.clear();
+    }
+    let surplus = Surplus::find(&store, &engine, &uses).await?;
+
+    surplus.images.iter().for_each(|tag| ui::say(format_args!("image   {tag}")));
+    surplus.volumes.iter().for_each(|name| ui::say(format_args!("volume  {name}")));
+    let all = format!(
+        "{}, {} and {} of the store ({})",
+        ui::count(surplus.images.len(), "image"),
+        ui::count(surplus.volumes.len(), "volume"),
+        ui::count(surplus.files.len(), "file"),
+        ByteSize(surplus.bytes()),
+    );
+    let mut document = json!({
+        "images": surplus.images,
+        "volumes": surplus.volumes,
+        "files": surplus.files.len(),
+        "bytes": surplus.bytes(),
+        "removed": false,
+    });
+    let text = if surplus.is_empty() {
+        "nothing to remove".to_owned()
+    } else if arguments.dry_run || !(arguments.yes || agrees(&all)?) {
+        format!("`prune --yes` would remove {all}")
+    } else {
+        surplus.remove(&store, &engine).await?;
+        document["removed"] = true.into();
+        format!("removed {all}")
+    };
+    context.output.report(&text, document)
+}
+
+/// With nobody to ask, the answer is no.
+fn agrees(all: &str) -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    ui::say(format_args!("Remove {all}? [y/N]"));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}

@@ -1,0 +1,81 @@
+//! What an image takes from beyond its distribution: repositories, their keys, and files.
+
+use serde::{Deserialize, Serialize};
+
+use super::words::checked_text;
+use super::{ImagePath, Line, Location, PublicUrl};
+use crate::store::Digest;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ExtraRepository {
+    pub url: PublicUrl,
+    /// Absent, or ending in `/`, for a flat repository.
+    pub suite: Option<Line>,
+    /// `main`, when there is a suite and this is empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub components: Vec<Line>,
+    pub priority: Option<u16>,
+    pub key: Key,
+}
+
+/// An OpenPGP key. Only its fingerprint is trusted, so its file can come from anywhere.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Key {
+    pub path: Option<Line>,
+    pub url: Option<PublicUrl>,
+    pub fingerprint: Fingerprint,
+}
+
+impl Key {
+    pub fn location(&self) -> Result<Location, &'static str> {
+        Location::of(&self.path, &self.url)
+    }
+}
+
+checked_text!(Fingerprint, |text| {
+    let digits = text.to_uppercase().trim_start_matches("0X").replace([' ', ':'], "");
+    if [40, 64].contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_hexdigit()) {
+        return Ok(digits);
+    }
+    Err(format!("`{text}` is not a whole fingerprint\n`gpg --show-keys FILE` prints one"))
+});
+
+/// A file, a directory, or an archive to unpack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct AddedFile {
+    pub path: Option<Line>,
+    pub url: Option<PublicUrl>,
+    pub sha256: Option<Digest>,
+    pub to: ImagePath,
+    #[serde(default)]
+    pub unpack: bool,
+    /// How many leading directories the archive's entries lose.
+    #[serde(default)]
+    pub strip: usize,
+    /// As the local file is, when absent.
+    pub executable: Option<bool>,
+}
+
+impl AddedFile {
+    pub fn location(&self) -> Result<Location, &'static str> {
+        match Location::of(&self.path, &self.url)? {
+            Location::Url(_) if self.sha256.is_none() => {
+                Err("a file from a URL needs its `sha256`")
+            }
+            _ if self.strip > 0 && !self.unpack => Err("`strip` goes with `unpack = true`"),
+            location => Ok(location),
+        }
+    }
+}
+
+checked_text!(
+    /// Text for a shell, of any number of lines.
+    Command,
+    |text| match text.contains('\0') {
+        true => Err("a command cannot hold a NUL".to_owned()),
+        false => Ok(text.to_owned()),
+    }
+);

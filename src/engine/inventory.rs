@@ -1,0 +1,60 @@
+//! The images and volumes that carry botyard's label.
+
+use std::collections::HashMap;
+
+use bollard::query_parameters as query;
+
+use super::{Engine, KIND, Labels, if_found};
+use crate::error::{Doing, Result};
+
+pub struct Item {
+    /// An image's tag, or a volume's name.
+    pub name: String,
+    pub labels: Labels,
+    /// Some container has it, running or not.
+    pub is_in_use: bool,
+}
+
+impl Engine {
+    /// One item for each tag.
+    pub async fn images(&self) -> Result<Vec<Item>> {
+        let options = query::ListImagesOptions { filters: only_ours(), ..Default::default() };
+        let images = self.docker.list_images(Some(options)).await.doing("list the images")?;
+        let containers = self.containers().await?;
+        let mut items = Vec::new();
+        for image in images {
+            let is_in_use = containers.iter().any(|it| it.image_id.as_ref() == Some(&image.id));
+            let labels = Labels::from_iter(image.labels);
+            let item = |name| Item { name, labels: labels.clone(), is_in_use };
+            items.extend(image.repo_tags.into_iter().map(item));
+        }
+        Ok(items)
+    }
+
+    pub async fn volumes(&self) -> Result<Vec<Item>> {
+        let options = query::ListVolumesOptions { filters: only_ours() };
+        let volumes = self.docker.list_volumes(Some(options)).await.doing("list the volumes")?;
+        let mounts = self.containers().await?.into_iter().flat_map(|it| it.mounts).flatten();
+        let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
+        let item = |volume: bollard::models::Volume| Item {
+            is_in_use: mounted.contains(&volume.name),
+            name: volume.name,
+            labels: Labels::from_iter(volume.labels),
+        };
+        Ok(volumes.volumes.into_iter().flatten().map(item).collect())
+    }
+
+    pub async fn remove_volume(&self, name: &str) -> Result<()> {
+        let removed = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await;
+        if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))
+    }
+
+    async fn containers(&self) -> Result<Vec<bollard::models::ContainerSummary>> {
+        let options = query::ListContainersOptions { all: true, ..Default::default() };
+        self.docker.list_containers(Some(options)).await.doing("list the containers")
+    }
+}
+
+fn only_ours() -> Option<HashMap<String, Vec<String>>> {
+    Some([("label".to_owned(), vec![KIND.to_owned()])].into())
+}

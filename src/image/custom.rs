@@ -1,0 +1,158 @@
+//! The top layer: an image's own files, links and commands. They act on a container of the layers
+//! below, the scaffold, and the layer is whatever they change there.
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::input::Input;
+use super::installer::Installer;
+use super::oci::Manifest;
+use super::{Builder, Lock};
+use crate::archive::{EPOCH, Entry, Kind, Writer, read_tar};
+use crate::config::{AddedFile, Image, Location};
+use crate::engine::Change;
+use crate::error::{Doing, Error, Result};
+use crate::store::{Blob, Digest};
+use crate::ui;
+
+impl Builder<'_> {
+    /// Also gives the scaffold, if one was needed. While that stands, the engine has its layers.
+    pub(super) async fn custom_layer(
+        &self,
+        lock: &Lock,
+        below: &[Blob],
+    ) -> Result<(Option<Blob>, Option<String>)> {
+        let Image { files, commands, env, .. } = &lock.image;
+        let links = links(&lock.image);
+        if files.is_empty() && commands.is_empty() && links.is_empty() {
+            return Ok((None, None));
+        }
+        let sources = files.iter().map(|file| source_of(lock, file)).collect::<Result<Vec<_>>>()?;
+        let inputs = Digest::of_value(&(
+            "custom",
+            lock.version,
+            below,
+            files,
+            sources,
+            links,
+            commands,
+            env,
+        ));
+        if let Some(layer) = self.store().recall(inputs) {
+            return Ok((Some(layer), None));
+        }
+
+        let scaffold = format!("botyard-scaffold:{}-{}", inputs.short(), std::process::id());
+        self.load(Manifest::of_scaffold(&scaffold, lock, below.to_vec())).await?;
+        let work = async {
+            self.is_emulated(&scaffold, lock).await?;
+            let installer = self.start_on_scaffold(lock, &scaffold).await?;
+            let layer = self.customise(&installer, lock).await;
+            installer.finish(layer).await
+        };
+        match self.store().derive(inputs, work).await {
+            Ok(layer) => Ok((Some(layer), Some(scaffold))),
+            Err(error) => {
+                self.take_down(Some(scaffold)).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// A scaffold that will not go does not spoil the image, and `prune` removes it.
+    pub(super) async fn take_down(&self, scaffold: Option<String>) {
+        if let Some(scaffold) = scaffold {
+            self.engine.remove_image(&scaffold).await.unwrap_or_else(ui::warn);
+        }
+    }
+
+    async fn customise(&self, installer: &Installer, lock: &Lock) -> Result<Blob> {
+        for (link, root) in links(&lock.image) {
+            let (directory, name) = split(&link);
+            unpack(installer, &directory, |tree| tree.symlink(name, root))
+                .await
+                .doing(format_args!("make the link {link}"))?;
+        }
+        for file in &lock.image.files {
+            self.add_file(installer, lock, file).await.doing(format_args!("make {}", file.to))?;
+        }
+        for command in &lock.image.commands {
+            let shown = ui::harmless(command.lines().next().unwrap_or_default());
+            let _bar = ui::bar("Running {wide_msg} {elapsed}").with_message(shown.clone());
+            let script = installer.script(EPOCH, &["run", command]);
+            installer.container.exec(&script, |_| {}).await.doing(format_args!("run `{shown}`"))?;
+        }
+        self.changes(installer).await.doing("write the top layer")
+    }
+
+    async fn add_file(&self, installer: &Installer, lock: &Lock, file: &AddedFile) -> Result<()> {
+        let (location, input) = source_of(lock, file)?;
+        input.fetch(&self.apt.downloader, &location).await?;
+        let (store, strip) = (self.store().clone(), file.strip);
+        if input.directory || file.unpack {
+            let fill = move |tree: &mut Writer<&mut dyn Write>| {
+                input.read_tree(&store, &location, |entry, content| {
+                    entry.stripped(strip).map_or(Ok(()), |entry| tree.add(entry, content))
+                })
+            };
+            return unpack(installer, &file.to, fill).await;
+        }
+        let (directory, name) = match file.to.ends_with('/') {
+            true => (file.to.to_string(), location.file_name().into()),
+            false => split(&file.to),
+        };
+        let mode = if file.executable.unwrap_or(input.executable) { 0o755 } else { 0o644 };
+        let entry = Entry { mode, ..Entry::new(name, Kind::File { size: input.blob.size }) };
+        let mut content = store.file(input.blob.sha256)?;
+        unpack(installer, &directory, move |tree| tree.add(entry, &mut content)).await
+    }
+
+    async fn changes(&self, installer: &Installer) -> Result<Blob> {
+        let (mut written, mut removed) = (Vec::new(), Vec::new());
+        for change in installer.container.changes().await? {
+            match change {
+                Change::Written(path) => written.push(format!(".{path}\0")),
+                Change::Removed(path) => removed.push(path),
+            }
+        }
+        written.sort();
+        removed.sort();
+        let list = move |output: &mut dyn Write| Ok(output.write_all(written.concat().as_bytes())?);
+        installer.container.exec_writing(&installer.script(EPOCH, &["select"]), list).await?;
+
+        let mut layer = Writer::new(self.store().draft()?, EPOCH);
+        let read = move |tar: &mut dyn Read| {
+            read_tar(tar, |entry, content| layer.add(entry, content))?;
+            for (directory, name) in removed.iter().map(|path| split(path)) {
+                let whiteout = format!(".wh.{}", name.display());
+                layer.file(Path::new(&directory[1..]).join(whiteout), 0o644, b"")?;
+            }
+            layer.finish()
+        };
+        let export = installer.script(EPOCH, &["export-selected"]);
+        installer.container.exec_reading(&export, read).await?.keep()
+    }
+}
+
+/// Each chosen path, and the SDK root that appears there.
+fn links(image: &Image) -> Vec<(String, String)> {
+    image.sdks().filter_map(|sdk| Some((sdk.keys.link.as_ref()?.to_string(), sdk.root()))).collect()
+}
+
+fn source_of(lock: &Lock, file: &AddedFile) -> Result<(Location, Input)> {
+    lock.input(&file.location().map_err(Error::input)?)
+}
+
+/// An absolute path's directory, and its last name.
+fn split(path: &str) -> (String, PathBuf) {
+    let (directory, name) = path.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
+    (format!("{directory}/"), name.into())
+}
+
+async fn unpack(
+    installer: &Installer,
+    directory: &str,
+    fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
+) -> Result<()> {
+    installer.pipe_tar(&installer.script(EPOCH, &["unpack", directory]), EPOCH, fill).await
+}

@@ -1,0 +1,116 @@
+//! What changed between two locks or two images, each seen as a flat list of facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::Lock;
+use super::input::Input;
+use crate::apt::Package;
+use crate::config::{Image, Location};
+use crate::store::Digest;
+use crate::ui;
+
+/// By subject: what to say of it, and a hash for when that is not all.
+#[derive(Default)]
+pub struct Facts(BTreeMap<String, (String, Option<Digest>)>);
+
+#[derive(Debug, Serialize)]
+pub struct Difference {
+    pub subject: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+impl Facts {
+    pub fn of_lock(lock: &Lock) -> Self {
+        let mut facts = Self::of_wish(&lock.image, &lock.inputs);
+        facts.add_packages("package", &lock.packages);
+        for (name, root) in &lock.roots {
+            facts.add_packages(&format!("{name} package"), &root.packages);
+        }
+        for (host, packages) in &lock.installer {
+            facts.add_packages(&format!("{host} installer package"), packages);
+        }
+        facts
+    }
+
+    /// What an image file asks for.
+    pub(super) fn of_wish(image: &Image, inputs: &BTreeMap<Location, Input>) -> Self {
+        let mut facts = Self::default();
+        // Members of these two kinds of list go by name, so that a new one does not shift the rest.
+        let rest = Image { packages: vec![], rocm: vec![], cuda: vec![], ..image.clone() };
+        facts.add_values("", &serde_json::json!(rest));
+        for request in &image.packages {
+            let version = request.version.as_deref().unwrap_or("any version");
+            facts.add(format!("packages.{}", request.name), version, None);
+        }
+        for sdk in image.sdks() {
+            facts.add_values(&sdk.name(), &serde_json::json!(sdk.keys));
+        }
+        let order: Vec<String> = image.sdks().map(|sdk| sdk.name()).collect();
+        if order.len() > 1 {
+            facts.add("SDK layers".to_owned(), order.join(", "), None);
+        }
+        for (location, input) in inputs {
+            let mode = if input.executable { ", executable" } else { "" };
+            let said = format!("{} bytes{mode}", input.blob.size);
+            facts.add(format!("input {location}"), said, Some(input.blob.sha256));
+        }
+        facts
+    }
+
+    pub(super) fn add(&mut self, subject: String, said: impl ToString, hash: Option<Digest>) {
+        self.0.insert(subject, (said.to_string(), hash));
+    }
+
+    /// One fact for each leaf, with the keys that lead to it as its subject.
+    pub(super) fn add_values(&mut self, subject: &str, value: &Value) {
+        let under =
+            |key: &dyn Display| format!("{subject}.{key}").trim_start_matches('.').to_owned();
+        match value {
+            Value::Null => {}
+            Value::Object(table) => {
+                table.iter().for_each(|(key, it)| self.add_values(&under(key), it))
+            }
+            Value::Array(list) => {
+                (1..).zip(list).for_each(|(n, it)| self.add_values(&under(&n), it))
+            }
+            Value::String(text) => self.add(subject.to_owned(), text, None),
+            other => self.add(subject.to_owned(), other, None),
+        }
+    }
+
+    fn add_packages(&mut self, kind: &str, packages: &[Package]) {
+        for Package { name, version, file, .. } in packages {
+            self.add(format!("{kind} {name}"), version, Some(file.sha256));
+        }
+    }
+}
+
+pub fn differences(Facts(old): &Facts, Facts(new): &Facts) -> Vec<Difference> {
+    let compare = |subject: &String| {
+        let sides = [old.get(subject), new.get(subject)];
+        let sound_alike = sides[0].map(|it| &it.0) == sides[1].map(|it| &it.0);
+        let [old, new] = sides.map(|side| match side? {
+            (said, Some(hash)) if sound_alike => Some(format!("{said} ({})", hash.short())),
+            (said, _) => Some(said.clone()),
+        });
+        (sides[0] != sides[1]).then(|| Difference { subject: subject.clone(), old, new })
+    };
+    old.keys().chain(new.keys()).collect::<BTreeSet<_>>().into_iter().filter_map(compare).collect()
+}
+
+impl Display for Difference {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plain = |text: &String| ui::harmless(&text.replace('\n', "; "));
+        let subject = plain(&self.subject);
+        match (self.old.as_ref().map(plain), self.new.as_ref().map(plain)) {
+            (Some(old), Some(new)) => write!(formatter, "~ {subject}: {old} -> {new}"),
+            (Some(old), None) => write!(formatter, "- {subject}: {old}"),
+            (None, new) => write!(formatter, "+ {subject}: {}", new.unwrap_or_default()),
+        }
+    }
+}

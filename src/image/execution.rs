@@ -1,0 +1,73 @@
+//! Whether the engine's host can run an image's programs, and how.
+
+use futures_util::TryStreamExt;
+
+use super::{Builder, Lock};
+use crate::config::Arch;
+use crate::engine::{self, ContainerSpec, Input};
+use crate::error::{Error, Result};
+
+/// A CPU with no 32-bit mode refuses the personality, even to qemu.
+const PROBE: &str = "if linux32 true; then echo has-32-bit-mode; fi; echo runs";
+
+impl Builder<'_> {
+    /// Tries a program, unless the image is of the host's own architecture. A reboot can lose qemu
+    /// and keep the image, so the answer is never remembered.
+    pub async fn is_emulated(&self, tag: &str, lock: &Lock) -> Result<bool> {
+        let (arch, host) = (lock.arch(), self.engine.arch);
+        if arch == host {
+            return Ok(false);
+        }
+        let spec = ContainerSpec {
+            image: tag.to_owned(),
+            command: ["/bin/sh", "-c", PROBE].map(String::from).into(),
+            labels: engine::labels("probe", &[]),
+            // The container then starts, whether or not its command can.
+            init: true,
+            network: Some("none".to_owned()),
+            ..Default::default()
+        };
+        let container = self.engine.create(&spec).await?;
+        let listen = async {
+            let output = container.start(Input::None).await?.output;
+            output.map_ok(|output| output.into_bytes().to_vec()).try_concat().await
+        };
+        let said = listen.await;
+        container.remove().await?;
+        let said = String::from_utf8_lossy(&said?).into_owned();
+        if !said.lines().any(|line| line == "runs") {
+            return Err(cannot_execute(arch, host));
+        }
+        Ok(arch.native_host() != host || !said.contains("has-32-bit-mode"))
+    }
+}
+
+pub fn cannot_execute(arch: Arch, host: Arch) -> Error {
+    let qemu = match arch {
+        Arch::Amd64 => "qemu-x86_64",
+        Arch::Arm64 => "qemu-aarch64",
+        Arch::Armhf => "qemu-arm",
+        Arch::I386 => "qemu-i386",
+    };
+    let install = "run `sudo apt-get install qemu-user-static` on the engine's host";
+    let register = format!("register {qemu} in /proc/sys/fs/binfmt_misc with the F flag");
+    if arch.native_host() == host {
+        let message = format!("the host has no 32-bit mode, and cannot run {arch} programs");
+        return Error::environment(message)
+            .hint(format!("use a host that has one, or emulate: {install}, and {register}"));
+    }
+    Error::environment(format!("the host is {host}, and has no emulator registered for {arch}"))
+        .hint(format!("{install}; where systemd does not run, also {register}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_of_the_same_family_lacks_a_mode_and_any_other_an_emulator() {
+        let report = |host| cannot_execute(Arch::Armhf, host).report();
+        assert!(report(Arch::Arm64).contains("no 32-bit mode"));
+        assert!(report(Arch::Amd64).contains("no emulator registered for armhf"));
+    }
+}

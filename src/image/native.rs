@@ -1,0 +1,82 @@
+//! Under qemu, starting a program costs far more than what `sed` or `ln` then does. So an emulated
+//! installation gets the host's own builds of such tools, first on its `PATH`. They come from the
+//! same distribution, and what they do does not depend on the architecture.
+
+use std::io::Write;
+use std::path::Path;
+
+use futures_util::future::try_join_all;
+
+use super::installer::{BUSYBOX, Installer};
+use super::{Builder, Lock};
+use crate::apt::{Package, deb};
+use crate::archive::{Entry, Kind, Writer};
+use crate::config::Arch;
+use crate::error::Result;
+use crate::store::Store;
+
+pub const PACKAGES: [&str; 7] = ["coreutils", "dpkg", "findutils", "grep", "openssl", "sed", "tar"];
+
+/// `install.sh` puts its `bin` on the `PATH`.
+const HOME: &str = ".botyard/files/native";
+
+/// Whether a program of one of those packages gives the same results on every architecture.
+fn is_neutral(package: &str, program: &str) -> bool {
+    match package {
+        "coreutils" => !["arch", "uname"].contains(&program),
+        "dpkg" => ["dpkg-deb", "dpkg-split", "update-alternatives"].contains(&program),
+        _ => true,
+    }
+}
+
+impl Builder<'_> {
+    pub(super) async fn send_native_tools(&self, installer: &Installer, lock: &Lock) -> Result<()> {
+        let host = self.engine.arch;
+        if lock.arch().native_host() == host {
+            return Ok(());
+        }
+        let packages = lock.installer_for(host)?.to_vec();
+        try_join_all(packages.iter().map(|package| self.apt.fetch(&package.file))).await?;
+        // A script that asks whether a tool is there must hear what is true of the image.
+        let mut wanted = PACKAGES.to_vec();
+        wanted.retain(|name| lock.packages.iter().any(|package| package.name == *name));
+        let store = self.store().clone();
+        let add = move |tree: &mut Writer<&mut dyn Write>| {
+            packages.iter().try_for_each(|package| {
+                add_package(tree, &store, package, wanted.contains(&&*package.name), host)
+            })
+        };
+        installer.send(add).await
+    }
+}
+
+/// Adds a package's libraries. Each of its programs gets a script that starts it with those.
+fn add_package(
+    tree: &mut Writer<&mut dyn Write>,
+    store: &Store,
+    package: &Package,
+    with_programs: bool,
+    host: Arch,
+) -> Result<()> {
+    let loader = if host == Arch::Amd64 { "ld-linux-x86-64.so.2" } else { "ld-linux-aarch64.so.1" };
+    deb::read_files(&store.file(package.file.sha256)?, |entry, content| {
+        let folder = entry.path.parent().unwrap_or(Path::new(""));
+        let name = entry.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let is_file = matches!(entry.kind, Kind::File { .. });
+        if folder.ends_with(host.multiarch()) && name.contains(".so") {
+            tree.add(Entry { path: format!("{HOME}/lib/{name}").into(), ..entry }, content)?;
+        } else if folder.ends_with("bin") && is_file && with_programs {
+            let mut program = Vec::new();
+            content.read_to_end(&mut program)?;
+            if program.starts_with(b"\x7fELF") && is_neutral(&package.name, &name) {
+                let script = format!(
+                    "#!{BUSYBOX} sh\nexec /{HOME}/lib/{loader} --library-path /{HOME}/lib \
+                     --argv0 '{name}' '/{HOME}/real/{name}' \"$@\"\n"
+                );
+                tree.file(format!("{HOME}/real/{name}"), 0o755, &program)?;
+                tree.file(format!("{HOME}/bin/{name}"), 0o755, script.as_bytes())?;
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,199 @@
+//! Turns an image file into a lock, moving no more of an earlier lock than it must.
+
+mod packages;
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use futures_util::future::try_join_all;
+
+use super::input::Input;
+use super::sdk::Pinner;
+use super::{Difference, Facts, Lock, differences, links};
+use crate::apt::{Apt, Keyring};
+use crate::config::{Arch, Directory, Image, Key, Loaded, Location, NamedInput, Noun};
+use crate::error::{Doing, Error, Fault, Result};
+use crate::store::Topic;
+use crate::ui;
+
+/// What may be done to the lock file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Policy {
+    /// Write it if it is missing or stale, keeping the versions that still fit.
+    Keep,
+    /// Take the newest of everything.
+    Update,
+    /// As `Keep`, and write nothing.
+    Preview,
+    /// Refuse to go on if it is missing or stale.
+    Locked,
+}
+
+pub struct Locking<'a> {
+    pub apt: &'a Apt,
+    pub directory: &'a Directory,
+    pub image: &'a Loaded<Image>,
+    pub host: Arch,
+}
+
+/// What an image file asks for now, beside its lock.
+pub struct Survey {
+    wanted: Image,
+    /// Of the inputs, those on this machine.
+    local: BTreeMap<Location, Input>,
+    lock: Option<Lock>,
+    /// The lock's file, as the user knows it.
+    pub shown: String,
+}
+
+impl Survey {
+    /// How the image has moved on from its lock. None if there is no lock.
+    pub fn changes(&self) -> Option<Vec<Difference>> {
+        let lock = self.lock.as_ref()?;
+        let mut local = lock.inputs.clone();
+        local.retain(|location, _| matches!(location, Location::Path(_)));
+        let pinned = Facts::of_wish(&lock.image, &local);
+        Some(differences(&pinned, &Facts::of_wish(&self.wanted, &self.local)))
+    }
+
+    /// The lock if it is fresh, and otherwise what is wrong with it.
+    pub fn verdict(&self) -> Result<&Lock, String> {
+        match (&self.lock, self.changes()) {
+            (Some(lock), Some(changes)) if changes.is_empty() => Ok(lock),
+            (_, Some(changes)) => {
+                let lines: String = changes.iter().map(|it| format!("\n  {it}")).collect();
+                Err(format!("{} is stale:{lines}", self.shown))
+            }
+            (_, None) => Err(format!("there is no {}", self.shown)),
+        }
+    }
+}
+
+impl Locking<'_> {
+    pub async fn lock(&self, policy: Policy) -> Result<Lock> {
+        let mut survey = self.survey().await?;
+        if policy == Policy::Update {
+            survey.lock = None;
+        }
+        match survey.verdict() {
+            Ok(lock) => return Ok(lock.clone()),
+            Err(problem) if policy == Policy::Locked => {
+                let name = &self.image.name;
+                return Err(Error::input(problem).hint(format!("run `botyard lock {name}`")));
+            }
+            Err(_) => {}
+        }
+        let lock = self.pin(&survey).await?;
+        if !lock.image.cuda.is_empty() && links::gcc_version(&lock).is_none() {
+            ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
+        }
+        if policy != Policy::Preview {
+            lock.write(&self.directory.lock_path(&self.image.name))?;
+            let packages = ui::count(lock.packages.len(), "package");
+            ui::say(format_args!("Locked {packages} in {}", survey.shown));
+        }
+        Ok(lock)
+    }
+
+    /// Needs no network.
+    pub async fn survey(&self) -> Result<Survey> {
+        let shown = self.directory.shown(&self.directory.lock_path(&self.image.name));
+        let lock = Lock::of(self.directory, &self.image.name)?;
+        self.apt.downloader.store.note(Topic::Labs, &self.directory.root.to_string_lossy())?;
+
+        let mut local = BTreeMap::new();
+        for named in self.image.named_inputs() {
+            if let Location::Path(path) = &named.location {
+                let pinned = lock.as_ref().and_then(|lock| lock.inputs.get(&named.location));
+                let input = self.import(path, &named, pinned).await;
+                local.insert(named.location.clone(), input.map_err(|it| self.at(&named, it))?);
+            }
+        }
+        Ok(Survey { wanted: self.image.settled(self.host), local, lock, shown })
+    }
+
+    /// The store may hold the last copy of a vendor's file.
+    async fn import(
+        &self,
+        path: &str,
+        named: &NamedInput,
+        pinned: Option<&Input>,
+    ) -> Result<Input> {
+        let store = &self.apt.downloader.store;
+        let input = match (self.directory.locate(Noun::Image, path), pinned) {
+            (Ok(found), _) => {
+                Input::import(store, found).await.doing(format_args!("read {path}"))?
+            }
+            (Err(error), Some(pinned)) if store.has(pinned.blob) => {
+                ui::warn(format_args!("{error}; taking the lock's copy from the store"));
+                *pinned
+            }
+            (Err(error), _) => return Err(error),
+        };
+        input.check(named.sha256, Error::input).map(|()| input)
+    }
+
+    async fn pin(&self, Survey { wanted, local, lock: earlier, .. }: &Survey) -> Result<Lock> {
+        let _bar = ui::bar("Reading the indexes {elapsed}");
+        let arch = wanted.arch.unwrap_or(self.host);
+        let earlier =
+            earlier.as_ref().filter(|it| (it.image.distro, it.arch()) == (wanted.distro, arch));
+        let ((packages, installer), remote) = tokio::try_join!(
+            self.base_packages(wanted, arch, earlier),
+            self.remote_inputs(earlier)
+        )?;
+        let mut lock = Lock {
+            version: Lock::VERSION,
+            image: wanted.clone(),
+            inputs: local.clone().into_iter().chain(remote).collect(),
+            packages,
+            roots: BTreeMap::new(),
+            installer,
+        };
+        for sdk in wanted.sdks() {
+            let pinner = Pinner { locking: self, sdk: &sdk, lock: &lock };
+            let keys = [&*sdk.kind.to_string(), &*sdk.position.to_string(), "version"];
+            let (root, inputs) = pinner.pin(earlier).await.map_err(|error| match error.fault {
+                Fault::Input => error.at(self.image.place_of(&keys)),
+                _ => error,
+            })?;
+            lock.roots.insert(sdk.name(), root);
+            lock.inputs.extend(inputs);
+        }
+        Ok(lock)
+    }
+
+    async fn remote_inputs(&self, earlier: Option<&Lock>) -> Result<Vec<(Location, Input)>> {
+        let pin = async |named: NamedInput| {
+            let Location::Url(url) = &named.location else { return Ok(None) };
+            let pinned = earlier.and_then(|lock| lock.inputs.get(&named.location));
+            let input = match pinned.filter(|it| it.check(named.sha256, Error::input).is_ok()) {
+                Some(pinned) => Some(*pinned),
+                None => Input::download(&self.apt.downloader, url, named.sha256).await?,
+            };
+            let absent = || self.at(&named, Error::input(format!("there is no file at {url}")));
+            Ok::<_, Error>(Some((named.location.clone(), input.ok_or_else(absent)?)))
+        };
+        let inputs = try_join_all(self.image.named_inputs().map(pin)).await?;
+        Ok(inputs.into_iter().flatten().collect())
+    }
+
+    pub(super) async fn keyring(&self, key: &Key) -> Result<Keyring> {
+        let location = key.location().map_err(Error::input)?;
+        let read = async {
+            let file = match &location {
+                Location::Path(path) => fs::read(self.directory.locate(Noun::Image, path)?)?,
+                Location::Url(url) => {
+                    let file = self.apt.downloader.read_current(url).await?;
+                    file.ok_or_else(|| Error::environment("the server does not have it"))?
+                }
+            };
+            Keyring::pinned(&file, &key.fingerprint)
+        };
+        read.await.doing(format_args!("trust the key {location}"))
+    }
+
+    fn at(&self, NamedInput { typed: (list, position), .. }: &NamedInput, error: Error) -> Error {
+        error.at(self.image.place_of(&[list, &position.to_string()]))
+    }
+}

@@ -1,0 +1,117 @@
+//! Chooses the packages of the base layer, and those of its installer.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+
+use super::Locking;
+use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
+use crate::config::{Arch, Distro, ExtraRepository, Image, Line, Request};
+use crate::error::{Error, Result};
+use crate::image::{Lock, installer};
+
+/// The beginnings of the names under which Debian and Ubuntu package NVIDIA's driver library.
+const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
+
+impl Locking<'_> {
+    /// `earlier` is of the same distribution and architecture.
+    pub(super) async fn base_packages(
+        &self,
+        image: &Image,
+        arch: Arch,
+        earlier: Option<&Lock>,
+    ) -> Result<(Vec<Package>, BTreeMap<Arch, Vec<Package>>)> {
+        let asks =
+            |it: &Image| (it.packages.clone(), it.components.clone(), it.repositories.clone());
+        if let Some(lock) = earlier.filter(|lock| asks(&lock.image) == asks(image)) {
+            return Ok((lock.packages.clone(), lock.installer.clone()));
+        }
+        let installer = async |host: Arch| {
+            let suites = self.distro_suites(image.distro, host, &[]).await?;
+            Ok::<_, Error>((
+                host,
+                installer::pin(&self.apt.index(&suites, host).await?, host, arch)?,
+            ))
+        };
+        // The image's own index serves for the installer too, unless other repositories are in it.
+        let is_shared = |host: &Arch| *host == arch && image.repositories.is_empty();
+        let hosts = Arch::HOSTS.into_iter().filter(|host| earlier.is_none() && !is_shared(host));
+        let (mut index, others) =
+            tokio::try_join!(self.base_index(image, arch), try_join_all(hosts.map(installer)))?;
+
+        let mut installers = earlier.map_or(BTreeMap::from_iter(others), |it| it.installer.clone());
+        if Arch::HOSTS.contains(&arch) && !installers.contains_key(&arch) {
+            installers.insert(arch, installer::pin(&index, arch, arch)?);
+        }
+        if let Some(lock) = earlier {
+            let kept = still_fitting(lock, image, &index);
+            index.keep(kept);
+        }
+        Ok((self.resolve(&index, image)?, installers))
+    }
+
+    async fn base_index(&self, image: &Image, arch: Arch) -> Result<Index> {
+        let mut suites = self.distro_suites(image.distro, arch, &image.components).await?;
+        for extra in &image.repositories {
+            suites.push(Suite::of_extra(extra, self.keyring(&extra.key).await?));
+        }
+        self.apt.index(&suites, arch).await
+    }
+
+    pub(in crate::image) async fn distro_suites(
+        &self,
+        distro: Distro,
+        arch: Arch,
+        components: &[Line],
+    ) -> Result<Vec<Suite>> {
+        let mut suites = Suite::of_distro(distro, arch, components);
+        if let Some(key) = &self.image.mirror_key {
+            let keys = self.keyring(key).await?;
+            suites.iter_mut().for_each(|suite| suite.keys = keys.clone());
+        }
+        Ok(suites)
+    }
+
+    fn resolve(&self, index: &Index, image: &Image) -> Result<Vec<Package>> {
+        // Debian 12 would otherwise take `usrmerge`, and Perl with it, to merge what is merged.
+        let merged = (image.distro == Distro::Bookworm).then_some("usr-is-merged");
+        let always = index.essential().into_iter().chain(["apt"]).chain(merged);
+        let requests: Vec<Request> =
+            image.packages.iter().cloned().chain(always.map(Request::any)).collect();
+        let mut packages =
+            apt::resolve(index, &requests).map_err(|unresolved| self.point_at(unresolved))?;
+
+        let is_driver = |it: &&Package| DRIVERS.iter().any(|start| it.name.starts_with(start));
+        if let Some(Package { name, .. }) = packages.iter().find(is_driver) {
+            return Err(Error::input(format!(
+                "these packages bring NVIDIA's driver with them: {name}"
+            ))
+            .at(self.image.place_of(&["packages"]))
+            .hint("a worker gets the driver from its host; ask for a toolkit with `[[cuda]]`"));
+        }
+        apt::assign_stages(&mut packages)?;
+        Ok(packages)
+    }
+
+    fn point_at(&self, Unresolved { request, error }: Unresolved) -> Error {
+        let position = self.image.packages.iter().rposition(|typed| typed.name == request);
+        let place = |position: usize| self.image.place_of(&["packages", &position.to_string()]);
+        error.at(position.and_then(place))
+    }
+}
+
+/// A package stays unless its repository has been taken out or edited, or a new one outranks it.
+fn still_fitting<'a>(lock: &'a Lock, image: &Image, index: &Index) -> Vec<&'a Package> {
+    fn only_in(these: &[ExtraRepository], others: &[ExtraRepository]) -> Vec<Repository> {
+        these.iter().filter(|it| !others.contains(it)).map(Repository::of_extra).collect()
+    }
+
+    let gone = only_in(&lock.image.repositories, &image.repositories);
+    let new = only_in(&image.repositories, &lock.image.repositories);
+    let outranks =
+        |it: &Package| it.priority > Suite::USUAL_PRIORITY && new.contains(&it.file.repository);
+    let stays = |it: &&Package| {
+        !gone.contains(&it.file.repository) && !index.candidate(&it.name).is_some_and(outranks)
+    };
+    lock.packages.iter().filter(stays).collect()
+}

@@ -1,0 +1,73 @@
+//! ROCm from AMD's apt repository, which has a directory for each release. The facts are those of
+//! AMD's guide to installing several versions on Ubuntu.
+
+use super::Pinner;
+use crate::apt::{Package, Repository, Suite};
+use crate::config::{Distro, Key, PublicUrl};
+use crate::error::Result;
+use crate::store::join_url;
+
+const SITE: &str = "https://repo.radeon.com/rocm";
+const FINGERPRINT: &str = "CA8BB4727A47B4D09B4EE8969386B48A1A693C5C";
+/// The distributions have packages of the same names.
+const PRIORITY: i32 = 600;
+
+/// What External/HIP and OpenMP offloading need.
+const NEEDED: [&str; 7] = [
+    "hipify-clang",
+    "hsa-rocr-dev",
+    "rocm-core",
+    "rocm-device-libs",
+    "rocm-hip-runtime",
+    "rocm-hip-runtime-dev",
+    "rocminfo",
+];
+
+impl Pinner<'_> {
+    pub(super) async fn amd_packages(&self) -> Result<Vec<Package>> {
+        let (site, version) = (self.site(SITE), self.sdk.keys.version.in_full());
+        let key = self.sdk.keys.key.clone().unwrap_or_else(|| Key {
+            path: None,
+            url: Some(PublicUrl(join_url(&site, "rocm.gpg.key"))),
+            fingerprint: FINGERPRINT.parse().expect("a constant"),
+        });
+        // The directory drops a last `.0`, and the packages' names keep it.
+        let releases = join_url(&site, "apt");
+        let directory = join_url(&releases, version.strip_suffix(".0").unwrap_or(&version));
+        let repository = Repository::Other(directory.into());
+
+        let (image, arch) = (&self.lock.image, self.lock.arch());
+        let mut suites = self.locking.distro_suites(image.distro, arch, &[]).await?;
+        suites.push(Suite {
+            repository: repository.clone(),
+            name: suite_for(image.distro).to_owned(),
+            components: vec!["main".to_owned()],
+            keys: self.locking.keyring(&key).await?,
+            priority: PRIORITY,
+            is_optional: false,
+        });
+        let index = match self.locking.apt.index(&suites, arch).await {
+            Ok(index) => index,
+            Err(error) => {
+                let known = self.listed(&releases, "href=\"", "/").await;
+                let is_unknown =
+                    !known.is_empty() && known.iter().all(|it| it.in_full() != version);
+                return Err(if is_unknown { self.unknown_version(releases, known) } else { error });
+            }
+        };
+
+        let asked = self.sdk.keys.packages.iter().map(|name| name.trim_end_matches(&*version));
+        let names: Vec<_> =
+            NEEDED.into_iter().chain(asked).map(|it| format!("{it}{version}")).collect();
+        let seeds = super::dependencies::named(&index, &names)?;
+        self.with_dependencies(&index, seeds, |package| package.file.repository == repository)
+    }
+}
+
+/// AMD builds for Ubuntu, and gives each Debian the packages of the Ubuntu before it.
+fn suite_for(distro: Distro) -> &'static str {
+    match distro {
+        Distro::Bookworm | Distro::Jammy => "jammy",
+        Distro::Trixie | Distro::Forky | Distro::Noble => "noble",
+    }
+}

@@ -1,0 +1,68 @@
+//! Which packages a root needs beside those asked for.
+//!
+//! A root carries the shared libraries that the base lacks. So a new root never changes the base,
+//! and two roots can come from different releases.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+
+use super::Pinner;
+use crate::apt::{Index, Package};
+use crate::error::{Error, Result};
+use crate::ui;
+
+/// A process has the base's copy of these loaded before it comes to a root's libraries.
+const ALWAYS_THE_BASES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
+
+pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result<Vec<&'a Package>> {
+    let find = |name: &str| {
+        index.candidate(&name.to_lowercase()).ok_or_else(|| {
+            Error::input(format!("there is no package called `{name}`"))
+                .hint_if(ui::suggestion(name, index.names()))
+        })
+    };
+    names.iter().map(|name| find(name)).collect()
+}
+
+impl Pinner<'_> {
+    /// Sorted by name. Programs and headers that are not the SDK's own are left to the base.
+    pub(super) fn with_dependencies<'a>(
+        &self,
+        index: &'a Index,
+        mut pending: Vec<&'a Package>,
+        is_own: impl Fn(&Package) -> bool,
+    ) -> Result<Vec<Package>> {
+        let base = Index::new(self.lock.packages.clone());
+        let mut taken = BTreeMap::new();
+        while let Some(package) = pending.pop() {
+            if taken.insert(&package.name, package.clone()).is_some() {
+                continue;
+            }
+            for need in package.dependencies() {
+                match index.satisfier(need) {
+                    Some(found) if is_own(found) => pending.push(found),
+                    _ if base.satisfier(need).is_some() => {}
+                    _ if ALWAYS_THE_BASES.contains(&need.split(' ').next().unwrap_or_default()) => {
+                        let (name, distro) = (&package.name, self.lock.image.distro);
+                        return Err(Error::input(format!(
+                            "{name} needs `{need}`, which {distro} lacks"
+                        ))
+                        .hint("choose a newer `distro`, or an older SDK"));
+                    }
+                    Some(found) if is_shared_library(&found.name) => pending.push(found),
+                    None if is_shared_library(need) => ui::warn(format_args!(
+                        "{}: {} needs `{need}`, which no repository has",
+                        self.sdk, package.name
+                    )),
+                    _ => {}
+                }
+            }
+        }
+        Ok(taken.into_values().collect())
+    }
+}
+
+fn is_shared_library(name: &str) -> bool {
+    (name.starts_with("lib") || name.starts_with("zlib"))
+        && !["-dev", "-perl"].iter().any(|kind| name.contains(kind))
+}

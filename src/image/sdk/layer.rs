@@ -1,0 +1,141 @@
+//! An SDK's layer, streamed from its archives and packages. No script runs, and no more than one
+//! file at a time is unpacked on this machine.
+
+use std::ffi::CStr;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use futures_util::future::try_join_all;
+
+use super::layout::{self, Tree};
+use crate::apt::{Package, deb};
+use crate::archive::{EPOCH, Entry, Kind, Writer};
+use crate::config::{Location, Sdk, SdkKind, SdkSource};
+use crate::error::{Doing, Error, Result};
+use crate::image::input::Input;
+use crate::image::lock::content;
+use crate::image::{Builder, Lock};
+use crate::store::{Blob, Digest, Store};
+use crate::tasks::blocking;
+use crate::ui;
+
+/// For a library in `lib`, and a program in `bin`.
+const OWN_LIBRARIES: &CStr = c"$ORIGIN:$ORIGIN/../lib";
+
+impl Builder<'_> {
+    pub(in crate::image) async fn sdk_layer(&self, lock: &Lock, sdk: Sdk) -> Result<Blob> {
+        let root = lock.roots.get(&sdk.name()).ok_or_else(|| Lock::lacks(sdk.name()))?.clone();
+        let archives = root.archives.iter().map(|it| lock.input(it)).collect::<Result<Vec<_>>>()?;
+        let (source, arch) = (sdk.source().map_err(Error::input)?, lock.arch());
+        let inputs = (sdk.root(), arch, &source, &archives, content(&root.packages));
+        let inputs = Digest::of_value(&("sdk", lock.version, inputs));
+
+        let making = format!("make the root of {sdk}");
+        let work = async {
+            let _bar = ui::bar("Unpacking {msg} {elapsed}").with_message(sdk.to_string());
+            let downloader = &self.apt.downloader;
+            tokio::try_join!(
+                try_join_all(archives.iter().map(|(at, input)| input.fetch(downloader, at))),
+                try_join_all(root.packages.iter().map(|package| self.apt.fetch(&package.file))),
+            )?;
+            let tree = Writer::new(self.store().draft()?, EPOCH).within(&sdk.root())?;
+            let mut assembly = Assembly { tree, store: self.store().clone(), kind: sdk.kind };
+            blocking(move || {
+                archives
+                    .iter()
+                    .try_for_each(|(at, input)| assembly.add_archive(at, input, &source))?;
+                root.packages.iter().try_for_each(|package| assembly.add_package(package))?;
+                layout::complete(&mut assembly.tree, assembly.kind, arch)?;
+                assembly.tree.finish()?.keep()
+            })
+            .await
+        };
+        self.store().derive(inputs, work).await.doing(making)
+    }
+}
+
+struct Assembly {
+    tree: Tree,
+    store: Store,
+    kind: SdkKind,
+}
+
+impl Assembly {
+    fn add_archive(
+        &mut self,
+        location: &Location,
+        input: &Input,
+        source: &SdkSource,
+    ) -> Result<()> {
+        let depth = match source {
+            SdkSource::NvidiaManifest => 1,
+            SdkSource::Tree(_) if !input.directory => self.depth_of_root(location, input)?,
+            _ => 0,
+        };
+        input.read_tree(&self.store.clone(), location, |entry, content| {
+            entry.stripped(depth).map_or(Ok(()), |entry| self.add(entry, content))
+        })
+    }
+
+    /// How many directories lead to all of an archive's files, as `opt/rocm-6.4.3` may.
+    fn depth_of_root(&self, location: &Location, input: &Input) -> Result<usize> {
+        let mut common: Option<PathBuf> = None;
+        input.read_tree(&self.store, location, |entry, _| {
+            if matches!(entry.kind, Kind::File { .. }) {
+                let folder = entry.path.parent().unwrap_or(Path::new(""));
+                let so_far = common.as_deref().unwrap_or(folder);
+                common = so_far.ancestors().find(|it| folder.starts_with(it)).map(Path::to_owned);
+            }
+            Ok(())
+        })?;
+        Ok(common.map_or(0, |path| path.components().count()))
+    }
+
+    fn add_package(&mut self, package: &Package) -> Result<()> {
+        let deb = self.store.file(package.file.sha256)?;
+        let added = deb::read_files(&deb, |entry, content| {
+            // AMD's own libraries find each other already.
+            let must_bind = self.kind == SdkKind::Rocm && !entry.path.starts_with("opt");
+            match layout::place_from_package(entry.plain()) {
+                Some(entry) if must_bind && may_load_libraries(&entry) => self.bind(entry, content),
+                Some(entry) => self.add(entry, content),
+                None => Ok(()),
+            }
+        });
+        added.doing(format_args!("unpack {}", package.file.name()))
+    }
+
+    /// A program's own run path finds the HIP runtime, and does not reach what that needs in turn.
+    /// So each library is told to look in its own root.
+    fn bind(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
+        let mut file = self.store.scratch()?;
+        io::copy(content, &mut file)?;
+        file.rewind()?;
+        let patched = match elb::Elf::read(&mut file, 4096) {
+            Err(elb::Error::NotElf) => Ok(()),
+            elf => elf.and_then(|elf| {
+                let mut patcher = elb::ElfPatcher::new(elf, &mut file);
+                patcher.set_dynamic_tag(elb::DynamicTag::Runpath, OWN_LIBRARIES)?;
+                patcher.finish().map(drop)
+            }),
+        };
+        let path = entry.path.display();
+        patched.map_err(Error::environment).doing(format_args!("set the run path of {path}"))?;
+        file.rewind()?;
+        self.add(Entry { kind: Kind::File { size: file.metadata()?.len() }, ..entry }, &mut file)
+    }
+
+    /// Components share some files, such as their licence. The first stays.
+    fn add(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
+        let is_repeat = entry.kind != Kind::Directory && self.tree.has(&entry.path);
+        if is_repeat || layout::is_driver(&entry.path) {
+            return Ok(());
+        }
+        self.tree.add(entry, content)
+    }
+}
+
+fn may_load_libraries(Entry { path, kind, .. }: &Entry) -> bool {
+    let is_library = path.starts_with("lib") && path.to_string_lossy().contains(".so");
+    matches!(kind, Kind::File { .. }) && (is_library || path.starts_with("bin"))
+}

@@ -1,0 +1,102 @@
+//! The shape of a root that clang and the test-suite expect, whatever shape it came in.
+
+use std::path::{Path, PathBuf};
+
+use crate::archive::{Entry, Kind, Writer};
+use crate::config::{Arch, SdkKind};
+use crate::error::{Error, Result};
+use crate::store::Draft;
+
+pub type Tree = Writer<Draft>;
+
+/// What clang's driver reads, includes, starts and links: see its `AMDGPU.cpp` and `Cuda.cpp`. Any
+/// one path of a row will do.
+const ROCM_NEEDS: [&[&str]; 4] = [
+    &["share/hip/version", "bin/.hipVersion"],
+    &["amdgcn/bitcode/ocml.bc"],
+    &["include/hip/hip_runtime.h"],
+    &["lib/libamdhip64.so"],
+];
+const CUDA_NEEDS: [&[&str]; 6] = [
+    &["include/cuda.h"],
+    &["include/curand_mtgp32_kernel.h"],
+    &["nvvm/libdevice/libdevice.10.bc"],
+    &["bin/ptxas"],
+    &["bin/fatbinary"],
+    &["lib64/libcudart.so"],
+];
+
+/// Moves an entry of a package into the root. None for what a root does without.
+pub fn place_from_package(entry: Entry) -> Option<Entry> {
+    let name = entry.path.file_name()?.to_string_lossy();
+    // Debian's nvcc is a script that starts the real one from /usr. Its static libraries come to
+    // gigabytes, and clang links only the runtime's.
+    let is_static = name.contains("_static") && name.ends_with(".a") && !name.contains("cudart");
+    if is_static || entry.path == Path::new("usr/bin/nvcc") {
+        return None;
+    }
+    let depth = match entry.path.iter().next()?.to_str()? {
+        "opt" => 2,
+        "usr" => 1,
+        "lib" => 0,
+        _ => return None,
+    };
+    let mut entry = entry.stripped(depth)?;
+    if let Kind::Symlink(target) = &mut entry.kind
+        && let Ok(inside) = target.strip_prefix("/usr")
+    {
+        *target = relative(&entry.path, inside);
+    }
+    Some(entry)
+}
+
+/// A worker gets these from its host, at the version of the kernel's module. Stubs are for linking.
+pub fn is_driver(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ["libcuda.so", "libcudadebugger.so", "libnvidia-"].iter().any(|start| name.starts_with(start))
+        && !path.iter().any(|part| part == "stubs")
+}
+
+/// Adds the links that a root lacks, and fails if clang could still not use it.
+pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
+    let paths = tree.paths();
+    let multiarch = Path::new("lib").join(arch.multiarch());
+    for path in paths.iter().filter(|path| path.parent() == Some(&multiarch)) {
+        link(tree, &Path::new("lib").join(path.file_name().unwrap_or_default()), path)?;
+    }
+    // Each link, the file that shows where it must lead, and how far above that file.
+    let (links, needs): (&[(&str, &str, usize)], &[&[&str]]) = match kind {
+        SdkKind::Rocm => (&[("amdgcn", "amdgcn/bitcode/ocml.bc", 2)], &ROCM_NEEDS),
+        SdkKind::Cuda => {
+            link(tree, Path::new("lib64"), Path::new("lib"))?;
+            (&[("nvvm/libdevice", "libdevice.10.bc", 1), ("bin/nvcc", "bin/nvcc", 0)], &CUDA_NEEDS)
+        }
+    };
+    for (name, sign, height) in links {
+        let found = paths.iter().find(|path| path.ends_with(sign));
+        if let Some(target) = found.and_then(|path| path.ancestors().nth(*height)) {
+            link(tree, Path::new(name), target)?;
+        }
+    }
+
+    let missing = needs.iter().filter(|paths| !paths.iter().any(|path| tree.reaches(path)));
+    let missing: Vec<String> = missing.map(|paths| paths.join(" or ")).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::input(format!("it has no {}", missing.join(", no ")))
+        .hint("clang cannot use it as it is; a link that leads out of the root does not count"))
+}
+
+/// Unless the name is taken, or the target leads nowhere.
+fn link(tree: &mut Tree, name: &Path, target: &Path) -> Result<()> {
+    if tree.has(name) || !tree.reaches(target) {
+        return Ok(());
+    }
+    tree.symlink(name, relative(name, target))
+}
+
+/// The way from a link to its target, where both are given from the root.
+fn relative(link: &Path, target: &Path) -> PathBuf {
+    link.iter().skip(1).map(|_| Path::new("..")).chain([target]).collect()
+}

@@ -1,0 +1,114 @@
+//! ROCm and CUDA roots. Each source has a file that pins it; `layer` makes a root of what they pin.
+
+mod amd;
+mod debian;
+mod dependencies;
+mod layer;
+mod layout;
+mod nvidia;
+mod therock;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::input::Input;
+use super::{Lock, Locking};
+use crate::apt::Package;
+use crate::config::{Location, Sdk, SdkKeys, SdkSource, SdkVersion};
+use crate::error::{Error, Result};
+use crate::store::{constant_url, join_url};
+use crate::ui;
+
+/// A hint names no more versions than this: the nearest below the one asked for, and above it.
+const MOST_VERSIONS: usize = 12;
+
+/// What one root is made of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Root {
+    /// Among the lock's inputs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub archives: Vec<Location>,
+    /// These are unpacked, not installed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "package")]
+    pub packages: Vec<Package>,
+}
+
+type Inputs = BTreeMap<Location, Input>;
+
+pub struct Pinner<'a> {
+    pub locking: &'a Locking<'a>,
+    pub sdk: &'a Sdk,
+    /// With its base packages and the image's named inputs.
+    pub lock: &'a Lock,
+}
+
+impl Pinner<'_> {
+    /// The root, and the inputs that it adds to the lock.
+    pub async fn pin(&self, earlier: Option<&Lock>) -> Result<(Root, Inputs)> {
+        let of_packages = |packages| (Root { packages, ..Root::default() }, Inputs::new());
+        let of_archives = |inputs: Inputs| {
+            (Root { archives: inputs.keys().cloned().collect(), ..Root::default() }, inputs)
+        };
+        let source = self.sdk.source().map_err(Error::input)?;
+        Ok(match (source, earlier.and_then(|earlier| self.kept(earlier))) {
+            (SdkSource::Tree(location), _) => of_archives([self.lock.input(&location)?].into()),
+            (_, Some(kept)) => kept,
+            (SdkSource::AmdRepository, _) => of_packages(self.amd_packages().await?),
+            (SdkSource::Debian(distro), _) => of_packages(self.debian_packages(distro).await?),
+            (SdkSource::TheRock(family), _) => of_archives(self.therock_tarball(&family).await?),
+            (SdkSource::NvidiaManifest, _) => of_archives(self.nvidia_components().await?),
+        })
+    }
+
+    /// A root of packages leans on the base's libraries, so it is pinned again when one has gone.
+    fn kept(&self, earlier: &Lock) -> Option<(Root, Inputs)> {
+        let contents = |keys: &SdkKeys| SdkKeys { link: None, ..keys.clone() };
+        let is_same =
+            |it: Sdk| it.kind == self.sdk.kind && contents(&it.keys) == contents(&self.sdk.keys);
+        let root =
+            earlier.roots.get(&self.sdk.name()).filter(|_| earlier.image.sdks().any(is_same))?;
+        let has = |packages: &[Package], name: &str| packages.iter().any(|it| it.name == name);
+        let mut needed = root.packages.iter().flat_map(Package::dependency_names);
+        if needed.any(|name| has(&earlier.packages, name) && !has(&self.lock.packages, name)) {
+            return None;
+        }
+        let inputs = root.archives.iter().map(|location| earlier.input(location).ok());
+        Some((root.clone(), inputs.collect::<Option<_>>()?))
+    }
+
+    /// The user's copy of a vendor's site, or the real one.
+    fn site(&self, real: &str) -> Url {
+        self.sdk.keys.url.as_ref().map_or_else(|| constant_url(real), |url| url.0.clone())
+    }
+
+    /// The versions that stand between `before` and `after` in the listing of a site's directory.
+    async fn listed(&self, directory: &Url, before: &str, after: &str) -> Vec<SdkVersion> {
+        let mut url = join_url(directory, "");
+        url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
+        // A site need not allow listings, and this only adds to an error.
+        let page = self.locking.apt.downloader.read_current(&url).await.ok().flatten();
+        let page = String::from_utf8_lossy(&page.unwrap_or_default()).into_owned();
+        page.split(before)
+            .skip(1)
+            .filter_map(|rest| rest.split_once(after)?.0.parse().ok())
+            .collect()
+    }
+
+    fn unknown_version(&self, place: impl std::fmt::Display, mut known: Vec<SdkVersion>) -> Error {
+        let order = |version: &SdkVersion| (version.numbers(), version.tail().to_owned());
+        known.sort_by_key(order);
+        known.dedup();
+        let place_in_list = known.partition_point(|it| order(it) < order(&self.sdk.keys.version));
+        let end = (place_in_list + MOST_VERSIONS / 2).max(MOST_VERSIONS).min(known.len());
+        let near = &known[end.saturating_sub(MOST_VERSIONS)..end];
+        let hint = match known.len() - near.len() {
+            _ if known.is_empty() => "it lists no versions; check the source".to_owned(),
+            0 => format!("it has {}", ui::list(near)),
+            more => format!("it has {}, and {more} others", ui::list(near)),
+        };
+        Error::input(format!("no {} in {place}", self.sdk)).hint(hint)
+    }
+}

@@ -1,0 +1,69 @@
+//! ROCm from a tarball of TheRock's. The sites are those of its `RELEASES.md`: they have moved
+//! twice, and old files did not move with them.
+
+use super::{Inputs, Pinner};
+use crate::config::{Location, SdkVersion};
+use crate::error::Result;
+use crate::image::input::Input;
+use crate::store::join_url;
+
+impl Pinner<'_> {
+    /// No checksums are published. Unless the image gives one, the first download sets it.
+    pub(super) async fn therock_tarball(&self, family: &str) -> Result<Inputs> {
+        let (keys, downloader) = (&self.sdk.keys, &self.locking.apt.downloader);
+        let mut sites: Vec<_> = sites(&keys.version).iter().map(|it| self.site(it)).collect();
+        sites.dedup();
+        let start = format!("therock-dist-linux-{}-", spelled(family));
+        let mut known = Vec::new();
+        for site in &sites {
+            let url = join_url(site, &format!("{start}{}.tar.gz", keys.version.in_full()));
+            if let Some(input) = Input::download(downloader, &url, keys.sha256).await? {
+                return Ok([(Location::Url(url), input)].into());
+            }
+            known.extend(self.listed(site, &start, ".tar.gz").await);
+        }
+        Err(self.unknown_version(format_args!("{} for {family}", sites[0]), known))
+    }
+}
+
+/// Families are in lower case but for their wildcard: `gfx94X-dcgpu`.
+fn spelled(family: &str) -> String {
+    let family = family.to_lowercase();
+    family
+        .strip_prefix("gfx")
+        .map_or(family.clone(), |rest| format!("gfx{}", rest.replace('x', "X")))
+}
+
+/// The likeliest first.
+fn sites(version: &SdkVersion) -> Vec<String> {
+    let (old, new, moved_at) = match version.tail() {
+        "" => ("repo.amd.com/rocm", "stable.repo.amd.com", [10, 0, 0]),
+        tail if tail.starts_with("rc") => ("rocm.prereleases.amd.com", "", [u32::MAX; 3]),
+        _ => ("rocm.nightlies.amd.com", "nightly.repo.amd.com", [10, 1, 0]),
+    };
+    let [by_family, together] = ["", "-multi-arch"].map(|it| format!("https://{old}/tarball{it}"));
+    match version.numbers() {
+        numbers if numbers >= moved_at => vec![format!("https://{new}/rocm/core/tarball")],
+        numbers if numbers >= [7, 13, 0] => vec![together, by_family],
+        _ => vec![by_family],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_kind_of_release_is_sought_at_the_site_of_its_time() {
+        for (version, site) in [
+            ("7.10.0", "repo.amd.com/rocm/tarball"),
+            ("7.10.0rc2", "rocm.prereleases.amd.com/tarball"),
+            ("7.14.1", "repo.amd.com/rocm/tarball-multi-arch"),
+            ("10.0.0a20260701", "rocm.nightlies.amd.com/tarball-multi-arch"),
+            ("10.0.0", "stable.repo.amd.com/rocm/core/tarball"),
+            ("10.1.0a20260823", "nightly.repo.amd.com/rocm/core/tarball"),
+        ] {
+            assert_eq!(sites(&version.parse().unwrap())[0], format!("https://{site}"));
+        }
+    }
+}
