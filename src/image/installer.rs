@@ -12,7 +12,7 @@ use crate::apt::{self, Index, Package, deb};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Arch, Request};
 use crate::engine::{self, Container, ContainerSpec, Input, Mount, Streams};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Doing, Result};
 
 /// All that belongs to the installer, and not to the image, is under `/.botyard`.
 pub const BUSYBOX: &str = "/.botyard/busybox";
@@ -33,7 +33,8 @@ const IN_MEMORY: [(&str, u32); 6] = [
 pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
     let tools = native::PACKAGES.into_iter().filter(|_| arch.native_host() != host);
     let requests: Vec<Request> = tools.chain([BUSYBOX_PACKAGE]).map(Request::any).collect();
-    apt::resolve(index, &requests).map_err(|unresolved| unresolved.error)
+    let packages = apt::resolve(index, &requests).map_err(|unresolved| unresolved.error);
+    packages.doing(format_args!("pin the installer for {host} hosts"))
 }
 
 /// The tag of the image that holds BusyBox, and the package that it is made of.
@@ -53,6 +54,8 @@ pub struct Installer {
 impl Builder<'_> {
     pub(super) async fn start_on_nothing(&self, lock: &Lock) -> Result<Installer> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
+        // Even if the engine has it today: the store holds all that a build needs.
+        self.apt.fetch(&busybox.file).await?;
         if self.engine.image(&tag).await?.is_none() {
             self.load_busybox(&tag, busybox).await?;
         }
@@ -92,7 +95,6 @@ impl Builder<'_> {
     }
 
     async fn load_busybox(&self, tag: &str, package: &Package) -> Result<()> {
-        self.apt.fetch(&package.file).await?;
         let mut layer = Writer::new(self.store().draft()?, 0);
         let deb = self.store().file(package.file.sha256)?;
         deb::read_files(&deb, |entry, content| match entry.kind {
@@ -137,7 +139,7 @@ impl Installer {
     }
 
     /// Removes the container, whatever came of the work.
-    pub async fn finish<T>(self, work: Result<T>) -> Result<T, Error> {
+    pub async fn finish<T>(self, work: Result<T>) -> Result<T> {
         let removed = self.container.remove().await;
         work.and_then(|value| removed.map(|()| value))
     }

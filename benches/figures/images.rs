@@ -1,0 +1,81 @@
+//! The time and memory that an image takes to build.
+
+use crate::support::{Lab, docker};
+use crate::{judge, peak_memory, timed};
+
+const PACKAGES: [&str; 11] = [
+    "apt",
+    "ca-certificates",
+    "ccache",
+    "cmake",
+    "g++",
+    "git",
+    "libelf-dev",
+    "lld",
+    "ninja-build",
+    "python3",
+    "zlib1g-dev",
+];
+
+/// From nothing until a container of the image has run. Both use the mirrors of this machine's apt,
+/// which must be Debian's; and mmdebstrap needs root.
+pub fn beside_mmdebstrap(arch: &str, most: f64) {
+    let lab = Lab::new().with_empty_store();
+    let image = format!("distro = 'bookworm'\narch = '{arch}'\npackages = {PACKAGES:?}");
+    let run = |tag: &str| docker(&format!("run --rm --network none {tag} /bin/true")).ok();
+    let (ours, _) = timed("botyard", || run(&lab.build_image(&image)));
+
+    let mirror = |label: &str| {
+        let list = format!("apt-get indextargets --format '$(REPO_URI)' 'Label: {label}'");
+        lab.sh(&list).lines().next().expect("apt has Debian's mirrors").to_owned()
+    };
+    let (main, security) = (mirror("Debian"), mirror("Debian-Security"));
+    let sources = [(&main, ""), (&main, "-updates"), (&security, "-security")]
+        .map(|(mirror, pocket)| format!("deb {mirror} bookworm{pocket} main\n"));
+    let (tag, packages) = (format!("botyard/{}:peer", lab.name), PACKAGES.join(","));
+    lab.write("sources.list", sources.concat()).write(
+        "peer.sh",
+        format!(
+            "set -eo pipefail; mkdir memory; mount -t tmpfs tmpfs memory
+             TMPDIR=$PWD/memory mmdebstrap --quiet --variant=apt --architectures={arch} \
+                 --include={packages} --dpkgopt=force-unsafe-io --format=tar \
+                 --aptopt='Acquire::Check-Valid-Until false' bookworm - sources.list |
+             docker import - {tag}"
+        ),
+    );
+    let (theirs, _) = timed("mmdebstrap", || {
+        lab.sh("unshare --mount bash peer.sh");
+        run(&tag)
+    });
+    judge("ratio", ours / theirs, most);
+
+    let lab = lab.env("BOTYARD_MIRROR", "http://127.0.0.1:1");
+    let (again, _) = timed("again, with no mirror", || lab.run("build @").ok());
+    judge("seconds with nothing changed", again, 0.3);
+}
+
+/// Each gigabyte is one file of 800 MB and 2,000 of 100 kB.
+pub fn large_sdk() {
+    let seconds_each = [2, 10].map(|gigabytes| {
+        let lab = Lab::on_small("rocm = [{ version = '6.4.3', path = 'rocm' }]").with_empty_store();
+        // This puts the base layer in the store.
+        lab.run("build small --output small.tar").ok();
+        lab.sh(&format!(
+            "mkdir rocm; cd rocm; mkdir -p share/hip amdgcn/bitcode include/hip lib
+             touch share/hip/version amdgcn/bitcode/ocml.bc include/hip/hip_runtime.h lib/libamdhip64.so
+             for n in $(seq {gigabytes}); do
+               yes $n | head -c 800MB >lib/large$n
+               yes $n | head -c 200MB | split --bytes 100kB --suffix-length 4 - include/small$n
+             done; sync"
+        ));
+        let build = || peak_memory(&lab, &format!("build {}", lab.name));
+        let (seconds, megabytes) = timed(&format!("a root of {gigabytes} GB"), build);
+        judge("megabytes of memory", megabytes, 500.0);
+        seconds / f64::from(gigabytes)
+    });
+    judge(
+        "time for each GB, the large root's to the small one's",
+        seconds_each[1] / seconds_each[0],
+        1.25,
+    );
+}

@@ -1,0 +1,56 @@
+//! The figures of `docs/performance.md`, each measured beside its peer. `scripts/bench [WORD]` runs
+//! those whose name contains WORD. They need a quiet machine.
+
+mod images;
+#[path = "../../tests/botyard/support/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the tests use the rest")]
+mod support;
+mod workers;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use support::{BOTYARD, Lab};
+
+const BENCHMARKS: [(&str, fn()); 6] = [
+    ("pipeline", workers::pipeline),
+    ("start", workers::start),
+    ("log", workers::log),
+    ("image-amd64", || images::beside_mmdebstrap("amd64", 0.7)),
+    ("image-armhf", || images::beside_mmdebstrap("armhf", 0.4)),
+    ("sdk", images::large_sdk),
+];
+
+fn main() -> ExitCode {
+    let word = std::env::args().skip(1).find(|word| word != "--bench").unwrap_or_default();
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| name.contains(&word)).collect();
+    if chosen.is_empty() {
+        eprintln!("error: the benchmarks are {}", BENCHMARKS.map(|(name, _)| name).join(", "));
+        return ExitCode::FAILURE;
+    }
+    for (name, benchmark) in chosen {
+        println!("{name}");
+        benchmark();
+    }
+    ExitCode::SUCCESS
+}
+
+/// Does the work, and says and gives how many seconds that took.
+fn timed<T>(what: &str, work: impl FnOnce() -> T) -> (f64, T) {
+    let started = Instant::now();
+    let value = work();
+    let seconds = started.elapsed().as_secs_f64();
+    println!("  {what}: {seconds:.2} s");
+    (seconds, value)
+}
+
+fn judge(what: &str, figure: f64, most: f64) {
+    let verdict = if figure <= most { "met" } else { "MISSED" };
+    println!("  {what}: {figure:.3} (at most {most}: {verdict})");
+}
+
+/// Runs botyard, and gives its largest resident size in megabytes.
+fn peak_memory(lab: &Lab, arguments: &str) -> f64 {
+    lab.sh(&format!("/usr/bin/time --format %M --output peak '{BOTYARD}' {arguments}"));
+    lab.read("peak").trim().parse::<f64>().unwrap() * 1024.0 / 1e6
+}

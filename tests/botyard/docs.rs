@@ -1,0 +1,25 @@
+//! The manual's examples are real files.
+
+use std::fs;
+use std::path::Path;
+
+use crate::support::Lab;
+
+/// Each TOML block begins with a comment that names its file. A page's blocks make one lab.
+#[test]
+fn every_toml_block_in_the_manual_is_valid() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let mut blocks = 0;
+    for page in pages.chain([root.join("README.md")]) {
+        let (lab, text) = (Lab::new(), fs::read_to_string(&page).unwrap());
+        lab.write("profiles/bot.sh", "");
+        for block in text.split("```toml\n").skip(1).flat_map(|rest| rest.split("```").next()) {
+            let name = block.lines().next().and_then(|line| line.strip_prefix("# "));
+            lab.write(name.unwrap_or_else(|| panic!("no name on a block in {page:?}")), block);
+            lab.run("check").ok();
+            blocks += 1;
+        }
+    }
+    assert!(blocks > 0);
+}

@@ -1,0 +1,151 @@
+//! Image and profile files: `init`, `list`, `check`, `script`, and what is said of a wrong one.
+
+use crate::support::Lab;
+
+#[test]
+fn the_shipped_files_work_in_an_empty_directory() {
+    let lab = Lab::new();
+    lab.run("check").ok().says("0 problems");
+    lab.run("list").ok().says("llvm-debian").says("shipped").never_says("broken");
+}
+
+#[test]
+fn init_writes_the_shipped_files_and_keeps_what_is_there() {
+    let lab = Lab::new();
+    lab.write("profiles/quick.toml", "extends = 'llvm'");
+    let report = lab.run("init --json").ok().json();
+    assert_eq!(report["kept"], serde_json::json!(["profiles/quick.toml"]));
+    assert_eq!(lab.read("profiles/quick.toml"), "extends = 'llvm'");
+    assert_eq!(lab.read("images/llvm.toml"), include_str!("../../images/llvm.toml"));
+    lab.run("check").ok();
+}
+
+#[test]
+fn a_wrong_image_is_shown_at_its_line_with_the_nearest_right_word() {
+    for (line, complaint, hint) in [
+        ("pakages = []", "unknown key `pakages`", "did you mean `packages`?"),
+        ("arch = 'amd46'", "unknown architecture `amd46`", "did you mean `amd64`?"),
+        ("extends = 'lvm'", "no image called `lvm`", "did you mean `llvm`?"),
+        ("packages = ['git cmake']", "is not a package", "each as its own string"),
+        ("env = { 'A B' = 1 }", "cannot be a variable's name", "use letters"),
+        ("rocm = [{ version = 'latest' }]", "is not a version", "6.4.3"),
+        ("rocm = [{ version = '6.4' }, { version = '6.4.0rc1' }]", "two SDKs", "rocm-6.4.0"),
+        ("rocm = [{ version = '6.4', path = 'a', debian = 'forky' }]", "has one source", ""),
+        ("cuda = [{ version = '12.4', link = '/work/cuda' }]", "anything in /work", "/opt"),
+        ("default-rocm = '6.4'", "the image has no ROCm 6.4", ""),
+        ("file = [{ url = 'http://a.test/b', to = '/b' }]", "needs its `sha256`", ""),
+        ("file = [{ path = 'a', to = '/opt/../etc' }]", "not a place in the image", ""),
+        ("repository = [{ url = 'http://me:secret@a.test' }]", "has a login in it", ""),
+        ("mirror-key = { path = 'a', fingerprint = '1A693C5C' }", "not a whole fingerprint", ""),
+        ("Distro = 'bookworm'", "`distro` is given twice", ""),
+    ] {
+        let lab = Lab::new();
+        lab.write("images/mine.toml", format!("distro = 'trixie'\n{line}\n"));
+        lab.run("check").exits(2).says(complaint).says(hint).says("images/mine.toml:");
+    }
+}
+
+#[test]
+fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
+    for (line, complaint) in [
+        ("limits.memroy = '1GB'", "did you mean `memory`?"),
+        ("limits.memory = '8'", "write it like \"512MiB\""),
+        ("gpu.vendor = 'nvida'", "did you mean `nvidia`?"),
+        ("gpu = { vendor = 'amd', arch = ['sm_90'] }", "sm_90 is not an architecture of amd"),
+        ("image = 'llvn'", "did you mean `llvm`?"),
+        ("script = 'gone.sh'", "cannot find `gone.sh`"),
+        ("sources.llvm = { git = 'a', path = 'b' }", "exactly one of"),
+        ("check = [{}]", "needs either a `target` or a `lit`"),
+        ("test-suite = [{ source = 'test-suit' }]", "did you mean `test-suite`?"),
+        ("build.ninja = ['--help']", "does not begin with `-`"),
+    ] {
+        let lab = Lab::new();
+        lab.write("profiles/mine.toml", format!("extends = 'llvm'\n{line}\n"));
+        lab.run("script mine").exits(2).says(complaint).says("profiles/mine.toml:2:");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_parent_is_shown_in_the_parent() {
+    let lab = Lab::new();
+    lab.write("profiles/parent.toml", "extends = 'llvm'\n\nlimits.cores = 0\n");
+    lab.write("profiles/child.toml", "extends = 'parent'\n");
+    lab.run("script child").exits(2).says("profiles/parent.toml:3:");
+    lab.run("check").exits(2).says("1 problem in");
+    lab.run("list").ok().says("(broken:").says("quick");
+}
+
+#[test]
+fn a_file_as_people_type_it_gives_the_same_script() {
+    let (clean, typed) = (Lab::new(), Lab::new());
+    clean.write("images/box.toml", "distro = 'debian:trixie'\narch = 'amd64'\n");
+    clean.write(
+        "profiles/bot.toml",
+        "extends = 'llvm'\nimage = 'box'\nlimits.test-timeout = '90s'\n",
+    );
+    typed.write("images/Box.TOML", "\u{feff}Distro = ' Debian:13 '\r\nARCH = 'x86_64'\r\n");
+    typed.write(
+        "profiles/bot.toml",
+        "extends = 'LLVM '\r\nimage = 'Box'\r\n[Limits]\r\ntest_timeout = '1M 30S'\r\n",
+    );
+    assert_eq!(typed.run("script Bot").ok().stdout, clean.run("script bot").ok().stdout);
+}
+
+#[test]
+fn a_local_file_hides_the_shipped_one_and_can_extend_it() {
+    let lab = Lab::new();
+    lab.write("profiles/llvm.toml", "extends = 'llvm'\nbuild.projects = ['mlir']\n");
+    lab.run("script llvm").ok().says("PROJECTS=mlir").says("check-all").never_says("clang;lld");
+}
+
+#[test]
+fn circles_and_files_past_the_limits_are_refused() {
+    let lab = Lab::new();
+    lab.write("images/a.toml", "extends = 'b'").write("images/b.toml", "extends = 'a'");
+    lab.run("lock a").exits(2).says("goes in a circle");
+
+    lab.write("images/a.toml", "#".repeat(2 << 20));
+    lab.run("lock a").exits(2).says("limit of 1 MiB");
+
+    lab.write("images/a.toml", format!("packages = {}", "[".repeat(100_000)));
+    lab.run("lock a").exits(2);
+
+    for link in 0..20 {
+        lab.write(&format!("images/n{link}.toml"), format!("extends = 'n{}'", link + 1));
+    }
+    lab.run("lock n0").exits(2).says("more than 16 files deep");
+}
+
+#[test]
+fn a_lock_that_cannot_be_read_is_named_and_left_alone() {
+    let lab = Lab::new();
+    for (text, complaint) in
+        [("version = 99\n", "format version 99"), ("<<<<<<< HEAD\n", "the lock is damaged")]
+    {
+        lab.write("images/llvm.lock", text);
+        lab.run("lock llvm").exits(2).says(complaint);
+        assert_eq!(lab.read("images/llvm.lock"), text);
+    }
+}
+
+#[test]
+fn every_shipped_script_passes_shellcheck() {
+    let lab = Lab::new();
+    for profile in lab.run("list --json").ok().json()["profiles"].as_array().unwrap() {
+        let name = profile["name"].as_str().unwrap();
+        lab.write("script", lab.run(&format!("script {name}")).ok().stdout);
+        // Steps are called by name, and a profile need not use every variable.
+        assert_eq!(
+            lab.sh("shellcheck --exclude=SC2317,SC2329,SC2034 --severity=warning script"),
+            ""
+        );
+    }
+}
+
+#[test]
+fn no_engine_is_the_environments_fault() {
+    let lab = Lab::new();
+    let socket = format!("unix://{}", lab.path("no.sock").display());
+    let lab = lab.env("DOCKER_HOST", &socket);
+    lab.run("run quick").exits(3).says("no container engine answers").says("hint:");
+}

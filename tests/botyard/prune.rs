@@ -1,0 +1,48 @@
+//! `prune`
+
+use serde_json::json;
+
+use crate::support::{Lab, docker, wait_until};
+
+#[test]
+fn prune_says_first_and_removes_only_what_nothing_uses() {
+    let lab = Lab::on_small("commands = ['touch /old']").with_empty_store();
+    lab.write("profiles/bot.sh", "true");
+    lab.write("profiles/@.toml", format!("image = '{}'\nscript = 'bot.sh'", lab.name));
+    let old = lab.build("@");
+    lab.run("run @").ok();
+    let new = lab.extend_small("commands = ['touch /new']").build("@");
+
+    docker(&format!("create --label botyard.profile={} {old}", lab.name)).ok();
+    lab.run("prune --dry-run").ok().never_says(&old);
+    lab.sh(&format!("docker rm $(docker ps -aq --filter label=botyard.profile={})", lab.name));
+    lab.run("prune").ok().says(&old).says("would remove 1 image, 0 volumes and 1 file");
+    lab.run("prune --dry-run --volumes").ok().says("2 volumes");
+    docker(&format!("inspect {old}")).ok();
+
+    lab.sh("rm profiles/*.toml");
+    let report = lab.run("prune --yes --json").ok().json();
+    assert_eq!(
+        (&report["images"], report["volumes"].as_array().unwrap().len()),
+        (&json!([old]), 2)
+    );
+    docker(&format!("inspect {old}")).exits(1);
+    lab.run("prune --yes").ok().says("nothing to remove");
+
+    // What is left is enough to build again.
+    docker(&format!("rmi {new}")).ok();
+    assert_eq!(lab.env("BOTYARD_MIRROR", "http://127.0.0.1:1").build("@"), new);
+}
+
+#[test]
+fn prune_leaves_alone_a_store_in_use_and_a_lock_that_it_cannot_read() {
+    let lab = Lab::scripted("sleep 1000", "").with_empty_store();
+    let mut run = lab.start("run @");
+    let running = format!("ps --quiet --filter label=botyard.profile={}", lab.name);
+    wait_until("it runs", || !docker(&running).stdout.is_empty());
+    lab.run("prune --yes").exits(3).says("another botyard is using the store");
+    run.kill().and_then(|()| run.wait()).unwrap();
+
+    lab.write("images/small.lock", "version = 99");
+    lab.run("prune --yes").exits(2).says("format version 99");
+}

@@ -1,0 +1,32 @@
+//! The engine as Docker's own client sees it, which is a witness that shares no code with botyard.
+
+use std::process::Command;
+
+use super::Outcome;
+
+pub fn docker(arguments: &str) -> Outcome {
+    Outcome::of(Command::new("docker").args(shlex::split(arguments).unwrap()))
+}
+
+/// Runs a script in a plain container of the image, and gives what it printed.
+#[track_caller]
+pub fn sh_in(image: &str, script: &str) -> String {
+    let script = shlex::try_quote(script).unwrap();
+    docker(&format!("run --rm --network none {image} sh -ec {script}")).ok().stdout
+}
+
+/// Removes what a test left under its own name.
+pub fn clean_up(name: &str) {
+    let mine = format!("--quiet --filter label=botyard.profile={name}");
+    let images = format!("images --format {{{{.Repository}}}}:{{{{.Tag}}}} botyard/{name}");
+    for (list, remove) in [
+        (format!("ps --all {mine}"), "rm --force"),
+        (format!("volume ls {mine}"), "volume rm"),
+        (images, "rmi"),
+    ] {
+        let found = docker(&list).stdout;
+        if !found.is_empty() {
+            docker(&format!("{remove} {found}"));
+        }
+    }
+}

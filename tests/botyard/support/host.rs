@@ -1,0 +1,49 @@
+//! Hosts with GPUs, as trees for `--host-root`.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::{Lab, docker};
+
+/// A tree under `host/` in a lab. Its PCI domain is its own, since a run claims a GPU by address.
+pub struct AmdHost {
+    domain: u32,
+}
+
+impl AmdHost {
+    /// Owns every node.
+    pub const GROUP: u32 = 4242;
+
+    /// MI210s on buses 1, 2 and so on, with the render nodes 128, 129 and so on.
+    pub fn new(lab: &Lab, gpus: u32) -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let domain = std::process::id() << 8 | NEXT.fetch_add(1, Ordering::Relaxed);
+        let nodes = "host/sys/class/kfd/kfd/topology/nodes";
+        lab.write(&format!("{nodes}/0/properties"), "cpu_cores_count 64\nsimd_count 0\n");
+        for index in 0..gpus {
+            let properties = format!(
+                "simd_count 416\ngfx_target_version 90010\ndomain {domain}\n\
+                 location_id {}\ndrm_render_minor {}\n",
+                (index + 1) << 8,
+                128 + index
+            );
+            lab.write(&format!("{nodes}/{}/properties", index + 1), properties);
+        }
+        let renders = (128..128 + gpus).map(|minor| format!("dri/renderD{minor} "));
+        Self::make_nodes(lab, &format!("kfd {}", renders.collect::<String>()));
+        Self { domain }
+    }
+
+    pub fn id(&self, index: u32) -> String {
+        format!("{:04x}:{:02x}:00.0", self.domain, index + 1)
+    }
+
+    /// Real character devices under `host/dev`, all of them /dev/zero. A container makes them, so
+    /// that the tests need not run as root.
+    pub fn make_nodes(lab: &Lab, names: &str) {
+        lab.sh("mkdir -p host/dev/dri");
+        let (dev, image, group) = (lab.path("host/dev"), lab.build("small"), Self::GROUP);
+        let script = format!("for n in {names}; do mknod -m 660 $n c 1 5; chgrp {group} $n; done");
+        let options = format!("--rm --user 0 --volume '{}:/out' --workdir /out", dev.display());
+        docker(&format!("run {options} {image} sh -ec '{script}'")).ok();
+    }
+}

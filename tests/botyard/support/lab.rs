@@ -1,0 +1,176 @@
+//! A working directory in which to run the real binary.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Outcome, engine, unique_name};
+
+pub const BOTYARD: &str = env!("CARGO_BIN_EXE_botyard");
+const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+pub struct Lab {
+    directory: TempDir,
+    /// Of this lab's own image and profile. `@` stands for it in arguments and paths.
+    pub name: String,
+    env: BTreeMap<String, String>,
+}
+
+impl Lab {
+    /// All labs share one store unless they ask otherwise, and none can reach a snapshot service.
+    pub fn new() -> Self {
+        fs::create_dir_all(SCRATCH).unwrap();
+        let directory = tempfile::tempdir_in(SCRATCH).unwrap();
+        Self { directory, name: unique_name(), env: BTreeMap::new() }
+            .env("BOTYARD_HOME", &format!("{SCRATCH}/home"))
+            .env("BOTYARD_SNAPSHOT", "http://127.0.0.1:1")
+    }
+
+    pub fn with_empty_store(self) -> Self {
+        let home = self.path(&unique_name());
+        self.env("BOTYARD_HOME", home.to_str().unwrap())
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    /// With the image `small`, locked and built: Debian 13 and nothing more.
+    pub fn small() -> Self {
+        static LOCK: OnceLock<String> = OnceLock::new();
+        Self::with_built("small", "distro = 'debian:trixie'", &LOCK)
+    }
+
+    /// With the shipped image `llvm`, locked and built, and lit added to it.
+    pub fn llvm() -> Self {
+        static LOCK: OnceLock<String> = OnceLock::new();
+        Self::with_built("llvm", "extends = 'llvm'\npackages = ['llvm-19-tools']", &LOCK)
+    }
+
+    /// With an image of its own that is `small` and then `more`, and that starts from small's lock.
+    pub fn on_small(more: &str) -> Self {
+        let lab = Self::small();
+        lab.write("images/@.lock", lab.read("images/small.lock")).extend_small(more);
+        lab
+    }
+
+    pub fn extend_small(&self, more: &str) -> &Self {
+        self.write("images/@.toml", format!("extends = 'small'\n{more}"))
+    }
+
+    fn with_built(name: &str, image: &str, lock: &OnceLock<String>) -> Self {
+        let (lab, path) = (Self::new(), format!("images/{name}.lock"));
+        lab.write(&format!("images/{name}.toml"), image);
+        let lock = lock.get_or_init(|| {
+            lab.run(&format!("build {name}")).ok();
+            lab.read(&path)
+        });
+        lab.write(&path, lock);
+        lab
+    }
+
+    /// With a profile that runs `script` in the image `small`. `more` is added to the profile.
+    pub fn scripted(script: &str, more: &str) -> Self {
+        let lab = Self::small();
+        lab.write("profiles/bot.sh", format!("#!/bin/bash\n{script}\n"));
+        lab.write("profiles/@.toml", format!("image = 'small'\nscript = 'bot.sh'\n{more}"));
+        lab
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.directory.path().join(relative.replace('@', &self.name))
+    }
+
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> &Self {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    /// Runs a script on this machine, and gives what it printed.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        Outcome::of(self.surround(Command::new("sh").args(["-ec", script]))).ok().stdout
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BOTYARD);
+        let words = shlex::split(arguments).unwrap();
+        command.args(words.iter().map(|word| word.replace('@', &self.name)));
+        self.surround(&mut command);
+        command
+    }
+
+    /// Gives a command the lab's directory and variables.
+    pub fn surround<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.current_dir(&self.directory).envs(&self.env)
+    }
+
+    pub fn run(&self, arguments: &str) -> Outcome {
+        Outcome::of(&mut self.command(arguments))
+    }
+
+    pub fn start(&self, arguments: &str) -> Child {
+        let mut command = self.command(arguments);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    }
+
+    /// Builds an image, and gives its tag.
+    #[track_caller]
+    pub fn build(&self, image: &str) -> String {
+        self.run(&format!("build {image} --json")).ok().json()["tag"].as_str().unwrap().to_owned()
+    }
+
+    /// Writes the lab's own image, and builds it.
+    #[track_caller]
+    pub fn build_image(&self, text: &str) -> String {
+        self.write("images/@.toml", text).build("@")
+    }
+
+    pub fn lock(&self, image: &str) -> Value {
+        toml::from_str(&self.read(&format!("images/{image}.lock"))).unwrap()
+    }
+
+    /// Each package of a lock that the store has, with its bytes.
+    pub fn stored_packages(&self, image: &str) -> Vec<(Value, Vec<u8>)> {
+        // The engine may have had the image already, and then nothing was downloaded.
+        self.run(&format!("build {image} --output {image}.tar")).ok();
+        let lock = self.lock(image);
+        let lists = [&lock["package"], &lock["installer"]["amd64"], &lock["installer"]["arm64"]];
+        let stored = |package: &Value| {
+            let hash = package["sha256"].as_str()?.strip_prefix("sha256:")?;
+            let path = format!("{}/store/sha256/{hash}", self.env["BOTYARD_HOME"]);
+            Some((package.clone(), fs::read(path).ok()?))
+        };
+        lists.iter().flat_map(|list| list.as_array().unwrap()).filter_map(stored).collect()
+    }
+
+    /// The log of one of the `workers` in the JSON of a run.
+    pub fn log(worker: &Value) -> String {
+        String::from_utf8_lossy(&fs::read(worker["log"].as_str().unwrap()).unwrap()).into_owned()
+    }
+
+    pub fn record(worker: &Value) -> Value {
+        let path = Path::new(worker["record"].as_str().unwrap());
+        serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if self.path("images").exists() {
+            engine::clean_up(&self.name);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! What the tests stand on: a lab directory, the real engine, and servers and hosts of their own.
+
+mod engine;
+mod host;
+mod lab;
+mod outcome;
+mod repository;
+mod server;
+mod upstream;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+pub use engine::{docker, sh_in};
+pub use host::AmdHost;
+pub use lab::{BOTYARD, Lab};
+pub use outcome::Outcome;
+pub use repository::{Repository, Signer, TOY_LISTS, toy_mirror};
+pub use server::{Answer, Server};
+pub use upstream::Upstream;
+
+/// A name that no other test has, in this process or another.
+pub fn unique_name() -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    format!("test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// The deadline only keeps a broken build from hanging the suite.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    for _ in 0..6000 {
+        if holds() {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    panic!("gave up waiting until {what}");
+}

@@ -1,0 +1,120 @@
+//! Small git repositories with the shape of llvm-project and llvm-test-suite.
+//!
+//! Their "clang" is a program that starts the image's with `BY_NEW_CLANG` defined. The test-suite's
+//! program does not compile without that.
+
+use super::{Lab, docker};
+
+const LLVM: &str = r#"
+cmake_minimum_required(VERSION 3.20)
+project(LLVM C)
+message(STATUS "projects: ${LLVM_ENABLE_PROJECTS}; note: ${NOTE}")
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY bin)
+add_executable(clang ../clang/driver.c)
+add_executable(clang++ ../clang/driver.c)
+install(TARGETS clang clang++)
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+file(CREATE_LINK /usr/lib/llvm-19/build/utils/lit/lit.py ${CMAKE_BINARY_DIR}/bin/llvm-lit SYMBOLIC)
+file(COPY test ../clang/test-clang DESTINATION .)
+add_custom_target(check-all COMMAND bin/llvm-lit -s test COMMAND bin/llvm-lit -s test-clang)
+"#;
+
+const DRIVER: &str = r#"
+#include <unistd.h>
+int main(int count, char **words) {
+  char *all[count + 2];
+  all[0] = "/usr/bin/clang", all[1] = "-DBY_NEW_CLANG";
+  for (int i = 1; i <= count; i++) all[i + 1] = words[i];
+  return execv(all[0], all);
+}
+"#;
+
+const SUITE: &str = r#"
+cmake_minimum_required(VERSION 3.20)
+project(test-suite C)
+if(NOT EXISTS "${TEST_SUITE_LIT}" OR NOT OPTFLAGS STREQUAL "-O3")
+  message(FATAL_ERROR "lit or the cache script did not arrive")
+endif()
+add_executable(hello SingleSource/hello.c)
+file(COPY lit.cfg DESTINATION .)
+file(WRITE ${CMAKE_BINARY_DIR}/SingleSource/hello.test "RUN: ${CMAKE_BINARY_DIR}/hello\n")
+"#;
+
+pub struct Upstream<'a>(&'a Lab);
+
+impl<'a> Upstream<'a> {
+    /// Makes `git/llvm-project` and `git/llvm-test-suite`, each with one commit on `main`.
+    pub fn new(lab: &'a Lab) -> Self {
+        let lit = |name: &str| {
+            format!(
+                "import lit.formats\nconfig.name = '{name}'\nconfig.suffixes = ['.test']\n\
+                 config.test_format = lit.formats.ShTest()\n"
+            )
+        };
+        for (path, text) in [
+            ("llvm-project/llvm/CMakeLists.txt", LLVM),
+            ("llvm-project/llvm/test/lit.cfg", &lit("LLVM")),
+            ("llvm-project/llvm/test/good.test", "RUN: true\n"),
+            ("llvm-project/llvm/test/other-target.test", "REQUIRES: vax\nRUN: false\n"),
+            ("llvm-project/clang/driver.c", DRIVER),
+            ("llvm-project/clang/test-clang/lit.cfg", &lit("Clang")),
+            ("llvm-project/clang/test-clang/good.test", "RUN: true\n"),
+            ("llvm-test-suite/CMakeLists.txt", SUITE),
+            ("llvm-test-suite/lit.cfg", &lit("test-suite")),
+            ("llvm-test-suite/cmake/caches/O3.cmake", "set(OPTFLAGS -O3 CACHE STRING \"\")\n"),
+            ("llvm-test-suite/SingleSource/hello.c", "int main(void) { return !BY_NEW_CLANG; }\n"),
+        ] {
+            lab.write(&format!("git/{path}"), text);
+        }
+        let upstream = Self(lab);
+        for repository in ["llvm-project", "llvm-test-suite"] {
+            lab.sh(&format!("git init --quiet --initial-branch=main git/{repository}"));
+            upstream.commit(repository);
+        }
+        upstream
+    }
+
+    /// Commits all that has changed, and gives the commit.
+    pub fn commit(&self, repository: &str) -> String {
+        let script = format!(
+            "cd git/{repository}; git add --all
+             git -c user.name=Test -c user.email=test@example.org commit --quiet --allow-empty -m Change
+             git rev-parse HEAD"
+        );
+        self.0.sh(&script).trim().to_owned()
+    }
+
+    /// A profile that is the shipped `llvm` with these checkouts as its sources, and then `more`.
+    pub fn profile(&self, more: &str) {
+        let sources = "sources.llvm.path = 'git/llvm-project'\n\
+                       sources.test-suite.path = 'git/llvm-test-suite'";
+        self.0.write("profiles/@.toml", format!("extends = 'llvm'\n{sources}\n{more}"));
+    }
+
+    /// Runs `test` while `git://upstream/` serves both, on a closed network with the lab's name.
+    pub fn serving<T>(&self, test: impl FnOnce() -> T) -> T {
+        struct Network<'a>(&'a str);
+        impl Drop for Network<'_> {
+            fn drop(&mut self) {
+                docker(&format!("rm --force {}", self.0));
+                docker(&format!("network rm {}", self.0));
+            }
+        }
+
+        let (name, image, root) = (&self.0.name, self.0.build("llvm"), self.0.path("git"));
+        let _network = Network(name);
+        docker(&format!("network create --internal {name}")).ok();
+        let daemon = "git config --global safe.directory \"*\"; \
+                      exec git daemon --verbose --export-all --base-path=/git";
+        docker(&format!(
+            "run --detach --name {name} --network {name} --network-alias upstream --user 0 \
+             --volume '{}:/git:ro' {image} sh -c '{daemon}'",
+            root.display()
+        ))
+        .ok();
+        super::wait_until("git listens", || {
+            docker(&format!("logs {name}")).stderr.contains("Ready")
+        });
+        test()
+    }
+}
