@@ -16,14 +16,20 @@ pub struct Uses {
     files: HashSet<Digest>,
     tags: HashSet<String>,
     pub profiles: HashSet<String>,
+    /// Those that have been removed, or moved.
+    pub lost_labs: Vec<PathBuf>,
 }
 
 impl Uses {
     /// A lock or a record that cannot be read is an error, since it may be using anything.
     pub fn gather(store: &Store, records: &Path) -> Result<Self> {
         let mut uses = Self::default();
-        for lab in store.notes(Topic::Labs)?.iter().map(Path::new).filter(|lab| lab.is_dir()) {
-            uses.add_lab(store, &Directory::open(lab)?)
+        for lab in store.notes(Topic::Labs)?.into_iter().map(PathBuf::from) {
+            if !lab.try_exists()? {
+                uses.lost_labs.push(lab);
+                continue;
+            }
+            uses.add_lab(store, &Directory::open(&lab)?)
                 .doing(format_args!("tell what {} uses", lab.display()))?;
         }
         // A record keeps its inputs, from which its image can be built again.
@@ -40,7 +46,7 @@ impl Uses {
 
     fn add_lab(&mut self, store: &Store, lab: &Directory) -> Result<()> {
         self.profiles.extend(lab.names(Noun::Profile)?.keys().map(ToString::to_string));
-        for name in lab.names(Noun::Image)?.keys() {
+        for name in &lab.locked_images()? {
             if let Some(lock) = Lock::of(lab, name)? {
                 self.tags.extend(image::tags(name, &lock));
                 self.files.extend(lock.files());

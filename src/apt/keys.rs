@@ -30,15 +30,12 @@ impl Keyring {
         if distro.is_ubuntu() { UBUNTU.clone() } else { DEBIAN.clone() }
     }
 
-    /// The one key of a file that has this fingerprint, on itself or on a subkey.
+    /// The one key of a file that has this fingerprint. A subkey's will not do, since anyone can
+    /// attach another's subkey to a key of their own.
     pub fn pinned(file: &[u8], wanted: &Fingerprint) -> Result<Self> {
         let keys = parse(file).ok().filter(|keys| !keys.is_empty());
         let keys = keys.ok_or_else(|| untrusted("it is not an OpenPGP public key"))?;
-        let is_wanted = |key: &&SignedPublicKey| {
-            let mut subkeys = key.public_subkeys.iter();
-            fingerprint(*key) == **wanted || subkeys.any(|it| fingerprint(&it.key) == **wanted)
-        };
-        let key = keys.iter().find(is_wanted).ok_or_else(|| {
+        let key = keys.iter().find(|key| fingerprint(key) == **wanted).ok_or_else(|| {
             let found = ui::list(keys.iter().map(fingerprint));
             untrusted(&format!("its fingerprint is {found}, not {wanted}"))
                 .hint("ask the key's owner which is right before you change the fingerprint")
@@ -94,7 +91,7 @@ fn untrusted(problem: &str) -> Error {
     Error::environment(problem)
 }
 
-fn fingerprint(key: &impl KeyDetails) -> String {
+fn fingerprint(key: &SignedPublicKey) -> String {
     format!("{:X}", key.fingerprint())
 }
 

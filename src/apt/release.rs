@@ -11,6 +11,7 @@ use url::Url;
 use super::package::{Origin, checksums};
 use super::{Apt, Repository, Suite};
 use crate::archive::Compression;
+use crate::config::Arch;
 use crate::error::{Doing, Error, Result};
 use crate::store::{Blob, join_url, public_url};
 use crate::tasks::blocking;
@@ -76,6 +77,16 @@ impl Apt {
             parsed.await.doing(format_args!("read {path} of {}", suite.name))
         };
         Ok(try_join_all(paths.iter().map(read)).await?.into_iter().flatten().collect())
+    }
+
+    /// Whether the mirror has the suite for this architecture. A partial mirror may keep the whole
+    /// `Release` file, so this asks for the index itself.
+    pub async fn serves(&self, suite: &Suite, arch: Arch) -> Result<bool> {
+        let suite = Suite { is_optional: true, ..suite.clone() };
+        let release = self.release(&suite).await?;
+        let index = release.and_then(|it| it.locate(&format!("main/binary-{arch}/Packages")));
+        let Some((blob, _, urls)) = index else { return Ok(false) };
+        self.downloader.seek(blob, &urls).await
     }
 
     async fn release(&self, suite: &Suite) -> Result<Option<Release>> {

@@ -77,7 +77,12 @@ impl Request {
     }
 
     /// Builds the image while it gathers the sources. A dry run does neither.
-    pub async fn prepare<'a>(&self, context: &Context, engine: &'a Engine) -> Result<Job<'a>> {
+    pub async fn prepare<'a>(
+        &self,
+        context: &Context,
+        engine: &'a Engine,
+        gets_sources: bool,
+    ) -> Result<Job<'a>> {
         let (apt, directory, is_dry) =
             (&context.apt()?, &context.directory, self.arguments.dry_run);
         let build = async {
@@ -95,8 +100,11 @@ impl Request {
         };
         let gatherer = Gatherer { apt, directory, distro: self.image.distro };
         let gather = async |(name, source): (&Name, &Source)| {
-            let revision =
-                if is_dry { Ok(Revision::unknown(source)) } else { gatherer.gather(source).await };
+            let revision = if is_dry || !gets_sources {
+                Ok(Revision::unknown(source))
+            } else {
+                gatherer.gather(source).await
+            };
             Ok::<_, Error>((name.clone(), revision.doing(format_args!("get the source `{name}`"))?))
         };
         let ((image, is_emulated, lock), sources) =

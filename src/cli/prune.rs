@@ -36,6 +36,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     }
     let surplus = Surplus::find(&store, &engine, &uses).await?;
 
+    for lab in uses.lost_labs.iter().filter(|_| !surplus.is_empty()) {
+        ui::warn(format_args!("{} has gone, and its locks keep nothing", lab.display()));
+    }
     surplus.images.iter().for_each(|tag| ui::say(format_args!("image   {tag}")));
     surplus.volumes.iter().for_each(|name| ui::say(format_args!("volume  {name}")));
     let all = format!(
@@ -58,6 +61,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         format!("`prune --yes` would remove {all}")
     } else {
         surplus.remove(&store, &engine).await?;
+        for lab in &uses.lost_labs {
+            store.forget(Topic::Labs, &lab.to_string_lossy())?;
+        }
         document["removed"] = true.into();
         format!("removed {all}")
     };

@@ -36,7 +36,7 @@ pub async fn run(
     let request = Request::new(context, job)?;
     let range = request.script.range(from.as_deref(), to.as_deref())?;
     let engine = Engine::connect().await?;
-    let job = request.prepare(context, &engine).await?;
+    let job = request.prepare(context, &engine, range.gets_sources).await?;
     if is_dry {
         return job::show_plan(context, &request.workers, |worker| {
             job.run_container(worker, &range.arguments)

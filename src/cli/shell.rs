@@ -21,7 +21,7 @@ pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Re
     let is_dry = job.dry_run;
     let request = Request::new(context, job)?;
     let engine = Engine::connect().await?;
-    let job = request.prepare(context, &engine).await?;
+    let job = request.prepare(context, &engine, true).await?;
     if is_dry {
         return job::show_plan(context, &request.workers[..1], |worker| {
             job.shell_container(worker, &command)

@@ -6,6 +6,7 @@ use super::words::checked_text;
 use super::{ImagePath, Line, Location, PublicUrl};
 use crate::store::Digest;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ExtraRepository {
@@ -20,6 +21,7 @@ pub struct ExtraRepository {
 }
 
 /// An OpenPGP key. Only its fingerprint is trusted, so its file can come from anywhere.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Key {
@@ -43,6 +45,7 @@ checked_text!(Fingerprint, |text| {
 });
 
 /// A file, a directory, or an archive to unpack.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AddedFile {

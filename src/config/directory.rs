@@ -127,8 +127,19 @@ impl Directory {
         self.root.join(Noun::Image.folder()).join(format!("{image}.lock"))
     }
 
+    /// The images that have a lock, whether or not they still have a file.
+    pub fn locked_images(&self) -> Result<Vec<Name>> {
+        let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
+        Ok(self.folder(Noun::Image)?.iter().filter_map(name).collect())
+    }
+
     /// Finds a path that a file names: beside that file, or from the working directory.
     pub fn locate(&self, noun: Noun, path: &str) -> Result<PathBuf> {
+        self.seek(noun, path)?
+    }
+
+    /// The same, with an inner error if there is nothing at the path.
+    pub fn seek(&self, noun: Noun, path: &str) -> Result<Result<PathBuf>> {
         let beside = self.root.join(noun.folder()).join(path).canonicalize();
         match (beside, self.root.join(path).canonicalize()) {
             (Ok(beside), Ok(above)) if beside != above => Err(Error::input(format!(
@@ -137,9 +148,9 @@ impl Directory {
                 above.display()
             ))
             .hint("rename one of them, or give the whole path")),
-            (Ok(found), _) | (_, Ok(found)) => Ok(found),
-            (Err(error), _) => Err(Error::input(format!("cannot find `{path}`: {error}"))
-                .hint(format!("a path starts from {}/ or the working directory", noun.folder()))),
+            (Ok(found), _) | (_, Ok(found)) => Ok(Ok(found)),
+            (Err(error), _) => Ok(Err(Error::input(format!("cannot find `{path}`: {error}"))
+                .hint(format!("a path starts from {}/ or the working directory", noun.folder())))),
         }
     }
 

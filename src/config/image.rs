@@ -19,6 +19,7 @@ use crate::ui;
 /// Each SDK is a layer, and Docker stacks 125 at the most.
 const MOST_SDKS: usize = 100;
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Image {

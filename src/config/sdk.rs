@@ -17,6 +17,7 @@ words! {
 }
 
 /// An SDK as it is typed.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SdkKeys {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Distro, Line};
+use super::{Distro, Line, PublicUrl, web_url};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Keys", untagged)]
@@ -40,6 +40,13 @@ impl TryFrom<Keys> for Source {
         match (git, path, debian) {
             (None, _, _) if revision.is_some() => Err("`revision` goes with `git`".into()),
             (_, _, None) if distro.is_some() => Err("`distro` goes with `debian`".into()),
+            (Some(git), None, None)
+                if web_url(&git).is_ok() && git.parse::<PublicUrl>().is_err() =>
+            {
+                Err("the URL has a login in it, which logs and records would show\n\
+                     clone it on this machine, and give the path"
+                    .into())
+            }
             (Some(git), None, None) => {
                 Ok(Self::Git { git, revision: revision.map_or_else(|| "HEAD".parse(), Ok)? })
             }

@@ -31,6 +31,7 @@ impl Builder<'_> {
         let inputs = Digest::of_value(&(
             "custom",
             lock.version,
+            lock.is_linux32(),
             below,
             files,
             sources,
@@ -154,5 +155,6 @@ async fn unpack(
     directory: &str,
     fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    installer.pipe_tar(&installer.script(EPOCH, &["unpack", directory]), EPOCH, fill).await
+    // The engine knows a changed file by its size and time, so the time must be unlike a layer's.
+    installer.pipe_tar(&installer.script(EPOCH, &["unpack", directory]), EPOCH + 1, fill).await
 }

@@ -7,6 +7,7 @@
 #   install.sh EPOCH select            takes a list of paths on its input
 #   install.sh EPOCH export-selected   prints those as tar
 set -eu
+links=
 cd /
 umask 022
 export SOURCE_DATE_EPOCH="$1" TZ=UTC DEBIAN_FRONTEND=noninteractive PERL_HASH_SEED=0 PYTHONHASHSEED=0
@@ -77,7 +78,9 @@ case $2 in
     ;;
   unpack)
     mkdir -p "$3"
-    tar --extract --directory "$3" --keep-directory-symlink --no-overwrite-dir
+    # /bin and /lib must stay links. Elsewhere, a link that was there could lead out of DIRECTORY.
+    if [ "$3" = / ]; then links=--keep-directory-symlink; fi
+    tar --extract --directory "$3" --no-overwrite-dir $links
     ;;
   run) exec /bin/bash -e -o pipefail -c "$3" ;;
   select) cat >/dev/shm/selected ;;

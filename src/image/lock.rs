@@ -83,7 +83,8 @@ impl Lock {
         replace_file(path, format!("{HEADING}{body}").as_bytes())
     }
 
-    /// Names the content: where a file was found, and when, are no part of it.
+    /// Names the image as it was asked for, and the content of its inputs; not the mirror, nor the
+    /// date. It is in the image's config, so a new key must stay out of the JSON until it is used.
     pub fn digest(&self) -> Digest {
         let installers: Vec<_> =
             self.installer.values().map(|packages| content(packages)).collect();
@@ -105,7 +106,10 @@ impl Lock {
     }
 
     pub(super) fn installer_for(&self, host: Arch) -> Result<&[Package]> {
-        Ok(self.installer.get(&host).ok_or_else(|| Self::lacks(format!("{host}'s installer")))?)
+        self.installer.get(&host).map(Vec::as_slice).ok_or_else(|| {
+            Error::input(format!("the lock has no installer for {host} hosts"))
+                .hint(format!("run `lock --update` with a mirror that has {host}"))
+        })
     }
 
     pub(super) fn lacks(what: impl std::fmt::Display) -> Error {
@@ -123,4 +127,21 @@ impl Lock {
 
 pub fn content(packages: &[Package]) -> Vec<(u32, Digest)> {
     packages.iter().map(|package| (package.stage, package.file.sha256)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_of_version_1_opens_whole_and_keeps_its_config_digest() {
+        let text = include_str!("../../tests/formats/1.lock");
+        let lock: Lock = toml::from_str(text).unwrap();
+        assert_eq!(toml::Table::try_from(&lock).unwrap(), text.parse().unwrap());
+        let config = Digest::of(&crate::image::oci::config(&lock, &[Digest::of(b"a layer")]));
+        assert_eq!(
+            config.hex(),
+            "954bc98ad92d141a536761c321864aeceb2fe052fe5c234e19417af89c1e4104"
+        );
+    }
 }

@@ -18,6 +18,9 @@ lit=$build/bin/llvm-lit
 export CCACHE_COMPILERCHECK=content CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
 export CCACHE_STATSLOG=$results/ccache.log TERM=dumb
 
+# The status of a step that ran no test. That fails the run, even if the step only warns.
+no_tests=86
+
 fail() { echo "error: $*"; exit 1; }
 show() { echo "+ ${*@Q}"; "$@"; }
 fresh() { rm -rf -- "$@"; mkdir -p -- "$@"; }
@@ -88,8 +91,11 @@ run_tests() {
       exit
     ) | cat >"$report" || status=$?
   } 4>&1
-  ((status == 0)) || exit "$status"
-  grep -Eq '^ *"code": "(PASS|FLAKYPASS|XFAIL|NOCHANGE)"' "$report" || fail "no test ran"
+  if ! grep -Eq '^ *"code": "(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|NOEXE|TIMEOUT|UNRESOLVED)"' "$report"; then
+    echo "error: no test ran"
+    exit $no_tests
+  fi
+  return "$status"
 }
 
 # step NAME halt|continue|warn FUNCTION [NEEDS]. It is skipped if the step NEEDS has failed.
@@ -108,7 +114,7 @@ run_step() {
   status=$?
   ((status)) || return 0
   failed[$step]=1
-  if [[ ${on_failure[$step]} == warn ]]; then
+  if [[ ${on_failure[$step]} == warn ]] && ((status != no_tests)); then
     printf '\n@@@STEP_WARNINGS@@@\n'
     status=0
   else

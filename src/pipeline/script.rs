@@ -21,6 +21,8 @@ pub struct Range {
     /// What tells the script so.
     pub arguments: Vec<String>,
     pub is_compile_only: bool,
+    /// Otherwise the steps use whatever an earlier run left.
+    pub gets_sources: bool,
 }
 
 impl Script {
@@ -46,6 +48,7 @@ impl Script {
         };
         Ok(Range {
             arguments: [("--from", first), ("--to", last)].into_iter().filter_map(option).collect(),
+            gets_sources: steps.iter().any(|step| step.name == "sources"),
             is_compile_only: !steps.is_empty() && !steps.iter().any(|step| step.runs_tests),
         })
     }

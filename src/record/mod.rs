@@ -33,6 +33,10 @@ pub struct Record {
     pub host: Machine,
     pub gpu: Option<Gpu>,
     pub share: Share,
+    /// The image ran under qemu.
+    pub emulated: bool,
+    /// The engine's default, when absent.
+    pub network: Option<String>,
     pub sources: BTreeMap<Name, Revision>,
     pub steps: Vec<Step>,
     pub ccache: Option<CacheUse>,
@@ -125,7 +129,21 @@ impl Record {
     pub const VERSION: u32 = 1;
 
     pub fn read(path: &Path) -> Result<Self> {
-        let parse = || serde_json::from_slice(&std::fs::read(path)?).map_err(Error::input);
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+
+        let parse = || {
+            let text = std::fs::read(path)?;
+            match serde_json::from_slice::<Header>(&text).map_err(Error::input)?.version {
+                Self::VERSION => serde_json::from_slice(&text).map_err(Error::input),
+                other => Err(Error::input(format!("it has format version {other}")).hint(format!(
+                    "this botyard reads version {}; use a newer one",
+                    Self::VERSION
+                ))),
+            }
+        };
         parse().doing(format_args!("read {}", path.display()))
     }
 
@@ -138,5 +156,18 @@ impl Record {
     pub fn write(&self, path: &Path) -> Result<()> {
         let json = serde_json::to_string_pretty(self).expect("a record is plain data");
         replace_file(path, (json + "\n").as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_version_1_opens_whole() {
+        let path = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/record-1.json"));
+        let stored: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert_eq!(serde_json::json!(Record::read(path).unwrap()), stored);
     }
 }

@@ -135,6 +135,8 @@ impl Job<'_> {
             host: self.machine(),
             gpu: worker.gpu.clone(),
             share: worker.share.clone(),
+            emulated: self.is_emulated,
+            network: self.network.clone(),
             sources: self.revisions(&results.commits),
             steps,
             ccache: results.ccache,

@@ -48,16 +48,26 @@ impl Downloader {
 
     /// Makes sure that the store has `blob`, taking it from the first of `urls` that has it.
     pub async fn fetch(&self, blob: Blob, urls: &[Url]) -> Result<()> {
-        if block_in_place(|| self.store.has_intact(blob)) {
+        if self.seek(blob, urls).await? {
             return Ok(());
-        }
-        for url in urls {
-            if self.download(url, Some(blob), blob.size).await?.is_some() {
-                return Ok(());
-            }
         }
         let places = crate::ui::list(urls.iter().map(public_url));
         Err(Error::environment(format!("the file is not in the store, nor at {places}")))
+    }
+
+    /// The same, and false if every server says that it does not have it.
+    pub async fn seek(&self, blob: Blob, urls: &[Url]) -> Result<bool> {
+        if block_in_place(|| self.store.has_intact(blob)) {
+            return Ok(true);
+        }
+        let mut first_error = None;
+        for url in urls {
+            match self.download(url, Some(blob), blob.size).await {
+                Ok(Some(_)) => return Ok(true),
+                outcome => first_error = first_error.or(outcome.err()),
+            }
+        }
+        first_error.map_or(Ok(false), Err)
     }
 
     /// Takes whatever is at `url` now, up to `limit` bytes. None if the server does not have it.

@@ -20,8 +20,12 @@ pub enum Topic {
 
 impl Store {
     pub fn note(&self, topic: Topic, text: &str) -> Result<()> {
-        let path = self.folder(topic).join(Digest::of(text.as_bytes()).hex());
+        let path = self.note_path(topic, text);
         if path.exists() { Ok(()) } else { replace_file(&path, text.as_bytes()) }
+    }
+
+    pub fn forget(&self, topic: Topic, text: &str) -> Result<()> {
+        fs::remove_file(self.note_path(topic, text)).doing("prune the store")
     }
 
     pub fn notes(&self, topic: Topic) -> Result<Vec<String>> {
@@ -54,6 +58,10 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    fn note_path(&self, topic: Topic, text: &str) -> PathBuf {
+        self.folder(topic).join(Digest::of(text.as_bytes()).hex())
     }
 
     fn folder(&self, topic: Topic) -> PathBuf {

@@ -50,6 +50,9 @@ fn no_archive_writes_outside_its_root() {
         }
     }
     lab.run("build @").exits(2).says("leaves the archive's root");
+
+    lab.extend_small("file = [{ path = 'a', to = '/opt/a' }, { path = 'b', to = '/opt/a' }]");
+    assert_eq!(sh_in(&lab.build("@"), "grep -c ^root: /etc/passwd"), "1\n");
 }
 
 #[test]
@@ -57,6 +60,7 @@ fn an_oci_archive_holds_the_same_image() {
     let lab = Lab::on_small("commands = ['touch /made']");
     let built = lab.run("build @ --output out/image.tar --json").ok().json();
     let tag = built["tag"].as_str().unwrap();
+    lab.run("build @ --output out").exits(2).says("needs a plain file");
     lab.sh(r#"cd out; tar -xf image.tar; test -s oci-layout; cd blobs/sha256
               for blob in *; do echo "$blob  $blob"; done | sha256sum --check"#);
     let read = |path: &str| serde_json::from_str::<Value>(&lab.read(path)).unwrap();

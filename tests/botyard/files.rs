@@ -55,6 +55,7 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
         ("image = 'llvn'", "did you mean `llvm`?"),
         ("script = 'gone.sh'", "cannot find `gone.sh`"),
         ("sources.llvm = { git = 'a', path = 'b' }", "exactly one of"),
+        ("sources.llvm.git = 'https://token@a.test/llvm'", "has a login in it"),
         ("check = [{}]", "needs either a `target` or a `lit`"),
         ("test-suite = [{ source = 'test-suit' }]", "did you mean `test-suite`?"),
         ("build.ninja = ['--help']", "does not begin with `-`"),

@@ -87,3 +87,21 @@ fn a_lock_names_no_mirror() {
     lab.run("diff mine images/mine.lock").ok().says("no difference");
     lab.run("diff mine toy").exits(2).says("`toy` is neither a file nor an image that has a lock");
 }
+
+#[test]
+fn a_mirror_of_one_architecture_is_enough() {
+    let server = Server::start();
+    let (lab, signer) = toy_mirror(Lab::new(), &server);
+    Repository::new(&lab, &server, "debian").publish(&signer, "trixie", &TOY_LISTS[..1]);
+    lab.run("lock toy").ok().says("no arm64 host can build from this lock");
+}
+
+#[test]
+fn a_lock_from_another_kind_of_host_is_not_replaced_unasked() {
+    let server = Server::start();
+    let (lab, _) = locked_toy(&server);
+    let lock = lab.read("images/mine.lock").replace(r#"arch = "amd64""#, r#"arch = "arm64""#);
+    lab.write("images/mine.lock", &lock).run("lock mine").exits(2).says("is for arm64");
+    assert_eq!(lab.read("images/mine.lock"), lock);
+    lab.run("lock mine --update").ok();
+}

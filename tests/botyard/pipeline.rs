@@ -113,7 +113,8 @@ fn a_check_can_halt_or_only_warn_and_can_leave_tests_out() {
 #[test]
 fn a_stage_that_runs_no_test_fails() {
     let lab = Lab::llvm();
-    Upstream::new(&lab).profile("test-suite = []\ncheck = [{ target = 'clang' }]");
+    Upstream::new(&lab)
+        .profile("test-suite = []\ncheck = [{ target = 'clang', on-failure = 'warn' }]");
     lab.run("run @").exits(1).says("no test ran");
 }
 
@@ -129,7 +130,9 @@ fn a_broken_build_halts_and_shows_the_compilers_words() {
         .never_says("check-all");
     // The same repository at its last commit is sound.
     lab.run("run @ --revision HEAD --to build").ok().says("passed (compile only)");
-    lab.run("run @ --from check-all --to check-all").ok().says("2 tests passed");
+    let resumed = run(&lab, "--from check-all --to check-all", 0);
+    assert_eq!(resumed["tests"]["passed"], 2);
+    assert_eq!(Lab::record(&resumed)["sources"]["llvm"]["commit"], Value::Null);
     lab.run("run @ --from chek-all").exits(2).says("did you mean `check-all`?");
 }
 

@@ -41,7 +41,7 @@ fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {
             &tag,
             &format!(
                 "printf '#include <hip/hip_runtime.h>\\n%s' '{KERNEL}' >add.hip
-                 clang++ --rocm-path={root} --offload-arch=gfx90a -c add.hip
+                 clang++ --rocm-path={root} --offload-arch=gfx90a,gfx1030 -c add.hip
                  clang++ --rocm-path={root} --hip-link -rtlib=compiler-rt -unwindlib=libgcc \
                      -frtlib-add-rpath add.o -o add
                  ./add; test -z \"$LD_LIBRARY_PATH\"; ldd add"
@@ -129,4 +129,20 @@ fn the_store_stands_in_for_a_local_root_that_has_gone() {
     docker(&format!("rmi {tag}")).ok();
     lab.sh("rm -r rocm");
     lab.run("build @ --locked").ok().says("taking the lock's copy from the store").says(&tag);
+}
+
+#[test]
+fn a_file_of_the_same_size_replaces_one_in_a_root_whose_layer_keeps_its_bytes() {
+    let lab = Lab::on_small(
+        "rocm = [{ version = '6.4.3', path = 'rocm' }]
+         file = [{ path = 'patch', to = '/opt/rocm/share/hip/version' }]",
+    );
+    write_root(lab.write("patch", "new"), "rocm", &ROCM, "old");
+    let built = lab.run("build @ --json").ok().json();
+    assert_eq!(sh_in(built["tag"].as_str().unwrap(), "cat /opt/rocm/share/hip/version"), "new");
+    // Locks of version 1 promise these bytes.
+    assert_eq!(
+        built["diff_ids"][1],
+        "sha256:7e582827a24f84dde21a2363802fc7159126f6c9c1a572c485819147038e69c9"
+    );
 }

@@ -83,6 +83,7 @@ impl Locking<'_> {
             }
             Err(_) => {}
         }
+        self.refuse_another_hosts(&survey)?;
         let lock = self.pin(&survey).await?;
         if !lock.image.cuda.is_empty() && links::gcc_version(&lock).is_none() {
             ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
@@ -93,6 +94,18 @@ impl Locking<'_> {
             ui::say(format_args!("Locked {packages} in {}", survey.shown));
         }
         Ok(lock)
+    }
+
+    /// An image with no `arch` has its host's, and a lock is for one architecture only.
+    fn refuse_another_hosts(&self, Survey { lock, shown, .. }: &Survey) -> Result<()> {
+        let locked = lock.as_ref().map(Lock::arch).filter(|arch| Arch::HOSTS.contains(arch));
+        match locked.filter(|arch| self.image.arch.is_none() && *arch != self.host) {
+            Some(arch) => {
+                Err(Error::input(format!("{shown} is for {arch}, and this host is {}", self.host))
+                    .hint("give the image an `arch`, or replace the lock with `lock --update`"))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Needs no network.
@@ -120,7 +133,7 @@ impl Locking<'_> {
         pinned: Option<&Input>,
     ) -> Result<Input> {
         let store = &self.apt.downloader.store;
-        let input = match (self.directory.locate(Noun::Image, path), pinned) {
+        let input = match (self.directory.seek(Noun::Image, path)?, pinned) {
             (Ok(found), _) => {
                 Input::import(store, found).await.doing(format_args!("read {path}"))?
             }

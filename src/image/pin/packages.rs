@@ -9,6 +9,7 @@ use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
 use crate::config::{Arch, Distro, ExtraRepository, Image, Line, Request};
 use crate::error::{Error, Result};
 use crate::image::{Lock, installer};
+use crate::ui;
 
 /// The beginnings of the names under which Debian and Ubuntu package NVIDIA's driver library.
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
@@ -26,20 +27,15 @@ impl Locking<'_> {
         if let Some(lock) = earlier.filter(|lock| asks(&lock.image) == asks(image)) {
             return Ok((lock.packages.clone(), lock.installer.clone()));
         }
-        let installer = async |host: Arch| {
-            let suites = self.distro_suites(image.distro, host, &[]).await?;
-            Ok::<_, Error>((
-                host,
-                installer::pin(&self.apt.index(&suites, host).await?, host, arch)?,
-            ))
-        };
+        let installer = async |host| self.installer_for(host, image.distro, arch).await;
         // The image's own index serves for the installer too, unless other repositories are in it.
         let is_shared = |host: &Arch| *host == arch && image.repositories.is_empty();
         let hosts = Arch::HOSTS.into_iter().filter(|host| earlier.is_none() && !is_shared(host));
         let (mut index, others) =
             tokio::try_join!(self.base_index(image, arch), try_join_all(hosts.map(installer)))?;
 
-        let mut installers = earlier.map_or(BTreeMap::from_iter(others), |it| it.installer.clone());
+        let others = others.into_iter().flatten().collect();
+        let mut installers = earlier.map_or(others, |lock| lock.installer.clone());
         if Arch::HOSTS.contains(&arch) && !installers.contains_key(&arch) {
             installers.insert(arch, installer::pin(&index, arch, arch)?);
         }
@@ -48,6 +44,23 @@ impl Locking<'_> {
             index.keep(kept);
         }
         Ok((self.resolve(&index, image)?, installers))
+    }
+
+    /// A lab's mirror may have only its own architecture. The lock then serves only such hosts.
+    async fn installer_for(
+        &self,
+        host: Arch,
+        distro: Distro,
+        arch: Arch,
+    ) -> Result<Option<(Arch, Vec<Package>)>> {
+        let suites = self.distro_suites(distro, host, &[]).await?;
+        if host != self.host && !self.apt.serves(&suites[0], host).await? {
+            ui::warn(format_args!(
+                "the mirror has no {host}, so no {host} host can build from this lock"
+            ));
+            return Ok(None);
+        }
+        Ok(Some((host, installer::pin(&self.apt.index(&suites, host).await?, host, arch)?)))
     }
 
     async fn base_index(&self, image: &Image, arch: Arch) -> Result<Index> {

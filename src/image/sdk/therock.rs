@@ -3,7 +3,7 @@
 
 use super::{Inputs, Pinner};
 use crate::config::{Location, SdkVersion};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::input::Input;
 use crate::store::join_url;
 
@@ -14,15 +14,25 @@ impl Pinner<'_> {
         let mut sites: Vec<_> = sites(&keys.version).iter().map(|it| self.site(it)).collect();
         sites.dedup();
         let start = format!("therock-dist-linux-{}-", spelled(family));
-        let mut known = Vec::new();
+        // The store's copy cannot tell which of several sites a file is at.
+        let stored = keys.sha256.filter(|_| sites.len() == 1);
+        let (mut known, mut refusal) = (Vec::new(), None);
         for site in &sites {
             let url = join_url(site, &format!("{start}{}.tar.gz", keys.version.in_full()));
-            if let Some(input) = Input::download(downloader, &url, keys.sha256).await? {
-                return Ok([(Location::Url(url), input)].into());
+            match Input::download(downloader, &url, stored).await {
+                Ok(Some(input)) => {
+                    input.check(keys.sha256, Error::environment)?;
+                    return Ok([(Location::Url(url), input)].into());
+                }
+                Ok(None) => {}
+                // Object stores answer 403 for a file that they do not have.
+                Err(error) => refusal = refusal.or(Some(error)),
             }
             known.extend(self.listed(site, &start, ".tar.gz").await);
         }
-        Err(self.unknown_version(format_args!("{} for {family}", sites[0]), known))
+        let is_unlisted = !known.is_empty() && !known.contains(&keys.version);
+        let place = format_args!("{} for {family}", sites[0]);
+        Err(refusal.filter(|_| !is_unlisted).unwrap_or_else(|| self.unknown_version(place, known)))
     }
 }
 

@@ -1,12 +1,12 @@
 //! A web server on loopback, which serves a directory and misbehaves on request.
 
-use std::io::Write;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
 use tempfile::TempDir;
-use tiny_http::{Request, Response};
 
 #[derive(Clone, Copy)]
 pub enum Answer {
@@ -22,27 +22,28 @@ struct State {
     asked: Vec<String>,
     /// Each is used once, on the first request whose path has the text.
     faults: Vec<(String, Answer)>,
-    stalled: Vec<Box<dyn Write + Send>>,
 }
 
+/// Once this is dropped, it has no files to serve.
 pub struct Server {
     pub url: String,
     root: TempDir,
     state: Arc<Mutex<State>>,
-    listener: Arc<tiny_http::Server>,
 }
 
 impl Server {
     pub fn start() -> Self {
-        let listener = Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap());
-        let server = Self {
-            url: format!("http://{}", listener.server_addr()),
-            root: tempfile::tempdir().unwrap(),
-            state: Arc::default(),
-            listener: listener.clone(),
-        };
-        let (root, state) = (server.root.path().to_owned(), server.state.clone());
-        thread::spawn(move || listener.incoming_requests().for_each(|it| serve(it, &root, &state)));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let server = Self { url, root: tempfile::tempdir().unwrap(), state: Arc::default() };
+        let shared = (server.root.path().to_owned(), server.state.clone());
+        thread::spawn(move || {
+            for socket in listener.incoming().flatten() {
+                let (root, state) = shared.clone();
+                // A client may hang up at any time.
+                thread::spawn(move || serve(&socket, &root, &state).ok());
+            }
+        });
         server
     }
 
@@ -66,37 +67,36 @@ impl Server {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.listener.unblock();
-    }
+fn serve(mut socket: &TcpStream, root: &Path, state: &Mutex<State>) -> io::Result<()> {
+    let lines = BufReader::new(socket).lines().map_while(Result::ok);
+    let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+    let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
+    let file = root.join(path.trim_start_matches('/'));
+    let fault = {
+        let mut state = state.lock().unwrap();
+        state.asked.push(path.to_owned());
+        let fault = state.faults.iter().position(|(text, _)| path.contains(text));
+        fault.map(|index| state.faults.remove(index).1)
+    };
+    let content = fs::read(&file).or_else(|_| listing(&file));
+    let whole = content.as_deref().unwrap_or_default();
+    let half = &whole[..whole.len() / 2];
+    let (status, promised, sent) = match fault {
+        Some(Answer::Status(status)) => (status, 0, &[][..]),
+        Some(Answer::Truncated) => (200, half.len(), half),
+        Some(Answer::Stalled) => (200, whole.len(), half),
+        None => (if content.is_ok() { 200 } else { 404 }, whole.len(), whole),
+    };
+    write!(
+        socket,
+        "HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length: {promised}\r\n\r\n"
+    )?;
+    socket.write_all(sent)?;
+    // Waits for the client to leave.
+    io::copy(&mut socket, &mut io::sink()).map(drop)
 }
 
-fn serve(request: Request, root: &Path, state: &Mutex<State>) {
-    let path = request.url().trim_start_matches('/').to_owned();
-    let content = fs::read(root.join(&path)).or_else(|_| listing(&root.join(&path)));
-    let mut state = state.lock().unwrap();
-    let fault = state.faults.iter().position(|(text, _)| path.contains(text));
-    let fault = fault.map(|index| state.faults.remove(index).1);
-    state.asked.push(path);
-    // A client may hang up at any time.
-    match (fault, content) {
-        (Some(Answer::Status(status)), _) => drop(request.respond(Response::empty(status))),
-        (_, Err(_)) => drop(request.respond(Response::empty(404))),
-        (None, Ok(bytes)) => drop(thread::spawn(|| request.respond(Response::from_data(bytes)))),
-        (Some(Answer::Truncated), Ok(bytes)) => {
-            request.respond(Response::from_data(&bytes[..bytes.len() / 2])).ok();
-        }
-        (Some(Answer::Stalled), Ok(bytes)) => {
-            let mut socket = request.into_writer();
-            write!(socket, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", bytes.len()).ok();
-            socket.write_all(&bytes[..bytes.len() / 2]).and_then(|()| socket.flush()).ok();
-            state.stalled.push(socket);
-        }
-    }
-}
-
-fn listing(directory: &Path) -> std::io::Result<Vec<u8>> {
+fn listing(directory: &Path) -> io::Result<Vec<u8>> {
     let mut page = String::new();
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
