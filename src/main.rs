@@ -23,11 +23,7 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     let command_line = cli::CommandLine::parse();
-    #[expect(
-        deprecated,
-        reason = "it lacks only post-quantum key exchange, and builds without CMake"
-    )]
-    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen one yet");
+    choose_tls_provider();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command_line.run());
         // A thread may still be waiting on standard input.
@@ -38,4 +34,9 @@ fn main() -> ExitCode {
         ui::say(error.report());
         error.fault.into()
     })
+}
+
+#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and builds without CMake")]
+fn choose_tls_provider() {
+    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen one yet");
 }

@@ -1,8 +1,9 @@
 //! Standard error: status lines, warnings and progress bars, kept out of each other's way.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use console::style;
@@ -15,8 +16,12 @@ pub fn say(line: impl Display) {
     BARS.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
 }
 
+/// Each warning is given once, however many tasks come upon its cause.
 pub fn warn(line: impl Display) {
-    say(format_args!("{} {line}", style("warning:").for_stderr().yellow().bold()));
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().is_ok_and(|mut given| given.insert(line.to_string())) {
+        say(format_args!("{} {line}", style("warning:").for_stderr().yellow().bold()));
+    }
 }
 
 /// Whether bars are drawn at all.

@@ -22,6 +22,7 @@ use crate::ui;
 use crate::worker::{self, Worker};
 
 #[derive(clap::Args)]
+#[group(id = "job")]
 pub struct Arguments {
     profile: Name,
     /// Use only these GPUs, by id or architecture

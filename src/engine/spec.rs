@@ -49,8 +49,10 @@ pub enum Mount {
         path: String,
         labels: Labels,
     },
+    /// The runtime replaces `mode` with that of a directory which the image has at `path`.
     Tmpfs {
         path: String,
+        owner: u64,
         mode: u32,
     },
     ReadOnly {
@@ -157,7 +159,7 @@ impl Mount {
 
     /// Before API 1.46, only the short form can ask for `exec`.
     fn tmpfs(&self) -> Option<(String, String)> {
-        let Self::Tmpfs { path, mode } = self else { return None };
-        Some((path.clone(), format!("exec,size=100%,mode={mode:o}")))
+        let Self::Tmpfs { path, owner, mode } = self else { return None };
+        Some((path.clone(), format!("exec,size=100%,uid={owner},gid={owner},mode={mode:o}")))
     }
 }

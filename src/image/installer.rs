@@ -75,7 +75,8 @@ impl Builder<'_> {
         in_memory: &[(&str, u32)],
         env: &[(&str, &str)],
     ) -> Result<Installer> {
-        let tmpfs = |&(path, mode): &(&str, u32)| Mount::Tmpfs { path: path.to_owned(), mode };
+        let tmpfs =
+            |&(path, mode): &(&str, u32)| Mount::Tmpfs { path: path.to_owned(), owner: 0, mode };
         let spec = ContainerSpec {
             image: image.to_owned(),
             command: cat.iter().map(|word| word.to_string()).collect(),

@@ -7,7 +7,7 @@ use crate::config::{Profile, Vendor};
 use crate::engine::{self, ContainerSpec, Device, Mount};
 use crate::error::{Error, Result};
 use crate::host::{Driver, Gpu};
-use crate::image::{CCACHE, WORK};
+use crate::image::{CCACHE, USER, WORK};
 
 /// The pipeline's script, the directory for its results, and the one for its sources' archives.
 pub const SCRIPT: &str = "/botyard/script";
@@ -39,9 +39,8 @@ impl Worker {
         let mut mounts = vec![volume("ccache", CCACHE)];
         if setting.is_emulated_32_bit {
             // ext4 gives qemu 64-bit directory offsets, which a 32-bit `readdir` takes for an error.
-            mounts.extend(
-                [WORK, "/tmp"].map(|path| Mount::Tmpfs { path: path.to_owned(), mode: 0o1777 }),
-            );
+            mounts.push(Mount::Tmpfs { path: WORK.to_owned(), owner: USER, mode: 0o755 });
+            mounts.push(Mount::Tmpfs { path: "/tmp".to_owned(), owner: 0, mode: 0o1777 });
             mounts.push(volume("work", ARCHIVES));
         } else {
             mounts.push(volume("work", WORK));

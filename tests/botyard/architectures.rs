@@ -69,7 +69,7 @@ fn an_architecture_that_cannot_run_names_the_way_out() {
         mirror.add(&format!("{name} 1"), &[("usr/share/empty", "")]);
     }
     mirror.add("apt 1\nEssential: yes", &[("usr/bin/true", b"\x7fELF for no machine")]);
-    let lists = ["amd64", "arm64", "armhf", "i386"].map(|arch| format!("main/binary-{arch}"));
+    let lists = ["amd64", "armhf", "i386"].map(|arch| format!("main/binary-{arch}"));
     mirror.publish(&signer, "trixie", &lists.each_ref().map(String::as_str));
 
     let key =

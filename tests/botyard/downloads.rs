@@ -16,6 +16,13 @@ fn an_index_with_a_bad_signature_is_refused() {
 }
 
 #[test]
+fn a_suite_that_the_mirror_lacks_is_warned_of_once() {
+    let server = Server::start();
+    let said = toy_mirror(Lab::new(), &server).0.run("lock toy").ok().stderr;
+    assert_eq!(said.matches("going on without trixie-updates").count(), 1, "{said}");
+}
+
+#[test]
 fn a_file_with_the_wrong_hash_is_refused() {
     let server = Server::start();
     let (lab, _) = toy_mirror(Lab::new(), &server);
@@ -33,10 +40,14 @@ fn a_failed_download_is_tried_again_a_few_times_and_then_named() {
     server.misbehave("Packages.gz", &[Answer::Truncated; 8]);
     lab.run("lock toy").exits(3).says("is cut short").says("4 attempts");
 
-    let asked = server.times_asked("trixie/InRelease");
-    server.misbehave("trixie/InRelease", &[Answer::Status(503), Answer::Stalled]);
-    lab.run("lock toy").ok();
-    assert_eq!(server.times_asked("trixie/InRelease") - asked, 4);
+    let requests_for_a_lock = |answers| {
+        let before = server.times_asked("trixie/InRelease");
+        server.misbehave("trixie/InRelease", answers);
+        lab.run("lock toy --update").ok();
+        server.times_asked("trixie/InRelease") - before
+    };
+    let usual = requests_for_a_lock(&[]);
+    assert_eq!(requests_for_a_lock(&[Answer::Status(503), Answer::Stalled]), usual + 2);
 }
 
 #[test]

@@ -1,23 +1,28 @@
 //! The resolver beside the real apt, on Debian 13's real index.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::{fs, thread};
 
-use crate::apt::{Apt, Mirrors, Suite, resolve};
+use crate::apt::{Apt, Index, Mirrors, Suite, resolve};
 use crate::config::{Arch, Distro, Request};
 use crate::store::{Downloader, Store};
+use crate::tasks::cores;
 
 const DRAWS: usize = 200;
 
 /// This machine's apt-get, with all of its state in `home` and nothing installed.
 fn apt_get(home: &Path, arguments: &[&str]) -> Option<String> {
-    let settings = ["State", "Cache", "Etc::SourceParts", "Etc::PreferencesParts"]
-        .map(|key| format!("-oDir::{key}={}/state", home.display()));
+    let places = [
+        ("State", "state"),
+        ("Cache", "state"),
+        ("Etc::SourceList", "sources.list"),
+        ("Etc::SourceParts", "empty"),
+        ("Etc::PreferencesParts", "empty"),
+    ];
     let output = Command::new("apt-get")
-        .args(settings)
-        .arg(format!("-oDir::Etc::SourceList={}/sources.list", home.display()))
+        .args(places.map(|(key, name)| format!("-oDir::{key}={}", home.join(name).display())))
         .args(["-oDir::State::status=/dev/null", "-oDir::Cache::pkgcache=cache"])
         .args(["-oAPT::Architecture=amd64", "-oAPT::Architectures=amd64", "-qq"])
         .args(["-oAPT::Update::Post-Invoke::=true", "-oAcquire::Check-Valid-Until=false"])
@@ -43,6 +48,7 @@ fn apt_files(home: &Path, requests: &[&str]) -> Option<BTreeSet<String>> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
+    crate::choose_tls_provider();
     let home = tempfile::tempdir().unwrap();
     let home = home.path();
     let downloader = Downloader::new(Store::open(home.join("store")).unwrap());
@@ -58,30 +64,40 @@ async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
         )
     };
     fs::write(home.join("sources.list"), suites.iter().map(line).collect::<String>()).unwrap();
-    fs::create_dir_all(home.join("state/lists/partial")).unwrap();
+    for directory in ["empty", "state/lists/partial"] {
+        fs::create_dir_all(home.join(directory)).unwrap();
+    }
     apt_get(home, &["update"]).unwrap();
 
     let mut names: Vec<&str> = index.names().collect();
     names.sort_unstable();
     fastrand::Rng::with_seed(1).shuffle(&mut names);
-    let mut same = 0;
-    for name in &names[..DRAWS] {
-        let requests = [&[*name][..], &index.essential()].concat();
-        let theirs = apt_files(home, &requests);
-        let ours = resolve(&index, &requests.iter().map(|it| Request::any(it)).collect::<Vec<_>>());
-        let files: Option<BTreeSet<String>> =
-            ours.as_ref().ok().map(|all| all.iter().map(|it| it.file.name().to_owned()).collect());
-        if files == theirs {
-            same += 1;
-            continue;
-        }
-        let pins: Vec<_> =
-            ours.unwrap().iter().map(|it| format!("{}={}", it.name, it.version)).collect();
-        let accepted = apt_files(home, &pins.iter().map(String::as_str).collect::<Vec<_>>());
-        assert_eq!(accepted, files, "apt does not accept the answer for {name}");
-        let (files, theirs) = (files.unwrap(), theirs.unwrap_or_default());
-        println!("{name}: {:?} for apt's {:?}", &files - &theirs, &theirs - &files);
-    }
+    // apt takes more than a second for each.
+    let same: usize = thread::scope(|scope| {
+        let count = |names: &[&str]| names.iter().filter(|it| agree(home, &index, it)).count();
+        let shares = names[..DRAWS].chunks(DRAWS.div_ceil(cores()));
+        let threads: Vec<_> = shares.map(|names| scope.spawn(move || count(names))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
     println!("{same} of {DRAWS} answers are the same");
     assert!(same >= DRAWS * 95 / 100);
+}
+
+/// Whether both choose the same files for `name`. Where they do not, apt must accept botyard's.
+fn agree(home: &Path, index: &Index, name: &str) -> bool {
+    let requests = [&[name][..], &index.essential()].concat();
+    let theirs = apt_files(home, &requests);
+    let ours = resolve(index, &requests.iter().map(|it| Request::any(it)).collect::<Vec<_>>());
+    let files: Option<BTreeSet<String>> =
+        ours.as_ref().ok().map(|all| all.iter().map(|it| it.file.name().to_owned()).collect());
+    if files == theirs {
+        return true;
+    }
+    let pins: Vec<_> =
+        ours.unwrap().iter().map(|it| format!("{}={}", it.name, it.version)).collect();
+    let accepted = apt_files(home, &pins.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_eq!(accepted, files, "apt does not accept the answer for {name}");
+    let (files, theirs) = (files.unwrap(), theirs.unwrap_or_default());
+    println!("{name}: {:?} for apt's {:?}", &files - &theirs, &theirs - &files);
+    false
 }
