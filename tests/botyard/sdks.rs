@@ -44,12 +44,13 @@ fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {
                  clang++ --rocm-path={root} --offload-arch=gfx90a,gfx1030 -c add.hip
                  clang++ --rocm-path={root} --hip-link -rtlib=compiler-rt -unwindlib=libgcc \
                      -frtlib-add-rpath add.o -o add
-                 test -z \"$LD_LIBRARY_PATH\"; ./add
-                 LD_DEBUG=libs ./add launch 2>&1 | grep 'calling init'"
+                 ./add; test -z \"$LD_LIBRARY_PATH\"; ldd add {root}/lib/libamd_comgr.so"
             ),
         );
-        for library in ["libamdhip64", "libhsa-runtime64", "libamd_comgr"] {
-            assert!(loaded.contains(&format!(" {root}/lib/{library}.so")), "{loaded}");
+        assert!(!loaded.contains("not found"), "{loaded}");
+        // comgr is not among these: ROCm 6 opens it only once it has found a GPU.
+        for library in ["libamdhip64", "libhsa-runtime64"] {
+            assert!(loaded.contains(&format!("=> {root}/lib/{library}.so")), "{loaded}");
         }
     }
 }
