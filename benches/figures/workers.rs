@@ -1,5 +1,7 @@
 //! What botyard adds to the work that it runs.
 
+use std::path::PathBuf;
+
 use crate::support::{AmdHost, Lab, docker, wait_until};
 use crate::{judge, peak_memory, timed};
 
@@ -41,10 +43,12 @@ pub fn start() {
 
     let ours = Lab::scripted("echo started; sleep 1000", "gpu.vendor = 'amd'").with_empty_store();
     AmdHost::new(&ours, WORKERS);
+    let logs = ours.sh("printf %s $BOTYARD_HOME") + "/records/*/*/*/log";
+    let has_output = |log: &PathBuf| log.metadata().is_ok_and(|file| file.len() > 0);
     let (seconds, mut run) = timed("botyard run", || {
         let run = ours.start("run @ --host-root host");
-        let started = "find $BOTYARD_HOME/records -name log -size +0 2>/dev/null | wc -l";
-        wait_until("all have started", || ours.sh(started).trim() == WORKERS.to_string());
+        let started = || glob::glob(&logs).unwrap().flatten().filter(has_output).count();
+        wait_until("all have started", || started() == WORKERS as usize);
         run
     });
     ours.sh(&format!("kill {}", run.id()));

@@ -4,6 +4,9 @@ use super::index::Id;
 use super::{Index, Package, relation};
 use crate::error::{Error, Result};
 
+/// A larger package waits a stage, so that dpkg has work while it is downloaded and decompressed.
+const LARGEST_EARLY: u64 = 4 << 20;
+
 /// Sets each package's stage, and sorts by it. Stage 0 is the Essential set with all that it needs:
 /// that is extracted before dpkg first runs, so its order does not matter.
 pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
@@ -17,8 +20,11 @@ pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
         })
         .collect();
 
-    let mut stages: Vec<u32> =
-        packages.iter().map(|package| u32::from(!package.essential)).collect();
+    let first_stage = |package: &Package| match package.essential {
+        true => 0,
+        false => 1 + u32::from(package.file.size > LARGEST_EARLY),
+    };
+    let mut stages: Vec<u32> = packages.iter().map(first_stage).collect();
     let mut pending: Vec<Id> = (0..packages.len()).filter(|id| stages[*id] == 0).collect();
     while let Some(id) = pending.pop() {
         for (options, _) in &needs[id] {
@@ -40,7 +46,7 @@ pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
         (0..stages.len()).find(|id| (1..earliest(&stages, *id)).contains(&stages[*id]))
     {
         stages[id] = earliest(&stages, id);
-        if stages[id] as usize > stages.len() {
+        if stages[id] as usize > stages.len() + 1 {
             let name = &packages[id].name;
             return Err(Error::input(format!("the Pre-Depends of `{name}` go in a circle")));
         }

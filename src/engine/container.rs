@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::pin::Pin;
+use std::sync::Arc;
 
 use bollard::Docker;
 use bollard::models::{ChangeType, FilesystemChange};
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
+use tokio::sync::Semaphore;
 
 use super::{ContainerSpec, Engine, EngineError, Input, Labels, has_status, if_found, pipe};
 use crate::error::{Doing, Error, Result};
@@ -17,6 +19,7 @@ use crate::error::{Doing, Error, Result};
 pub struct Container {
     pub(super) docker: Docker,
     pub(super) id: String,
+    turns: Arc<Semaphore>,
 }
 
 /// The container that has a name.
@@ -64,10 +67,7 @@ impl Engine {
             query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
         match self.docker.create_container(Some(options), spec.body()).await {
             Err(error) if has_status(&error, 409) => Ok(None),
-            created => {
-                let id = created.doing("create a container")?.id;
-                Ok(Some(Container { docker: self.docker.clone(), id }))
-            }
+            created => Ok(Some(self.container(created.doing("create a container")?.id))),
         }
     }
 
@@ -79,9 +79,13 @@ impl Engine {
     pub async fn holder(&self, name: &str) -> Result<Option<Holder>> {
         let found = if_found(self.docker.inspect_container(name, None).await)?;
         Ok(found.map(|found| Holder {
-            container: Container { docker: self.docker.clone(), id: found.id.unwrap_or_default() },
+            container: self.container(found.id.unwrap_or_default()),
             labels: found.config.and_then(|config| config.labels).into_iter().flatten().collect(),
         }))
+    }
+
+    fn container(&self, id: String) -> Container {
+        Container { docker: self.docker.clone(), id, turns: self.turns.clone() }
     }
 }
 
@@ -97,6 +101,7 @@ impl Container {
         };
         let attached = self.docker.attach_container(&self.id, Some(options)).await;
         let attached = attached.doing("attach to the container")?;
+        let _turn = self.turns.acquire().await;
         self.docker.start_container(&self.id, None).await.doing("start the container")?;
         let output = attached.output.map_ok(Output::from).map_err(Error::from).boxed();
         Ok(Streams { input: attached.input, output })
@@ -160,6 +165,7 @@ impl Container {
             let body = bollard::body_stream(body);
             Ok(self.docker.upload_to_container(&self.id, Some(options), body).await?)
         };
+        let _turn = self.turns.acquire().await;
         pipe::sending(write, send).await.doing(format_args!("send files to {directory}"))
     }
 

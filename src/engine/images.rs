@@ -41,6 +41,31 @@ impl Engine {
         Ok(images.into_iter().flatten().map(shared).max().unwrap_or(0))
     }
 
+    /// Makes an image of one layer, whose tar goes into the writer while the future runs. Unlike an
+    /// archive, this needs no size or hash in advance. It only gives `load` a head start, so it
+    /// does not fail: whatever is wrong, `load` will meet too.
+    pub fn offer_layer(
+        &self,
+        tag: &str,
+        labels: Labels,
+    ) -> (impl Write + Send + use<>, impl Future<Output = ()>) {
+        let label = |(key, value)| format!("LABEL {key}={value}");
+        let options = query::CreateImageOptions {
+            from_src: Some("-".to_owned()),
+            repo: Some(tag.to_owned()),
+            changes: labels.iter().map(label).collect(),
+            ..Default::default()
+        };
+        let (writer, body) = pipe::channel();
+        let import = async {
+            if self.takes_partial_images {
+                let body = Some(bollard::body_stream(body));
+                self.docker.create_image(Some(options), body, None).count().await;
+            }
+        };
+        (writer, import)
+    }
+
     /// Writes an image's archive.
     pub async fn save(&self, name: &str, output: &mut impl Write) -> Result<()> {
         let mut archive = self.docker.export_image(name).boxed();

@@ -9,6 +9,7 @@ mod pipe;
 mod spec;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
@@ -16,6 +17,7 @@ use bollard::errors::Error as EngineError;
 pub use container::{Change, Container, Output, Streams};
 pub use inventory::Item;
 pub use spec::{ContainerSpec, Device, Input, Mount};
+use tokio::sync::Semaphore;
 
 use crate::config::Arch;
 use crate::error::{Error, Result, causes};
@@ -39,6 +41,8 @@ pub fn labels(kind: &str, details: &[(&str, &str)]) -> Labels {
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
+    /// For the requests that keep the engine's cores busy. Dozens at once get in each other's way.
+    turns: Arc<Semaphore>,
     pub arch: Arch,
     pub kernel: String,
     /// The devices that the engine can pass by CDI name.
@@ -68,6 +72,7 @@ impl Engine {
         })?;
         Ok(Self {
             docker: docker.with_timeout(PATIENCE),
+            turns: Arc::new(Semaphore::new(2 * info.ncpu.unwrap_or(1).max(1) as usize)),
             arch: Arch::of_host(&info.architecture.unwrap_or_default())?,
             takes_partial_images: !info
                 .driver_status

@@ -12,7 +12,7 @@ use crate::tasks::blocking;
 
 const CHUNK: usize = 1 << 18;
 
-struct Sender(mpsc::Sender<Bytes>);
+pub struct Sender(mpsc::Sender<Bytes>);
 
 impl Write for Sender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -27,19 +27,24 @@ impl Write for Sender {
 
 pub type Body = stream::BoxStream<'static, Bytes>;
 
+/// The writer blocks, so it belongs on a thread of its own.
+pub fn channel() -> (BufWriter<Sender>, Body) {
+    let (sender, mut receiver) = mpsc::channel(4);
+    let body = stream::poll_fn(move |context| receiver.poll_recv(context));
+    (BufWriter::with_capacity(CHUNK, Sender(sender)), Box::pin(body))
+}
+
 /// Gives `send` the bytes that `write` makes. Whichever fails first upsets the other, so the error
 /// is the writer's unless the writer was merely cut off.
 pub async fn sending<T>(
     write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     send: impl AsyncFnOnce(Body) -> Result<T>,
 ) -> Result<T> {
-    let (sender, mut receiver) = mpsc::channel(4);
+    let (mut output, body) = channel();
     let writing = blocking(move || {
-        let mut output = BufWriter::with_capacity(CHUNK, Sender(sender));
         let written = write(&mut output).and_then(|()| Ok(output.flush()?));
         if output.get_ref().0.is_closed() { Ok(()) } else { written }
     });
-    let body = Box::pin(stream::poll_fn(move |context| receiver.poll_recv(context)));
     let (written, sent) = tokio::join!(writing, send(body));
     written.and(sent)
 }

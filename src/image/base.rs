@@ -4,16 +4,17 @@
 //! machine's cores and sent on; and dpkg works through the stages that are complete.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 
-use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::execution::cannot_execute;
 use super::installer::Installer;
 use super::lock::content;
+use super::scaffold::{self, Scaffolds};
 use super::{Builder, Lock};
 use crate::apt::{Apt, Package, Suite, deb};
 use crate::archive::{Writer, read_tar};
@@ -34,24 +35,27 @@ struct Plain {
 }
 
 impl Builder<'_> {
-    pub(super) async fn base_layer(&self, lock: &Lock) -> Result<Blob> {
+    pub(super) async fn base_layer(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Blob> {
         let inputs =
             Digest::of_value(&("base", lock.version, lock.is_linux32(), content(&lock.packages)));
         let work = async {
             let packages = prepare(self.apt, &lock.packages);
+            let scaffold = self.scaffold_tag(scaffolds, inputs)?;
             let installer = self.start_on_nothing(lock).await?;
-            let layer = self.install(&installer, lock, packages).await;
+            let installed = self.install(&installer, lock, packages);
+            let layer = installed.and_then(|epoch| self.export(&installer, epoch, &scaffold)).await;
             installer.finish(layer).await
         };
         self.store().derive(inputs, work).await
     }
 
+    /// Gives the layer's time.
     async fn install(
         &self,
         installer: &Installer,
         lock: &Lock,
         packages: impl Stream<Item = Result<Plain>> + Unpin,
-    ) -> Result<Blob> {
+    ) -> Result<u64> {
         let bar = ui::bar("Installing packages {wide_bar} {pos}/{len} {elapsed}");
         bar.set_length(2 * lock.packages.len() as u64);
         let (ready, mut stages) = mpsc::unbounded_channel::<(u32, u64)>();
@@ -73,27 +77,52 @@ impl Builder<'_> {
             Ok::<u64, Error>(epoch.unwrap_or_default())
         };
         let ((), epoch) = tokio::try_join!(send_stages(installer, lock, packages, ready), install)?;
+        Ok(epoch)
+    }
 
-        let mut layer = Writer::new(self.store().draft()?, epoch);
-        let read = move |root: &mut dyn std::io::Read| {
+    /// The engine unpacks the layer while it is being written to the store.
+    async fn export(&self, installer: &Installer, epoch: u64, scaffold: &str) -> Result<Blob> {
+        let (listener, offer) = self.engine.offer_layer(scaffold, scaffold::labels(scaffold));
+        let output = Tee { output: self.store().draft()?, listener };
+        let read = move |root: &mut dyn Read| {
+            let mut layer = Writer::new(output, epoch);
             read_tar(root, |entry, content| layer.add(entry, content))?;
-            layer.finish()
+            Ok(layer.finish()?.output)
         };
-        let layer =
-            installer.container.exec_reading(&installer.script(epoch, &["export"]), read).await;
+        let script = installer.script(epoch, &["export"]);
+        let (layer, ()) = tokio::join!(installer.container.exec_reading(&script, read), offer);
         layer.doing("write the base layer")?.keep()
+    }
+}
+
+/// Writes to `output`, and to `listener` for as long as that listens.
+struct Tee<A, B> {
+    output: A,
+    listener: B,
+}
+
+impl<A: Write, B: Write> Write for Tee<A, B> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.listener.write_all(bytes).ok();
+        self.output.write_all(bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.listener.flush().ok();
+        self.output.flush()
     }
 }
 
 /// Starts work on the packages, and gives them in their own order.
 fn prepare(apt: &Apt, packages: &[Package]) -> impl Stream<Item = Result<Plain>> + Unpin + use<> {
-    let (apt, packages, slots) =
-        (apt.clone(), packages.to_vec(), Arc::new(Semaphore::new(cores())));
+    // dpkg is the slowest of the three, so it is left a core once it has its first stage.
+    let slots = Arc::new(Semaphore::new((cores() - 1).max(1)));
+    let (apt, packages) = (apt.clone(), packages.to_vec());
     let one = move |package: Package| {
         let (apt, slots) = (apt.clone(), slots.clone());
         async move {
             apt.fetch(&package.file).await?;
-            let _slot = slots.acquire().await;
+            let _slot = if package.stage > 0 { Some(slots.acquire().await) } else { None };
             let store = apt.downloader.store;
             let (packed, file) = (store.file(package.file.sha256)?, store.scratch()?);
             blocking(move || {

@@ -36,8 +36,12 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     };
     let [image]: [Listed; 1] = serde_json::from_reader(open(Path::new("manifest.json"))?)
         .map_err(|error| not_an_image(&error))?;
-    let config: Value =
+    let mut config: Value =
         serde_json::from_reader(open(&image.config)?).map_err(|error| not_an_image(&error))?;
+
+    let variables = config["config"]["Env"].as_array().into_iter().flatten();
+    let by_name = variables.filter_map(|it| it.as_str()?.split_once('=')).collect();
+    config["config"]["Env"] = by_name;
 
     let mut facts = Facts::default();
     facts.add_values("config", &config["config"]);

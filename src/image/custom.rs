@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::input::Input;
 use super::installer::Installer;
 use super::oci::Manifest;
+use super::scaffold::Scaffolds;
 use super::{Builder, Lock};
 use crate::archive::{EPOCH, Entry, Kind, Writer, read_tar};
 use crate::config::{AddedFile, Image, Location};
@@ -16,16 +17,16 @@ use crate::store::{Blob, Digest};
 use crate::ui;
 
 impl Builder<'_> {
-    /// Also gives the scaffold, if one was needed. While that stands, the engine has its layers.
     pub(super) async fn custom_layer(
         &self,
         lock: &Lock,
         below: &[Blob],
-    ) -> Result<(Option<Blob>, Option<String>)> {
+        scaffolds: &Scaffolds,
+    ) -> Result<Option<Blob>> {
         let Image { files, commands, env, .. } = &lock.image;
         let links = links(&lock.image);
         if files.is_empty() && commands.is_empty() && links.is_empty() {
-            return Ok((None, None));
+            return Ok(None);
         }
         let sources = files.iter().map(|file| source_of(lock, file)).collect::<Result<Vec<_>>>()?;
         let inputs = Digest::of_value(&(
@@ -39,32 +40,15 @@ impl Builder<'_> {
             commands,
             env,
         ));
-        if let Some(layer) = self.store().recall(inputs) {
-            return Ok((Some(layer), None));
-        }
-
-        let scaffold = format!("botyard-scaffold:{}-{}", inputs.short(), std::process::id());
-        self.load(Manifest::of_scaffold(&scaffold, lock, below.to_vec())).await?;
         let work = async {
+            let scaffold = self.scaffold_tag(scaffolds, inputs)?;
+            self.load(Manifest::of_scaffold(&scaffold, lock, below.to_vec())).await?;
             self.is_emulated(&scaffold, lock).await?;
             let installer = self.start_on_scaffold(lock, &scaffold).await?;
             let layer = self.customise(&installer, lock).await;
             installer.finish(layer).await
         };
-        match self.store().derive(inputs, work).await {
-            Ok(layer) => Ok((Some(layer), Some(scaffold))),
-            Err(error) => {
-                self.take_down(Some(scaffold)).await;
-                Err(error)
-            }
-        }
-    }
-
-    /// A scaffold that will not go does not spoil the image, and `prune` removes it.
-    pub(super) async fn take_down(&self, scaffold: Option<String>) {
-        if let Some(scaffold) = scaffold {
-            self.engine.remove_image(&scaffold).await.unwrap_or_else(ui::warn);
-        }
+        self.store().derive(inputs, work).await.map(Some)
     }
 
     async fn customise(&self, installer: &Installer, lock: &Lock) -> Result<Blob> {

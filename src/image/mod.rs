@@ -12,6 +12,7 @@ mod lock;
 mod native;
 mod oci;
 mod pin;
+mod scaffold;
 mod sdk;
 
 use std::io::BufWriter;
@@ -24,6 +25,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 pub use lock::Lock;
 use oci::Manifest;
 pub use pin::{Locking, Policy};
+use scaffold::Scaffolds;
 use serde::{Deserialize, Serialize};
 
 use crate::apt::Apt;
@@ -92,10 +94,10 @@ impl Builder<'_> {
         }
         let started = Instant::now();
         ui::say(format_args!("Building {tag}"));
-        let (layers, scaffold) = self.layers(lock).await?;
-        let loaded = self.load(Manifest::of_image(&tag, lock, layers)).await;
-        self.take_down(scaffold).await;
-        loaded?;
+        self.with_scaffolds(async |scaffolds| {
+            self.load(Manifest::of_image(&tag, lock, self.layers(lock, scaffolds).await?)).await
+        })
+        .await?;
         ui::say(format_args!("Built {tag} in {}", ui::duration(started.elapsed().as_secs_f64())));
         self.loaded(&tag, lock).await?.ok_or_else(|| {
             Error::environment(format!("the engine took {tag}, and does not have it"))
@@ -104,25 +106,23 @@ impl Builder<'_> {
 
     /// Writes the image as an OCI archive.
     pub async fn save(&self, name: &Name, lock: &Lock, path: &Path) -> Result<()> {
-        let (layers, scaffold) = self.layers(lock).await?;
-        self.take_down(scaffold).await;
+        let layers = self.with_scaffolds(async |it| self.layers(lock, it).await).await?;
         let manifest = Manifest::of_image(&tag(name, lock), lock, layers);
         replace_file_with(path, |file| manifest.write(self.store(), 0, &mut BufWriter::new(file)))
     }
 
-    /// From the bottom up. If the top one had to be made, also the image that it was made in.
-    async fn layers(&self, lock: &Lock) -> Result<(Vec<Blob>, Option<String>)> {
+    /// From the bottom up.
+    async fn layers(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
-        let (base, sdks) = tokio::try_join!(self.base_layer(lock), sdks)?;
+        let (base, sdks) = tokio::try_join!(self.base_layer(lock, scaffolds), sdks)?;
         let mut layers = [vec![base], sdks].concat();
         layers.extend(links::layer(self.store(), lock)?);
-        let (custom, scaffold) = self.custom_layer(lock, &layers).await?;
-        layers.extend(custom);
+        layers.extend(self.custom_layer(lock, &layers, scaffolds).await?);
         for (position, layer) in layers.iter().enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
         }
-        Ok((layers, scaffold))
+        Ok(layers)
     }
 
     async fn loaded(&self, tag: &str, lock: &Lock) -> Result<Option<Built>> {

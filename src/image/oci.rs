@@ -6,7 +6,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::{Lock, USER, WORK};
+use super::{Lock, USER, WORK, scaffold};
 use crate::archive::Writer;
 use crate::config::Arch;
 use crate::engine::{self, Labels};
@@ -76,12 +76,7 @@ impl Manifest {
     }
 
     pub fn of_scaffold(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
-        Self::new(
-            tag,
-            lock.arch(),
-            settings(lock, engine::labels("scaffold", &[("tag", tag)])),
-            layers,
-        )
+        Self::new(tag, lock.arch(), settings(lock, scaffold::labels(tag)), layers)
     }
 
     pub fn of_installer(tag: &str, host: Arch, layer: Blob) -> Self {

@@ -52,15 +52,19 @@ impl Job<'_> {
         Ok(spec)
     }
 
-    /// Sends the script, and each archive that the work volume does not have yet.
-    pub(super) async fn provision(&self, container: &Container) -> Result<()> {
+    /// For a container whose input is taken.
+    pub(super) async fn send_script(&self, container: &Container) -> Result<()> {
         let script = self.script.clone();
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
             archive.file(&SCRIPT[EXCHANGE.len() + 1..], 0o755, script.as_bytes())?;
             archive.finish().map(drop)
         };
-        container.upload(EXCHANGE, write).await?;
+        container.upload(EXCHANGE, write).await
+    }
+
+    /// Sends each archive that the work volume does not have yet.
+    pub(super) async fn send_sources(&self, container: &Container) -> Result<()> {
         for (name, revision) in &self.sources {
             if let Some(archive) = revision.archive {
                 self.send_archive(container, name, archive).await?;

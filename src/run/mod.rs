@@ -19,7 +19,7 @@ pub use sources::Gatherer;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::{Container, ContainerSpec};
+use crate::engine::{Container, ContainerSpec, Input};
 use crate::error::{Doing, Result};
 use crate::pipeline::{Range, Reader, Results, Status};
 use crate::record::{Ending, Machine, Record};
@@ -43,10 +43,13 @@ pub struct Options<'a> {
 }
 
 impl Job<'_> {
-    /// The container of a run. The shell joins the script's two streams, so their order is kept.
+    /// The container of a run. The script comes on its input, which costs the engine far less than
+    /// an upload. The shell joins the script's two streams, so their order is kept.
     pub fn run_container(&self, worker: &Worker, arguments: &[String]) -> Result<ContainerSpec> {
-        let start = ["/bin/bash", "-c", r#"exec "$0" "$@" 2>&1"#, SCRIPT].map(String::from);
-        Ok(ContainerSpec { command: [&start, arguments].concat(), ..self.container(worker)? })
+        let launch = r#"exec 2>&1; /bin/cat >"$0" && /bin/chmod +x "$0" && exec "$0" "$@""#;
+        let start = ["/bin/bash", "-c", launch, SCRIPT].map(String::from);
+        let command = [&start, arguments].concat();
+        Ok(ContainerSpec { command, input: Input::Pipe, ..self.container(worker)? })
     }
 
     /// Starts no worker unless all can start. After that, each succeeds or fails by itself.
@@ -105,11 +108,11 @@ impl Job<'_> {
         let started = Timestamp::now();
         let attempt = async {
             let Some(()) =
-                interrupt.run_until_cancelled(self.provision(container)).await.transpose()?
+                interrupt.run_until_cancelled(self.send_sources(container)).await.transpose()?
             else {
                 return Ok((Ending::Interrupted, None));
             };
-            let ending = watcher.watch(container, interrupt).await?;
+            let ending = watcher.watch(container, &self.script, interrupt).await?;
             Ok((ending, container.download(RESULTS, Results::read).await?))
         };
         let (ending, results) = attempt.await.unwrap_or_else(|error: crate::error::Error| {

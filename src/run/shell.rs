@@ -34,7 +34,8 @@ impl Job<'_> {
             worker::claim_any(self.engine, workers, |worker| self.shell_container(worker, command))
                 .await?;
         let session = async {
-            self.provision(&container).await?;
+            self.send_script(&container).await?;
+            self.send_sources(&container).await?;
             converse(&container).await?;
             container.wait().await
         };

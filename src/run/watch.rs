@@ -5,6 +5,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use futures_util::TryStreamExt;
+use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
@@ -28,9 +29,13 @@ impl Watcher {
     pub async fn watch(
         &mut self,
         container: &Container,
+        script: &str,
         interrupt: &CancellationToken,
     ) -> Result<Ending> {
-        let (mut streams, silence) = (container.start(Input::None).await?, self.silence);
+        let (mut streams, silence) = (container.start(Input::Pipe).await?, self.silence);
+        // If the container does not take it, its output and its status say why.
+        streams.input.write_all(script.as_bytes()).await.ok();
+        streams.input.shutdown().await.ok();
         let stopped = loop {
             let next = tokio::time::timeout(silence, self.pass_on(&mut streams));
             match interrupt.run_until_cancelled(next).await {

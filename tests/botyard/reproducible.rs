@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::{BOTYARD, Lab, Outcome, Repository, Server, Signer, sh_in, wait_until};
+use crate::support::{
+    BOTYARD, Lab, Outcome, Repository, Server, Signer, docker, sh_in, wait_until,
+};
 
 /// Builds the lab's image; then again from its lock, with an empty store in another directory, and
 /// with another time zone, locale, umask and number of cores. Gives the first tag.
@@ -72,8 +74,10 @@ fn builds_share_a_store_even_with_one_that_is_killed() {
 
     let wanted = Lab::small().run("build small --json").ok().json()["config_digest"].take();
     for other in others {
+        let scaffolds = format!("images --quiet 'botyard-scaffold:*-{}'", other.id());
         let built = Outcome::from(other.wait_with_output().unwrap()).ok().json();
         assert_eq!(built["config_digest"], wanted);
+        assert_eq!(docker(&scaffolds).ok().stdout, "");
     }
     lab.sh(
         "cd $BOTYARD_HOME/store/sha256; for f in *; do echo \"$f  $f\"; done | sha256sum --check",

@@ -133,3 +133,12 @@ fn a_pre_depends_is_configured_a_stage_earlier() {
     let mut circle = packages(&["a 1; Pre-Depends: b", "b 1; Depends: a"], 500);
     assert!(assign_stages(&mut circle).unwrap_err().to_string().contains("circle"));
 }
+
+#[test]
+fn a_large_package_and_what_needs_it_come_after_the_small_ones() {
+    let mut all = packages(&["gcc 1; Depends: mpfr", "g++ 1; Depends: gcc", "mpfr 1"], 500);
+    all[0].file.size = 20 << 20;
+    assign_stages(&mut all).unwrap();
+    let stages: Vec<_> = all.iter().map(|it| (it.stage, &*it.name)).collect();
+    assert_eq!(stages, [(1, "mpfr"), (2, "g++"), (2, "gcc")]);
+}

@@ -65,7 +65,7 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
         link(tree, &Path::new("lib").join(path.file_name().unwrap_or_default()), path)?;
     }
     // Each link, the file that shows where it must lead, and how far above that file.
-    let (links, needs): (&[(&str, &str, usize)], &[&[&str]]) = match kind {
+    let (links, needs): (&[_], &[_]) = match kind {
         SdkKind::Rocm => (&[("amdgcn", "amdgcn/bitcode/ocml.bc", 2)], &ROCM_NEEDS),
         SdkKind::Cuda => {
             link(tree, Path::new("lib64"), Path::new("lib"))?;
