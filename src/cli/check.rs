@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Directory, Name, Noun, Source};
+use crate::config::{Directory, Location, Name, Noun, Source};
 use crate::error::{Error, Fault, Result};
 use crate::image::Lock;
 use crate::ui;
@@ -37,8 +37,16 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
 }
 
 fn check_image(directory: &Directory, name: &Name) -> Result<()> {
-    directory.image(name)?;
-    Lock::of(directory, name).map(drop)
+    let (image, lock) = (directory.image(name)?, Lock::of(directory, name)?);
+    for input in image.named_inputs() {
+        // The store stands in for one that has gone since it was locked.
+        let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));
+        if let (Location::Path(path), false) = (&input.location, is_locked) {
+            let place = image.place_of(&[&input.typed.0, &input.typed.1.to_string()]);
+            directory.locate(Noun::Image, path).map_err(|error| error.at(place))?;
+        }
+    }
+    Ok(())
 }
 
 fn check_profile(directory: &Directory, name: &Name) -> Result<()> {

@@ -52,11 +52,17 @@ async fn read(context: &Context, word: &str) -> Result<(Kind, Facts)> {
         engine.save(word, &mut archive).await?;
         return Ok((Kind::Image, facts_of_archive(&archive).doing(reading)?));
     }
+    if word.to_lowercase().ends_with(".toml") {
+        return Err(Error::input(format!("{word} is an image's file, and not its lock"))
+            .hint("give the image's name, or the .lock beside it"));
+    }
     let lock = match word.parse() {
         Ok(name) if !path.is_file() => Lock::of(&context.directory, &name)?,
         _ => Lock::read(&path, word)?,
     };
-    let absent =
-        || Error::input(format!("`{word}` is neither a file nor an image that has a lock"));
+    let absent = || {
+        Error::input(format!("`{word}` is neither a file nor an image that has a lock"))
+            .hint("`botyard lock IMAGE` writes one")
+    };
     Ok((Kind::Lock, Facts::of_lock(&lock.ok_or_else(absent)?)))
 }

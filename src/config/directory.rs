@@ -119,8 +119,11 @@ impl Directory {
     /// The text of the profile's own script, if it has one.
     pub fn script_of(&self, profile: &Loaded<Profile>) -> Result<Option<String>> {
         let Some(script) = &profile.script else { return Ok(None) };
-        let text = self.locate(Noun::Profile, script).and_then(|path| read_text(&path));
-        text.map(Some).map_err(|error| error.at(profile.place_of(&["script"])))
+        let read = || match read_text(&self.locate(Noun::Profile, script)?)? {
+            text if text.trim().is_empty() => Err(Error::input(format!("{script} is empty"))),
+            text => Ok(Some(text)),
+        };
+        read().map_err(|error| error.at(profile.place_of(&["script"])))
     }
 
     pub fn lock_path(&self, image: &Name) -> PathBuf {

@@ -12,6 +12,15 @@ use crate::ui;
 /// Tables whose keys are the user's own words, and stay as typed.
 const FREE_TABLES: [&str; 3] = ["env", "cmake", "exclude"];
 
+const SERDE_WORDS: [(&str, &str); 6] = [
+    ("map, expected a sequence", "one table, expected a list of them, as in [[name]]"),
+    ("a sequence", "a list"),
+    ("a map", "a table"),
+    ("a string", "text in quotes"),
+    ("a nonzero usize", "a number above 0"),
+    ("usize", "a number"),
+];
+
 #[derive(Clone, Debug)]
 pub struct File {
     pub name: String,
@@ -125,7 +134,9 @@ impl Document {
             (_, Some((key, _))) if message.starts_with("missing field") => {
                 Error::input(format!("`{key}` is missing"))
             }
-            _ => Error::input(message.replace("a sequence", "a list").replace("a map", "a table")),
+            _ => Error::input(
+                SERDE_WORDS.iter().fold(message.to_owned(), |it, (old, new)| it.replace(old, new)),
+            ),
         };
         explained.at(self.place(error.span().unwrap_or_default()))
     }

@@ -37,6 +37,8 @@ fn a_wrong_image_is_shown_at_its_line_with_the_nearest_right_word() {
         ("file = [{ path = 'a', to = '/opt/../etc' }]", "not a place in the image", ""),
         ("repository = [{ url = 'http://me:secret@a.test' }]", "has a login in it", ""),
         ("mirror-key = { path = 'a', fingerprint = '1A693C5C' }", "not a whole fingerprint", ""),
+        ("file = [{ path = 'gone', to = '/a' }]", "cannot find `gone`", "a path starts from"),
+        ("file = { path = 'a', to = '/a' }", "expected a list of them", "[["),
         ("Distro = 'bookworm'", "`distro` is given twice", ""),
     ] {
         let lab = Lab::new();
@@ -50,6 +52,8 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
     for (line, complaint) in [
         ("limits.memroy = '1GB'", "did you mean `memory`?"),
         ("limits.memory = '8'", "write it like \"512MiB\""),
+        ("limits.cores = 0", "expected a number above 0"),
+        ("script = '/dev/null'", "/dev/null is empty"),
         ("gpu.vendor = 'nvida'", "did you mean `nvidia`?"),
         ("gpu = { vendor = 'amd', arch = ['sm_90'] }", "sm_90 is not an architecture of amd"),
         ("image = 'llvn'", "did you mean `llvm`?"),
@@ -64,6 +68,13 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
         lab.write("profiles/mine.toml", format!("extends = 'llvm'\n{line}\n"));
         lab.run("script mine").exits(2).says(complaint).says("profiles/mine.toml:2:");
     }
+}
+
+#[test]
+fn diff_does_not_take_an_images_file_for_a_damaged_lock() {
+    let lab = Lab::new();
+    lab.run("init").ok();
+    lab.run("diff images/llvm.toml images/hip.toml").exits(2).says("not its lock");
 }
 
 #[test]
