@@ -46,6 +46,13 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
             directory.locate(Noun::Image, path).map_err(|error| error.at(place))?;
         }
     }
+    for (typed, key) in image.keys() {
+        if let Some(path) = &key.path {
+            directory
+                .locate(Noun::Image, path)
+                .map_err(|error| error.at(image.place_of(&typed)))?;
+        }
+    }
     Ok(())
 }
 

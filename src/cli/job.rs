@@ -84,6 +84,9 @@ impl Request {
         engine: &'a Engine,
         gets_sources: bool,
     ) -> Result<Job<'a>> {
+        if let Some(network) = &self.arguments.network {
+            engine.require_network(network).await?;
+        }
         let (apt, directory, is_dry) =
             (&context.apt()?, &context.directory, self.arguments.dry_run);
         let build = async {

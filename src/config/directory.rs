@@ -71,7 +71,7 @@ pub struct Loaded<T> {
 
 impl<T> Loaded<T> {
     /// Where the value under these keys was typed.
-    pub fn place_of(&self, keys: &[&str]) -> Option<Place> {
+    pub fn place_of(&self, keys: &[impl AsRef<str>]) -> Option<Place> {
         self.document.place_of(keys)
     }
 }
@@ -235,12 +235,24 @@ impl Directory {
             candidates.push(File { name, text: text.to_owned() });
         }
         if candidates.is_empty() {
-            let known: Vec<String> = self.names(noun)?.keys().map(Name::to_string).collect();
-            return Err(Error::input(format!("there is no {noun} called `{name}`"))
-                .hint(ui::choices(&name, &known)));
+            let hint = self.instead_of(noun, &name)?;
+            return Err(Error::input(format!("there is no {noun} called `{name}`")).hint(hint));
         }
         candidates.into_iter().find(|file| !chain.contains(&file.name)).ok_or_else(|| {
             Error::input(format!("`extends` goes in a circle: {} -> {name}", chain.join(" -> ")))
+        })
+    }
+
+    /// What someone who asked for a name that is not there may have meant.
+    fn instead_of(&self, noun: Noun, name: &Name) -> Result<String> {
+        Ok(match noun {
+            Noun::Profile if self.names(Noun::Image)?.contains_key(name) => {
+                format!("that is an image; a profile takes it with `image = \"{name}\"`")
+            }
+            Noun::Image if self.names(Noun::Profile)?.contains_key(name) => {
+                "that is a profile; `botyard list` shows the images too".to_owned()
+            }
+            _ => ui::choices(name, &Vec::from_iter(self.names(noun)?.keys().map(Name::to_string))),
         })
     }
 }

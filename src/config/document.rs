@@ -67,11 +67,11 @@ impl Document {
     }
 
     /// Where the value under these keys was typed. A number picks from a list.
-    pub fn place_of(&self, keys: &[&str]) -> Option<Place> {
+    pub fn place_of(&self, keys: &[impl AsRef<str>]) -> Option<Place> {
         let root = Spanned::new(0..0, DeValue::Table(self.table().ok()?));
         let value = keys.iter().try_fold(&root, |value, key| match value.get_ref() {
-            DeValue::Array(items) => items.get(key.parse::<usize>().ok()?),
-            DeValue::Table(table) => table.get(*key),
+            DeValue::Array(items) => items.get(key.as_ref().parse::<usize>().ok()?),
+            DeValue::Table(table) => table.get(key.as_ref()),
             _ => None,
         })?;
         self.place(value.span())

@@ -107,15 +107,26 @@ impl Image {
         }))
     }
 
+    /// Each OpenPGP key, after the keys that lead to it in the file.
+    pub fn keys(&self) -> impl Iterator<Item = (Vec<String>, Key)> {
+        let in_list = |list: &dyn Display, position: usize| {
+            vec![list.to_string(), position.to_string(), "key".to_owned()]
+        };
+        let mirror = self.mirror_key.clone().map(|key| (vec!["mirror-key".to_owned()], key));
+        let repositories = (0..).zip(&self.repositories).map(move |(position, repository)| {
+            (in_list(&"repository", position), repository.key.clone())
+        });
+        let sdks = self
+            .sdks()
+            .filter_map(move |sdk| Some((in_list(&sdk.kind, sdk.position), sdk.keys.key?)));
+        mirror.into_iter().chain(repositories).chain(sdks)
+    }
+
     /// The rules that span more than one key.
     pub(super) fn validate(&self, document: &Document) -> Result<()> {
         let at = |keys: &[&str], problem: &str| Error::input(problem).at(document.place_of(keys));
-        let check_key = |key: Option<&Key>, keys: &[&str]| {
-            key.map(Key::location).transpose().map(drop).map_err(|problem| at(keys, problem))
-        };
-        check_key(self.mirror_key.as_ref(), &["mirror-key"])?;
-        for (position, repository) in self.repositories.iter().enumerate() {
-            check_key(Some(&repository.key), &["repository", &position.to_string(), "key"])?;
+        for (typed, key) in self.keys() {
+            key.location().map_err(|it| Error::input(it).at(document.place_of(&typed)))?;
         }
         for (position, file) in self.files.iter().enumerate() {
             file.location().map_err(|problem| at(&["file", &position.to_string()], problem))?;
@@ -125,7 +136,6 @@ impl Image {
         for sdk in self.sdks() {
             let (list, position) = (&*sdk.kind.to_string(), &*sdk.position.to_string());
             sdk.source().map_err(|problem| at(&[list, position], problem))?;
-            check_key(sdk.keys.key.as_ref(), &[list, position, "key"])?;
             let problem = match roots.insert(sdk.root()) {
                 false => format!("two SDKs would be at {}", sdk.root()),
                 true if roots.len() > MOST_SDKS => format!("the limit is {MOST_SDKS} SDKs"),

@@ -1,11 +1,12 @@
-//! The images and volumes that carry botyard's label.
+//! The images and volumes that carry botyard's label, and the engine's networks.
 
 use std::collections::HashMap;
 
 use bollard::query_parameters as query;
 
 use super::{Engine, KIND, Labels, if_found};
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Error, Result};
+use crate::ui;
 
 pub struct Item {
     /// An image's tag, or a volume's name.
@@ -47,6 +48,17 @@ impl Engine {
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let removed = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await;
         if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))
+    }
+
+    /// The engine itself would say nothing until a container starts.
+    pub async fn require_network(&self, name: &str) -> Result<()> {
+        let networks = self.docker.list_networks(None).await.doing("list the networks")?;
+        let known: Vec<String> = networks.into_iter().flat_map(|network| network.name).collect();
+        if known.iter().any(|it| it == name) {
+            return Ok(());
+        }
+        Err(Error::input(format!("the engine has no network called `{name}`"))
+            .hint(ui::choices(name, &known)))
     }
 
     async fn containers(&self) -> Result<Vec<bollard::models::ContainerSummary>> {

@@ -13,7 +13,7 @@ fn every_toml_block_in_the_manual_is_valid() {
     let mut blocks = 0;
     for page in pages.chain([root.join("README.md")]) {
         let (lab, text) = (Lab::new(), fs::read_to_string(&page).unwrap());
-        lab.write("profiles/bot.sh", "");
+        lab.write("profiles/bot.sh", "true").write("images/tools.asc", "");
         for block in text.split("```toml\n").skip(1).flat_map(|rest| rest.split("```").next()) {
             let name = block.lines().next().and_then(|line| line.strip_prefix("# "));
             lab.write(name.unwrap_or_else(|| panic!("no name on a block in {page:?}")), block);

@@ -71,6 +71,34 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
 }
 
 #[test]
+fn a_key_that_is_not_there_is_found_without_the_network() {
+    let key = format!("{{ path = 'gone.asc', fingerprint = '{}' }}", "A".repeat(40));
+    for line in [
+        format!("mirror-key = {key}"),
+        format!("repository = [{{ url = 'http://a.test', key = {key} }}]"),
+        format!("rocm = [{{ version = '6.4', key = {key} }}]"),
+    ] {
+        let lab = Lab::new();
+        lab.write("images/mine.toml", format!("distro = 'trixie'\n{line}\n"));
+        lab.run("check").exits(2).says("cannot find `gone.asc`").says("images/mine.toml:2:");
+    }
+}
+
+#[test]
+fn an_image_and_a_profile_that_are_mixed_up_are_told_apart() {
+    let lab = Lab::new();
+    lab.run("script hip-debian").exits(2).says("that is an image");
+    lab.run("lock quick").exits(2).says("that is a profile");
+}
+
+#[test]
+fn an_unknown_network_is_refused_before_anything_is_built() {
+    let lab = Lab::new();
+    lab.run("run quick --network nne").exits(2).says("no network called `nne`").says("`none`");
+    assert!(!lab.path("images").exists());
+}
+
+#[test]
 fn diff_does_not_take_an_images_file_for_a_damaged_lock() {
     let lab = Lab::new();
     lab.run("init").ok();
