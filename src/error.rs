@@ -76,6 +76,10 @@ impl Error {
         self
     }
 
+    pub fn advice(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         let line = |place: &Place| {
             place.text.bytes().take(place.span.start).filter(|byte| *byte == b'\n').count() + 1

@@ -4,6 +4,7 @@ mod apt;
 mod archive;
 mod cli;
 mod config;
+mod doctor;
 mod engine;
 mod error;
 mod host;

@@ -84,9 +84,18 @@ impl Apt {
     pub async fn serves(&self, suite: &Suite, arch: Arch) -> Result<bool> {
         let suite = Suite { is_optional: true, ..suite.clone() };
         let release = self.release(&suite).await?;
-        let index = release.and_then(|it| it.locate(&format!("main/binary-{arch}/Packages")));
+        let index = release.and_then(|it| it.locate(&main_index(arch)));
         let Some((blob, _, urls)) = index else { return Ok(false) };
         self.downloader.seek(blob, &urls).await
+    }
+
+    /// Where the suite is, if its index there is signed and names this architecture.
+    pub async fn reach(&self, suite: &Suite, arch: Arch) -> Result<String> {
+        let release = self.release(suite).await?;
+        let release = release.filter(|it| it.locate(&main_index(arch)).is_some());
+        release
+            .map(|release| public_url(&release.directory).to_string())
+            .ok_or_else(|| Error::environment(format!("the mirror's {} has no {arch}", suite.name)))
     }
 
     async fn release(&self, suite: &Suite) -> Result<Option<Release>> {
@@ -127,6 +136,10 @@ impl Apt {
         };
         text.map(Some).doing(format_args!("trust the index at {}", public_url(directory)))
     }
+}
+
+fn main_index(arch: Arch) -> String {
+    format!("main/binary-{arch}/Packages")
 }
 
 impl Release {

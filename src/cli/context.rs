@@ -31,20 +31,21 @@ impl Context {
     }
 
     pub fn store(&self) -> Result<Store> {
-        Store::open(home()?.join("store"))
+        Store::open(self.home()?.join("store"))
     }
 
     pub fn records(&self) -> Result<PathBuf> {
-        Ok(home()?.join("records"))
+        Ok(self.home()?.join("records"))
     }
-}
 
-/// The store is data, not a cache: it may hold the last copy of a vendor's file.
-fn home() -> Result<PathBuf> {
-    match std::env::var_os("BOTYARD_HOME").filter(|home| !home.is_empty()) {
-        Some(home) => Ok(path::absolute(home)?),
-        None => dirs::data_dir().map(|data| data.join("botyard")).ok_or_else(|| {
-            Error::environment("there is no home directory for the store").hint("set BOTYARD_HOME")
-        }),
+    /// The store is data, not a cache: it may hold the last copy of a vendor's file.
+    pub fn home(&self) -> Result<PathBuf> {
+        match std::env::var_os("BOTYARD_HOME").filter(|home| !home.is_empty()) {
+            Some(home) => Ok(path::absolute(home)?),
+            None => dirs::data_dir().map(|data| data.join("botyard")).ok_or_else(|| {
+                Error::environment("there is no home directory for the store")
+                    .hint("set BOTYARD_HOME")
+            }),
+        }
     }
 }

@@ -4,6 +4,7 @@ mod build;
 mod check;
 mod context;
 mod diff;
+mod doctor;
 mod gpus;
 mod init;
 mod job;
@@ -61,6 +62,8 @@ enum Command {
     Check,
     /// List the host's GPUs
     Gpus,
+    /// Say what stands between the host and a working bot, and how to cure it
+    Doctor(doctor::Arguments),
     /// Pin every input of an image in images/IMAGE.lock
     Lock(lock::Arguments),
     /// Build an image, and load it into the engine
@@ -85,6 +88,7 @@ impl CommandLine {
             Command::List => list::run(&context),
             Command::Check => check::run(&context),
             Command::Gpus => gpus::run(&context),
+            Command::Doctor(arguments) => doctor::run(&context, arguments).await,
             Command::Lock(arguments) => lock::run(&context, arguments).await,
             Command::Build(arguments) => build::run(&context, arguments).await,
             Command::Diff(arguments) => diff::run(&context, arguments).await,

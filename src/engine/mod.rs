@@ -9,6 +9,7 @@ mod pipe;
 mod spec;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +46,11 @@ pub struct Engine {
     turns: Arc<Semaphore>,
     pub arch: Arch,
     pub kernel: String,
+    pub version: String,
+    /// Where it keeps images and volumes.
+    pub data_root: PathBuf,
+    /// The cgroup controllers that it lacks. It drops the limits that need them.
+    pub missing_controllers: Vec<&'static str>,
     /// The devices that the engine can pass by CDI name.
     pub cdi_devices: Vec<String>,
     /// Whether an archive may leave out the layers that the engine has. The containerd store may
@@ -70,6 +76,9 @@ impl Engine {
             Error::environment(format!("no container engine answers at {address}: {cause}"))
                 .hint(hint)
         })?;
+        let controllers =
+            [("cpuset", info.cpu_set), ("memory", info.memory_limit), ("pids", info.pids_limit)];
+        let if_missing = |(name, is_there)| (is_there == Some(false)).then_some(name);
         Ok(Self {
             docker: docker.with_timeout(PATIENCE),
             turns: Arc::new(Semaphore::new(2 * info.ncpu.unwrap_or(1).max(1) as usize)),
@@ -81,6 +90,9 @@ impl Engine {
                 .flatten()
                 .any(|it| it.contains("containerd")),
             kernel: info.kernel_version.unwrap_or_default(),
+            version: info.server_version.unwrap_or_default(),
+            data_root: info.docker_root_dir.unwrap_or_default().into(),
+            missing_controllers: controllers.into_iter().filter_map(if_missing).collect(),
             cdi_devices: info
                 .discovered_devices
                 .into_iter()

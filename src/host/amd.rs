@@ -2,18 +2,22 @@
 
 use std::collections::HashMap;
 
-use super::Gpu;
 use super::pci::PciAddress;
 use super::snapshot::{Snapshot, Wanted};
+use super::{Gpu, Problem};
 use crate::config::{GpuArch, Vendor};
 
 /// The first is a link to the second, which a copied tree may have lost.
 const TOPOLOGIES: [&str; 2] =
     ["sys/class/kfd/kfd/topology/nodes/", "sys/devices/virtual/kfd/kfd/topology/nodes/"];
 
+/// AMD's own module has this file, and the one that comes with Linux does not.
+const MODULE_VERSION: &str = "sys/module/amdgpu/version";
+
 pub const FILES: &[Wanted] = &[
     Wanted::Text("sys/class/kfd/kfd/topology/nodes/*/properties"),
     Wanted::Text("sys/devices/virtual/kfd/kfd/topology/nodes/*/properties"),
+    Wanted::Text(MODULE_VERSION),
     Wanted::Status("dev/kfd"),
     Wanted::Status("dev/dri/renderD*"),
 ];
@@ -66,6 +70,10 @@ impl<'a> Properties<'a> {
     }
 }
 
+pub fn driver(snapshot: &Snapshot) -> Option<String> {
+    snapshot.text(MODULE_VERSION).map(str::to_owned)
+}
+
 pub fn gpus(snapshot: &Snapshot, warnings: &mut Vec<String>) -> Vec<Gpu> {
     let topology =
         TOPOLOGIES.into_iter().find(|folder| snapshot.each(folder, "/properties").next().is_some());
@@ -101,13 +109,13 @@ pub fn gpus(snapshot: &Snapshot, warnings: &mut Vec<String>) -> Vec<Gpu> {
                     "see what `dmesg` says of amdgpu",
                 );
             }
-            None => gpu.rule_out("the kernel gives it no render node"),
+            None => gpu.rule_out(Problem::NoRenderNode),
         }
         if let twins @ 1.. =
             gpus.iter().filter(|other| (other.pci, other.partition) == (pci, partition)).count()
         {
             gpu.id = format!("{}-{twins}", gpu.id);
-            gpu.problem = Some("another KFD node has the same PCI address".to_owned());
+            gpu.problem = Some(Problem::SameAddress);
         }
         gpus.push(gpu);
     }

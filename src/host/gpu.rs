@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Problem;
 use super::pci::PciAddress;
 use super::snapshot::Snapshot;
 use crate::config::{GpuArch, Vendor};
@@ -23,8 +24,9 @@ pub struct Gpu {
     /// NVIDIA: N in `/dev/nvidiaN`.
     pub minor: Option<u32>,
     pub uuid: Option<String>,
-    /// Why no worker can use it.
-    pub problem: Option<String>,
+    /// Why no worker can use it. A record's device has none.
+    #[serde(skip_deserializing)]
+    pub problem: Option<Problem>,
     #[serde(skip)]
     pub nodes: Vec<Node>,
 }
@@ -62,8 +64,8 @@ impl Gpu {
     }
 
     /// The first problem found is the one reported.
-    pub(super) fn rule_out(&mut self, problem: impl Into<String>) {
-        self.problem.get_or_insert_with(|| problem.into());
+    pub(super) fn rule_out(&mut self, problem: Problem) {
+        self.problem.get_or_insert(problem);
     }
 
     /// Adds a node that a worker needs. `remedy` says how to make it, if it is missing.
@@ -73,14 +75,10 @@ impl Gpu {
 
         let path = format!("/{name}");
         match snapshot.status(name) {
-            None => self.rule_out(format!("{path} is missing; {remedy}")),
-            Some(status) if !status.is_device => {
-                self.rule_out(format!("{path} is not a device node"))
-            }
+            None => self.rule_out(Problem::NoNode(path, remedy.to_owned())),
+            Some(status) if status.device.is_none() => self.rule_out(Problem::NotADevice(path)),
             Some(status) if status.mode & GROUP != GROUP && status.mode & OTHERS != OTHERS => {
-                self.rule_out(format!(
-                    "only its owner can open {path}; give it a group and mode 0660"
-                ));
+                self.rule_out(Problem::OwnerOnly(path));
             }
             Some(status) => {
                 let group = (status.mode & GROUP == GROUP

@@ -1,18 +1,24 @@
 //! What a host has: GPUs, cores and memory, parsed from a snapshot of its files.
 
 mod amd;
+mod cdi;
 mod cpus;
+mod emulators;
 mod gpu;
 mod nvidia;
 mod pci;
+mod problem;
 mod snapshot;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use cpus::CpuSet;
+pub use emulators::Emulator;
 pub use gpu::Gpu;
 pub use nvidia::Driver;
+pub use pci::Card;
+pub use problem::Problem;
 use snapshot::Snapshot;
 
 use crate::error::{Doing, Error, Result};
@@ -24,7 +30,13 @@ pub struct Host {
     pub gpus: Vec<Gpu>,
     /// Trouble that cannot be tied to a device.
     pub warnings: Vec<String>,
+    /// Those on the bus that are not among `gpus`.
+    pub idle_cards: Vec<Card>,
+    /// The version of AMD's own module.
+    pub amd_driver: Option<String>,
     pub nvidia_driver: Option<Driver>,
+    pub cdi: Vec<cdi::Specification>,
+    pub emulators: Vec<Emulator>,
     /// The online CPUs, with the threads of a core side by side.
     pub cpus: Vec<usize>,
     pub numa_nodes: BTreeMap<u32, CpuSet>,
@@ -38,8 +50,9 @@ impl Host {
             gpu_root.canonicalize().ok().filter(|root| root.is_dir()).ok_or_else(|| {
                 Error::input(format!("the host root {} is not a directory", gpu_root.display()))
             })?;
-        let gpus = Snapshot::gather(&gpu_root, &[amd::FILES, nvidia::FILES, pci::FILES].concat());
-        let machine = Snapshot::gather(Path::new("/"), cpus::FILES);
+        let of_devices = [amd::FILES, cdi::FILES, nvidia::FILES, pci::FILES].concat();
+        let gpus = Snapshot::gather(&gpu_root, &of_devices);
+        let machine = Snapshot::gather(Path::new("/"), &[cpus::FILES, emulators::FILES].concat());
         let mut system =
             sysinfo::System::new().map_err(Error::environment).doing("read the host's memory")?;
         system.refresh_memory();
@@ -52,11 +65,18 @@ impl Host {
         let mut gpus = amd::gpus(devices, &mut warnings);
         gpus.extend(nvidia::gpus(devices));
         gpus.sort_by_key(|gpu| (gpu.pci, gpu.partition));
+        let mut idle_cards = pci::cards(devices);
+        idle_cards.retain(|card| gpus.iter().all(|gpu| gpu.pci != card.pci));
+        let nvidia_driver = Driver::parse(devices);
         Self {
             name,
+            cdi: cdi::specifications(devices, &gpus, nvidia_driver.as_ref()),
             gpus,
             warnings,
-            nvidia_driver: Driver::parse(devices),
+            idle_cards,
+            amd_driver: amd::driver(devices),
+            nvidia_driver,
+            emulators: emulators::enabled(machine),
             cpus: cpus::online(machine),
             numa_nodes: cpus::numa_nodes(machine),
             memory,

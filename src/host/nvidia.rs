@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::Gpu;
 use super::snapshot::{Snapshot, Wanted};
+use super::{Gpu, Problem};
 use crate::config::{GpuArch, Vendor};
 
 pub const FILES: &[Wanted] = &[
@@ -107,16 +107,12 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
         gpu.minor = field("Device Minor").and_then(|minor| minor.parse().ok());
 
         if field("GPU Excluded").or(field("Blacklisted")) == Some("Yes") {
-            gpu.rule_out("the driver excludes it; see the module's option NVreg_ExcludedGpus");
+            gpu.rule_out(Problem::Excluded);
         }
         match (gpu.minor, text) {
             (Some(minor), _) => need_nodes(&mut gpu, minor, snapshot),
-            (None, Err(cause)) => {
-                gpu.rule_out(format!("the driver's description cannot be read: {cause}"))
-            }
-            (None, Ok(_)) => gpu.rule_out(
-                "the driver gives it no device minor; it is asleep, or the driver is too old",
-            ),
+            (None, Err(cause)) => gpu.rule_out(Problem::Unreadable(cause.to_owned())),
+            (None, Ok(_)) => gpu.rule_out(Problem::NoMinor),
         }
         Some(gpu)
     };

@@ -6,13 +6,43 @@ use std::str::FromStr;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::snapshot::{Snapshot, Wanted};
+use crate::config::Vendor;
 
 const DEVICES: &str = "sys/bus/pci/devices/";
 
 pub const FILES: &[Wanted] = &[
+    Wanted::Text("sys/bus/pci/devices/*/class"),
+    Wanted::Text("sys/bus/pci/devices/*/vendor"),
     Wanted::Text("sys/bus/pci/devices/*/device"),
+    Wanted::Link("sys/bus/pci/devices/*/driver"),
     Wanted::Text("sys/bus/pci/devices/*/numa_node"),
 ];
+
+/// Display controllers, and the processing accelerators that AMD's MI300 are among.
+const GPU_CLASSES: [&str; 2] = ["0x03", "0x12"];
+
+/// A GPU as the bus sees it, whether or not a driver has it.
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub pci: PciAddress,
+    pub vendor: Vendor,
+    pub driver: Option<String>,
+}
+
+pub fn cards(snapshot: &Snapshot) -> Vec<Card> {
+    let card = |(address, class): (&str, Result<&str, &str>)| {
+        class.ok().filter(|class| GPU_CLASSES.iter().any(|start| class.starts_with(start)))?;
+        let file = |name| snapshot.text(&format!("{DEVICES}{address}/{name}"));
+        let vendor = match file("vendor")? {
+            "0x1002" => Vendor::Amd,
+            "0x10de" => Vendor::Nvidia,
+            _ => return None,
+        };
+        let driver = file("driver").and_then(|link| link.rsplit('/').next()).map(str::to_owned);
+        Some(Card { pci: address.parse().ok()?, vendor, driver })
+    };
+    snapshot.each(DEVICES, "/class").filter_map(card).collect()
+}
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr,

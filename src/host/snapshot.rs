@@ -7,20 +7,23 @@ use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-/// sysfs gives a page at most.
-const LARGEST: u64 = 1 << 16;
+/// sysfs gives a page at most, and a CDI specification has some tens of kilobytes.
+const LARGEST: u64 = 1 << 20;
 
 /// Something to gather, as a glob under the root.
 #[derive(Clone, Copy)]
 pub enum Wanted {
     Text(&'static str),
+    /// Where a symbolic link leads, as its text.
+    Link(&'static str),
     /// Only what `stat` says.
     Status(&'static str),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
-    pub is_device: bool,
+    /// The major and minor of a character device.
+    pub device: Option<(u32, u32)>,
     pub group: u32,
     pub mode: u32,
 }
@@ -37,24 +40,22 @@ impl Snapshot {
     pub fn gather(root: &Path, wanted: &[Wanted]) -> Self {
         let mut snapshot = Self { root: root.to_owned(), ..Self::default() };
         for wanted in wanted {
-            let (Wanted::Text(pattern) | Wanted::Status(pattern)) = wanted;
+            let (Wanted::Text(pattern) | Wanted::Link(pattern) | Wanted::Status(pattern)) = wanted;
             let pattern = format!(
                 "{}/{pattern}",
                 glob::Pattern::escape(root.to_string_lossy().trim_end_matches('/'))
             );
             for path in glob::glob(&pattern).into_iter().flatten().flatten() {
                 let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
-                match wanted {
-                    Wanted::Text(_) => {
-                        drop(snapshot.texts.insert(name, read(&path).map_err(|it| it.to_string())))
-                    }
+                let text = match wanted {
+                    Wanted::Text(_) => read(&path),
+                    Wanted::Link(_) => fs::read_link(&path).map(|it| it.display().to_string()),
                     Wanted::Status(_) => {
-                        snapshot.statuses.extend(fs::metadata(&path).map(|status| {
-                            let is_device = status.file_type().is_char_device();
-                            (name, Status { is_device, group: status.gid(), mode: status.mode() })
-                        }))
+                        snapshot.statuses.extend(status(&path).map(|status| (name, status)));
+                        continue;
                     }
-                }
+                };
+                snapshot.texts.insert(name, text.map_err(|error| error.to_string()));
             }
         }
         snapshot
@@ -84,6 +85,13 @@ impl Snapshot {
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.statuses.keys().map(String::as_str)
     }
+}
+
+fn status(path: &Path) -> Option<Status> {
+    let status = fs::metadata(path).ok()?;
+    let numbers = (rustix::fs::major(status.rdev()), rustix::fs::minor(status.rdev()));
+    let device = status.file_type().is_char_device().then_some(numbers);
+    Some(Status { device, group: status.gid(), mode: status.mode() })
 }
 
 fn read(path: &Path) -> std::io::Result<String> {

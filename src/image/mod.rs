@@ -21,6 +21,7 @@ use std::time::Instant;
 
 pub use contents::facts_of_archive;
 pub use difference::{Difference, Facts, differences};
+pub use execution::cannot_execute;
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub use lock::Lock;
 use oci::Manifest;

@@ -1,6 +1,7 @@
 //! The one specification of a worker's container, whatever is to run in it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use super::Worker;
 use crate::config::{Profile, Vendor};
@@ -99,8 +100,7 @@ fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()>
     let groups: BTreeSet<u32> = gpu.nodes.iter().filter_map(|node| node.group).collect();
     spec.groups.extend(groups);
 
-    let cdi_name = gpu.uuid.as_ref().map(|uuid| format!("nvidia.com/gpu={uuid}"));
-    if let Some(name) = cdi_name.filter(|name| setting.cdi_devices.contains(name)) {
+    if let Some(name) = cdi_name(gpu, setting.cdi_devices) {
         spec.cdi_devices.push(name);
         return Ok(());
     }
@@ -109,19 +109,34 @@ fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()>
             .iter()
             .map(|node| Device { on_host: node.on_host.clone(), path: node.path.clone() }),
     );
-    if gpu.vendor == Vendor::Nvidia {
-        let libraries = setting.nvidia_driver.map_or(&[][..], |driver| &driver.libraries);
-        if !libraries.iter().any(|(soname, _)| soname == "libcuda.so.1") {
-            let version = setting.nvidia_driver.map_or("VERSION", |driver| &driver.version);
-            return Err(Error::environment(format!("the host has no libcuda.so.{version} for {}", gpu.id))
-                .hint("install the driver's libraries, at the version of the kernel module that is loaded"));
-        }
-        // The loader searches /usr/lib without being told.
-        let bind = |(soname, file): &(String, std::path::PathBuf)| Mount::ReadOnly {
-            on_host: file.clone(),
-            path: format!("/usr/lib/{soname}"),
-        };
-        spec.mounts.extend(libraries.iter().map(bind));
-    }
+    // The loader searches /usr/lib without being told.
+    let bind = |(soname, file): &(String, PathBuf)| Mount::ReadOnly {
+        on_host: file.clone(),
+        path: format!("/usr/lib/{soname}"),
+    };
+    spec.mounts.extend(driver_libraries(gpu, setting.nvidia_driver)?.iter().map(bind));
     Ok(())
+}
+
+/// The name under which the engine can pass the device, with all that it needs.
+pub fn cdi_name(gpu: &Gpu, offered: &[String]) -> Option<String> {
+    Some(format!("nvidia.com/gpu={}", gpu.uuid.as_ref()?)).filter(|name| offered.contains(name))
+}
+
+/// What a container needs from the host beside the device's nodes. AMD's runtime needs nothing.
+pub fn driver_libraries<'a>(
+    gpu: &Gpu,
+    driver: Option<&'a Driver>,
+) -> Result<&'a [(String, PathBuf)]> {
+    match driver {
+        _ if gpu.vendor == Vendor::Amd => Ok(&[]),
+        Some(it) if it.libraries.iter().any(|(soname, _)| soname == "libcuda.so.1") => {
+            Ok(&it.libraries)
+        }
+        _ => {
+            let version = driver.map_or("VERSION", |driver| &driver.version);
+            Err(Error::environment(format!("the host has no libcuda.so.{version}"))
+                .hint("install the driver's libraries, at the version of its loaded kernel module"))
+        }
+    }
 }

@@ -6,8 +6,8 @@ mod select;
 mod share;
 
 pub use claim::{claim, claim_any};
-pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting};
-pub use share::Share;
+pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
+pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share};
 
 use crate::config::{Name, Profile};
 use crate::error::Result;

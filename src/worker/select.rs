@@ -60,5 +60,5 @@ fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &
 }
 
 fn trouble(gpu: &Gpu) -> String {
-    format!("{}: {}", gpu.id, gpu.problem.as_deref().unwrap_or_default())
+    gpu.problem.iter().map(|problem| format!("{}: {problem}", gpu.id)).collect()
 }

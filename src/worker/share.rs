@@ -9,8 +9,8 @@ use crate::host::{CpuSet, Host};
 use crate::ui;
 
 /// The usual peak of compiling one of LLVM's larger files, and of linking clang.
-const MEMORY_TO_COMPILE: u64 = 3 << 29;
-const MEMORY_TO_LINK: u64 = 8 << 30;
+pub const MEMORY_TO_COMPILE: u64 = 3 << 29;
+pub const MEMORY_TO_LINK: u64 = 8 << 30;
 /// One part in this many stays with the host.
 const HOST_PART: u64 = 10;
 

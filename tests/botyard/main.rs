@@ -3,6 +3,7 @@
 mod additions;
 mod architectures;
 mod docs;
+mod doctor;
 mod downloads;
 mod files;
 mod gpus;

@@ -85,6 +85,12 @@ impl Locking<'_> {
         Ok(suites)
     }
 
+    /// Where the image's packages would come from.
+    pub async fn reach_mirror(&self) -> Result<String> {
+        let arch = self.image.arch.unwrap_or(self.host);
+        self.apt.reach(&self.distro_suites(self.image.distro, arch, &[]).await?[0], arch).await
+    }
+
     fn resolve(&self, index: &Index, image: &Image) -> Result<Vec<Package>> {
         // Debian 12 would otherwise take `usrmerge`, and Perl with it, to merge what is merged.
         let merged = (image.distro == Distro::Bookworm).then_some("usr-is-merged");

@@ -37,12 +37,17 @@ impl AmdHost {
         format!("{:04x}:{:02x}:00.0", self.domain, index + 1)
     }
 
-    /// Real character devices under `host/dev`, all of them /dev/zero. A container makes them, so
-    /// that the tests need not run as root.
+    /// Real character devices under `host/dev`, all of them /dev/zero.
     pub fn make_nodes(lab: &Lab, names: &str) {
+        let group = Self::GROUP;
         lab.sh("mkdir -p host/dev/dri");
-        let (dev, image, group) = (lab.path("host/dev"), lab.build("small"), Self::GROUP);
         let script = format!("for n in {names}; do mknod -m 660 $n c 1 5; chgrp {group} $n; done");
+        Self::change_nodes(lab, &script);
+    }
+
+    /// Runs a script in `host/dev`. A container does that, so that the tests need not run as root.
+    pub fn change_nodes(lab: &Lab, script: &str) {
+        let (dev, image) = (lab.path("host/dev"), lab.build("small"));
         let options = format!("--rm --user 0 --volume '{}:/out' --workdir /out", dev.display());
         docker(&format!("run {options} {image} sh -ec '{script}'")).ok();
     }

@@ -1,0 +1,73 @@
+//! `botyard doctor`
+
+use std::process::ExitCode;
+
+use console::style;
+use futures_util::future::try_join_all;
+use serde_json::json;
+
+use super::Context;
+use crate::config::{Name, Noun};
+use crate::doctor::{Bot, Finding, Machine, Verdict, examine};
+use crate::error::{Fault, Result};
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check the host for these [default: those that suit its GPUs and its architecture]
+    #[arg(value_name = "PROFILE")]
+    profiles: Vec<Name>,
+}
+
+pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result<ExitCode> {
+    let (directory, are_chosen) = (&context.directory, !profiles.is_empty());
+    let names = match are_chosen {
+        true => profiles,
+        false => directory.names(Noun::Profile)?.into_keys().collect(),
+    };
+    let machine = Machine::observe(context.host()?, &context.home()?).await?;
+    let mut bots = Vec::new();
+    for name in &names {
+        let profile = directory.profile(name)?;
+        let image = directory.image_of(&profile)?;
+        if are_chosen || machine.suits(&profile, &image) {
+            bots.push(Bot::observe(&machine, directory, profile, image));
+        }
+    }
+    let bots = try_join_all(bots).await?;
+    let findings = examine(&machine, &bots);
+
+    let names: Vec<&Name> = bots.iter().map(|bot| &bot.name).collect();
+    let count = |verdict| findings.iter().filter(|it| it.verdict == verdict).count();
+    let (failures, warnings) = (count(Verdict::Failure), count(Verdict::Warning));
+    let text = format!(
+        "{}\n{} and {} for {}",
+        findings.iter().map(|finding| show(finding, &names)).collect::<String>(),
+        ui::count(failures, "failure"),
+        ui::count(warnings, "warning"),
+        if names.is_empty() { "the host".to_owned() } else { ui::list(&names) },
+    );
+    let document = json!({"passed": failures == 0, "profiles": names, "findings": findings});
+    let done = context.output.report(&text, document)?;
+    Ok(if failures == 0 { done } else { Fault::Environment.into() })
+}
+
+fn show(Finding { check, verdict, found, cure, subjects }: &Finding, profiles: &[&Name]) -> String {
+    let verdict = match verdict {
+        Verdict::Ok => style("ok").green(),
+        Verdict::Warning => style("warn").yellow().bold(),
+        Verdict::Failure => style("FAIL").red().bold(),
+    };
+    let is_of_all = subjects.iter().map(|it| &**it).eq(profiles.iter().map(|it| &***it));
+    let subjects = match &subjects[..] {
+        [] => String::new(),
+        _ if is_of_all => String::new(),
+        [first, second, rest @ ..] if rest.len() > 1 => {
+            format!(" ({first}, {second} and {} more)", rest.len())
+        }
+        few => format!(" ({})", ui::list(few)),
+    };
+    let mut lines = format!("{verdict:4}  {check:14}  {}{subjects}\n", ui::harmless(found));
+    lines.extend(cure.iter().map(|cure| format!("{:22}cure: {}\n", "", ui::harmless(cure))));
+    lines
+}

@@ -1,0 +1,89 @@
+//! Checks of the way from a card on the bus to a node that a worker can open.
+
+use super::{Finding, Machine};
+use crate::config::Vendor;
+use crate::host::{Card, Gpu};
+use crate::worker;
+
+pub fn cards(Machine { host, .. }: &Machine) -> Vec<Finding> {
+    if host.idle_cards.is_empty() {
+        return vec![Finding::ok("no AMD or NVIDIA card is without its driver")];
+    }
+    host.idle_cards.iter().map(|card| idle_card(card).about(card.pci)).collect()
+}
+
+fn idle_card(Card { vendor, driver, .. }: &Card) -> Finding {
+    let (card, module) = match vendor {
+        Vendor::Amd => ("an AMD card", "amdgpu"),
+        Vendor::Nvidia => ("an NVIDIA card", "nvidia"),
+    };
+    match driver.as_deref() {
+        None => Finding::failure(
+            format!("{card} has no driver"),
+            format!("install the driver, and run `sudo modprobe {module}`"),
+        ),
+        Some("nouveau") => Finding::failure(
+            format!("{card} has the driver nouveau, which CUDA cannot use"),
+            "install NVIDIA's driver, and reboot",
+        ),
+        Some(driver) if driver == module => Finding::warning(
+            format!("{module} has {card}, and does not offer it for computing"),
+            format!("see what `dmesg` says of {module}"),
+        ),
+        // It may be kept for a virtual machine, or be a server's console.
+        Some(other) => Finding::warning(
+            format!("{card} has the driver {other}"),
+            format!("if workers are to use it, bind it to {module}"),
+        ),
+    }
+}
+
+pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
+    let check = |gpu: &Gpu| {
+        let libraries = worker::driver_libraries(gpu, machine.host.nvidia_driver.as_ref());
+        let by_cdi = worker::cdi_name(gpu, machine.cdi_devices()).is_some();
+        match (&gpu.problem, libraries) {
+            (Some(it), _) if !it.is_of_permission() => Finding::failure(it.found(), it.cure()),
+            (_, Err(error)) if !by_cdi => Finding::of_error(&error, "install the driver again"),
+            _ => Finding::ok("the driver and the device nodes are there"),
+        }
+    };
+    match &machine.host.gpus[..] {
+        [] => vec![Finding::ok("no driver offers a GPU")],
+        gpus => gpus.iter().map(|gpu| check(gpu).about(&gpu.id)).collect(),
+    }
+}
+
+pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
+    let closed = host.gpus.iter().filter_map(|gpu| {
+        let problem = gpu.problem.as_ref().filter(|it| it.is_of_permission())?;
+        Some(Finding::failure(problem.found(), problem.cure()).about(&gpu.id))
+    });
+    let hidden = host.warnings.iter().map(|warning| {
+        Finding::warning(warning, "run botyard outside any container or job that hides devices")
+    });
+    let path = home.path.display();
+    let home = match home.is_writable {
+        true => Finding::ok(format!("botyard may write to {path}")),
+        false => Finding::failure(
+            format!("botyard may not write to {path}"),
+            "set BOTYARD_HOME to a directory of your own",
+        ),
+    };
+    closed.chain(hidden).chain([home]).collect()
+}
+
+/// A stale specification harms workers only if the engine goes by it.
+pub fn cdi(machine: &Machine) -> Vec<Finding> {
+    let is_used = !machine.cdi_devices().is_empty();
+    let specifications = machine.host.cdi.iter().map(|specification| {
+        let path = &specification.path;
+        let Some(fault) = &specification.fault else {
+            return Finding::ok(format!("{path} agrees with the host"));
+        };
+        let found = format!("{path} {fault}");
+        let cure = format!("run `sudo nvidia-ctk cdi generate --output={path}`");
+        if is_used { Finding::failure(found, cure) } else { Finding::warning(found, cure) }
+    });
+    specifications.collect()
+}

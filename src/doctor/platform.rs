@@ -1,0 +1,97 @@
+//! Checks of what an image needs to be built and started: an engine, a CPU or qemu, and a mirror.
+
+use super::{Bot, Finding, Machine, numbers};
+use crate::config::Arch;
+use crate::host::Emulator;
+use crate::image::cannot_execute;
+use crate::ui;
+
+const OLDEST_DOCKER: &str = "20.10";
+
+pub fn engine(machine: &Machine) -> Vec<Finding> {
+    match &machine.engine {
+        Ok(engine) => working_engine(&engine.version, &engine.missing_controllers),
+        Err(error) => vec![Finding::of_error(error, "install Docker")],
+    }
+}
+
+fn working_engine(version: &str, missing_controllers: &[&str]) -> Vec<Finding> {
+    let mut findings = vec![match numbers(version) < numbers(OLDEST_DOCKER) {
+        true => Finding::warning(
+            format!("the engine's version, {version}, has not been tried"),
+            format!("install Docker {OLDEST_DOCKER} or newer"),
+        ),
+        false => Finding::ok(format!("Docker {version} answers")),
+    }];
+    if !missing_controllers.is_empty() {
+        findings.push(Finding::warning(
+            format!("the engine cannot limit {}", ui::list(missing_controllers)),
+            "enable those cgroup controllers, or delegate them to a rootless engine's user",
+        ));
+    }
+    findings
+}
+
+pub fn execution(machine: &Machine, bot: &Bot) -> Vec<Finding> {
+    let arch = bot.image.arch.unwrap_or(machine.arch);
+    vec![way_to_run(arch, machine.arch, machine.has_32_bit_mode, &machine.host.emulators)]
+}
+
+fn way_to_run(arch: Arch, host: Arch, has_32_bit_mode: bool, emulators: &[Emulator]) -> Finding {
+    if arch == host || (arch.native_host() == host && has_32_bit_mode) {
+        return Finding::ok(format!("the CPU runs {arch} programs"));
+    }
+    match emulators.iter().filter(|it| it.arch == arch).max_by_key(|it| it.works_in_containers) {
+        Some(Emulator { name, works_in_containers: true, .. }) => Finding::warning(
+            format!("{arch} programs run under {name}, many times slower than on their own CPU"),
+            format!("for a real bot, use a host that runs {arch} itself"),
+        ),
+        Some(Emulator { name, .. }) => Finding::failure(
+            format!("{name} is registered without the F flag, so containers cannot use it"),
+            "run `sudo apt-get install qemu-user-static`, which registers it with that flag",
+        ),
+        None => Finding::of_error(&cannot_execute(arch, host), "install qemu"),
+    }
+}
+
+pub fn mirror(_: &Machine, bot: &Bot) -> Vec<Finding> {
+    vec![match &bot.mirror {
+        Ok(url) => Finding::ok(format!("{url} has a signed index")),
+        Err(error) => Finding::of_error(error, "set BOTYARD_MIRROR to a mirror that has it"),
+    }]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::Verdict::{Failure, Ok, Warning};
+
+    #[test]
+    fn an_old_engine_or_one_that_drops_limits_gets_a_warning() {
+        let verdicts = |version, missing| {
+            working_engine(version, missing).iter().map(|it| it.verdict).collect::<Vec<_>>()
+        };
+        assert_eq!(verdicts("20.10.24+dfsg1", &[]), [Ok]);
+        assert_eq!(verdicts("19.03.15", &[]), [Warning]);
+        assert_eq!(verdicts("28.2.2", &["memory"]), [Ok, Warning]);
+    }
+
+    #[test]
+    fn armhf_needs_a_32_bit_mode_or_a_qemu_that_containers_can_use() {
+        for (host, has_32_bit_mode, qemu, verdict, words) in [
+            (Arch::Arm64, true, None, Ok, "the CPU runs armhf"),
+            (Arch::Arm64, false, None, Failure, "no 32-bit mode"),
+            (Arch::Arm64, false, Some(true), Warning, "under qemu-arm"),
+            (Arch::Amd64, true, None, Failure, "no emulator"),
+            (Arch::Amd64, true, Some(false), Failure, "without the F flag"),
+        ] {
+            let emulator = qemu.map(|works_in_containers| Emulator {
+                name: "qemu-arm".to_owned(),
+                arch: Arch::Armhf,
+                works_in_containers,
+            });
+            let finding = way_to_run(Arch::Armhf, host, has_32_bit_mode, emulator.as_slice());
+            assert!(finding.verdict == verdict && finding.found.contains(words), "{finding:?}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Checks that each of a profile's workers gets a device, cores, memory and disk.
+
+use std::num::NonZeroUsize;
+
+use bytesize::{ByteSize, GIB};
+
+use super::observe::Disk;
+use super::{Bot, Finding, Machine};
+use crate::ui;
+use crate::worker::{MEMORY_TO_COMPILE, MEMORY_TO_LINK};
+
+/// What is allowed for one image and one source; and for a worker's source, build and installation.
+const LEAST_DISK: u64 = 5 * GIB;
+const WORK_DISK: u64 = 20 * GIB;
+
+const FEWER: &str = "run fewer workers at once, with --gpu";
+
+pub fn workers(_: &Machine, bot: &Bot) -> Vec<Finding> {
+    vec![match &bot.workers {
+        Ok(workers) => Finding::ok(format!("a run has {}", ui::count(workers.len(), "worker"))),
+        Err(error) => Finding::of_error(error, "edit the profile's `[gpu]`"),
+    }]
+}
+
+pub fn cores(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+    let workers @ [first, ..] = bot.workers() else { return Vec::new() };
+    let each = bot.profile.limits.cores.map(NonZeroUsize::get);
+    let (need, have) = (each.unwrap_or(1).saturating_mul(workers.len()), host.cpus.len());
+    vec![if need > have {
+        let cure = each.map_or("use a host with more cores", |_| "lower `limits.cores`");
+        Finding::warning(format!("a run needs {need} cores, and the host has {have}"), cure)
+    } else {
+        Finding::ok(format!("each worker has {}", ui::count(first.share.cpus.0.len(), "core")))
+    }]
+}
+
+pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+    let workers @ [first, ..] = bot.workers() else { return Vec::new() };
+    let each = first.share.memory;
+    let found = format!("each worker has {}", ByteSize(each));
+    let lacks = |need| each < need && bot.profile.script.is_none();
+    let short = |work, need| format!("{found}, and {work} can take {}", ByteSize(need));
+    let more = format!("raise `limits.memory`; if the host has no more, {FEWER}");
+    vec![if each.saturating_mul(workers.len() as u64) > host.memory {
+        let found = format!("{found}, and the host has {} in all", ByteSize(host.memory));
+        Finding::warning(found, "lower `limits.memory`")
+    } else if lacks(MEMORY_TO_COMPILE) {
+        Finding::failure(short("compiling one file of LLVM", MEMORY_TO_COMPILE), more)
+    } else if lacks(MEMORY_TO_LINK) {
+        Finding::warning(short("linking clang", MEMORY_TO_LINK), more)
+    } else {
+        Finding::ok(found)
+    }]
+}
+
+pub fn disk(Machine { home, volumes, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+    let each = WORK_DISK.saturating_add(bot.profile.limits.ccache.0);
+    let in_volumes = each.saturating_mul(bot.workers().len() as u64);
+    volumes.iter().map(|disk| room(disk, in_volumes)).chain([room(home, 0)]).collect()
+}
+
+/// `wanted` is what the workers' volumes can grow to.
+fn room(Disk { path, free, .. }: &Disk, wanted: u64) -> Finding {
+    let found = format!("{} has {} free", path.display(), ByteSize(*free));
+    if *free < LEAST_DISK {
+        let cure = format!("free at least {}; `botyard prune` may help", ByteSize(LEAST_DISK));
+        Finding::failure(found, cure)
+    } else if *free < wanted {
+        Finding::warning(
+            format!("{found}, and the workers' volumes can grow to {}", ByteSize(wanted)),
+            "lower `limits.ccache`, or give the engine a larger disk as its `data-root`",
+        )
+    } else {
+        Finding::ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::Verdict;
+
+    #[test]
+    fn a_disk_that_is_nearly_full_fails_and_one_that_may_fill_warns() {
+        let verdict = |free| {
+            let disk = Disk { path: "/volumes".into(), free: free * GIB, is_writable: true };
+            room(&disk, 40 * GIB).verdict
+        };
+        assert_eq!([4, 39, 40].map(verdict), [Verdict::Failure, Verdict::Warning, Verdict::Ok]);
+    }
+}

@@ -1,0 +1,155 @@
+//! Which GPUs and drivers go with which SDK versions. The tables are what the vendors promise, and
+//! much else works: so they only warn.
+
+use super::{Bot, Finding, Machine, numbers};
+use crate::config::{GpuArch, Sdk, SdkKind, Vendor};
+
+/// An SDK's major and minor version.
+type Version = (u32, u32);
+const EVER: Version = (0, 0);
+const STILL: Version = (u32::MAX, 0);
+
+/// Each architecture's first and last SDK. From ROCm's compatibility matrices up to 7.1; and from
+/// LLVM's `NVPTXTargetParser.def`, with NVIDIA's notice of what CUDA 13 dropped.
+const GPUS: [(&[&str], Version, Version); 20] = [
+    (&["gfx900"], EVER, (4, 5)),
+    (&["gfx906"], EVER, (6, 3)),
+    (&["gfx908", "gfx90a", "gfx1030"], EVER, STILL),
+    (&["gfx942", "gfx1100"], (6, 0), STILL),
+    (&["gfx1101", "gfx1200", "gfx1201"], (6, 4), STILL),
+    (&["gfx950"], (7, 0), STILL),
+    (&["sm_30", "sm_32"], EVER, (10, 2)),
+    (&["sm_35", "sm_37"], EVER, (11, 8)),
+    (&["sm_50", "sm_52", "sm_53"], EVER, (12, 9)),
+    (&["sm_60", "sm_61"], (8, 0), (12, 9)),
+    (&["sm_70"], (9, 0), (12, 9)),
+    (&["sm_75"], (10, 0), STILL),
+    (&["sm_80"], (11, 0), STILL),
+    (&["sm_86"], (11, 1), STILL),
+    (&["sm_87"], (11, 4), STILL),
+    (&["sm_89", "sm_90"], (11, 8), STILL),
+    (&["sm_100", "sm_120"], (12, 8), STILL),
+    (&["sm_101"], (12, 8), (12, 9)),
+    (&["sm_103", "sm_121"], (12, 9), STILL),
+    (&["sm_88", "sm_110"], (13, 0), STILL),
+];
+
+/// The module's version in each of AMD's `amdgpu-dkms` packages, with the first and last ROCm that
+/// AMD's matrix of drivers gives for that package.
+const AMD_DRIVERS: [([u32; 2], Version, Version); 8] = [
+    ([6, 2], (5, 5), (6, 1)),
+    ([6, 3], (5, 6), (6, 2)),
+    ([6, 7], (5, 7), (6, 4)),
+    ([6, 8], (6, 0), (7, 0)),
+    ([6, 10], (6, 1), (7, 0)),
+    ([6, 12], (6, 1), (7, 2)),
+    ([6, 14], (6, 2), (10, 0)),
+    ([6, 16], (6, 3), (10, 0)),
+];
+
+/// The driver that came with each CUDA toolkit, from NVIDIA's release notes. The first of a major
+/// version runs any program of that version, but cannot compile a later toolkit's PTX.
+const NVIDIA_DRIVERS: [(Version, u32); 19] = [
+    ((11, 0), 450),
+    ((11, 1), 455),
+    ((11, 2), 460),
+    ((11, 3), 465),
+    ((11, 4), 470),
+    ((11, 5), 495),
+    ((11, 6), 510),
+    ((11, 7), 515),
+    ((11, 8), 520),
+    ((12, 0), 525),
+    ((12, 1), 530),
+    ((12, 2), 535),
+    ((12, 3), 545),
+    ((12, 4), 550),
+    ((12, 5), 555),
+    ((12, 6), 560),
+    ((12, 8), 570),
+    ((12, 9), 575),
+    ((13, 0), 580),
+];
+
+pub fn gpus(_: &Machine, bot: &Bot) -> Vec<Finding> {
+    let gpus = || bot.workers().iter().flat_map(|worker| &worker.gpu);
+    let mut findings = Vec::new();
+    for sdk in sdks(bot) {
+        findings.extend(gpus().map(|gpu| match &gpu.arch {
+            Some(arch) => gpu_with(arch, &sdk),
+            None => Finding::warning(
+                format!("the architecture of {} is unknown", gpu.id),
+                "give it to the build as BOTYARD_GPU_ARCH, in the profile's `[env]`",
+            ),
+        }));
+    }
+    findings
+}
+
+pub fn driver(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+    let check = |sdk: Sdk| match sdk.kind {
+        _ if bot.workers().is_empty() => None,
+        SdkKind::Rocm => Some(amd_driver_with(host.amd_driver.as_deref(), &sdk)),
+        SdkKind::Cuda => Some(nvidia_driver_with(&host.nvidia_driver.as_ref()?.version, &sdk)),
+    };
+    sdks(bot).filter_map(check).collect()
+}
+
+/// Those that the profile's GPUs would run.
+fn sdks(bot: &Bot) -> impl Iterator<Item = Sdk> {
+    let kind = bot.profile.gpu.as_ref().map(|wish| match wish.vendor {
+        Vendor::Amd => SdkKind::Rocm,
+        Vendor::Nvidia => SdkKind::Cuda,
+    });
+    bot.image.sdks().filter(move |sdk| Some(sdk.kind) == kind)
+}
+
+fn version_of(sdk: &Sdk) -> Version {
+    let [major, minor, _] = sdk.keys.version.numbers();
+    (major, minor)
+}
+
+fn gpu_with(arch: &GpuArch, sdk: &Sdk) -> Finding {
+    match GPUS.iter().find(|(names, ..)| names.contains(&&**arch)) {
+        Some((_, first, last)) => within(arch, sdk, *first, *last),
+        None => Finding::warning(
+            format!("{sdk} is not known to support {arch}"),
+            "look in its release notes, or try it",
+        ),
+    }
+}
+
+fn amd_driver_with(driver: Option<&str>, sdk: &Sdk) -> Finding {
+    let Some(driver) = driver else {
+        return Finding::ok("the driver is the kernel's own, which AMD's table does not cover");
+    };
+    match AMD_DRIVERS.iter().find(|(start, ..)| numbers(driver).starts_with(start)) {
+        Some((_, first, last)) => within(&format!("amdgpu {driver}"), sdk, *first, *last),
+        None => Finding::ok(format!("the driver is amdgpu {driver}, which is not in the table")),
+    }
+}
+
+fn within(what: &str, sdk: &Sdk, first: Version, last: Version) -> Finding {
+    let advice = match version_of(sdk) {
+        version if version < first => format!("{}.{} or newer", first.0, first.1),
+        version if version > last => format!("{}.{} or older", last.0, last.1),
+        _ => return Finding::ok(format!("{sdk} supports {what}")),
+    };
+    let cure = format!("give the image {advice} in its `[[{}]]`", sdk.kind);
+    Finding::warning(format!("{sdk} does not support {what}"), cure)
+}
+
+fn nvidia_driver_with(driver: &str, sdk: &Sdk) -> Finding {
+    let needed = |version: Version| {
+        let known = NVIDIA_DRIVERS.iter().rfind(|(toolkit, _)| *toolkit <= version);
+        known.map_or(0, |(_, driver)| *driver)
+    };
+    let (major, minor) = version_of(sdk);
+    let found = match numbers(driver).first().copied().unwrap_or(0) {
+        have if have < needed((major, 0)) => format!("cannot run the programs of {sdk}"),
+        have if have < needed((major, minor)) => format!("cannot compile the PTX of {sdk}"),
+        _ => return Finding::ok(format!("{sdk} supports the driver {driver}")),
+    };
+    let cure = format!("install the driver {} or newer", needed((major, minor)));
+    Finding::warning(format!("the driver {driver} {found}"), cure)
+}
