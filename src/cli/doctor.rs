@@ -1,5 +1,6 @@
 //! `botyard doctor`
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use console::style;
@@ -21,17 +22,21 @@ pub struct Arguments {
 
 pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result<ExitCode> {
     let (directory, are_chosen) = (&context.directory, !profiles.is_empty());
-    let names = match are_chosen {
-        true => profiles,
+    let names: BTreeSet<Name> = match are_chosen {
+        true => profiles.into_iter().collect(),
         false => directory.names(Noun::Profile)?.into_keys().collect(),
     };
     let machine = Machine::observe(context.host()?, &context.home()?).await?;
-    let mut bots = Vec::new();
+    let (mut bots, mut skipped) = (Vec::new(), BTreeMap::new());
     for name in &names {
-        let profile = directory.profile(name)?;
-        let image = directory.image_of(&profile)?;
-        if are_chosen || machine.suits(&profile, &image) {
-            bots.push(Bot::observe(&machine, directory, profile, image));
+        let loaded = directory.profile(name).and_then(|it| Ok((directory.image_of(&it)?, it)));
+        match loaded {
+            Ok((image, profile)) if are_chosen || machine.suits(&profile, &image) => {
+                bots.push(Bot::observe(&machine, directory, profile, image));
+            }
+            Err(error) if are_chosen => return Err(error),
+            Ok(_) => drop(skipped.insert(name, "it is for other hardware".to_owned())),
+            Err(error) => drop(skipped.insert(name, error.to_string())),
         }
     }
     let bots = try_join_all(bots).await?;
@@ -40,14 +45,15 @@ pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result
     let names: Vec<&Name> = bots.iter().map(|bot| &bot.name).collect();
     let count = |verdict| findings.iter().filter(|it| it.verdict == verdict).count();
     let (failures, warnings) = (count(Verdict::Failure), count(Verdict::Warning));
-    let text = format!(
+    let mut text = format!(
         "{}\n{} and {} for {}",
         findings.iter().map(|finding| show(finding, &names)).collect::<String>(),
         ui::count(failures, "failure"),
         ui::count(warnings, "warning"),
         if names.is_empty() { "the host".to_owned() } else { ui::list(&names) },
     );
-    let document = json!({"passed": failures == 0, "profiles": names, "findings": findings});
+    text.extend(skipped.iter().map(|(name, reason)| format!("\n{name} was not checked: {reason}")));
+    let document = json!({"passed": failures == 0, "profiles": names, "skipped": skipped, "findings": findings});
     let done = context.output.report(&text, document)?;
     Ok(if failures == 0 { done } else { Fault::Environment.into() })
 }

@@ -41,10 +41,11 @@ fn idle_card(Card { vendor, driver, .. }: &Card) -> Finding {
 pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
     let check = |gpu: &Gpu| {
         let libraries = worker::driver_libraries(gpu, machine.host.nvidia_driver.as_ref());
-        let by_cdi = worker::cdi_name(gpu, machine.cdi_devices()).is_some();
         match (&gpu.problem, libraries) {
             (Some(it), _) if !it.is_of_permission() => Finding::failure(it.found(), it.cure()),
-            (_, Err(error)) if !by_cdi => Finding::of_error(&error, "install the driver again"),
+            (_, Err(error)) if !machine.uses_cdi_for(gpu) => {
+                Finding::of_error(&error, "install the driver again")
+            }
             _ => Finding::ok("the driver and the device nodes are there"),
         }
     };
@@ -75,7 +76,7 @@ pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
 
 /// A stale specification harms workers only if the engine goes by it.
 pub fn cdi(machine: &Machine) -> Vec<Finding> {
-    let is_used = !machine.cdi_devices().is_empty();
+    let is_used = machine.host.gpus.iter().any(|gpu| machine.uses_cdi_for(gpu));
     let specifications = machine.host.cdi.iter().map(|specification| {
         let path = &specification.path;
         let Some(fault) = &specification.fault else {

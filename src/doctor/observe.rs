@@ -10,7 +10,7 @@ use crate::apt::{Apt, Mirrors};
 use crate::config::{Arch, Directory, Image, Loaded, Name, Profile};
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
-use crate::host::Host;
+use crate::host::{Gpu, Host};
 use crate::image::Locking;
 use crate::store::{Downloader, Store};
 use crate::worker::{self, Worker};
@@ -47,13 +47,16 @@ pub struct Bot {
 
 impl Machine {
     pub async fn observe(host: Host, home: &Path) -> Result<Self> {
-        let (arch, engine) = (Arch::local()?, Engine::connect().await);
+        let engine = Engine::connect().await;
+        let arch = engine.as_ref().map_or_else(|_| Arch::local(), |engine| Ok(engine.arch))?;
+        // An engine in a virtual machine has its disk out of sight.
+        let data_root = engine.as_ref().ok().map(|it| &it.data_root).filter(|it| it.exists());
         Ok(Self {
             host,
             arch,
             has_32_bit_mode: has_32_bit_mode(arch),
             home: Disk::at(home)?,
-            volumes: engine.as_ref().ok().and_then(|engine| Disk::at(&engine.data_root).ok()),
+            volumes: data_root.map(|path| Disk::at(path)).transpose()?,
             engine,
         })
     }
@@ -65,8 +68,9 @@ impl Machine {
             && image.arch.is_none_or(|arch| arch.native_host() == self.arch)
     }
 
-    pub fn cdi_devices(&self) -> &[String] {
-        self.engine.as_ref().map_or(&[], |engine| &engine.cdi_devices)
+    /// Whether the engine would pass this device by CDI.
+    pub fn uses_cdi_for(&self, gpu: &Gpu) -> bool {
+        self.engine.as_ref().is_ok_and(|it| worker::cdi_name(gpu, &it.cdi_devices).is_some())
     }
 }
 

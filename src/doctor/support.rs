@@ -72,14 +72,22 @@ const NVIDIA_DRIVERS: [(Version, u32); 19] = [
 ];
 
 pub fn gpus(_: &Machine, bot: &Bot) -> Vec<Finding> {
+    if let (Some(wish), None, Some(other)) =
+        (&bot.profile.gpu, sdks(bot).next(), bot.image.sdks().next())
+    {
+        let found = format!("the image has {other}, and no SDK for {} GPUs", wish.vendor);
+        return vec![Finding::warning(found, "change the profile's `image` or `gpu.vendor`")];
+    }
+    let given = bot.profile.env.iter().find(|(name, _)| &***name == "BOTYARD_GPU_ARCH");
+    let given: Option<GpuArch> = given.and_then(|(_, arch)| arch.to_string().parse().ok());
     let gpus = || bot.workers().iter().flat_map(|worker| &worker.gpu);
     let mut findings = Vec::new();
     for sdk in sdks(bot) {
-        findings.extend(gpus().map(|gpu| match &gpu.arch {
+        findings.extend(gpus().map(|gpu| match given.as_ref().or(gpu.arch.as_ref()) {
             Some(arch) => gpu_with(arch, &sdk),
             None => Finding::warning(
                 format!("the architecture of {} is unknown", gpu.id),
-                "give it to the build as BOTYARD_GPU_ARCH, in the profile's `[env]`",
+                "give it as BOTYARD_GPU_ARCH, in the profile's `[env]`",
             ),
         }));
     }

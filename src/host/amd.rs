@@ -102,7 +102,7 @@ pub fn gpus(snapshot: &Snapshot, warnings: &mut Vec<String>) -> Vec<Gpu> {
             u32::try_from(node.get("drm_render_minor")).ok().filter(|minor| *minor > 0);
         match gpu.render_minor {
             Some(minor) => {
-                gpu.need_node(snapshot, "dev/kfd", "load the amdgpu module");
+                gpu.need_node(snapshot, "dev/kfd", "make it with `sudo udevadm trigger`");
                 gpu.need_node(
                     snapshot,
                     &format!("dev/dri/renderD{minor}"),

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::snapshot::{Snapshot, Wanted};
 use super::{Driver, Gpu};
+use crate::config::Vendor;
 
 pub const FILES: &[Wanted] = &[Wanted::Text("etc/cdi/*"), Wanted::Text("run/cdi/*")];
 
@@ -86,8 +87,13 @@ impl Document {
     }
 
     fn moved_gpu(&self, gpus: &[Gpu]) -> Option<String> {
+        // A GPU that has not been woken may not tell its UUID.
+        let is_known = |gpu: &Gpu| gpu.vendor != Vendor::Nvidia || gpu.uuid.is_some();
         self.devices.iter().find_map(|Device { name, container_edits }| {
-            let gpu = gpus.iter().find(|gpu| gpu.uuid.as_ref() == Some(name))?;
+            let Some(gpu) = gpus.iter().find(|gpu| gpu.uuid.as_ref() == Some(name)) else {
+                let is_gone = name.starts_with("GPU-") && gpus.iter().all(is_known);
+                return is_gone.then(|| format!("has {name}, and the host does not"));
+            };
             let path = format!("/dev/nvidia{}", gpu.minor?);
             let is_given = container_edits.device_nodes.iter().any(|node| node.path == path);
             (!is_given).then(|| format!("does not give {name} its node, {path}"))

@@ -49,7 +49,10 @@ fn a_sound_host_passes_and_is_left_as_it_was() {
 #[test]
 fn a_profile_for_other_hardware_is_checked_only_when_it_is_named() {
     let lab = with_bot(Lab::new(), "", "gpu.vendor = 'nvidia'");
-    lab.run("doctor --host-root host").ok().never_says(&lab.name);
+    lab.write("profiles/typo.toml", "imag = 'llvm'");
+    let report = lab.run("doctor --host-root host --json").ok().json();
+    assert_eq!(report["skipped"][&lab.name], "it is for other hardware");
+    assert_eq!(report["skipped"]["typo"], "unknown key `imag`");
     finds(&lab, "workers", "failure", "the profile takes NVIDIA GPUs");
     lab.run("doctor quik").exits(2).says("did you mean `quick`?");
 }
@@ -98,7 +101,7 @@ fn a_fault_of_many_gpus_is_named_once() {
     assert_eq!(findings(&lab, "workers"), ["ok: a run has 8 workers"]);
     lab.sh("rm -f host/dev/kfd");
     assert_eq!(findings(&lab, "devices"), ["failure: /dev/kfd is missing"]);
-    lab.run("doctor @ --host-root host").says("and 6 more").says("cure: load the amdgpu module");
+    lab.run("doctor @ --host-root host").says("and 6 more").says("cure: make it with");
 }
 
 #[test]
@@ -128,6 +131,22 @@ fn amd_gpus_and_their_driver_are_held_against_each_rocm() {
         "warning: ROCm 6.4.3 does not support amdgpu 6.3.6",
     ];
     assert_eq!(findings(&lab, "driver-support"), wanted);
+}
+
+#[test]
+fn an_unknown_architecture_is_asked_for_and_accepted() {
+    let lab = with_bot(Lab::small(), ROCM, "gpu.vendor = 'amd'");
+    AmdHost::new(&lab, 1);
+    lab.sh("sed -i /gfx_target/d host/sys/class/kfd/kfd/topology/nodes/1/properties");
+    finds(&lab, "gpu-support", "warning", "is unknown");
+    let lab = with_bot(lab, ROCM, "gpu.vendor = 'amd'\nenv.BOTYARD_GPU_ARCH = 'gfx950'");
+    finds(&lab, "gpu-support", "warning", "ROCm 6.4.3 does not support gfx950");
+}
+
+#[test]
+fn an_image_with_only_the_other_vendors_sdks_gets_a_warning() {
+    let lab = with_bot(Lab::new(), ROCM, "gpu.vendor = 'nvidia'");
+    finds(&lab, "gpu-support", "warning", "no SDK for nvidia GPUs");
 }
 
 fn nvidia_lab() -> Lab {
@@ -168,6 +187,7 @@ containerEdits:
         ("", "", "ok", "/etc/cdi/nvidia.yaml agrees with the host"),
         ("550.54.15", "535.1", "warning", "is for the driver 535.1"),
         ("nvidia3", "nvidia0", "warning", "does not give GPU-1234 its node, /dev/nvidia3"),
+        ("GPU-1234", "GPU-99", "warning", "has GPU-99, and the host does not"),
         ("major: 1", "major: 510", "warning", "has /dev/nvidia-uvm as 510:5"),
         ("devices:", "devices: [", "warning", "cannot be read"),
     ] {
