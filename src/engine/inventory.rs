@@ -8,6 +8,9 @@ use super::{Engine, KIND, Labels, if_found};
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
+/// What the engine lists for an image with no tag, before API 1.43.
+const NO_TAG: &str = "<none>:<none>";
+
 pub struct Item {
     /// An image's tag, or a volume's name.
     pub name: String,
@@ -17,7 +20,7 @@ pub struct Item {
 }
 
 impl Engine {
-    /// One item for each tag.
+    /// One item for each tag. An image that has lost its last tag has none.
     pub async fn images(&self) -> Result<Vec<Item>> {
         let options = query::ListImagesOptions { filters: only_ours(), ..Default::default() };
         let images = self.docker.list_images(Some(options)).await.doing("list the images")?;
@@ -27,7 +30,7 @@ impl Engine {
             let is_in_use = containers.iter().any(|it| it.image_id.as_ref() == Some(&image.id));
             let labels = Labels::from_iter(image.labels);
             let item = |name| Item { name, labels: labels.clone(), is_in_use };
-            items.extend(image.repo_tags.into_iter().map(item));
+            items.extend(image.repo_tags.into_iter().filter(|tag| tag != NO_TAG).map(item));
         }
         Ok(items)
     }
