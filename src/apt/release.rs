@@ -89,7 +89,8 @@ impl Apt {
         self.downloader.seek(blob, &urls).await
     }
 
-    /// Where the suite is, if its index there is signed and names this architecture.
+    /// Where the suite is, if its index there is signed and names this architecture. Unlike
+    /// `serves`, this downloads no list of packages.
     pub async fn reach(&self, suite: &Suite, arch: Arch) -> Result<String> {
         let release = self.release(suite).await?;
         let release = release.filter(|it| it.locate(&main_index(arch)).is_some());

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Directory, Location, Name, Noun, Source};
+use crate::config::{Arch, Directory, Location, Name, Noun, Source};
 use crate::error::{Error, Fault, Result};
 use crate::image::Lock;
 use crate::ui;
@@ -42,7 +42,7 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
         // The store stands in for one that has gone since it was locked.
         let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));
         if let (Location::Path(path), false) = (&input.location, is_locked) {
-            let place = image.place_of(&[&input.typed.0, &input.typed.1.to_string()]);
+            let place = image.place_of(&input.typed);
             directory.locate(Noun::Image, path).map_err(|error| error.at(place))?;
         }
     }
@@ -58,9 +58,9 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
 
 fn check_profile(directory: &Directory, name: &Name) -> Result<()> {
     let profile = directory.profile(name)?;
-    directory.image_of(&profile)?;
+    profile.fits(&directory.image_of(&profile)?, Arch::local()?)?;
     directory.script_of(&profile)?;
-    for (name, source) in profile.used_sources() {
+    for (name, source) in &profile.used_sources() {
         if let Source::Path { path } = source {
             directory
                 .locate(Noun::Profile, path)

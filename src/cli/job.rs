@@ -1,33 +1,72 @@
-//! What `run` and `shell` share: their arguments, and the way from a profile's name to a job.
+//! What `run`, `shell` and `script` share: their arguments, and the dry run.
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use futures_util::future::try_join_all;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Context;
 use super::output::table;
-use crate::config::{Image, LLVM, Line, Loaded, Name, Profile, Source};
-use crate::engine::{ContainerSpec, Engine};
-use crate::error::{Doing, Error, Result};
-use crate::host::Host;
-use crate::image::{Builder, Built, Locking, Policy};
-use crate::pipeline::Script;
-use crate::record::Revision;
-use crate::run::{Gatherer, Job};
-use crate::store::Topic;
-use crate::ui;
-use crate::worker::{self, Worker};
+use crate::config::{
+    Directory, GpuArch, Image, LLVM, Line, Loaded, Name, Profile, Source, Toolchain,
+};
+use crate::engine::ContainerSpec;
+use crate::error::Result;
+use crate::image::Policy;
+use crate::run::{Choices, Request};
+use crate::worker::Worker;
+
+/// A profile, and the flags that stand for edits of it.
+#[derive(clap::Args)]
+pub struct Variant {
+    profile: Name,
+    /// Run botyard's own small programs with the image's clang, in place of the build and its tests
+    #[arg(long)]
+    smoke: bool,
+    /// Use this image in place of the profile's
+    #[arg(long, value_name = "NAME")]
+    image: Option<Name>,
+    /// Build nothing, and test this clang: `image`, `last`, a record.json, or an installed tree
+    #[arg(long)]
+    toolchain: Option<Toolchain>,
+    /// Build the tests and run none, which needs no GPU
+    #[arg(long)]
+    compile_only: bool,
+}
+
+impl Variant {
+    pub fn load(self, directory: &Directory) -> Result<(Loaded<Profile>, Loaded<Image>)> {
+        let mut profile = directory.profile(&self.profile)?;
+        let image = match &self.image {
+            Some(name) => directory.image(name)?,
+            None => directory.image_of(&profile)?,
+        };
+        let edited = &mut profile.value;
+        edited.image = image.name.clone();
+        edited.toolchain = self.toolchain.or(edited.toolchain.take());
+        edited.compile_only |= self.compile_only;
+        if self.smoke {
+            *edited = edited.smoke();
+        }
+        profile.validate()?;
+        Ok((profile, image))
+    }
+}
 
 #[derive(clap::Args)]
 #[group(id = "job")]
 pub struct Arguments {
-    profile: Name,
+    #[command(flatten)]
+    variant: Variant,
     /// Use only these GPUs, by id or architecture
     #[arg(long, value_name = "ID|ARCH", value_delimiter = ',')]
     gpu: Vec<String>,
+    /// The architecture of a GPU that does not say, or the one for --compile-only
+    #[arg(long, value_name = "ARCH")]
+    gpu_arch: Option<GpuArch>,
+    /// Give each worker a full build of its own, in place of one for all
+    #[arg(long)]
+    build_each: bool,
     /// Replace a source with a path, URL[#REVISION] or debian:PACKAGE[/RELEASE]; NAME defaults to llvm
     #[arg(long, value_name = "[NAME=]SOURCE", value_parser = named::<Source>)]
     source: Vec<(Name, Source)>,
@@ -42,154 +81,64 @@ pub struct Arguments {
     locked: bool,
     /// Show the containers that would start, and start none
     #[arg(long)]
-    pub dry_run: bool,
+    dry_run: bool,
 }
 
 impl Arguments {
-    fn policy(&self) -> Policy {
-        match (self.locked, self.dry_run) {
-            (true, _) => Policy::Locked,
-            (false, true) => Policy::Preview,
-            (false, false) => Policy::Keep,
-        }
-    }
-}
-
-/// All that can be known without the engine or the network, so that bad input fails first.
-pub struct Request {
-    arguments: Arguments,
-    profile: Loaded<Profile>,
-    image: Loaded<Image>,
-    host: Host,
-    pub script: Script,
-    pub workers: Vec<Worker>,
-}
-
-impl Request {
-    pub fn new(context: &Context, arguments: Arguments) -> Result<Self> {
-        let mut profile = context.directory.profile(&arguments.profile)?;
-        let image = context.directory.image_of(&profile)?;
-        let script = Script::of(&context.directory, &profile)?;
-        replace_sources(&mut profile.value, &arguments)?;
-        let host = context.host()?;
-        let plan = worker::plan(&profile.name, &profile, &host, &arguments.gpu)?;
-        plan.warnings.iter().for_each(ui::warn);
-        Ok(Self { arguments, profile, image, host, script, workers: plan.workers })
-    }
-
-    /// Builds the image while it gathers the sources. A dry run does neither.
-    pub async fn prepare<'a>(
-        &self,
-        context: &Context,
-        engine: &'a Engine,
-        gets_sources: bool,
-    ) -> Result<Job<'a>> {
-        if let Some(network) = &self.arguments.network {
-            engine.require_network(network).await?;
-        }
-        let (apt, directory, is_dry) =
-            (&context.apt()?, &context.directory, self.arguments.dry_run);
-        let build = async {
-            let locking = Locking { apt, directory, image: &self.image, host: engine.arch };
-            let lock = locking.lock(self.arguments.policy()).await?;
-            if is_dry {
-                let is_emulated = lock.arch().native_host() != engine.arch;
-                return Ok((Built::planned(&self.image.name, &lock), is_emulated, lock));
-            }
-            let builder = Builder { apt, engine };
-            let built = builder.build(&self.image.name, &lock).await?;
-            let is_emulated = builder.is_emulated(&built.tag, &lock).await?;
-            apt.downloader.store.note(Topic::Profiles, &self.profile.name)?;
-            Ok((built, is_emulated, lock))
+    pub fn request(self, context: &Context) -> Result<Request> {
+        let choices = Choices {
+            gpus: self.gpu,
+            gpu_arch: self.gpu_arch,
+            sources: self.source,
+            revisions: self.revision,
+            builds_each: self.build_each,
+            network: self.network,
+            policy: match (self.locked, self.dry_run) {
+                (true, _) => Policy::Locked,
+                (false, true) => Policy::Preview,
+                (false, false) => Policy::Keep,
+            },
+            is_dry: self.dry_run,
         };
-        let gatherer = Gatherer { apt, directory, distro: self.image.distro };
-        let gather = async |(name, source): (&Name, &Source)| {
-            let revision = if is_dry || !gets_sources {
-                Ok(Revision::unknown(source))
-            } else {
-                gatherer.gather(source).await
-            };
-            Ok::<_, Error>((name.clone(), revision.doing(format_args!("get the source `{name}`"))?))
-        };
-        let ((image, is_emulated, lock), sources) =
-            tokio::try_join!(build, try_join_all(self.profile.used_sources().map(gather)))?;
-        Ok(Job {
-            engine,
-            store: apt.downloader.store.clone(),
-            host: self.host.clone(),
-            profile: self.profile.clone(),
-            script: self.script.text.clone(),
-            lock,
-            image,
-            is_emulated,
-            sources: BTreeMap::from_iter(sources),
-            network: self.arguments.network.clone(),
-        })
+        let files = self.variant.load(&context.directory)?;
+        Request::new(&context.directory, &context.records()?, files, context.host()?, choices)
     }
 }
+
+/// A worker, and the container that it would get.
+pub type Planned<'a> = (&'a Worker, ContainerSpec);
 
 pub fn show_plan(
     context: &Context,
-    workers: &[Worker],
-    specify: impl Fn(&Worker) -> Result<ContainerSpec>,
+    build: Option<Planned>,
+    workers: &[Planned],
 ) -> Result<ExitCode> {
-    let (mut rows, mut entries) = (Vec::new(), Vec::new());
-    for worker in workers {
-        let (spec, share) = (specify(worker)?, &worker.share);
-        let devices: Vec<&str> = spec
-            .devices
-            .iter()
-            .map(|it| &*it.path)
-            .chain(spec.cdi_devices.iter().map(|it| &**it))
-            .collect();
-        let (memory, jobs) =
-            (ByteSize(share.memory).to_string(), format!("{}/{}", share.jobs, share.link_jobs));
-        rows.push([
-            worker.title(),
+    let row = |title: String, (Worker { share, .. }, spec): &Planned| {
+        let nodes = spec.devices.iter().map(|device| &device.path);
+        let devices: Vec<&str> = nodes.chain(&spec.cdi_devices).map(|it| &**it).collect();
+        [
+            title,
             spec.image.clone(),
             share.cpus.to_string(),
-            memory,
-            jobs,
+            ByteSize(share.memory).to_string(),
+            format!("{}/{}", share.jobs, share.link_jobs),
             devices.join(" "),
-        ]);
-        entries.push(json!({"gpu": worker.gpu.as_ref().map(|gpu| &gpu.id), "share": share, "container": spec}));
-    }
+        ]
+    };
+    let entry = |(Worker { gpu, share, .. }, spec): &Planned| -> Value {
+        json!({"gpu": gpu.as_ref().map(|gpu| &gpu.id), "share": share, "container": spec})
+    };
+    let first = build.iter().map(|build| row("build".to_owned(), build));
+    let rows = first.chain(workers.iter().map(|planned| row(planned.0.title(), planned)));
     let text = table(["WORKER", "IMAGE", "CORES", "MEMORY", "JOBS/LINKS", "DEVICES"], rows);
-    context.output.report(&text, json!({"dry_run": true, "workers": entries}))
+    let (build, workers) = (build.as_ref().map(entry), Vec::from_iter(workers.iter().map(entry)));
+    context.output.report(&text, json!({"dry_run": true, "build": build, "workers": workers}))
 }
 
-/// `[NAME=]VALUE`. A URL or a path may hold a `=` of its own.
+/// `[NAME=]VALUE`. A URL or a path may hold a `=` of its own. As in a file, `_` in a name is `-`.
 fn named<T: std::str::FromStr<Err = String>>(text: &str) -> Result<(Name, T), String> {
-    match text.split_once('=').map(|(name, value)| (name.parse(), value)) {
+    match text.split_once('=').map(|(name, value)| (name.replace('_', "-").parse(), value)) {
         Some((Ok(name), value)) => Ok((name, value.parse()?)),
         _ => Ok((LLVM.parse()?, text.parse()?)),
     }
-}
-
-fn replace_sources(profile: &mut Profile, arguments: &Arguments) -> Result<()> {
-    let used: Vec<String> = profile.used_sources().map(|(name, _)| name.to_string()).collect();
-    let names = arguments
-        .source
-        .iter()
-        .map(|(name, _)| name)
-        .chain(arguments.revision.iter().map(|(name, _)| name));
-    if let Some(name) = names.into_iter().find(|name| !used.contains(&name.to_string())) {
-        let hint = (!used.is_empty()).then(|| ui::choices(name, &used));
-        return Err(
-            Error::input(format!("the profile uses no source called `{name}`")).hint_if(hint)
-        );
-    }
-    profile.sources.extend(arguments.source.iter().cloned());
-    for (name, revision) in &arguments.revision {
-        let (Source::Git { git, .. } | Source::Path { path: git }) = &profile.sources[name] else {
-            return Err(Error::input(format!(
-                "the source `{name}` is a Debian package, and has no revisions"
-            ))
-            .hint("replace it with --source URL#REVISION"));
-        };
-        profile
-            .sources
-            .insert(name.clone(), Source::Git { git: git.clone(), revision: revision.clone() });
-    }
-    Ok(())
 }

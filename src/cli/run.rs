@@ -1,17 +1,18 @@
 //! `botyard run`
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::Context;
-use super::job::{self, Request};
+use super::{Context, job};
 use crate::engine::Engine;
 use crate::error::{Fault, Result};
-use crate::pipeline::Tally;
+use crate::pipeline::{Part, Range, Tally};
 use crate::record::Ending;
-use crate::run::{Finished, Options};
+use crate::run::{Finished, Job, Outcome, Session};
 use crate::ui;
+use crate::worker::Worker;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,31 +33,60 @@ pub async fn run(
     context: &Context,
     Arguments { job, from, to, verbose }: Arguments,
 ) -> Result<ExitCode> {
-    let is_dry = job.dry_run;
-    let request = Request::new(context, job)?;
+    let request = job.request(context)?;
     let range = request.script.range(from.as_deref(), to.as_deref())?;
     let engine = Engine::connect().await?;
-    let job = request.prepare(context, &engine, range.gets_sources).await?;
-    if is_dry {
-        return job::show_plan(context, &request.workers, |worker| {
-            job.run_container(worker, &range.arguments)
-        });
+    let apt = context.apt()?;
+    let job = request.prepare(&context.directory, &apt, &engine, range.gets_sources()).await?;
+    let builder = request.builder.filter(|_| range.has(Part::Build) || range.has(Part::Test));
+    if request.choices.is_dry {
+        return show_plan(context, &job, builder.as_ref(), &request.workers, &range);
     }
 
-    let options = Options { range, echo: verbose, records: &context.records()? };
-    let (mut finished, mut fault) = (Vec::new(), None);
-    for outcome in job.run(request.workers, &options).await? {
-        match outcome {
-            Ok(worker) => finished.push(worker),
-            Err(error) => {
-                ui::say(error.report());
-                fault = fault.max(Some(error.fault));
-            }
+    let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
+    let outcome = match builder {
+        Some(builder) => job.build_once(builder, request.workers, &range, &session).await?,
+        None => job.run_each(request.workers, &range, &session).await?,
+    };
+    report(context, &outcome, session.folder())
+}
+
+fn show_plan(
+    context: &Context,
+    job: &Job,
+    builder: Option<&Worker>,
+    workers: &[Worker],
+    range: &Range,
+) -> Result<ExitCode> {
+    let (build, job, range) = match builder {
+        Some(builder) => {
+            let container = job.run_container(builder, &range.without(Part::Test))?;
+            (Some((builder, container)), &job.borrowing_from(builder), &range.without(Part::Build))
         }
-    }
-    let fault = finished.iter().map(fault_of).fold(fault, Ord::max);
-    let document = json!({"passed": fault.is_none(), "workers": finished.iter().map(entry).collect::<Vec<_>>()});
-    let done = context.output.report(&summary(&finished), document)?;
+        None => (None, job, range),
+    };
+    let planned = workers.iter().map(|worker| Ok((worker, job.run_container(worker, range)?)));
+    job::show_plan(context, build, &planned.collect::<Result<Vec<_>>>()?)
+}
+
+fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCode> {
+    let errors = || outcome.workers.iter().filter_map(|worker| worker.as_ref().err());
+    errors().for_each(|error| ui::say(error.report()));
+    let finished = || outcome.workers.iter().flatten();
+    let faults = outcome.build.iter().chain(finished()).filter_map(fault_of);
+    let fault = faults.chain(errors().map(|error| error.fault)).max();
+
+    // An idle worker's result is that of its build.
+    let build = outcome.build.as_ref().map(entry);
+    let idle = outcome.idle.iter().filter_map(|worker| {
+        let mut entry = build.clone()?;
+        entry["gpu"] = json!(worker.gpu.as_ref().map(|gpu| &gpu.id));
+        Some(entry)
+    });
+    let mut workers: Vec<Value> = finished().map(entry).chain(idle).collect();
+    workers.sort_by_key(|worker| worker["gpu"].to_string());
+    let document = json!({"passed": fault.is_none(), "build": build, "workers": workers});
+    let done = context.output.report(&summary(outcome, folder), document)?;
     Ok(fault.map_or(done, ExitCode::from))
 }
 
@@ -67,20 +97,23 @@ fn fault_of(worker: &Finished) -> Option<Fault> {
     }
 }
 
-fn summary(workers: &[Finished]) -> String {
+fn summary(Outcome { build, workers, idle }: &Outcome, folder: &Path) -> String {
     let mut lines = Vec::new();
-    for Finished { title, record, log, record_path } in workers {
+    for Finished { title, record, log, record_path } in build.iter().chain(workers.iter().flatten())
+    {
         lines.push(record.summary(title, log));
-        if workers.len() == 1 || !record.passed {
+        if workers.len() <= 1 || !record.passed {
             lines.push(format!("  log:    {}\n  record: {}", log.display(), record_path.display()));
         }
     }
-    if let [first, _, ..] = workers {
-        let passed = workers.iter().filter(|worker| worker.record.passed).count();
-        let folder = first.log.ancestors().nth(2).unwrap_or(&first.log).display();
+    if !idle.is_empty() {
+        lines.push(format!("no test ran on {}", ui::count(idle.len(), "GPU")));
+    } else if workers.len() > 1 {
+        let passed = workers.iter().flatten().filter(|worker| worker.record.passed).count();
         lines.push(format!(
-            "{passed} of {} workers passed; their logs and records are in {folder}",
-            workers.len()
+            "{passed} of {} workers passed; their logs and records are in {}",
+            workers.len(),
+            folder.display()
         ));
     }
     lines.join("\n")
@@ -91,9 +124,11 @@ fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
         "gpu": record.gpu.as_ref().map(|gpu| &gpu.id),
         "passed": record.passed,
         "compile_only": record.compile_only,
+        "smoke": record.profile.is_smoke(),
         "ending": record.ending,
         "seconds": record.seconds,
         "tests": Tally::of(&record.tests),
+        "sdks": record.tallies_by_sdk(),
         "ccache": record.ccache,
         "log": log,
         "record": record_path,

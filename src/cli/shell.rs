@@ -2,8 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::Context;
-use super::job::{self, Request};
+use super::{Context, job};
 use crate::engine::Engine;
 use crate::error::Result;
 
@@ -18,14 +17,15 @@ pub struct Arguments {
 
 /// Exits as the command did.
 pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Result<ExitCode> {
-    let is_dry = job.dry_run;
-    let request = Request::new(context, job)?;
+    let request = job.request(context)?;
     let engine = Engine::connect().await?;
-    let job = request.prepare(context, &engine, true).await?;
-    if is_dry {
-        return job::show_plan(context, &request.workers[..1], |worker| {
-            job.shell_container(worker, &command)
-        });
+    let mut job = request.prepare(&context.directory, &context.apt()?, &engine, true).await?;
+    if let Some(builder) = &request.builder {
+        job = job.borrowing_from(builder);
+    }
+    if request.choices.is_dry {
+        let first = &request.workers[0];
+        return job::show_plan(context, None, &[(first, job.shell_container(first, &command)?)]);
     }
     let status = job.shell(&request.workers, &command).await?;
     Ok(ExitCode::from(u8::try_from(status).unwrap_or(u8::MAX)))

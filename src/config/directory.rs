@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use super::document::{Document, File, Lists};
 use super::words::words;
-use super::{Image, Name, Profile};
+use super::{Image, Name, Profile, ScriptFile};
 use crate::error::{Doing, Error, Place, Result};
 use crate::ui;
 
@@ -108,7 +108,7 @@ impl Directory {
 
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
         let profile: Loaded<Profile> = self.load(Noun::Profile, name, Lists::Replace)?;
-        profile.validate(&profile.document)?;
+        profile.validate()?;
         Ok(profile)
     }
 
@@ -118,7 +118,7 @@ impl Directory {
 
     /// The text of the profile's own script, if it has one.
     pub fn script_of(&self, profile: &Loaded<Profile>) -> Result<Option<String>> {
-        let Some(script) = &profile.script else { return Ok(None) };
+        let Some(ScriptFile::Own(script)) = &profile.script else { return Ok(None) };
         let read = || match read_text(&self.locate(Noun::Profile, script)?)? {
             text if text.trim().is_empty() => Err(Error::input(format!("{script} is empty"))),
             text => Ok(Some(text)),

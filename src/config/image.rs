@@ -57,8 +57,8 @@ pub struct Image {
 pub struct NamedInput {
     pub location: Location,
     pub sha256: Option<Digest>,
-    /// The list that it is in, and its place there.
-    pub typed: (String, usize),
+    /// The keys that lead to it in the file.
+    pub typed: [String; 2],
 }
 
 impl Image {
@@ -96,13 +96,13 @@ impl Image {
     }
 
     pub fn named_inputs(&self) -> impl Iterator<Item = NamedInput> {
-        let files = (0..).zip(&self.files).filter_map(|(position, file)| {
-            let typed = ("file".to_owned(), position);
+        let files = self.files.iter().enumerate().filter_map(|(position, file)| {
+            let typed = ["file".to_owned(), position.to_string()];
             Some(NamedInput { location: file.location().ok()?, sha256: file.sha256, typed })
         });
         files.chain(self.sdks().filter_map(|sdk| {
             let SdkSource::Tree(location) = sdk.source().ok()? else { return None };
-            let typed = (sdk.kind.to_string(), sdk.position);
+            let typed = [sdk.kind.to_string(), sdk.position.to_string()];
             Some(NamedInput { location, sha256: sdk.keys.sha256, typed })
         }))
     }

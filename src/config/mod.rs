@@ -18,9 +18,10 @@ pub use image::{Image, NamedInput, Request};
 pub use location::{ImagePath, Location, PublicUrl, web_url};
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
-    Check, Exclusions, GpuWish, LLVM, Limits, OnFailure, Profile, TestSuite, Vendor,
+    Build, Check, Exclusions, External, GpuRuntime, GpuWish, LLVM, Launch, Limits, OnFailure,
+    Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript, Vendor,
 };
 pub use quantity::{Size, Timeout};
 pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};
-pub use source::Source;
+pub use source::{Shipped, Source};
 pub use words::{GpuArch, Line, Name, Setting, Variable};

@@ -54,6 +54,11 @@ impl Arch {
         })
     }
 
+    /// None for a machine that botyard has no name for.
+    pub fn of_triple(triple: &str) -> Option<Self> {
+        triple.split('-').next()?.parse().ok()
+    }
+
     /// The host that can run this architecture without an emulator.
     pub fn native_host(self) -> Self {
         match self {

@@ -16,6 +16,15 @@ words! {
     }
 }
 
+impl SdkKind {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Rocm => "ROCm",
+            Self::Cuda => "CUDA",
+        }
+    }
+}
+
 /// An SDK as it is typed.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,8 +114,7 @@ impl Sdk {
 
 impl Display for Sdk {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = if self.kind == SdkKind::Rocm { "ROCm" } else { "CUDA" };
-        write!(formatter, "{name} {}", self.keys.version)
+        write!(formatter, "{} {}", self.kind.title(), self.keys.version)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::words::words;
 use super::{Distro, Line, PublicUrl, web_url};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,16 @@ pub enum Source {
         debian: Line,
         distro: Option<Distro>,
     },
+    Shipped {
+        shipped: Shipped,
+    },
+}
+
+words! {
+    /// A source that is compiled into botyard.
+    Shipped, "shipped source" {
+        Smoke = "smoke",
+    }
 }
 
 /// A source as it is typed. Reading it in two steps gives a wrong key its own message.
@@ -31,28 +42,31 @@ struct Keys {
     path: Option<Line>,
     debian: Option<Line>,
     distro: Option<Distro>,
+    shipped: Option<Shipped>,
 }
 
 impl TryFrom<Keys> for Source {
     type Error = String;
 
-    fn try_from(Keys { git, revision, path, debian, distro }: Keys) -> Result<Self, String> {
-        match (git, path, debian) {
-            (None, _, _) if revision.is_some() => Err("`revision` goes with `git`".into()),
-            (_, _, None) if distro.is_some() => Err("`distro` goes with `debian`".into()),
-            (Some(git), None, None)
+    fn try_from(keys: Keys) -> Result<Self, String> {
+        let Keys { git, revision, path, debian, distro, shipped } = keys;
+        match (git, path, debian, shipped) {
+            (None, ..) if revision.is_some() => Err("`revision` goes with `git`".into()),
+            (_, _, None, _) if distro.is_some() => Err("`distro` goes with `debian`".into()),
+            (Some(git), None, None, None)
                 if web_url(&git).is_ok() && git.parse::<PublicUrl>().is_err() =>
             {
                 Err("the URL has a login in it, which logs and records would show\n\
                      clone it on this machine, and give the path"
                     .into())
             }
-            (Some(git), None, None) => {
+            (Some(git), None, None, None) => {
                 Ok(Self::Git { git, revision: revision.map_or_else(|| "HEAD".parse(), Ok)? })
             }
-            (None, Some(path), None) => Ok(Self::Path { path }),
-            (None, None, Some(debian)) => Ok(Self::Debian { debian, distro }),
-            _ => Err("a source needs exactly one of `git`, `path` and `debian`".into()),
+            (None, Some(path), None, None) => Ok(Self::Path { path }),
+            (None, None, Some(debian), None) => Ok(Self::Debian { debian, distro }),
+            (None, None, None, Some(shipped)) => Ok(Self::Shipped { shipped }),
+            _ => Err("a source needs exactly one of `git`, `path`, `debian` and `shipped`".into()),
         }
     }
 }

@@ -77,14 +77,30 @@ pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
 /// A stale specification harms workers only if the engine goes by it.
 pub fn cdi(machine: &Machine) -> Vec<Finding> {
     let is_used = machine.host.gpus.iter().any(|gpu| machine.uses_cdi_for(gpu));
-    let specifications = machine.host.cdi.iter().map(|specification| {
-        let path = &specification.path;
-        let Some(fault) = &specification.fault else {
-            return Finding::ok(format!("{path} agrees with the host"));
-        };
-        let found = format!("{path} {fault}");
-        let cure = format!("run `sudo nvidia-ctk cdi generate --output={path}`");
-        if is_used { Finding::failure(found, cure) } else { Finding::warning(found, cure) }
-    });
-    specifications.collect()
+    machine
+        .host
+        .cdi
+        .iter()
+        .map(|it| specification(&it.path, it.fault.as_deref(), is_used))
+        .collect()
+}
+
+fn specification(path: &str, fault: Option<&str>, is_used: bool) -> Finding {
+    let Some(fault) = fault else { return Finding::ok(format!("{path} agrees with the host")) };
+    let found = format!("{path} {fault}");
+    let cure = format!("run `sudo nvidia-ctk cdi generate --output={path}`");
+    if is_used { Finding::failure(found, cure) } else { Finding::warning(found, cure) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::Verdict::{Failure, Ok, Warning};
+
+    #[test]
+    fn a_stale_specification_fails_where_the_engine_goes_by_it() {
+        let verdict = |(fault, is_used)| specification("/etc/cdi/a.yaml", fault, is_used).verdict;
+        let cases = [(None, true), (Some("is stale"), false), (Some("is stale"), true)];
+        assert_eq!(cases.map(verdict), [Ok, Warning, Failure]);
+    }
 }

@@ -89,7 +89,10 @@ pub fn examine(machine: &Machine, bots: &[Bot]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (name, check) in CHECKS {
         for new in check.run(machine, bots) {
-            match findings.iter_mut().find(|old| old.check == name && old.found == new.found) {
+            let says_the_same = |old: &&mut Finding| {
+                (old.check, &old.found, &old.cure) == (name, &new.found, &new.cure)
+            };
+            match findings.iter_mut().find(says_the_same) {
                 Some(old) => {
                     old.subjects.extend(new.subjects);
                     old.subjects.dedup();

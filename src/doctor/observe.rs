@@ -38,8 +38,8 @@ pub struct Disk {
 /// A profile, as it would run on the machine.
 pub struct Bot {
     pub name: Name,
-    pub profile: Profile,
-    pub image: Image,
+    pub profile: Loaded<Profile>,
+    pub image: Loaded<Image>,
     pub workers: Result<Vec<Worker>>,
     /// The address of the image's distribution.
     pub mirror: Result<String>,
@@ -110,9 +110,9 @@ impl Bot {
         Ok(Self {
             workers: worker::plan(&profile.name, &profile, &machine.host, &[]).map(|it| it.workers),
             mirror: mirror.unwrap_or(Err(Error::environment(silent))),
-            name: profile.name,
-            profile: profile.value,
-            image: image.value,
+            name: profile.name.clone(),
+            profile,
+            image,
         })
     }
 

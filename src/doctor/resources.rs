@@ -7,7 +7,7 @@ use bytesize::{ByteSize, GIB};
 use super::observe::Disk;
 use super::{Bot, Finding, Machine};
 use crate::ui;
-use crate::worker::{MEMORY_TO_COMPILE, MEMORY_TO_LINK};
+use crate::worker::{self, MEMORY_TO_COMPILE, MEMORY_TO_LINK};
 
 /// What is allowed for one image and one source; and for a worker's source, build and installation.
 const LEAST_DISK: u64 = 5 * GIB;
@@ -37,12 +37,20 @@ pub fn cores(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
 pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
     let workers @ [first, ..] = bot.workers() else { return Vec::new() };
     let each = first.share.memory;
-    let found = format!("each worker has {}", ByteSize(each));
-    let lacks = |need| each < need && bot.profile.script.is_none();
+    let (who, to_build) = match worker::builder(&bot.profile, workers) {
+        Some(builder) => ("the shared build", builder.share.memory),
+        None => ("each worker", each),
+    };
+    let found = format!("{who} has {}", ByteSize(to_build));
+    let lacks = |need| to_build < need && bot.profile.script.is_none();
     let short = |work, need| format!("{found}, and {work} can take {}", ByteSize(need));
     let more = format!("raise `limits.memory`; if the host has no more, {FEWER}");
     vec![if each.saturating_mul(workers.len() as u64) > host.memory {
-        let found = format!("{found}, and the host has {} in all", ByteSize(host.memory));
+        let found = format!(
+            "each worker has {}, and the host has {} in all",
+            ByteSize(each),
+            ByteSize(host.memory)
+        );
         Finding::warning(found, "lower `limits.memory`")
     } else if lacks(MEMORY_TO_COMPILE) {
         Finding::failure(short("compiling one file of LLVM", MEMORY_TO_COMPILE), more)

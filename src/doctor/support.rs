@@ -2,7 +2,7 @@
 //! much else works: so they only warn.
 
 use super::{Bot, Finding, Machine, numbers};
-use crate::config::{GpuArch, Sdk, SdkKind, Vendor};
+use crate::config::{GpuArch, Sdk, SdkKind};
 
 /// An SDK's major and minor version.
 type Version = (u32, u32);
@@ -71,25 +71,16 @@ const NVIDIA_DRIVERS: [(Version, u32); 19] = [
     ((13, 0), 580),
 ];
 
-pub fn gpus(_: &Machine, bot: &Bot) -> Vec<Finding> {
-    if let (Some(wish), None, Some(other)) =
-        (&bot.profile.gpu, sdks(bot).next(), bot.image.sdks().next())
-    {
-        let found = format!("the image has {other}, and no SDK for {} GPUs", wish.vendor);
-        return vec![Finding::warning(found, "change the profile's `image` or `gpu.vendor`")];
+pub fn gpus(machine: &Machine, bot: &Bot) -> Vec<Finding> {
+    if let Err(error) = bot.profile.fits(&bot.image, machine.arch) {
+        return vec![Finding::of_error(&error, "change the profile's `image`")];
     }
-    let given = bot.profile.env.iter().find(|(name, _)| &***name == "BOTYARD_GPU_ARCH");
-    let given: Option<GpuArch> = given.and_then(|(_, arch)| arch.to_string().parse().ok());
-    let gpus = || bot.workers().iter().flat_map(|worker| &worker.gpu);
-    let mut findings = Vec::new();
+    let unknown = bot.workers().iter().filter_map(|it| it.require_arch(&bot.profile).err());
+    let mut findings: Vec<Finding> =
+        unknown.map(|error| Finding::of_error(&error, "give its architecture")).collect();
     for sdk in sdks(bot) {
-        findings.extend(gpus().map(|gpu| match given.as_ref().or(gpu.arch.as_ref()) {
-            Some(arch) => gpu_with(arch, &sdk),
-            None => Finding::warning(
-                format!("the architecture of {} is unknown", gpu.id),
-                "give it as BOTYARD_GPU_ARCH, in the profile's `[env]`",
-            ),
-        }));
+        let archs = bot.workers().iter().filter_map(|worker| worker.arch(&bot.profile));
+        findings.extend(archs.map(|arch| gpu_with(&arch, &sdk)));
     }
     findings
 }
@@ -105,10 +96,7 @@ pub fn driver(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
 
 /// Those that the profile's GPUs would run.
 fn sdks(bot: &Bot) -> impl Iterator<Item = Sdk> {
-    let kind = bot.profile.gpu.as_ref().map(|wish| match wish.vendor {
-        Vendor::Amd => SdkKind::Rocm,
-        Vendor::Nvidia => SdkKind::Cuda,
-    });
+    let kind = bot.profile.gpu.as_ref().map(|wish| wish.vendor.sdk());
     bot.image.sdks().filter(move |sdk| Some(sdk.kind) == kind)
 }
 

@@ -48,6 +48,7 @@ pub enum Mount {
         name: String,
         path: String,
         labels: Labels,
+        read_only: bool,
     },
     /// The runtime replaces `mode` with that of a directory which the image has at `path`.
     Tmpfs {
@@ -136,10 +137,11 @@ impl ContainerSpec {
 impl Mount {
     fn long_form(&self) -> Option<api::Mount> {
         match self {
-            Self::Volume { name, path, labels } => Some(api::Mount {
+            Self::Volume { name, path, labels, read_only } => Some(api::Mount {
                 typ: Some(api::MountType::VOLUME),
                 source: Some(name.clone()),
                 target: Some(path.clone()),
+                read_only: Some(*read_only),
                 volume_options: Some(api::MountVolumeOptions {
                     labels: Some(labels.clone().into_iter().collect()),
                     ..Default::default()

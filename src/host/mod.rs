@@ -11,7 +11,7 @@ mod problem;
 mod snapshot;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use cpus::CpuSet;
 pub use emulators::Emulator;
@@ -26,6 +26,8 @@ use crate::error::{Doing, Error, Result};
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub name: String,
+    /// Where the GPUs' `sys`, `proc` and `dev` are.
+    pub gpu_root: PathBuf,
     /// In PCI order.
     pub gpus: Vec<Gpu>,
     /// Trouble that cannot be tied to a device.
@@ -70,6 +72,7 @@ impl Host {
         let nvidia_driver = Driver::parse(devices);
         Self {
             name,
+            gpu_root: devices.root.clone(),
             cdi: cdi::specifications(devices, &gpus, nvidia_driver.as_ref()),
             gpus,
             warnings,

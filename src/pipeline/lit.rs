@@ -1,6 +1,5 @@
 //! lit's JSON reports (`lit -o`).
 
-use std::fmt::{self, Display};
 use std::io::{BufReader, Read};
 
 use serde::{Deserialize, Serialize};
@@ -9,9 +8,15 @@ use serde_json::Value;
 /// A failed test's output is kept up to this length, from its end.
 const LONGEST_OUTPUT: usize = 1 << 16;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Test {
     pub step: String,
+    /// The SDK that it was built with: `rocm-6.4.3`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sdk: Option<String>,
+    /// `PASS` then means that it was built.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compile_only: bool,
     /// `SUITE :: PATH`
     pub name: String,
     /// lit's own word: `PASS`, `XFAIL`, `TIMEOUT`…
@@ -56,8 +61,7 @@ struct Entry {
 
 impl From<Entry> for Reported {
     fn from(Entry { name, code, elapsed, output, metrics }: Entry) -> Self {
-        let test =
-            Test { step: String::new(), name, code, seconds: elapsed, output: None, metrics };
+        let test = Test { name, code, seconds: elapsed, metrics, ..Test::default() };
         let end = |text: String| {
             text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST_OUTPUT))..].to_owned()
         };
@@ -66,13 +70,18 @@ impl From<Entry> for Reported {
 }
 
 /// Adds the tests of any number of reports, one after another. Those before an error stay.
-pub fn read(step: &str, reports: impl Read, tests: &mut Vec<Test>) -> serde_json::Result<()> {
+pub fn read(
+    step: &str,
+    sdk: Option<&str>,
+    reports: impl Read,
+    tests: &mut Vec<Test>,
+) -> serde_json::Result<()> {
+    let place =
+        |Reported(test)| Test { step: step.to_owned(), sdk: sdk.map(str::to_owned), ..test };
     for report in
         serde_json::Deserializer::from_reader(BufReader::new(reports)).into_iter::<Report>()
     {
-        tests.extend(
-            report?.tests.into_iter().map(|Reported(test)| Test { step: step.to_owned(), ..test }),
-        );
+        tests.extend(report?.tests.into_iter().map(place));
     }
     Ok(())
 }
@@ -86,21 +95,16 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(tests: &[Test]) -> Self {
-        let count = |is: fn(&Test) -> bool| tests.iter().filter(|test| is(test)).count();
-        let (passed, failed) = (count(Test::passed), count(Test::failed));
-        Self { passed, failed, not_run: tests.len() - passed - failed }
-    }
-}
-
-impl Display for Tally {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { passed, failed, not_run } = self;
-        write!(formatter, "{} passed, {failed} failed", crate::ui::count(*passed, "test"))?;
-        if *not_run > 0 {
-            write!(formatter, ", {not_run} not run")?;
+    pub fn of<'a>(tests: impl IntoIterator<Item = &'a Test>) -> Self {
+        let mut tally = Self::default();
+        for test in tests {
+            match test {
+                _ if test.passed() => tally.passed += 1,
+                _ if test.failed() => tally.failed += 1,
+                _ => tally.not_run += 1,
+            }
         }
-        Ok(())
+        tally
     }
 }
 
@@ -117,7 +121,7 @@ mod tests {
             {"tests": [{"name": "c", "code": "FUTURE"}, {"name": "d", "code": "XPASS"}]}
             {"tests": [{"name": "cut sho"#;
         let mut tests = Vec::new();
-        assert!(read("check", reports.as_bytes(), &mut tests).is_err());
+        assert!(read("check", None, reports.as_bytes(), &mut tests).is_err());
         assert_eq!(Tally::of(&tests), Tally { passed: 1, failed: 2, not_run: 1 });
         assert_eq!([tests[0].output.as_deref(), tests[1].output.as_deref()], [None, Some("kept")]);
     }

@@ -3,6 +3,7 @@
 
 mod lit;
 mod markers;
+mod probe;
 mod render;
 mod results;
 mod script;
@@ -11,4 +12,4 @@ pub use lit::{Tally, Test};
 pub use markers::{Reader, Status, Step};
 pub use render::source_variable;
 pub use results::{CacheUse, Results};
-pub use script::{Range, Script};
+pub use script::{Part, Range, Script};

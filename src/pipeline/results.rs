@@ -1,6 +1,7 @@
-//! What a script leaves in its results directory: lit's reports, ccache's log and git's commits.
+//! What a script leaves in its results directory: lit's reports as `STEP[@SDK].json`, ccache's log,
+//! git's commits and the build's identity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,10 @@ pub struct Results {
     pub ccache: Option<CacheUse>,
     /// By the name of the source.
     pub commits: BTreeMap<String, String>,
+    /// Those that have a report, even one with no test in it.
+    pub sdks: BTreeSet<String>,
+    /// Of the installation that the script made or tested.
+    pub build_id: Option<String>,
     /// Files that could not be understood.
     pub problems: Vec<String>,
 }
@@ -42,8 +47,13 @@ impl Results {
     }
 
     fn add(&mut self, name: &str, content: &mut dyn Read) -> io::Result<()> {
-        if let Some(step) = name.strip_suffix(".json") {
-            lit::read(step, content, &mut self.tests)?;
+        if let Some(stem) = name.strip_suffix(".json") {
+            let (step, sdk) =
+                stem.split_once('@').map_or((stem, None), |(it, sdk)| (it, Some(sdk)));
+            self.sdks.extend(sdk.map(str::to_owned));
+            lit::read(step, sdk, content, &mut self.tests)?;
+        } else if name == "build-id" {
+            self.build_id = Some(io::read_to_string(content)?.trim().to_owned());
         } else if name == "ccache.log" {
             // Each compilation is a comment that names its file, then the counters that it moved.
             let used = self.ccache.get_or_insert_default();

@@ -1,36 +1,54 @@
 //! A profile's script, generated or the user's own, and the ranges of it that can run.
 
+use super::probe;
 use super::render::render;
-use crate::config::{Directory, Loaded, Profile};
+use crate::config::{Directory, Image, Loaded, Profile};
 use crate::error::{Error, Result};
 use crate::ui;
 
+#[derive(Clone)]
 pub struct Script {
     pub text: String,
     /// Empty for a script of the user's own, whose steps are known only once it has run.
     pub steps: Vec<PlannedStep>,
+    /// What a worker with a GPU runs first.
+    pub probe: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct PlannedStep {
     pub name: String,
+    pub part: Part,
     pub runs_tests: bool,
 }
 
+/// Where a step runs when several workers share one build.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// In every container.
+    Start,
+    /// Once.
+    Build,
+    /// On each device, with the toolchain installed.
+    Test,
+}
+
 /// Some of a script's steps.
+#[derive(Clone)]
 pub struct Range {
     /// What tells the script so.
     pub arguments: Vec<String>,
     pub is_compile_only: bool,
-    /// Otherwise the steps use whatever an earlier run left.
-    pub gets_sources: bool,
+    steps: Vec<PlannedStep>,
 }
 
 impl Script {
-    pub fn of(directory: &Directory, profile: &Loaded<Profile>) -> Result<Self> {
-        match directory.script_of(profile)? {
-            Some(text) => Ok(Self { text, steps: Vec::new() }),
-            None => Ok(render(&profile.name, profile, &directory.image_of(profile)?.value)),
-        }
+    pub fn of(directory: &Directory, profile: &Loaded<Profile>, image: &Image) -> Result<Self> {
+        let (text, steps) = match directory.script_of(profile)? {
+            Some(text) => (text, Vec::new()),
+            None => render(&profile.name, profile, image),
+        };
+        Ok(Self { text, steps, probe: probe::render(profile) })
     }
 
     pub fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<Range> {
@@ -46,11 +64,8 @@ impl Script {
         let option = |(flag, position): (&str, Option<usize>)| {
             Some(format!("{flag}={}", self.steps[position?].name))
         };
-        Ok(Range {
-            arguments: [("--from", first), ("--to", last)].into_iter().filter_map(option).collect(),
-            gets_sources: steps.iter().any(|step| step.name == "sources"),
-            is_compile_only: !steps.is_empty() && !steps.iter().any(|step| step.runs_tests),
-        })
+        let arguments = [("--from", first), ("--to", last)].into_iter().filter_map(option);
+        Ok(Range::new(arguments.collect(), steps.to_vec()))
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -62,5 +77,28 @@ impl Script {
         found.ok_or_else(|| {
             Error::input(format!("there is no step `{name}`")).hint(ui::choices(name, &names))
         })
+    }
+}
+
+impl Range {
+    fn new(arguments: Vec<String>, steps: Vec<PlannedStep>) -> Self {
+        let is_compile_only = !steps.is_empty() && !steps.iter().any(|step| step.runs_tests);
+        Self { arguments, is_compile_only, steps }
+    }
+
+    /// Otherwise the steps use whatever an earlier run left.
+    pub fn gets_sources(&self) -> bool {
+        self.steps.iter().any(|step| step.name == "sources")
+    }
+
+    pub fn has(&self, part: Part) -> bool {
+        self.steps.iter().any(|step| step.part == part)
+    }
+
+    pub fn without(&self, part: Part) -> Self {
+        let (skipped, kept): (Vec<_>, _) =
+            self.steps.iter().cloned().partition(|it| it.part == part);
+        let skips = skipped.iter().map(|step| format!("--skip={}", step.name));
+        Self::new(self.arguments.iter().cloned().chain(skips).collect(), kept)
     }
 }

@@ -2,7 +2,7 @@
 
 mod summary;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::config::{Arch, Name, Profile, Source};
 use crate::error::{Doing, Error, Result};
 use crate::host::Gpu;
 use crate::image::{Built, Lock};
-use crate::pipeline::{CacheUse, Step, Test};
+use crate::pipeline::{CacheUse, Step, Tally, Test};
 use crate::store::{Blob, Digest, replace_file};
 use crate::worker::Share;
 
@@ -24,7 +24,7 @@ pub struct Record {
     /// The release that wrote it.
     pub botyard: String,
     pub passed: bool,
-    /// The pipeline has no tests.
+    /// No test was run, though some may have been built.
     pub compile_only: bool,
     pub ending: Ending,
     pub started: Timestamp,
@@ -40,6 +40,11 @@ pub struct Record {
     pub sources: BTreeMap<Name, Revision>,
     pub steps: Vec<Step>,
     pub ccache: Option<CacheUse>,
+    /// The LLVM that the run built or tested, if botyard built it.
+    pub installation: Option<Installation>,
+    /// Those with which it tried to run tests.
+    #[serde(default)]
+    pub sdks: BTreeSet<String>,
     pub tests: Vec<Test>,
     pub profile: Profile,
     pub script: String,
@@ -55,6 +60,13 @@ pub struct Machine {
     pub arch: Arch,
     pub kernel: String,
     pub nvidia_driver: Option<String>,
+}
+
+/// An LLVM that a run installed. It lasts until the next build in its volume.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Installation {
+    pub id: String,
+    pub volume: String,
 }
 
 /// Exactly what a source was.
@@ -147,6 +159,11 @@ impl Record {
         parse().doing(format_args!("read {}", path.display()))
     }
 
+    pub fn tallies_by_sdk(&self) -> BTreeMap<&str, Tally> {
+        let with = |sdk| self.tests.iter().filter(move |test| test.sdk.as_ref() == Some(sdk));
+        self.sdks.iter().map(|sdk| (&**sdk, Tally::of(with(sdk)))).collect()
+    }
+
     /// Every file of the store that went into the run.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
         let archives = self.sources.values().flat_map(|it| it.archive).map(|blob| blob.sha256);
@@ -161,13 +178,28 @@ impl Record {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::{Value, json};
+
     use super::*;
+
+    /// Later releases may add keys.
+    fn holds(read: &Value, stored: &Value) -> bool {
+        match (read, stored) {
+            (Value::Object(read), Value::Object(stored)) => {
+                stored.iter().all(|(key, value)| read.get(key).is_some_and(|it| holds(it, value)))
+            }
+            (Value::Array(read), Value::Array(stored)) if read.len() == stored.len() => {
+                std::iter::zip(read, stored).all(|(read, stored)| holds(read, stored))
+            }
+            _ => read == stored,
+        }
+    }
 
     #[test]
     fn a_record_of_version_1_opens_whole() {
         let path = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/record-1.json"));
-        let stored: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-        assert_eq!(serde_json::json!(Record::read(path).unwrap()), stored);
+        let stored: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        let read = json!(Record::read(path).unwrap());
+        assert!(holds(&read, &stored), "{read:#}");
     }
 }

@@ -18,6 +18,9 @@ const LOG_BYTES: u64 = 8192;
 impl Record {
     pub fn summary(&self, title: &str, log: &Path) -> String {
         let mut lines = vec![format!("{}: {}", style(title).bold(), self.verdict())];
+        for (sdk, tally) in self.tallies_by_sdk() {
+            lines.push(format!("  {}: {}", ui::harmless(sdk), self.in_words(tally)));
+        }
         if !matches!(self.ending, Ending::Exited { status: 0 | 1 }) {
             lines.push(format!("  {}", self.ending));
         }
@@ -33,15 +36,20 @@ impl Record {
     }
 
     fn verdict(&self) -> String {
+        let scope = match (self.profile.is_smoke(), self.compile_only) {
+            (false, false) => "",
+            (false, true) => " (compile only)",
+            (true, false) => " the smoke suite",
+            (true, true) => " the smoke suite (compile only)",
+        };
         let word = match (self.passed, self.compile_only) {
-            (true, false) => style("passed").green(),
-            (true, true) => style("passed (compile only)").yellow(),
-            (false, false) => style("FAILED").red().bold(),
-            (false, true) => style("FAILED (compile only)").red().bold(),
+            (true, false) => style(format!("passed{scope}")).green(),
+            (true, true) => style(format!("passed{scope}")).yellow(),
+            (false, _) => style(format!("FAILED{scope}")).red().bold(),
         };
         let mut parts = vec![format!("{word} in {}", ui::duration(self.seconds))];
         if !self.tests.is_empty() {
-            parts.push(Tally::of(&self.tests).to_string());
+            parts.push(self.in_words(Tally::of(&self.tests)));
         }
         if let Some(CacheUse { hits, misses }) =
             self.ccache.filter(|used| *used != CacheUse::default())
@@ -50,6 +58,12 @@ impl Record {
             parts.push(format!("ccache hit {hits} of {all} ({}%)", 100 * hits / all));
         }
         parts.join("; ")
+    }
+
+    fn in_words(&self, Tally { passed, failed, not_run }: Tally) -> String {
+        let verb = if self.compile_only { "compiled" } else { "passed" };
+        let counts = format!("{} {verb}, {failed} failed", ui::count(passed, "test"));
+        if not_run > 0 { format!("{counts}, {not_run} not run") } else { counts }
     }
 
     fn trouble(&self, step: &Step, log: &Path) -> Vec<String> {

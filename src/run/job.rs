@@ -9,22 +9,24 @@ use crate::engine::{Container, ContainerSpec, Engine};
 use crate::error::Result;
 use crate::host::Host;
 use crate::image::{Built, EXCHANGE, Lock, WORK};
-use crate::pipeline::source_variable;
+use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
 use crate::store::{Blob, Store};
-use crate::worker::{ARCHIVES, SCRIPT, Setting, Worker};
+use crate::worker::{ARCHIVES, Loan, SCRIPT, Setting, Worker};
 
+#[derive(Clone)]
 pub struct Job<'a> {
     pub engine: &'a Engine,
     pub store: Store,
     pub host: Host,
     pub profile: Loaded<Profile>,
-    pub script: String,
+    pub script: Script,
     pub lock: Lock,
     pub image: Built,
     pub is_emulated: bool,
     pub sources: BTreeMap<Name, Revision>,
     pub network: Option<String>,
+    pub loan: Option<Loan>,
 }
 
 impl Job<'_> {
@@ -36,9 +38,10 @@ impl Job<'_> {
             is_emulated_32_bit: self.is_emulated && self.lock.arch().is_32_bit(),
             network: self.network.as_deref(),
             cdi_devices: &self.engine.cdi_devices,
-            nvidia_driver: self.host.nvidia_driver.as_ref(),
+            host: &self.host,
+            loan: self.loan.as_ref(),
         })?;
-        for (name, revision) in &self.sources {
+        for (name, revision) in self.own_sources() {
             let mut set = |suffix, value| {
                 spec.env.insert(format!("{}_{suffix}", source_variable(name)), value)
             };
@@ -52,9 +55,21 @@ impl Job<'_> {
         Ok(spec)
     }
 
+    /// The job of the workers that test what `builder` builds.
+    pub fn borrowing_from(&self, builder: &Worker) -> Self {
+        Self {
+            loan: Some(Loan { volume: builder.work_volume(), earlier_id: None }),
+            ..self.clone()
+        }
+    }
+
+    fn own_sources(&self) -> impl Iterator<Item = (&Name, &Revision)> {
+        self.sources.iter().filter(|_| self.loan.as_ref().is_none_or(|it| it.earlier_id.is_some()))
+    }
+
     /// For a container whose input is taken.
     pub(super) async fn send_script(&self, container: &Container) -> Result<()> {
-        let script = self.script.clone();
+        let script = self.script.text.clone();
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
             archive.file(&SCRIPT[EXCHANGE.len() + 1..], 0o755, script.as_bytes())?;
@@ -65,7 +80,7 @@ impl Job<'_> {
 
     /// Sends each archive that the work volume does not have yet.
     pub(super) async fn send_sources(&self, container: &Container) -> Result<()> {
-        for (name, revision) in &self.sources {
+        for (name, revision) in self.own_sources() {
             if let Some(archive) = revision.archive {
                 self.send_archive(container, name, archive).await?;
             }

@@ -7,11 +7,12 @@ use std::io::{BufWriter, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::write::GzEncoder;
+use include_dir::{Dir, include_dir};
 
 use super::checkout;
 use crate::apt::{Apt, Suite};
-use crate::archive::{self, Compression, EPOCH, Entry, Writer};
-use crate::config::{Arch, Directory, Distro, Noun, Source};
+use crate::archive::{self, Compression, EPOCH, Entry, Kind, Writer};
+use crate::config::{Arch, Directory, Distro, Noun, Shipped, Source};
 use crate::error::{Doing, Result};
 use crate::record::Revision;
 use crate::store::{Blob, Digest, Store};
@@ -20,6 +21,8 @@ use crate::ui;
 
 /// The script drops an archive's one top directory, so a directory is given one.
 const TOP: &str = "source";
+
+static SMOKE: Dir = include_dir!("$CARGO_MANIFEST_DIR/smoke");
 
 pub type Visit<'a> = &'a mut dyn FnMut(Entry, &mut dyn Read) -> Result<()>;
 
@@ -52,6 +55,10 @@ impl Gatherer<'_> {
                     revision.modified = checkout::is_modified(&path)?;
                 }
                 revision.archive = Some(blocking(move || pack_path(&store, &path)).await?);
+            }
+            Source::Shipped { shipped: Shipped::Smoke } => {
+                revision.archive =
+                    Some(pack(&store, |it| read_shipped(&SMOKE, &mut under_top(it)))?);
             }
             Source::Debian { debian, distro } => {
                 let suites = Suite::of_distro(distro.unwrap_or(self.distro), Arch::Amd64, &[]);
@@ -93,6 +100,14 @@ fn pack_path(store: &Store, path: &Path) -> Result<Blob> {
         repack(store, path.to_owned(), digest, compression)
             .doing(format_args!("read {}", path.display()))
     }
+}
+
+fn read_shipped(folder: &Dir, visit: Visit) -> Result<()> {
+    for file in folder.files() {
+        let kind = Kind::File { size: file.contents().len() as u64 };
+        visit(Entry::new(file.path(), kind), &mut file.contents())?;
+    }
+    folder.dirs().try_for_each(|inner| read_shipped(inner, visit))
 }
 
 fn repacked(original: Digest) -> Digest {

@@ -29,12 +29,12 @@ impl Watcher {
     pub async fn watch(
         &mut self,
         container: &Container,
-        script: &str,
+        input: &str,
         interrupt: &CancellationToken,
     ) -> Result<Ending> {
         let (mut streams, silence) = (container.start(Input::Pipe).await?, self.silence);
         // If the container does not take it, its output and its status say why.
-        streams.input.write_all(script.as_bytes()).await.ok();
+        streams.input.write_all(input.as_bytes()).await.ok();
         streams.input.shutdown().await.ok();
         let stopped = loop {
             let next = tokio::time::timeout(silence, self.pass_on(&mut streams));

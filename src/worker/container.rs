@@ -1,19 +1,34 @@
 //! The one specification of a worker's container, whatever is to run in it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Worker;
 use crate::config::{Profile, Vendor};
 use crate::engine::{self, ContainerSpec, Device, Mount};
 use crate::error::{Error, Result};
-use crate::host::{Driver, Gpu};
+use crate::host::{Driver, Gpu, Host};
 use crate::image::{CCACHE, USER, WORK};
 
 /// The pipeline's script, the directory for its results, and the one for its sources' archives.
 pub const SCRIPT: &str = "/botyard/script";
 pub const RESULTS: &str = "/botyard/results";
 pub const ARCHIVES: &str = "/work/.archives";
+
+pub const GPU_ARCH: &str = "BOTYARD_GPU_ARCH";
+
+/// Where another container's work volume appears, and the GPUs' files if they are not the machine's.
+const BORROWED: &str = "/built";
+const HOST_ROOT: &str = "/host";
+
+/// A build in another container's work volume.
+#[derive(Clone)]
+pub struct Loan {
+    pub volume: String,
+    /// An earlier run's build must still be there, and the worker gets its own sources. A build of
+    /// the same run is held by its claim, and lends its sources too.
+    pub earlier_id: Option<String>,
+}
 
 /// What the workers of one profile on one host have in common.
 pub struct Setting<'a> {
@@ -23,7 +38,8 @@ pub struct Setting<'a> {
     pub is_emulated_32_bit: bool,
     pub network: Option<&'a str>,
     pub cdi_devices: &'a [String],
-    pub nvidia_driver: Option<&'a Driver>,
+    pub host: &'a Host,
+    pub loan: Option<&'a Loan>,
 }
 
 impl Worker {
@@ -33,9 +49,10 @@ impl Worker {
         let mut details = vec![("profile", profile)];
         details.extend(self.gpu.as_ref().map(|gpu| ("gpu", &*gpu.id)));
         let volume = |kind: &str, path: &str| Mount::Volume {
-            name: format!("botyard-{kind}-{profile}-{place}"),
+            name: self.volume(kind),
             path: path.to_owned(),
             labels: engine::labels(kind, &details),
+            read_only: false,
         };
         let mut mounts = vec![volume("ccache", CCACHE)];
         if setting.is_emulated_32_bit {
@@ -67,8 +84,20 @@ impl Worker {
         };
         if let Some(gpu) = &self.gpu {
             add_gpu(&mut spec, gpu, setting)?;
+            add_gpu_files(&mut spec, gpu, &setting.host.gpu_root);
+        }
+        if let Some(loan) = setting.loan {
+            add_loan(&mut spec, loan, profile);
         }
         Ok(spec)
+    }
+
+    pub fn work_volume(&self) -> String {
+        self.volume("work")
+    }
+
+    fn volume(&self, kind: &str) -> String {
+        format!("botyard-{kind}-{}-{}", self.profile, self.place())
     }
 
     /// No variable selects a GPU: the runtimes number the one that they can open as 0.
@@ -89,10 +118,34 @@ impl Worker {
         if let Some(gpu) = &self.gpu {
             let nodes: Vec<&str> = gpu.nodes.iter().map(|node| &*node.path).collect();
             env.extend([("BOTYARD_GPU", gpu.id.clone()), ("BOTYARD_GPU_NODES", nodes.join(" "))]);
-            env.extend(gpu.arch.iter().map(|arch| ("BOTYARD_GPU_ARCH", arch.to_string())));
+            env.extend(gpu.arch.iter().map(|arch| (GPU_ARCH, arch.to_string())));
         }
         env.extend(profile.env.iter().map(|(name, value)| (&**name, value.to_string())));
         env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+}
+
+fn add_loan(spec: &mut ContainerSpec, Loan { volume, earlier_id }: &Loan, profile: &str) {
+    spec.mounts.push(Mount::Volume {
+        name: volume.clone(),
+        path: BORROWED.to_owned(),
+        labels: engine::labels("work", &[("profile", profile)]),
+        read_only: true,
+    });
+    spec.env.insert("BOTYARD_TOOLCHAIN".to_owned(), format!("{BORROWED}/install"));
+    match earlier_id {
+        Some(id) => spec.env.insert("BOTYARD_BUILD_ID".to_owned(), id.clone()),
+        None => spec.env.insert("BOTYARD_SOURCES".to_owned(), format!("{BORROWED}/src")),
+    };
+}
+
+/// The probe reads these. A container has the machine's own without being given them.
+fn add_gpu_files(spec: &mut ContainerSpec, gpu: &Gpu, root: &Path) {
+    if root != Path::new("/") {
+        let folder = if gpu.vendor == Vendor::Amd { "sys" } else { "proc" };
+        let (on_host, path) = (root.join(folder), format!("{HOST_ROOT}/{folder}"));
+        spec.mounts.push(Mount::ReadOnly { on_host, path });
+        spec.env.insert("BOTYARD_HOST_ROOT".to_owned(), HOST_ROOT.to_owned());
     }
 }
 
@@ -114,7 +167,8 @@ fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()>
         on_host: file.clone(),
         path: format!("/usr/lib/{soname}"),
     };
-    spec.mounts.extend(driver_libraries(gpu, setting.nvidia_driver)?.iter().map(bind));
+    spec.mounts
+        .extend(driver_libraries(gpu, setting.host.nvidia_driver.as_ref())?.iter().map(bind));
     Ok(())
 }
 

@@ -6,11 +6,13 @@ mod select;
 mod share;
 
 pub use claim::{claim, claim_any};
-pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
+pub use container::{
+    ARCHIVES, GPU_ARCH, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries,
+};
 pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share};
 
-use crate::config::{Name, Profile};
-use crate::error::Result;
+use crate::config::{GpuArch, Name, Profile};
+use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 
 #[derive(Clone, Debug)]
@@ -43,7 +45,35 @@ pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Res
     Ok(Plan { workers, warnings })
 }
 
+/// The worker that builds for all of these, if there are several and one build can serve them.
+pub fn builder(profile: &Profile, workers: &[Worker]) -> Option<Worker> {
+    let [first, _, ..] = workers else { return None };
+    let shares: Vec<&Share> = workers.iter().map(|worker| &worker.share).collect();
+    let share = share::pool(&shares, &profile.limits);
+    profile.can_share_its_build().then(|| Worker { gpu: None, share, ..first.clone() })
+}
+
 impl Worker {
+    /// What its GPU's programs are compiled for. The profile's word beats the device's.
+    pub fn arch(&self, profile: &Profile) -> Option<GpuArch> {
+        match profile.env.iter().find(|(name, _)| &***name == GPU_ARCH) {
+            Some((_, given)) => given.to_string().parse().ok(),
+            None => self.gpu.as_ref()?.arch.clone(),
+        }
+    }
+
+    pub fn require_arch(&self, profile: &Profile) -> Result<()> {
+        match &self.gpu {
+            Some(gpu) if profile.compiles_for_gpu() && self.arch(profile).is_none() => {
+                let example = gpu.vendor.usual_arch();
+                Err(Error::input(format!("the architecture of {} is unknown", gpu.id)).hint(format!(
+                    "give it like `--gpu-arch {example}`, or as {GPU_ARCH} in the profile's `[env]`"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Its name in what botyard prints.
     pub fn title(&self) -> String {
         match &self.gpu {

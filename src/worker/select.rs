@@ -1,5 +1,7 @@
 //! The devices that a profile takes, and the reason when there are none.
 
+use std::collections::BTreeSet;
+
 use crate::config::{GpuWish, Profile};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
@@ -13,12 +15,16 @@ pub fn devices<'a>(
     only: &[String],
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Option<&'a Gpu>>> {
-    let Some(wish) = &profile.gpu else {
+    let Some(wish) = profile.gpu.as_ref().filter(|_| !profile.compile_only) else {
         if only.is_empty() {
             return Ok(vec![None]);
         }
-        return Err(Error::input("--gpu was given, and the profile uses no GPU")
-            .hint("give it a `[gpu]` table"));
+        return Err(Error::input("--gpu was given, and the run uses no GPU").hint(
+            match profile.gpu {
+                Some(_) => "--gpu-arch says what a compile-only run compiles for",
+                None => "give the profile a `[gpu]` table",
+            },
+        ));
     };
     warnings.extend(host.warnings.iter().cloned());
     let fits = |gpu: &&Gpu| {
@@ -49,7 +55,7 @@ fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &
     let found = match (broken, host.gpus.len()) {
         (Some(gpu), _) => format!("no worker can use {}", trouble(gpu)),
         (None, 0) => "the host has no GPU".to_owned(),
-        (None, number) => format!("the host has {}, none of which fits", ui::count(number, "GPU")),
+        (None, _) => format!("the host has only {}", ui::list(kinds(host))),
     };
     Error::environment(format!("no matching GPU: {wanted}, and {found}")).hint_if(
         host.warnings
@@ -57,6 +63,15 @@ fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &
             .cloned()
             .or(Some("`botyard gpus` lists what the host has".to_owned())),
     )
+}
+
+/// `AMD gfx90a`, and so on.
+fn kinds(host: &Host) -> BTreeSet<String> {
+    let kind = |gpu: &Gpu| {
+        let arch = gpu.arch.as_deref().unwrap_or("of an unknown architecture");
+        format!("{} {arch}", gpu.vendor.to_string().to_uppercase())
+    };
+    host.gpus.iter().map(kind).collect()
 }
 
 fn trouble(gpu: &Gpu) -> String {

@@ -22,6 +22,27 @@ pub struct Share {
     pub link_jobs: usize,
 }
 
+impl Share {
+    /// It can keep `cores` of its CPUs busy.
+    fn new(cpus: CpuSet, cores: usize, memory: u64, limits: &Limits) -> Self {
+        let fitting = |need: u64, most: usize| ((memory / need) as usize).min(most).max(1);
+        let jobs = limits.jobs.map_or(fitting(MEMORY_TO_COMPILE, cores), NonZeroUsize::get);
+        let link_jobs = limits.link_jobs.map_or(fitting(MEMORY_TO_LINK, jobs), NonZeroUsize::get);
+        Self { cpus, memory, jobs, link_jobs }
+    }
+}
+
+/// All that these workers have, for one container. `limits.jobs` counts for each of them.
+pub fn pool(shares: &[&Share], limits: &Limits) -> Share {
+    let cpus = CpuSet(shares.iter().flat_map(|share| &share.cpus.0).copied().collect());
+    let memory = shares.iter().fold(0, |sum: u64, share| sum.saturating_add(share.memory));
+    let cores = cpus.0.len();
+    let jobs = limits.jobs.and_then(|each| {
+        NonZeroUsize::new(each.get().saturating_mul(shares.len()).min(cores.max(each.get())))
+    });
+    Share::new(cpus, cores, memory, &Limits { jobs, ..limits.clone() })
+}
+
 /// `nodes` has each worker's NUMA node, where that is known.
 pub fn divide(
     host: &Host,
@@ -49,10 +70,7 @@ pub fn divide(
 
     let share = |cpus: Vec<usize>| {
         let cores = if is_shared && workers > 1 { 1 } else { cpus.len() };
-        let fitting = |need: u64, most: usize| ((memory / need) as usize).min(most).max(1);
-        let jobs = limits.jobs.map_or(fitting(MEMORY_TO_COMPILE, cores), NonZeroUsize::get);
-        let link_jobs = limits.link_jobs.map_or(fitting(MEMORY_TO_LINK, jobs), NonZeroUsize::get);
-        Share { cpus: CpuSet(cpus.into_iter().collect()), memory, jobs, link_jobs }
+        Share::new(CpuSet(cpus.into_iter().collect()), cores, memory, limits)
     };
     let cpus = if is_shared { shared(host, nodes) } else { exclusive(host, nodes, each) };
     cpus.into_iter().map(share).collect()
@@ -124,6 +142,19 @@ mod tests {
         let (shares, warnings) = shares(&host(2, 64), &[Some(1), None, None]);
         assert_eq!(shares, ["1 -j1/1", "0-1 -j1/1", "0-1 -j1/1"]);
         assert_eq!(warnings, ["3 workers share 2 cores, with one job each"]);
+    }
+
+    #[test]
+    fn a_shared_build_has_the_cores_and_the_memory_of_all_its_workers() {
+        let pooled = |host: &Host, limits: &Limits| {
+            let shares = divide(host, &[None; 4], limits, &mut Vec::new());
+            let Share { cpus, jobs, link_jobs, .. } = pool(&[&shares[0], &shares[1]], limits);
+            format!("{cpus} -j{jobs}/{link_jobs}")
+        };
+        assert_eq!(pooled(&host(32, 256), &Limits::default()), "0-15 -j16/14");
+        assert_eq!(pooled(&host(2, 64), &Limits::default()), "0-1 -j2/2");
+        let limits = Limits { jobs: NonZeroUsize::new(3), ..Limits::default() };
+        assert_eq!(pooled(&host(32, 256), &limits), "0-15 -j6/6");
     }
 
     #[test]

@@ -138,15 +138,15 @@ fn an_unknown_architecture_is_asked_for_and_accepted() {
     let lab = with_bot(Lab::small(), ROCM, "gpu.vendor = 'amd'");
     AmdHost::new(&lab, 1);
     lab.sh("sed -i /gfx_target/d host/sys/class/kfd/kfd/topology/nodes/1/properties");
-    finds(&lab, "gpu-support", "warning", "is unknown");
+    finds(&lab, "gpu-support", "failure", "is unknown");
     let lab = with_bot(lab, ROCM, "gpu.vendor = 'amd'\nenv.BOTYARD_GPU_ARCH = 'gfx950'");
     finds(&lab, "gpu-support", "warning", "ROCm 6.4.3 does not support gfx950");
 }
 
 #[test]
-fn an_image_with_only_the_other_vendors_sdks_gets_a_warning() {
+fn an_image_with_only_the_other_vendors_sdks_fails() {
     let lab = with_bot(Lab::new(), ROCM, "gpu.vendor = 'nvidia'");
-    finds(&lab, "gpu-support", "warning", "no SDK for nvidia GPUs");
+    finds(&lab, "gpu-support", "failure", "needs CUDA, and the image");
 }
 
 fn nvidia_lab() -> Lab {

@@ -62,6 +62,17 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
         ("sources.llvm.git = 'https://token@a.test/llvm'", "has a login in it"),
         ("check = [{}]", "needs either a `target` or a `lit`"),
         ("test-suite = [{ source = 'test-suit' }]", "did you mean `test-suite`?"),
+        ("build.projects = ['clang', 'Offload']", "offload must be built by the new clang"),
+        ("build.projects = ['clang;libcxx']", "move it to `runtimes`"),
+        ("build.gpu-runtimes = ['libc']", "needs a `[gpu]`"),
+        ("build.stages = 3", "1 stage or 2"),
+        ("build.install = []", "nothing installs it"),
+        ("check = [{ target = 'check-all', cmake.A = 1 }]", "whose options are `build.cmake`"),
+        ("test-suite = [{ external = 'HIP' }]", "the hip tests need a `[gpu]`"),
+        ("gpu = { vendor = 'amd', extra-arch = ['sm90'] }", "sm_90 is not an architecture of amd"),
+        ("gpu = { vendor = 'amd', probe = 1 }", "expected true, false or a command"),
+        ("script = { source = 'zorg', path = 'a.sh' }", "there is no `[sources.zorg]`"),
+        ("script = { source = 'llvm', paht = 'a.sh' }", "did you mean `path`?"),
         ("build.ninja = ['--help']", "does not begin with `-`"),
     ] {
         let lab = Lab::new();
@@ -169,17 +180,16 @@ fn a_lock_that_cannot_be_read_is_named_and_left_alone() {
 }
 
 #[test]
-fn every_shipped_script_passes_shellcheck() {
+fn every_shipped_script_needs_no_engine_lock_or_mirror_and_passes_shellcheck() {
     let lab = Lab::new();
+    let socket = format!("unix://{}", lab.path("no.sock").display());
+    let lab = lab.env("DOCKER_HOST", &socket).env("BOTYARD_MIRROR", "http://127.0.0.1:1");
     for profile in lab.run("list --json").ok().json()["profiles"].as_array().unwrap() {
         let name = profile["name"].as_str().unwrap();
         lab.write("script", lab.run(&format!("script {name}")).ok().stdout);
-        // Steps are called by name, and a profile need not use every variable.
-        assert_eq!(
-            lab.sh("shellcheck --exclude=SC2317,SC2329,SC2034 --severity=warning script"),
-            ""
-        );
+        assert_eq!(lab.sh("shellcheck script"), "");
     }
+    assert!(!lab.path("images").exists());
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod additions;
 mod architectures;
+mod bots;
 mod docs;
 mod doctor;
 mod downloads;
@@ -10,10 +11,14 @@ mod gpus;
 mod images;
 mod locks;
 mod pipeline;
+mod probe;
 mod prune;
 mod reproducible;
 mod scripts;
 mod sdks;
+mod smoke;
 mod support;
+mod toolchains;
+mod upstream_scripts;
 mod vendors;
 mod workers;

@@ -7,12 +7,12 @@ use crate::support::{Lab, Upstream};
 
 /// The one worker of a run.
 #[track_caller]
-fn run(lab: &Lab, arguments: &str, status: i32) -> Value {
+pub fn run(lab: &Lab, arguments: &str, status: i32) -> Value {
     let outcome = lab.run(&format!("run @ --json --verbose {arguments}"));
     outcome.exits(status).json()["workers"][0].take()
 }
 
-fn tests(worker: &Value) -> Vec<String> {
+pub fn tests(worker: &Value) -> Vec<String> {
     let test = |test: &Value| format!("{} {}", test["code"], test["name"]).replace('"', "");
     let mut tests: Vec<_> =
         Lab::record(worker)["tests"].as_array().unwrap().iter().map(test).collect();
@@ -116,6 +116,38 @@ fn a_stage_that_runs_no_test_fails() {
     Upstream::new(&lab)
         .profile("test-suite = []\ncheck = [{ target = 'clang', on-failure = 'warn' }]");
     lab.run("run @").exits(1).says("no test ran");
+}
+
+#[test]
+fn a_stage_whose_tests_are_all_unsupported_fails() {
+    let lab = Lab::llvm();
+    Upstream::new(&lab).profile("test-suite = []\ncheck = [{ lit = 'test', on-failure = 'warn' }]");
+    lab.sh("rm git/llvm-project/llvm/test/good.test");
+    lab.run("run @").exits(1).says("no test ran").says("0 tests passed, 0 failed, 1 not run");
+}
+
+#[test]
+fn a_suite_that_only_warns_still_fails_if_it_cannot_be_configured() {
+    let lab = Lab::llvm();
+    Upstream::new(&lab).profile("check = []\ntest-suite = [{ on-failure = 'warn' }]");
+    assert_eq!(steps(&run(&lab, "", 1)).last().unwrap(), "test-suite-configure failure");
+}
+
+#[test]
+fn the_first_stage_builds_the_second_and_both_are_checked() {
+    let lab = Lab::llvm();
+    Upstream::new(&lab).profile("build.stages = 2");
+    let driver = lab.read("git/llvm-project/clang/driver.c");
+    let telling = "#ifdef BY_NEW_CLANG\n#warning stage 1 compiles this\n#endif";
+    lab.write("git/llvm-project/clang/driver.c", format!("{telling}{driver}"));
+    let worker = run(&lab, "", 0);
+    let wanted = "container sources configure build check-all install stage2-configure \
+                  stage2-build stage2-check-all stage2-install test-suite-configure";
+    assert!(steps(&worker).join(" ").replace(" success", "").starts_with(wanted));
+    let log = Lab::log(&worker);
+    let (first, second) = log.split_once("@@@BUILD_STEP stage2-build").unwrap();
+    assert_eq!([first, second].map(|it| it.contains("stage 1 compiles this")), [false, true]);
+    assert_eq!(worker["tests"]["passed"], 5);
 }
 
 #[test]

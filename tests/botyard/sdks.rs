@@ -57,7 +57,7 @@ fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {
 
 #[test]
 fn cuda_debian_compiles_and_links_and_has_no_driver() {
-    let (lab, root) = (Lab::new(), "/Externals/cuda/cuda-12.4");
+    let (lab, root) = (Lab::cuda_debian(), "/Externals/cuda/cuda-12.4");
     let script = format!(
         "echo '{KERNEL}' >add.cu
          clang++ --cuda-path={root} --offload-arch=sm_90 add.cu -L{root}/lib64 -lcudart \
@@ -65,7 +65,7 @@ fn cuda_debian_compiles_and_links_and_has_no_driver() {
          ./add; ls /Externals/cuda; test -x /Externals/cuda/gcc-14/bin/gcc -a ! -e /usr/local/cuda
          find /Externals /usr -name 'libcuda.so*' ! -path '*/stubs/*'"
     );
-    assert_eq!(sh_in(&lab.build_image("extends = 'cuda-debian'"), &script), "cuda-12.4\ngcc-14\n");
+    assert_eq!(sh_in(&lab.build("cuda-debian"), &script), "cuda-12.4\ngcc-14\n");
 }
 
 #[test]

@@ -206,7 +206,7 @@ impl Locking<'_> {
         read.await.doing(format_args!("trust the key {location}"))
     }
 
-    fn at(&self, NamedInput { typed: (list, position), .. }: &NamedInput, error: Error) -> Error {
-        error.at(self.image.place_of(&[list, &position.to_string()]))
+    fn at(&self, input: &NamedInput, error: Error) -> Error {
+        error.at(self.image.place_of(&input.typed))
     }
 }

@@ -47,7 +47,7 @@ impl AmdHost {
 
     /// Runs a script in `host/dev`. A container does that, so that the tests need not run as root.
     pub fn change_nodes(lab: &Lab, script: &str) {
-        let (dev, image) = (lab.path("host/dev"), lab.build("small"));
+        let (dev, image) = (lab.path("host/dev"), lab.and_small().build("small"));
         let options = format!("--rm --user 0 --volume '{}:/out' --workdir /out", dev.display());
         docker(&format!("run {options} {image} sh -ec '{script}'")).ok();
     }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use super::{Outcome, engine, unique_name};
+use crate::sdks::{CUDA, ROCM, write_root};
 
 pub const BOTYARD: &str = env!("CARGO_BIN_EXE_botyard");
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
@@ -43,14 +44,46 @@ impl Lab {
 
     /// With the image `small`, locked and built: Debian 13 and nothing more.
     pub fn small() -> Self {
+        let lab = Self::new();
+        lab.and_small();
+        lab
+    }
+
+    pub(super) fn and_small(&self) -> &Self {
         static LOCK: OnceLock<String> = OnceLock::new();
-        Self::with_built("small", "distro = 'debian:trixie'", &LOCK)
+        self.and_built("small", "distro = 'debian:trixie'", &LOCK);
+        self
     }
 
     /// With the shipped image `llvm`, locked and built, and lit added to it.
     pub fn llvm() -> Self {
         static LOCK: OnceLock<String> = OnceLock::new();
         Self::with_built("llvm", "extends = 'llvm'\npackages = ['llvm-19-tools']", &LOCK)
+    }
+
+    /// With `llvm`, and the image `sdks`: that with two ROCm roots and a CUDA root of empty files.
+    pub fn with_empty_sdks() -> Self {
+        static LOCK: OnceLock<String> = OnceLock::new();
+        let lab = Self::llvm();
+        write_root(&lab, "rocm", &ROCM, "");
+        write_root(&lab, "cuda", &CUDA, "");
+        let image = "extends = 'llvm'
+            rocm = [{ version = '6.4.3', path = 'rocm' }, { version = '7.1.1', path = 'rocm' }]
+            cuda = [{ version = '12.8', path = 'cuda' }]";
+        lab.write("images/sdks.lock", lab.read("images/llvm.lock")).and_built("sdks", image, &LOCK);
+        lab
+    }
+
+    /// With the shipped image `hip-debian`, locked and built.
+    pub fn hip_debian() -> Self {
+        static LOCK: OnceLock<String> = OnceLock::new();
+        Self::with_built("hip-debian", "extends = 'hip-debian'", &LOCK)
+    }
+
+    /// With the shipped image `cuda-debian`, locked and built.
+    pub fn cuda_debian() -> Self {
+        static LOCK: OnceLock<String> = OnceLock::new();
+        Self::with_built("cuda-debian", "extends = 'cuda-debian'", &LOCK)
     }
 
     /// With an image of its own that is `small` and then `more`, and that starts from small's lock.
@@ -65,14 +98,19 @@ impl Lab {
     }
 
     fn with_built(name: &str, image: &str, lock: &OnceLock<String>) -> Self {
-        let (lab, path) = (Self::new(), format!("images/{name}.lock"));
-        lab.write(&format!("images/{name}.toml"), image);
-        let lock = lock.get_or_init(|| {
-            lab.run(&format!("build {name}")).ok();
-            lab.read(&path)
-        });
-        lab.write(&path, lock);
+        let lab = Self::new();
+        lab.and_built(name, image, lock);
         lab
+    }
+
+    fn and_built(&self, name: &str, image: &str, lock: &OnceLock<String>) {
+        let path = format!("images/{name}.lock");
+        self.write(&format!("images/{name}.toml"), image);
+        let lock = lock.get_or_init(|| {
+            self.run(&format!("build {name}")).ok();
+            self.read(&path)
+        });
+        self.write(&path, lock);
     }
 
     /// With a profile that runs `script` in the image `small`. `more` is added to the profile.

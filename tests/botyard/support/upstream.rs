@@ -8,6 +8,7 @@ use super::{Lab, docker};
 const LLVM: &str = r#"
 cmake_minimum_required(VERSION 3.20)
 project(LLVM C)
+set(LLVM_ALL_PROJECTS "clang;lld;openmp")
 message(STATUS "projects: ${LLVM_ENABLE_PROJECTS}; note: ${NOTE}")
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY bin)
 add_executable(clang ../clang/driver.c)
@@ -17,6 +18,23 @@ file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 file(CREATE_LINK /usr/lib/llvm-19/build/utils/lit/lit.py ${CMAKE_BINARY_DIR}/bin/llvm-lit SYMBOLIC)
 file(COPY test ../clang/test-clang DESTINATION .)
 add_custom_target(check-all COMMAND bin/llvm-lit -s test COMMAND bin/llvm-lit -s test-clang)
+add_custom_target(check-openmp COMMAND bin/llvm-lit -s test)
+"#;
+
+/// As in the real one, there is a lit suite for the host, and one for a GPU that is found or forced.
+const RUNTIMES: &str = r#"
+cmake_minimum_required(VERSION 3.20)
+project(Runtimes C)
+set(triples x86_64-unknown-linux-gnu)
+if(LIBOMPTARGET_FORCE_AMDGPU_TESTS)
+  list(APPEND triples amdgcn-amd-amdhsa)
+endif()
+foreach(triple IN LISTS triples)
+  file(READ ../llvm/test/lit.cfg lit)
+  file(WRITE ${CMAKE_BINARY_DIR}/${triple}/lit.cfg "${lit}config.name = 'libomptarget :: ${triple}'")
+  file(WRITE ${CMAKE_BINARY_DIR}/${triple}/map.test "RUN: echo '${OPENMP_TEST_FLAGS}' | grep march=gfx90a\n")
+endforeach()
+add_custom_target(check-offload COMMAND /usr/lib/llvm-19/build/utils/lit/lit.py ${triples})
 "#;
 
 const DRIVER: &str = r#"
@@ -32,11 +50,21 @@ int main(int count, char **words) {
 const SUITE: &str = r#"
 cmake_minimum_required(VERSION 3.20)
 project(test-suite C)
+file(COPY lit.cfg DESTINATION .)
+add_executable(hello SingleSource/hello.c)
+if(TEST_SUITE_SUBDIRS STREQUAL "External")
+  message(STATUS "for ${AMDGPU_ARCHS}")
+  file(GLOB roots RELATIVE ${TEST_SUITE_EXTERNALS_DIR}/hip ${TEST_SUITE_EXTERNALS_DIR}/hip/rocm-*)
+  foreach(root IN LISTS roots)
+    file(WRITE ${CMAKE_BINARY_DIR}/HIP/hello-${root}.test "RUN: ${CMAKE_BINARY_DIR}/hello\n")
+  endforeach()
+  add_custom_target(hip-tests-all DEPENDS hello)
+  add_custom_target(check-hip-simple COMMAND ${TEST_SUITE_LIT} HIP)
+  return()
+endif()
 if(NOT EXISTS "${TEST_SUITE_LIT}" OR NOT OPTFLAGS STREQUAL "-O3")
   message(FATAL_ERROR "lit or the cache script did not arrive")
 endif()
-add_executable(hello SingleSource/hello.c)
-file(COPY lit.cfg DESTINATION .)
 file(WRITE ${CMAKE_BINARY_DIR}/SingleSource/hello.test "RUN: ${CMAKE_BINARY_DIR}/hello\n")
 "#;
 
@@ -56,6 +84,8 @@ impl<'a> Upstream<'a> {
             ("llvm-project/llvm/test/lit.cfg", &lit("LLVM")),
             ("llvm-project/llvm/test/good.test", "RUN: true\n"),
             ("llvm-project/llvm/test/other-target.test", "REQUIRES: vax\nRUN: false\n"),
+            ("llvm-project/runtimes/CMakeLists.txt", RUNTIMES),
+            ("llvm-project/offload/CMakeLists.txt", "find_package(CUDAToolkit)\n"),
             ("llvm-project/clang/driver.c", DRIVER),
             ("llvm-project/clang/test-clang/lit.cfg", &lit("Clang")),
             ("llvm-project/clang/test-clang/good.test", "RUN: true\n"),
@@ -86,9 +116,18 @@ impl<'a> Upstream<'a> {
 
     /// A profile that is the shipped `llvm` with these checkouts as its sources, and then `more`.
     pub fn profile(&self, more: &str) {
+        self.profile_on("llvm", more);
+    }
+
+    /// The same from a shipped GPU profile, in the image `sdks` and with a probe that launches nothing.
+    pub fn gpu_profile(&self, parent: &str, more: &str) {
+        self.profile_on(parent, &format!("image = 'sdks'\ngpu.probe = 'true'\n{more}"));
+    }
+
+    fn profile_on(&self, parent: &str, more: &str) {
         let sources = "sources.llvm.path = 'git/llvm-project'\n\
                        sources.test-suite.path = 'git/llvm-test-suite'";
-        self.0.write("profiles/@.toml", format!("extends = 'llvm'\n{sources}\n{more}"));
+        self.0.write("profiles/@.toml", format!("extends = '{parent}'\n{sources}\n{more}"));
     }
 
     /// Runs `test` while `git://upstream/` serves both, on a closed network with the lab's name.

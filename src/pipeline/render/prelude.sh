@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034 # The steps that follow this text use its variables.
-# usage: SCRIPT [--from STEP] [--to STEP] [--jobs N] [--list]
+# usage: SCRIPT [--from STEP] [--to STEP] [--skip STEP]... [--jobs N] [--list]
 #
 # It works in $BOTYARD_WORK (the current directory), and leaves lit's reports in $BOTYARD_RESULTS.
 set -u -o pipefail
@@ -10,7 +10,7 @@ results=${BOTYARD_RESULTS:-$work/results}
 jobs=${BOTYARD_JOBS:-$(nproc)}
 link_jobs=${BOTYARD_LINK_JOBS:-1}
 gpu_arch=${BOTYARD_GPU_ARCH:-}
-src=$work/src build=$work/build install=$work/install
+src=${BOTYARD_SOURCES:-$work/src} build=$work/build install=$work/install
 lit=$build/bin/llvm-lit
 
 # Images clamp their timestamps, so only its content identifies a compiler. Nothing is edited during
@@ -23,19 +23,17 @@ no_tests=86
 
 fail() { echo "error: $*"; exit 1; }
 show() { echo "+ ${*@Q}"; "$@"; }
+untested() { echo "error: $*"; exit "$no_tests"; }
 fresh() { rm -rf -- "$@"; mkdir -p -- "$@"; }
 
 # check_container MACHINES TOOL...
 check_container() {
-  local tool node
+  local tool
   [[ " $1 " == *" $(uname -m) "* ]] || fail "the machine is $(uname -m), and the profile needs $1"
   for tool in "${@:2}"; do
     command -v "$tool" >/dev/null || fail "the image has no $tool; add it to the image's packages"
   done
   python3 -c 'import psutil' || fail "lit needs python3-psutil to stop a test that hangs"
-  for node in ${BOTYARD_GPU_NODES:-}; do
-    [[ -c $node && -r $node && -w $node ]] || fail "$(id -un) cannot use $node"
-  done
   echo "machine $(uname -m), jobs $jobs, link jobs $link_jobs, GPU ${BOTYARD_GPU:-none} $gpu_arch"
 }
 
@@ -78,29 +76,37 @@ check_out() {
   git -C "$1" clean --quiet -ffdx
 }
 
-# run_tests TIMEOUT EXCLUDED COMMAND... The command may start lit several times, and each would
-# overwrite a file; so they write to a pipe, and the report is their documents one after another.
-run_tests() {
-  local report=$results/$step.json status=0
+# report_tests REPORT COMMAND... The command may start lit several times, and each would overwrite a
+# file; so they write to a pipe, and the report is their documents one after another.
+report_tests() {
   {
     (
       exec 5>&1 >&4
-      export LIT_OPTS="${LIT_OPTS:-} -v -j$jobs --timeout=$1 -o /proc/$BASHPID/fd/5"
-      if [[ $2 ]]; then export LIT_FILTER_OUT=$2; fi
-      (show "${@:3}") 4>&- 5>&-
+      local pipe=/proc/$BASHPID/fd/5
+      (LIT_OPTS="${LIT_OPTS:-} -o $pipe" show "${@:2}") 4>&- 5>&-
       exit
-    ) | cat >"$report" || status=$?
+    ) | cat >"$1"
   } 4>&1
-  if ! grep -Eq '^ *"code": "(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|NOEXE|TIMEOUT|UNRESOLVED)"' "$report"; then
-    echo "error: no test ran"
-    exit $no_tests
-  fi
+}
+
+# run_tests TIMEOUT EXCLUDED COMMAND... Some test must run, in the lit suite $must_run if that is set.
+run_tests() {
+  local report=$results/$step${sdk_name:+@$sdk_name}.json status=0
+  local ran='"(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|NOEXE|TIMEOUT|UNRESOLVED)"'
+  export LIT_OPTS="${LIT_OPTS:-} -v -j$jobs --timeout=$1"
+  if [[ $2 ]]; then export LIT_FILTER_OUT=$2; fi
+  report_tests "$report" "${@:3}" || status=$?
+  # lit writes each key on a line of its own, and a test's code before its name.
+  awk -v ran="$ran" -v name="\"${must_run:+$must_run ::}" '
+    $1 == "\"code\":" { has_run = $2 ~ ran }
+    $1 == "\"name\":" && has_run && index($0, name) { found = 1 }
+    END { exit !found }' "$report" || untested "no test ran${must_run:+ in $must_run}"
   return "$status"
 }
 
-# step NAME halt|continue|warn FUNCTION [NEEDS]. It is skipped if the step NEEDS has failed.
+# step NAME halt|continue|warn COMMAND [NEEDS]. It is skipped if the step NEEDS has failed.
 steps=()
-declare -A on_failure action needs failed
+declare -A on_failure action needs failed skipped
 step() {
   steps+=("$1")
   on_failure[$1]=$2 action[$1]=$3 needs[$1]=${4:-$1}
@@ -110,7 +116,7 @@ step() {
 run_step() {
   # A marker counts only at the start of a line.
   printf '\n@@@BUILD_STEP %s@@@\n' "$step"
-  (set -e; "${action[$step]}")
+  (set -e; eval "${action[$step]}")
   status=$?
   ((status)) || return 0
   failed[$step]=1
@@ -138,16 +144,17 @@ main() {
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
       --from) first=$(position "${2:-}") || exit ;;
       --to) last=$(position "${2:-}") || exit ;;
+      --skip) position "${2:-}" >/dev/null && skipped[$2]=1 || exit ;;
       --jobs) jobs=${2:-$jobs} ;;
       --list) printf '%s\n' "${steps[@]}"; exit ;;
-      *) echo "usage: $0 [--from STEP] [--to STEP] [--jobs N] [--list]"; exit 2 ;;
+      *) echo "usage: $0 [--from STEP] [--to STEP] [--skip STEP]... [--jobs N] [--list]"; exit 2 ;;
     esac
     shift 2 || shift
   done
   ((first <= last)) || { echo "error: --from comes after --to"; exit 2; }
   mkdir -p -- "$results" "$src" || exit
   for step in "${steps[@]:first:last-first+1}"; do
-    if [[ ${failed[${needs[$step]}]:-} ]]; then continue; fi
+    if [[ ${skipped[$step]:-}${failed[${needs[$step]}]:-} ]]; then continue; fi
     run_step
     ((status)) || continue
     red=1

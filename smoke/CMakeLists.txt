@@ -1,0 +1,51 @@
+# botyard's smoke suite: a few programs with known output, behind the variables
+# and targets of llvm-test-suite. So one script can run either.
+cmake_minimum_required(VERSION 3.20)
+project(smoke C CXX)
+
+set(TEST_SUITE_SUBDIRS SingleSource CACHE STRING "The directories to build")
+set(TEST_SUITE_EXTERNALS_DIR "" CACHE PATH "Has hip/rocm-* and cuda/cuda-*")
+set(TEST_SUITE_LIT lit CACHE FILEPATH "Runs the tests")
+option(TEST_SUITE_RUN_BENCHMARKS "Run the programs once they are built" ON)
+option(TEST_SUITE_COLLECT_CODE_SIZE "Ignored: nothing is measured" OFF)
+option(TEST_SUITE_COLLECT_COMPILE_TIME "Ignored: nothing is measured" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+
+set(SUITE_NAME smoke)
+if(NOT TEST_SUITE_RUN_BENCHMARKS)
+  set(SUITE_NAME "smoke (compile only)")
+endif()
+file(WRITE "${PROJECT_BINARY_DIR}/lit.site.cfg" "import lit.formats
+config.name = '${SUITE_NAME}'
+config.suffixes = ['.test']
+config.test_format = lit.formats.ShTest()
+")
+
+# Adds a program, and a test that its output is the file beside its source.
+function(smoke_program name source)
+  get_filename_component(source "${source}" ABSOLUTE)
+  add_executable(${name} "${source}")
+  set(program "'${CMAKE_CURRENT_BINARY_DIR}/${name}'")
+  set(commands "RUN: test -x ${program}\n")
+  if(TEST_SUITE_RUN_BENCHMARKS)
+    string(REGEX REPLACE "[.][a-z]+$" ".reference_output" wanted "${source}")
+    set(commands "RUN: ${program} > %t\nRUN: diff '${wanted}' %t\n")
+  endif()
+  file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/${name}.test" "${commands}")
+endfunction()
+
+# Adds a target that runs this directory's tests. Unlike upstream's, it depends
+# on no program, so one that does not build cannot hide the others' results.
+function(smoke_check target)
+  add_custom_target(
+    ${target} COMMAND "${TEST_SUITE_LIT}" "${CMAKE_CURRENT_BINARY_DIR}"
+    COMMENT "Running the smoke suite" USES_TERMINAL)
+endfunction()
+
+foreach(directory IN LISTS TEST_SUITE_SUBDIRS)
+  add_subdirectory(${directory})
+endforeach()
+smoke_check(check)

@@ -1,0 +1,20 @@
+# OpenMP offloading, in the place of SOLLVE's tests.
+set(TEST_SUITE_SYSTEM_GPU auto CACHE STRING "Ignored: these run on any GPU")
+
+foreach(language IN ITEMS C CXX)
+  foreach(kind IN ITEMS FLAGS LDFLAGS)
+    set(variable TEST_SUITE_OFFLOADING_${language}_${kind})
+    set(${variable} --offload-arch=native CACHE STRING "For offloading")
+    separate_arguments(${language}_${kind} UNIX_COMMAND "${${variable}}")
+  endforeach()
+endforeach()
+
+# Adds a program in C or CXX.
+function(smoke_offloading name source language)
+  smoke_program(${name} ${source})
+  target_compile_options(${name} PRIVATE -fopenmp ${${language}_FLAGS})
+  target_link_options(${name} PRIVATE -fopenmp ${${language}_LDFLAGS})
+endfunction()
+
+smoke_offloading(omp-map map.c C)
+smoke_offloading(omp-reduction reduction.cpp CXX)

@@ -1,0 +1,69 @@
+//! `[gpu]`: the devices that a profile wants.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::words::words;
+use crate::config::{GpuArch, SdkKind, Setting};
+
+words! {
+    Vendor, "GPU vendor" {
+        Amd = "amd",
+        Nvidia = "nvidia",
+    }
+}
+
+impl Vendor {
+    pub fn of(arch: &GpuArch) -> Self {
+        if arch.starts_with("gfx") { Self::Amd } else { Self::Nvidia }
+    }
+
+    pub fn sdk(self) -> SdkKind {
+        match self {
+            Self::Amd => SdkKind::Rocm,
+            Self::Nvidia => SdkKind::Cuda,
+        }
+    }
+
+    /// One that every recent SDK can compile for.
+    pub fn usual_arch(self) -> &'static str {
+        match self {
+            Self::Amd => "gfx90a",
+            Self::Nvidia => "sm_90",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct GpuWish {
+    pub vendor: Vendor,
+    /// Empty: any.
+    #[serde(default)]
+    pub arch: Vec<GpuArch>,
+    /// Compiled for, beside the worker's own.
+    #[serde(default)]
+    pub extra_arch: Vec<GpuArch>,
+    pub probe: Option<Launch>,
+}
+
+/// How the device probe finds out that the GPU works.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, try_from = "Setting")]
+pub enum Launch {
+    /// With botyard's own kernel, or not at all.
+    Kernel(bool),
+    /// For bash.
+    Command(String),
+}
+
+impl TryFrom<Setting> for Launch {
+    type Error = &'static str;
+
+    fn try_from(setting: Setting) -> Result<Self, Self::Error> {
+        match setting {
+            Setting::Switch(is_on) => Ok(Self::Kernel(is_on)),
+            Setting::Text(command) if !command.trim().is_empty() => Ok(Self::Command(command)),
+            _ => Err("expected true, false or a command"),
+        }
+    }
+}

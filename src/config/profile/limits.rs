@@ -1,0 +1,39 @@
+//! `[limits]`
+
+use std::num::NonZeroUsize;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Size, Timeout};
+
+/// What one worker may use. Cores, memory and jobs default to its share of the host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct Limits {
+    pub cores: Option<NonZeroUsize>,
+    pub memory: Option<Size>,
+    pub jobs: Option<NonZeroUsize>,
+    pub link_jobs: Option<NonZeroUsize>,
+    pub processes: NonZeroUsize,
+    pub core_dump: Size,
+    pub ccache: Size,
+    pub test_timeout: Timeout,
+    pub silence_timeout: Timeout,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            cores: None,
+            memory: None,
+            jobs: None,
+            link_jobs: None,
+            processes: const { NonZeroUsize::new(16_384).unwrap() },
+            core_dump: Size(64 << 20),
+            ccache: Size(20 << 30),
+            test_timeout: Timeout::minutes(10),
+            // What LLVM's master allows.
+            silence_timeout: Timeout::minutes(20),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! `profiles/NAME.toml`: one bot's image, devices, limits and pipeline.
+
+mod gpu;
+mod limits;
+mod rules;
+mod script;
+mod smoke;
+mod stages;
+mod toolchain;
+
+use std::collections::BTreeMap;
+
+pub use gpu::{GpuWish, Launch, Vendor};
+pub use limits::Limits;
+pub use script::{ScriptFile, UpstreamScript};
+use serde::{Deserialize, Serialize};
+pub use stages::{Build, Check, Exclusions, External, GpuRuntime, OnFailure, TestSuite};
+pub use toolchain::Toolchain;
+
+use super::{Name, Setting, Source, Variable};
+
+/// The sources that botyard knows by name. `[build]` builds the first.
+pub const LLVM: &str = "llvm";
+pub const TEST_SUITE: &str = "test-suite";
+pub const SOLLVE: &str = "sollve-vv";
+pub const TOOLCHAIN: &str = "toolchain";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Profile {
+    #[serde(default)]
+    pub description: String,
+    pub image: Name,
+    /// In place of the generated pipeline.
+    pub script: Option<ScriptFile>,
+    /// In place of the build: only the tests run.
+    pub toolchain: Option<Toolchain>,
+    /// Tests are built and not run, so no GPU is taken.
+    #[serde(default)]
+    pub compile_only: bool,
+    /// Absent: one worker, with no device.
+    pub gpu: Option<GpuWish>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub env: BTreeMap<Variable, Setting>,
+    #[serde(default)]
+    pub sources: BTreeMap<Name, Source>,
+    #[serde(default)]
+    pub build: Build,
+    #[serde(default)]
+    pub check: Vec<Check>,
+    #[serde(default)]
+    pub test_suite: Vec<TestSuite>,
+}
+
+impl Profile {
+    /// The sources that the pipeline reads. A script of the user's own fetches what it needs.
+    pub fn used_sources(&self) -> BTreeMap<Name, Source> {
+        let mut used = self.sources.clone();
+        used.retain(|name, _| self.uses(name));
+        if let Some(Toolchain::Tree(path)) = &self.toolchain {
+            used.insert(known(TOOLCHAIN), Source::Path { path: path.clone() });
+        }
+        used
+    }
+
+    fn uses(&self, source: &str) -> bool {
+        match &self.script {
+            Some(ScriptFile::Own(_)) => false,
+            Some(ScriptFile::Upstream(script)) => {
+                [LLVM, TEST_SUITE, &script.source].contains(&source)
+            }
+            None => {
+                let needs_llvm = self.toolchain.is_none() || self.gpu_checks().next().is_some();
+                (source == LLVM && needs_llvm)
+                    || self.test_suite.iter().any(|suite| suite.sources().any(|it| it == source))
+            }
+        }
+    }
+
+    /// The checks that run in LLVM's own build tree, and need no device.
+    pub fn host_checks(&self) -> impl Iterator<Item = &Check> {
+        self.check.iter().filter(|check| self.runtime_of(check).is_none())
+    }
+
+    /// The checks that each worker configures for its own device.
+    pub fn gpu_checks(&self) -> impl Iterator<Item = (GpuRuntime, &Check)> {
+        self.check.iter().filter_map(|check| Some((self.runtime_of(check)?, check)))
+    }
+
+    fn runtime_of(&self, check: &Check) -> Option<GpuRuntime> {
+        self.gpu.as_ref()?;
+        // Upstream's own name for the GPU's check-libc ends in a triple.
+        match check.target.as_ref()?.strip_prefix("check-")?.split('-').next()? {
+            "offload" | "libomptarget" => Some(GpuRuntime::Offload),
+            "libc" if self.build.gpu_runtimes.has("libc") => Some(GpuRuntime::Libc),
+            _ => None,
+        }
+    }
+
+    /// Whether one build can serve the tests on every device.
+    pub fn can_share_its_build(&self) -> bool {
+        let is_for_one_gpu =
+            self.build.cmake.values().any(|it| it.to_string().contains("{gpu-arch"));
+        let has_later_tests = !self.test_suite.is_empty() || self.gpu_checks().next().is_some();
+        self.script.is_none() && self.toolchain.is_none() && has_later_tests && !is_for_one_gpu
+    }
+
+    /// What the device probe runs, once it has found the right GPU.
+    pub fn launch(&self) -> Launch {
+        let asked = self.gpu.as_ref().and_then(|gpu| gpu.probe.clone());
+        asked.unwrap_or(Launch::Kernel(self.script.is_none()))
+    }
+
+    /// Whether anything is compiled for the GPU, which takes an SDK and the GPU's architecture.
+    pub fn compiles_for_gpu(&self) -> bool {
+        let has_gpu_tests = self.gpu_checks().next().is_some()
+            || self.test_suite.iter().any(|suite| suite.external.is_some());
+        let launches_kernel = !self.compile_only && self.launch() == Launch::Kernel(true);
+        self.gpu.is_some() && (launches_kernel || (self.script.is_none() && has_gpu_tests))
+    }
+}
+
+fn known(name: &str) -> Name {
+    name.parse().expect("botyard's own names are names")
+}

@@ -1,0 +1,162 @@
+//! The rules that span more than one key of a profile, or a profile and its image.
+
+use std::collections::BTreeSet;
+
+use super::{LLVM, Profile, ScriptFile, Vendor};
+use crate::config::{Arch, Image, Loaded};
+use crate::error::{Error, Result};
+use crate::ui;
+
+/// As projects, these would be built by the image's compiler.
+const ONLY_RUNTIMES: [&str; 5] = ["offload", "libc", "libcxx", "libcxxabi", "libunwind"];
+
+impl Loaded<Profile> {
+    pub fn validate(&self) -> Result<()> {
+        self.validate_worker()?;
+        if let Some(script) = &self.script {
+            return self.validate_script(script);
+        }
+        self.validate_build()?;
+        self.validate_checks()?;
+        self.validate_suites()
+    }
+
+    /// Whether the image has the machine and the SDK that the profile needs.
+    pub fn fits(&self, image: &Loaded<Image>, host: Arch) -> Result<()> {
+        let (profile, name, arch) = (&self.name, &image.name, image.arch.unwrap_or(host));
+        if let (Some(triple), None) = (&self.build.triple, &self.script)
+            && Arch::of_triple(triple).is_some_and(|wanted| wanted != arch)
+        {
+            let found = format!("`{profile}` is for {triple}, and the image `{name}` is {arch}");
+            let error = Error::input(found).hint("take an image of that architecture");
+            return self.wrong(&["build", "triple"], error);
+        }
+        let Some(gpu) = self.gpu.as_ref().filter(|_| self.compiles_for_gpu()) else {
+            return Ok(());
+        };
+        let kind = gpu.vendor.sdk();
+        if image.sdks().any(|sdk| sdk.kind == kind) {
+            return Ok(());
+        }
+        let has = Some(ui::list(image.sdks())).filter(|sdks| !sdks.is_empty());
+        let has = has.map_or("no SDK".to_owned(), |sdks| format!("only {sdks}"));
+        let found = format!("`{profile}` needs {}, and the image `{name}` has {has}", kind.title());
+        let error =
+            Error::input(found).hint(format!("take another image, or give it a `[[{kind}]]`"));
+        self.wrong(&["gpu", "vendor"], error)
+    }
+
+    fn validate_worker(&self) -> Result<()> {
+        if let Some(gpu) = &self.gpu {
+            for (key, list) in [("arch", &gpu.arch), ("extra-arch", &gpu.extra_arch)] {
+                if let Some(arch) = list.iter().find(|arch| Vendor::of(arch) != gpu.vendor) {
+                    let message = format!("{arch} is not an architecture of {}", gpu.vendor);
+                    return self.wrong(&["gpu", key], Error::input(message));
+                }
+            }
+        }
+        if self.limits.memory.is_some_and(|memory| memory.0 < 16 << 20) {
+            let error = Error::input("a worker needs 16 MiB of memory at the very least");
+            return self.wrong(&["limits", "memory"], error);
+        }
+        Ok(())
+    }
+
+    fn validate_script(&self, script: &ScriptFile) -> Result<()> {
+        if self.toolchain.is_some() || self.compile_only {
+            let message = "a profile's script runs whole, so it can neither take a toolchain nor only compile";
+            return self.wrong(&["script"], Error::input(message));
+        }
+        match script {
+            ScriptFile::Own(_) => Ok(()),
+            ScriptFile::Upstream(it) => self.require_source(&it.source, &["script", "source"]),
+        }
+    }
+
+    fn validate_build(&self) -> Result<()> {
+        let (build, has_gpu_checks) = (&self.build, self.gpu_checks().next().is_some());
+        let has_later_tests = has_gpu_checks || !self.test_suite.is_empty();
+        if self.uses(LLVM) && !self.sources.keys().any(|name| &**name == LLVM) {
+            let error = Error::input("the profile has nothing to run")
+                .hint("give it `[sources.llvm]`, a `script`, or `extends = \"llvm\"`");
+            self.wrong(&[], error)
+        } else if let Some(name) = ONLY_RUNTIMES.iter().find(|name| build.projects.has(name)) {
+            let error =
+                Error::input(format!("{name} must be built by the new clang, so it is no project"));
+            self.wrong(&["build", "projects"], error.hint("move it to `runtimes`"))
+        } else if !build.gpu_runtimes.is_empty() && self.gpu.is_none() {
+            let error = Error::input("`gpu-runtimes` needs a `[gpu]`, to say which triple");
+            self.wrong(&["build", "gpu-runtimes"], error)
+        } else if !(1..=2).contains(&build.stages) {
+            self.wrong(&["build", "stages"], Error::input("a build has 1 stage or 2"))
+        } else if self.toolchain.is_some() && !has_later_tests {
+            let error = Error::input("all of the profile's tests need LLVM's own build tree")
+                .hint("a toolchain can be tested by a `[[test-suite]]`, or with --smoke");
+            self.wrong(&["toolchain"], error)
+        } else if self.toolchain.is_none()
+            && build.install.is_empty()
+            && (has_later_tests || build.stages > 1)
+        {
+            let error = Error::input("later steps need the new compiler, and nothing installs it");
+            self.wrong(&["build", "install"], error)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn validate_checks(&self) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        for (index, check) in self.check.iter().enumerate() {
+            let message = match (&check.target, &check.lit) {
+                (Some(_), Some(_)) | (None, None) => {
+                    "a check needs either a `target` or a `lit` directory".to_owned()
+                }
+                (Some(what), _) | (_, Some(what)) if !seen.insert(what) => {
+                    format!("`{what}` is checked twice")
+                }
+                _ if !check.cmake.is_empty() && self.runtime_of(check).is_none() => {
+                    "this check runs in LLVM's build tree, whose options are `build.cmake`".into()
+                }
+                _ => continue,
+            };
+            return self.wrong(&["check", &index.to_string()], Error::input(message));
+        }
+        Ok(())
+    }
+
+    fn validate_suites(&self) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        for (index, suite) in self.test_suite.iter().enumerate() {
+            let keys = ["test-suite", &index.to_string()];
+            suite.sources().try_for_each(|source| self.require_source(source, &keys))?;
+            let error = match (suite.external, &self.gpu) {
+                _ if !seen.insert(&suite.name) => {
+                    Error::input(format!("two test-suite stages are called `{}`", suite.name))
+                        .hint("give each a `name`")
+                }
+                (Some(external), None) => {
+                    Error::input(format!("the {external} tests need a `[gpu]`"))
+                }
+                (Some(external), Some(gpu)) if !external.runs_on(gpu.vendor) => {
+                    Error::input(format!("the {external} tests cannot run on {} GPUs", gpu.vendor))
+                }
+                _ => continue,
+            };
+            return self.wrong(&keys, error);
+        }
+        Ok(())
+    }
+
+    fn require_source(&self, source: &str, keys: &[&str]) -> Result<()> {
+        let known: Vec<&str> = self.sources.keys().map(|name| &**name).collect();
+        if known.contains(&source) {
+            return Ok(());
+        }
+        let hint = (!known.is_empty()).then(|| ui::choices(source, &known));
+        self.wrong(keys, Error::input(format!("there is no `[sources.{source}]`")).hint_if(hint))
+    }
+
+    fn wrong(&self, keys: &[&str], error: Error) -> Result<()> {
+        Err(error.at(self.place_of(keys)))
+    }
+}

@@ -1,0 +1,51 @@
+//! `script`: a file beside the profile, or one in a source.
+
+use std::fmt;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::config::{Line, Name, Setting};
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum ScriptFile {
+    Own(Line),
+    Upstream(UpstreamScript),
+}
+
+/// One of the scripts that LLVM's Buildbot runs, from llvm-project or llvm-zorg.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct UpstreamScript {
+    pub source: Name,
+    pub path: Line,
+    #[serde(default)]
+    pub arguments: Vec<Setting>,
+}
+
+/// An untagged enum would lose the message and the place of a mistake inside the table.
+impl<'de> Deserialize<'de> for ScriptFile {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(PathOrTable)
+    }
+}
+
+struct PathOrTable;
+
+impl<'de> Visitor<'de> for PathOrTable {
+    type Value = ScriptFile;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a path, or a table with `source` and `path`")
+    }
+
+    fn visit_str<E: de::Error>(self, path: &str) -> Result<ScriptFile, E> {
+        path.parse().map(ScriptFile::Own).map_err(E::custom)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ScriptFile, A::Error> {
+        UpstreamScript::deserialize(MapAccessDeserializer::new(table)).map(ScriptFile::Upstream)
+    }
+}

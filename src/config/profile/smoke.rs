@@ -1,0 +1,60 @@
+//! A profile, turned into the run of the smoke suite that stands in for it.
+
+use super::{External, Profile, TestSuite, Toolchain, known};
+use crate::config::Source;
+use crate::config::source::Shipped;
+
+/// The name of its source.
+const SMOKE: &str = "botyard-smoke";
+
+impl Profile {
+    /// The same devices, limits and compiler flags, with botyard's programs and nothing to build.
+    pub fn smoke(&self) -> Self {
+        let upstream = self.test_suite.iter().filter(|it| it.is_like_upstream());
+        let mut suites: Vec<TestSuite> = upstream.map(TestSuite::smoke).collect();
+        match &self.gpu {
+            Some(gpu) if suites.iter().all(|suite| suite.external.is_none()) => {
+                let (name, external) = match self.gpu_checks().next() {
+                    Some(_) => ("openmp", External::Sollve),
+                    None => ("kernels", External::native_to(gpu.vendor)),
+                };
+                let (name, external) = (known(name), Some(external));
+                suites.push(TestSuite { name, external, ..TestSuite::default() }.smoke());
+            }
+            None if suites.is_empty() => suites.push(TestSuite::default().smoke()),
+            _ => {}
+        }
+        Self {
+            script: None,
+            toolchain: self.toolchain.clone().or(Some(Toolchain::Image)),
+            sources: [(known(SMOKE), Source::Shipped { shipped: Shipped::Smoke })].into(),
+            check: Vec::new(),
+            test_suite: suites,
+            ..self.clone()
+        }
+    }
+
+    pub fn is_smoke(&self) -> bool {
+        self.test_suite.iter().any(TestSuite::is_smoke)
+    }
+}
+
+impl TestSuite {
+    /// Keeps how the programs are compiled, and drops which programs they are.
+    fn smoke(&self) -> Self {
+        let mut cmake = self.cmake.clone();
+        cmake.retain(|key, _| !key.starts_with("TEST_SUITE_SUBDIRS"));
+        Self {
+            name: self.name.clone(),
+            source: known(SMOKE),
+            external: self.external,
+            flags: self.flags.clone(),
+            cmake,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_smoke(&self) -> bool {
+        &*self.source == SMOKE
+    }
+}

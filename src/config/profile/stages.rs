@@ -1,0 +1,190 @@
+//! What a generated pipeline does: `[build]`, `[[check]]` and `[[test-suite]]`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{SOLLVE, TEST_SUITE, Vendor, known};
+use crate::config::words::words;
+use crate::config::{Line, Name, Setting};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct Build {
+    pub projects: Subprojects,
+    /// Built by the new clang, for the host.
+    pub runtimes: Subprojects,
+    /// Built by the new clang, for the GPU's triple.
+    pub gpu_runtimes: Subprojects,
+    /// LLVM's back ends. Empty: all of them.
+    pub targets: Vec<Line>,
+    pub triple: Option<Line>,
+    /// With two, the first stage's clang builds the second.
+    pub stages: u8,
+    /// CMake cache scripts, relative to the source.
+    pub caches: Vec<Line>,
+    pub cmake: BTreeMap<Line, Setting>,
+    /// Ninja targets to build. Empty: the default one.
+    pub ninja: Vec<Line>,
+    /// Ninja targets that install. Empty: nothing is installed.
+    pub install: Vec<Line>,
+}
+
+impl Default for Build {
+    fn default() -> Self {
+        Self {
+            projects: Subprojects::default(),
+            runtimes: Subprojects::default(),
+            gpu_runtimes: Subprojects::default(),
+            targets: Vec::new(),
+            triple: None,
+            stages: 1,
+            caches: Vec::new(),
+            cmake: BTreeMap::new(),
+            ninja: Vec::new(),
+            install: vec!["install".parse().expect("a line")],
+        }
+    }
+}
+
+/// Top directories of llvm-project, as they were typed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Subprojects(Vec<Line>);
+
+impl Subprojects {
+    /// As LLVM spells them. One entry may be a CMake list of several.
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().flat_map(|it| it.split(';')).map(|it| it.trim().to_lowercase()).collect()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.names().iter().any(|it| it == name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+words! {
+    #[derive(Default)]
+    OnFailure, "way to fail" {
+        /// The run is red, and ends.
+        Halt = "halt",
+        /// The run is red, and goes on.
+        #[default]
+        Continue = "continue",
+        /// The run stays green.
+        Warn = "warn",
+    }
+}
+
+impl OnFailure {
+    /// For a step without which no test can run.
+    pub fn red(self) -> Self {
+        self.min(Self::Continue)
+    }
+}
+
+/// Tests to leave out, by path in their suite, each with its reason.
+pub type Exclusions = BTreeMap<Line, Line>;
+
+/// Tests that come with LLVM: a Ninja `target`, or a directory of its build tree for `lit`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Check {
+    pub target: Option<Line>,
+    pub lit: Option<Line>,
+    /// For a `GpuRuntime`, which has a build tree of its own.
+    #[serde(default)]
+    pub cmake: BTreeMap<Line, Setting>,
+    #[serde(default)]
+    pub exclude: Exclusions,
+    #[serde(default)]
+    pub on_failure: OnFailure,
+}
+
+words! {
+    /// The runtimes that look for the GPU when they are configured.
+    GpuRuntime, "runtime" {
+        Offload = "offload",
+        Libc = "libc",
+    }
+}
+
+words! {
+    /// The directories of llvm-test-suite that run on a GPU, once for each SDK.
+    External, "external suite" {
+        Hip = "hip",
+        Cuda = "cuda",
+        Sollve = "sollve_vv" | "sollve-vv" | "sollve",
+    }
+}
+
+impl External {
+    pub fn runs_on(self, vendor: Vendor) -> bool {
+        self == Self::Sollve || self == Self::native_to(vendor)
+    }
+
+    pub(super) fn native_to(vendor: Vendor) -> Self {
+        match vendor {
+            Vendor::Amd => Self::Hip,
+            Vendor::Nvidia => Self::Cuda,
+        }
+    }
+}
+
+/// A CMake project that is built with the compiler under test, and run with lit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
+pub struct TestSuite {
+    pub name: Name,
+    pub source: Name,
+    /// Where the project is in its source.
+    pub directory: Option<Line>,
+    pub external: Option<External>,
+    /// For the compiler, in place of the build type's `-O3`.
+    pub flags: Option<Setting>,
+    /// CMake cache scripts, relative to the project.
+    pub caches: Vec<Line>,
+    pub cmake: BTreeMap<Line, Setting>,
+    pub ninja: Vec<Line>,
+    /// Directories of the build tree for lit. Empty: all of it.
+    pub lit: Vec<Line>,
+    pub exclude: Exclusions,
+    pub on_failure: OnFailure,
+}
+
+impl Default for TestSuite {
+    fn default() -> Self {
+        Self {
+            name: known(TEST_SUITE),
+            source: known(TEST_SUITE),
+            directory: None,
+            external: None,
+            flags: None,
+            caches: Vec::new(),
+            cmake: BTreeMap::new(),
+            ninja: Vec::new(),
+            lit: Vec::new(),
+            exclude: Exclusions::new(),
+            on_failure: OnFailure::default(),
+        }
+    }
+}
+
+impl TestSuite {
+    /// Whether it has llvm-test-suite's variables.
+    pub fn is_like_upstream(&self) -> bool {
+        self.external.is_some() || &*self.source == TEST_SUITE || self.is_smoke()
+    }
+
+    /// SOLLVE's tests are a repository of their own.
+    pub fn needs_sollve(&self) -> bool {
+        self.external == Some(External::Sollve) && !self.is_smoke()
+    }
+
+    pub(super) fn sources(&self) -> impl Iterator<Item = &str> {
+        [&*self.source].into_iter().chain(self.needs_sollve().then_some(SOLLVE))
+    }
+}

@@ -1,0 +1,43 @@
+//! `toolchain`: a compiler to test that the run does not build.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use crate::config::Line;
+
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+pub enum Toolchain {
+    /// The `clang` on the image's path.
+    Image,
+    /// What the profile's last build on this host installed.
+    Last,
+    /// What the run with this `record.json` installed.
+    Record(Line),
+    /// An installed tree on this machine, or an archive of one.
+    Tree(Line),
+}
+
+impl FromStr for Toolchain {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(match text.trim().to_lowercase().as_str() {
+            "image" => Self::Image,
+            "last" => Self::Last,
+            path if path.ends_with(".json") => Self::Record(text.parse()?),
+            _ => Self::Tree(text.parse()?),
+        })
+    }
+}
+
+impl Display for Toolchain {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Image => "image",
+            Self::Last => "last",
+            Self::Record(path) | Self::Tree(path) => path,
+        })
+    }
+}

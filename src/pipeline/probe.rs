@@ -1,0 +1,37 @@
+//! The device probe, which a worker passes before any work. It is no part of the pipeline's script,
+//! so it also comes before a user's own script and before any range of steps.
+
+use super::render::quote;
+use crate::config::{Launch, Profile, ScriptFile};
+
+const FUNCTIONS: &str = include_str!("probe.sh");
+const KERNEL: &str = include_str!("probe.cu");
+
+/// For bash. None for a profile with no GPU.
+pub fn render(profile: &Profile) -> Option<String> {
+    let vendor = profile.gpu.as_ref()?.vendor;
+    let launch = match profile.launch() {
+        Launch::Kernel(false) => "echo 'No kernel was asked for.'".to_owned(),
+        Launch::Kernel(true) => format!("launch_kernel {vendor} {}", quote(KERNEL)),
+        Launch::Command(command) => format!(
+            r#"launch bash -e -o pipefail -c {} || fail "the profile's probe failed on $BOTYARD_GPU""#,
+            quote(&command)
+        ),
+    };
+    let call = match profile.script {
+        // The log is that script's output and nothing more, unless it does not get to run.
+        Some(ScriptFile::Own(_)) => r#"said=$(probe 2>&1) || { echo "$said"; exit 1; }"#,
+        _ => "probe",
+    };
+    Some(format!(
+        "{FUNCTIONS}
+probe() {{
+  echo '@@@BUILD_STEP probe@@@'
+  identify_{vendor}
+  echo \"The container has one GPU, and it is $BOTYARD_GPU.\"
+  {launch}
+}}
+{call}
+"
+    ))
+}

@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# The device probe. $BOTYARD_GPU is the device that the worker is for: DOMAIN:BUS:SLOT.FUNCTION[-pN].
+# Up to the launch it runs no other program, so it costs a container's start next to nothing.
+set -u
+shopt -s nullglob
+
+fail() { echo "error: $*"; exit 1; }
+
+# one_node NODE... leaves its number in $minor.
+one_node() {
+  local node
+  (($# == 1)) || fail "the container must see one GPU, and sees $#${1:+: $*}"
+  for node in $1 $BOTYARD_GPU_NODES; do
+    [[ -c $node && -r $node && -w $node ]] || fail "the worker's user cannot open $node"
+  done
+  minor=${1##*[!0-9]}
+}
+
+# KFD puts a partition's number where the function would be. It hides other containers' GPUs.
+identify_amd() {
+  local domain bus slot function partition file key value
+  one_node /dev/dri/renderD*
+  IFS=':.-' read -r domain bus slot function partition <<<"$BOTYARD_GPU"
+  partition=${partition#p}
+  for file in "${BOTYARD_HOST_ROOT:-}"/sys/{class,devices/virtual}/kfd/kfd/topology/nodes/*/properties; do
+    local -A node=()
+    while read -r key value _ || [[ $key ]]; do
+      if [[ $key ]]; then node[$key]=${value%$'\r'}; fi
+      key=
+    done 2>/dev/null <"$file"
+    [[ ${node[drm_render_minor]:-} == "$minor" ]] || continue
+    [[ ${node[domain]:-0} == $((16#$domain)) ]] || break
+    (((${node[location_id]:-0} & 0xffff) == (16#$bus << 8 | 16#$slot << 3 | ${partition:-$function}))) && return
+  done
+  fail "/dev/dri/renderD$minor is not the node of $BOTYARD_GPU; nodes can move when the host restarts"
+}
+
+identify_nvidia() {
+  local information=${BOTYARD_HOST_ROOT:-}/proc/driver/nvidia/gpus/$BOTYARD_GPU/information
+  one_node /dev/nvidia[0-9]*
+  [[ -r $information && $(<"$information") =~ Device\ Minor:[[:space:]]*([0-9]+) && ${BASH_REMATCH[1]} == "$minor" ]] ||
+    fail "/dev/nvidia$minor is not the node of $BOTYARD_GPU; nodes can move when the host restarts"
+}
+
+# A GPU in trouble hangs as often as it fails.
+launch() { timeout --verbose --kill-after=5 120 "$@"; }
+
+# launch_kernel VENDOR SOURCE. It is the GPU that is in question, so any one SDK will do. The kernel
+# needs no device library, and the image's clang may be too old for an SDK's.
+launch_kernel() {
+  local externals=${BOTYARD_EXTERNALS:-/Externals} program=/tmp/botyard-probe sdk sdks language options
+  if [[ $1 == amd ]]; then sdks=("$externals"/hip/rocm-*); else sdks=("$externals"/cuda/cuda-*); fi
+  for sdk in "${sdks[@]}"; do
+    if [[ $1 == amd ]]; then
+      language=hip options=(--rocm-path="$sdk" --hip-link "-Wl,-rpath,$sdk/lib")
+    else
+      language=cuda options=(--cuda-path="$sdk" -L"$sdk/lib64" "-Wl,-rpath,$sdk/lib64" -lcudart)
+    fi
+    echo "With ${sdk##*/}:"
+    echo "$2" >$program.cu
+    clang++ -w -O1 -nogpulib --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu \
+      "${options[@]}" -o $program && launch $program && return
+  done
+  fail "no kernel runs on $BOTYARD_GPU with any SDK under $externals"
+}

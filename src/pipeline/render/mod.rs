@@ -1,0 +1,145 @@
+//! Writes a profile as a bash script: the functions that it needs, then a step for each thing it does.
+
+mod llvm;
+mod runtimes;
+mod steps;
+mod suites;
+mod words;
+
+use steps::Steps;
+pub(super) use words::quote;
+
+use super::script::{Part, PlannedStep};
+use crate::config::{
+    Arch, GpuWish, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN, Toolchain,
+    UpstreamScript, Vendor,
+};
+
+const PRELUDE: &str = include_str!("prelude.sh");
+const OF_TOOLCHAIN: &str = include_str!("toolchain.sh");
+const OF_REVISION: &str = include_str!("revision.sh");
+const OF_GPU: &str = include_str!("gpu.sh");
+const OF_UPSTREAM: &str = include_str!("upstream.sh");
+
+pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<PlannedStep>) {
+    let mut steps = Steps::new(profile);
+    steps.begin();
+    if let Some(ScriptFile::Upstream(script)) = &profile.script {
+        steps.upstream(name, script);
+    } else {
+        if profile.toolchain.is_none() {
+            steps.llvm();
+        }
+        profile.gpu_checks().for_each(|(runtime, check)| steps.gpu_check(runtime, check));
+        profile.test_suite.iter().for_each(|suite| steps.test_suite(suite));
+    }
+    let text = format!(
+        "#!/bin/bash\n# The pipeline of the botyard profile {name}.\n\
+         # shellcheck disable=SC2034,SC2317,SC2329 # Steps are called by name, and use what they need.\n\
+         {}\n# The profile.\n\n{}{}\nmain \"$@\"\n",
+        functions(profile),
+        variables(profile, image),
+        steps.text,
+    );
+    (text, steps.planned)
+}
+
+/// The start of the names of the variables that replace a source.
+pub fn source_variable(source: &Name) -> String {
+    format!("BOTYARD_{}", source.to_uppercase().replace(['-', '.'], "_"))
+}
+
+fn functions(profile: &Profile) -> String {
+    let (is_generated, has_gpu) = (profile.script.is_none(), profile.gpu.is_some());
+    let has_toolchain = profile.toolchain.is_some() || !profile.build.install.is_empty();
+    [
+        (PRELUDE, true),
+        (OF_TOOLCHAIN, is_generated && has_toolchain),
+        (OF_REVISION, has_gpu || llvm::follows_revision(&profile.build)),
+        (OF_GPU, has_gpu),
+        (OF_UPSTREAM, !is_generated),
+    ]
+    .into_iter()
+    .filter(|(_, is_needed)| *is_needed)
+    .filter_map(|(text, _)| text.split_once('\n').map(|(_for_shellcheck, rest)| rest))
+    .collect()
+}
+
+fn variables(profile: &Profile, image: &Image) -> String {
+    let export = |(name, value)| format!("export {name}={}\n", quote(&format!("{value}")));
+    let mut text: String = profile.env.iter().map(export).collect();
+    text += &machines(image);
+    text.extend(profile.build.triple.iter().map(|triple| format!("triple={}\n", quote(triple))));
+    text.extend(profile.gpu.iter().map(|gpu| gpu_variables(gpu, profile.compile_only)));
+    match profile.toolchain {
+        Some(Toolchain::Image) => text + "toolchain=$(image_toolchain)\n",
+        Some(Toolchain::Tree(_)) => format!("{text}toolchain=$src/{TOOLCHAIN}\n"),
+        _ => text,
+    }
+}
+
+fn gpu_variables(gpu: &GpuWish, has_no_device: bool) -> String {
+    let usual = gpu.arch.first().map_or(gpu.vendor.usual_arch(), |arch| arch);
+    let extra: String = gpu.extra_arch.iter().map(|arch| format!(";{arch}")).collect();
+    format!(
+        "take_gpu {}\ngpu_arch=${{BOTYARD_GPU_ARCH:-{}}}\ngpu_archs=\"$gpu_arch{extra}\"\n",
+        gpu.vendor,
+        if has_no_device { usual } else { "" },
+    )
+}
+
+impl Steps<'_> {
+    fn begin(&mut self) {
+        let sources = self.profile.used_sources();
+        let needs_git = self.profile.script.is_some()
+            || sources.values().any(|source| matches!(source, Source::Git { .. }));
+        let git = if needs_git { " git" } else { "" };
+        let mut checks =
+            vec![format!(r#"check_container "$machines" cmake ninja ccache python3{git}"#)];
+        checks.extend(self.profile.compiles_for_gpu().then(|| "require_sdks".to_owned()));
+        self.step("container", Part::Start).add(checks);
+        self.step("sources", Part::Build).add(sources.iter().map(get_source));
+    }
+
+    fn upstream(&mut self, profile: &Name, script: &UpstreamScript) {
+        let UpstreamScript { source, path, arguments } = script;
+        let mut commands =
+            vec![format!("export BUILDBOT_BUILDERNAME=${{BUILDBOT_BUILDERNAME:-{profile}}}")];
+        if self.profile.gpu.as_ref().is_some_and(|gpu| gpu.vendor == Vendor::Amd) {
+            commands.push("export AMDGPU_ARCHS=${AMDGPU_ARCHS:-$gpu_archs}".to_owned());
+        }
+        let arguments = arguments.iter().map(|it| format!(" {}", words::expand(&it.to_string())));
+        commands.push(format!(
+            "run_upstream {source} {}{}",
+            quote(path),
+            String::from_iter(arguments)
+        ));
+        self.step("script", Part::Build).runs_tests().add(commands);
+    }
+}
+
+/// Sets `machines` and `triple`. An image with no architecture of its own has its host's.
+fn machines(image: &Image) -> String {
+    let case = |arch: Arch| {
+        let mut machines = arch.machines().to_vec();
+        if arch.is_32_bit() && image.personality == Some(Personality::Linux) {
+            machines.extend(arch.native_host().machines());
+        }
+        format!("machines={} triple={}", quote(&machines.join(" ")), arch.triple())
+    };
+    match image.arch {
+        Some(arch) => case(arch) + "\n",
+        None => {
+            let [other, arm] = Arch::HOSTS.map(case);
+            format!("case $(uname -m) in\n  aarch64) {arm} ;;\n  *) {other} ;;\nesac\n")
+        }
+    }
+}
+
+fn get_source((name, source): (&Name, &Source)) -> String {
+    let call = format!("get_source {name} {}", source_variable(name));
+    match source {
+        Source::Git { git, revision } => format!("{call} {} {}", quote(git), quote(revision)),
+        _ => call,
+    }
+}

@@ -1,0 +1,117 @@
+//! The steps of a test-suite stage, and what llvm-test-suite's GPU directories need to be told.
+
+use super::steps::Steps;
+use super::words::{Cmake, ninja, quote};
+use crate::config::{External, SOLLVE, TestSuite, Vendor};
+use crate::pipeline::script::Part;
+
+const TREE: &str = r#""$tree""#;
+
+impl Steps<'_> {
+    pub(super) fn test_suite(&mut self, suite: &TestSuite) {
+        let (name, on_failure) = (&suite.name, suite.on_failure);
+        // The smoke suite leaves the real one's trees alone.
+        let folder = if suite.is_smoke() { "smoke" } else { "suites" };
+        let (wrapper, version) = suite.external.map(|_| ("each_sdk", "/$sdk_name")).unzip();
+        let tree = format!("tree=$work/{folder}/{name}{}", version.unwrap_or_default());
+        let setup = ["use_toolchain".to_owned(), tree];
+        let with_setup = |commands: Vec<String>| setup.clone().into_iter().chain(commands);
+
+        let configure = with_setup(self.configure_suite(suite));
+        let step = self.step(&format!("{name}-configure"), Part::Test).through(wrapper);
+        let configured = step.on_failure(on_failure.red()).add(configure);
+        // One SDK may have been configured though another was not.
+        let needs = wrapper.is_none().then_some(&*configured);
+
+        // lit reports a test that did not build, so the others are still worth running.
+        let compile = match targets(suite).filter(|_| suite.ninja.is_empty()) {
+            Some((built, _)) => format!("show {} -k 0 {built}", ninja(TREE, &[])),
+            None => format!("show {} -k 0", ninja(TREE, &suite.ninja)),
+        };
+        let step = self.step(&format!("{name}-build"), Part::Test).through(wrapper);
+        step.on_failure(on_failure).needs(needs).add(with_setup(vec![compile]));
+
+        // Without its benchmarks, llvm-test-suite reports which tests were built.
+        if !self.profile.compile_only || suite.is_like_upstream() {
+            let run = with_setup(self.run_suite(suite));
+            let step = self.step(&format!("{name}-run"), Part::Test).through(wrapper);
+            step.on_failure(on_failure).needs(needs).runs_tests().add(run);
+        }
+    }
+
+    fn configure_suite(&self, suite: &TestSuite) -> Vec<String> {
+        let mut project = format!(r#""$src"/{}"#, suite.source);
+        project.extend(suite.directory.iter().map(|directory| format!("/{}", quote(directory))));
+        let (mut commands, mut cmake) = (vec![format!("fresh {TREE}")], Cmake::new(&project, TREE));
+        cmake.compilers("$install");
+        if suite.is_like_upstream() {
+            cmake.set("TEST_SUITE_LIT", "$lit");
+            if self.profile.compile_only {
+                cmake.set("TEST_SUITE_RUN_BENCHMARKS", "OFF");
+            }
+        }
+        if let (Some(external), Some(gpu)) = (suite.external, &self.profile.gpu) {
+            commands.extend((external != External::Sollve).then(|| "isolate_sdk".to_owned()));
+            external_options(&mut cmake, external, gpu.vendor);
+        }
+        if suite.needs_sollve() {
+            cmake.set("TEST_SUITE_SOLLVEVV_ROOT", &format!("$src/{SOLLVE}"));
+        }
+        // The build type's flags come after CMAKE_C_FLAGS, so its -O3 would win over a -O0 there.
+        if let Some(flags) = suite.flags.as_ref().map(ToString::to_string) {
+            cmake.set("CMAKE_BUILD_TYPE", "Release");
+            cmake.set_text("CMAKE_C_FLAGS_RELEASE", &flags);
+            cmake.set_text("CMAKE_CXX_FLAGS_RELEASE", &flags);
+        }
+        commands.push(cmake.settings(&suite.cmake).caches(&project, &suite.caches).command());
+        commands
+    }
+
+    fn run_suite(&self, suite: &TestSuite) -> Vec<String> {
+        let directories = suite.lit.iter().map(|it| format!(" {TREE}/{}", quote(it)));
+        let command = match targets(suite) {
+            _ if !suite.lit.is_empty() => format!(r#""$lit"{}"#, String::from_iter(directories)),
+            Some((_, checked)) => format!("{} -k 0 {checked}", ninja(TREE, &[])),
+            None => format!(r#""$lit" {TREE}"#),
+        };
+        let offloads = suite.external == Some(External::Sollve);
+        let setup = offloads.then(|| "find_offload_libraries".to_owned());
+        setup.into_iter().chain(self.run_tests(&command, &suite.exclude)).collect()
+    }
+}
+
+/// The Ninja targets that build and run the suite, where upstream's bot names some.
+fn targets(suite: &TestSuite) -> Option<(&'static str, &'static str)> {
+    match suite.external? {
+        // check-hip-simple was all of them, until it was split into groups.
+        External::Hip => {
+            Some(("hip-tests-all", r#""$(first_target check-hip-all check-hip-simple)""#))
+        }
+        External::Cuda => Some(("cuda-tests-simple", "check-cuda-simple")),
+        External::Sollve => None,
+    }
+}
+
+/// The suite's own defaults are `native`, which can fail in a container with one GPU of several, and
+/// `sm_35`, for which no recent toolkit gets a test.
+fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
+    cmake.set("TEST_SUITE_COLLECT_CODE_SIZE", "OFF").set("TEST_SUITE_COLLECT_COMPILE_TIME", "OFF");
+    let arch_variable = match external {
+        External::Hip => "AMDGPU_ARCHS",
+        External::Cuda => "CUDA_GPU_ARCH",
+        External::Sollve => return sollve_options(cmake, vendor),
+    };
+    cmake
+        .set("TEST_SUITE_SUBDIRS", "External")
+        .set("TEST_SUITE_EXTERNALS_DIR", "$tree/Externals")
+        .set(arch_variable, "$gpu_archs");
+}
+
+fn sollve_options(cmake: &mut Cmake, vendor: Vendor) {
+    cmake.set("TEST_SUITE_SUBDIRS", "External/sollve_vv");
+    cmake.set("TEST_SUITE_SYSTEM_GPU", &vendor.to_string());
+    let flags = format!("--offload-arch=$gpu_arch --{}-path=$sdk", vendor.sdk());
+    for kind in ["C_FLAGS", "C_LDFLAGS", "CXX_FLAGS", "CXX_LDFLAGS"] {
+        cmake.set(&format!("TEST_SUITE_OFFLOADING_{kind}"), &flags);
+    }
+}

@@ -1,0 +1,33 @@
+# shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with the rest of the script.
+
+# The compiler under test: the one that this script installs, unless $toolchain is another.
+toolchain=${BOTYARD_TOOLCHAIN:-$install}
+
+# Gives an installation a name of its own, by which a later run knows that it is still there.
+sign_installation() {
+  mkdir -p -- "$install"
+  tee "$install/.build-id" "$results/build-id" </proc/sys/kernel/random/uuid
+}
+
+# Debian's /usr/bin/clang is a link into the tree of its version.
+image_toolchain() {
+  local clang
+  clang=$(realpath -- "$(command -v clang || echo /usr/bin/clang)")
+  echo "${clang%/bin/*}"
+}
+
+# It is the compiler that is being tested, so no result may come from a cache.
+use_toolchain() {
+  local id=
+  install=$toolchain build=${toolchain%/*}/build
+  export CCACHE_DISABLE=1 PATH="$install/bin:$PATH"
+  if [[ -e $install/.build-id ]]; then id=$(tee "$results/build-id" <"$install/.build-id"); fi
+  [[ $id == "${BOTYARD_BUILD_ID:-$id}" ]] || fail "a later build has replaced that toolchain"
+  [[ -x $install/bin/clang ]] || fail "there is no clang in $install/bin"
+  echo "Testing $install/bin/clang${id:+, of the build $id}"
+  # LLVM does not install its lit.
+  for lit in "$build/bin/llvm-lit" "$(command -v lit)" /usr/lib/llvm-*/{bin/lit,build/utils/lit/lit.py}; do
+    if [[ -x $lit ]]; then return; fi
+  done
+  fail "there is no lit; add llvm-N-tools to the image's packages, where N is its clang's version"
+}

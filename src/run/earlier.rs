@@ -1,0 +1,74 @@
+//! Finds the earlier run whose installation a profile takes as its toolchain.
+
+use std::path::Path;
+
+use crate::config::{Directory, LLVM, Loaded, Noun, Profile, Source, Toolchain};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::record::{Installation, Record};
+use crate::worker::Loan;
+
+pub struct Earlier {
+    installation: Installation,
+    /// The LLVM that it built, if that can be had again.
+    pub source: Option<Source>,
+}
+
+impl Earlier {
+    /// None for a profile that takes no earlier run's toolchain.
+    pub fn find(
+        profile: &Loaded<Profile>,
+        directory: &Directory,
+        records: &Path,
+    ) -> Result<Option<Self>> {
+        match &profile.toolchain {
+            Some(Toolchain::Record(path)) => {
+                let record = Record::read(&directory.locate(Noun::Profile, path)?)?;
+                let nothing = || Error::input(format!("the run of {path} installed nothing"));
+                Self::of(record).map(Some).ok_or_else(nothing)
+            }
+            Some(Toolchain::Last) => {
+                Self::last(&records.join(&*profile.name))?.map(Some).ok_or_else(|| {
+                    Error::input(format!("no run of `{}` has installed a toolchain", profile.name))
+                        .hint("another profile's can be named by its record.json")
+                })
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A run's folder is named after the time at which it began.
+    fn last(runs: &Path) -> Result<Option<Self>> {
+        let newest_first =
+            walkdir::WalkDir::new(runs).sort_by(|a, b| b.file_name().cmp(a.file_name()));
+        for found in newest_first.into_iter().flatten().filter(|it| it.file_name() == "record.json")
+        {
+            let record = Record::read(found.path())?;
+            if record.profile.toolchain.is_none() && record.installation.is_some() {
+                return Ok(Self::of(record));
+            }
+        }
+        Ok(None)
+    }
+
+    fn of(record: Record) -> Option<Self> {
+        let llvm = record.sources.into_iter().find(|(name, _)| &**name == LLVM);
+        let source = llvm.and_then(|(_, revision)| match revision.source {
+            Source::Git { git, .. } => {
+                Some(Source::Git { git, revision: revision.commit?.parse().ok()? })
+            }
+            other => Some(other),
+        });
+        Some(Self { installation: record.installation?, source })
+    }
+
+    /// Only one of botyard's own volumes is ever mounted, whatever a record says.
+    pub async fn loan(&self, engine: &Engine) -> Result<Loan> {
+        let Installation { id, volume } = self.installation.clone();
+        if engine.volumes().await?.iter().all(|it| it.name != volume) {
+            let gone = format!("that toolchain was in the volume {volume}, which the engine lacks");
+            return Err(Error::environment(gone).hint("run the profile's build again"));
+        }
+        Ok(Loan { volume, earlier_id: Some(id) })
+    }
+}

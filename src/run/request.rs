@@ -1,0 +1,197 @@
+//! The way from a profile to a job. All that can be known without the engine or the network is
+//! settled first, so that bad input fails before anything is built.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures_util::future::try_join_all;
+
+use super::Job;
+use super::earlier::Earlier;
+use super::sources::Gatherer;
+use crate::apt::Apt;
+use crate::config::{
+    Arch, Directory, GpuArch, Image, LLVM, Line, Loaded, Name, Noun, Profile, Setting, Source,
+    Toolchain, Vendor,
+};
+use crate::engine::Engine;
+use crate::error::{Doing, Error, Result};
+use crate::host::Host;
+use crate::image::{Builder, Built, Locking, Policy};
+use crate::pipeline::Script;
+use crate::record::Revision;
+use crate::store::Topic;
+use crate::ui;
+use crate::worker::{self, GPU_ARCH, Worker};
+
+/// What a user says of one run, beyond its profile.
+pub struct Choices {
+    /// Ids and architectures. Empty: every device that fits.
+    pub gpus: Vec<String>,
+    /// For the devices that do not say, or for a run that has none.
+    pub gpu_arch: Option<GpuArch>,
+    pub sources: Vec<(Name, Source)>,
+    pub revisions: Vec<(Name, Line)>,
+    pub builds_each: bool,
+    pub network: Option<String>,
+    pub policy: Policy,
+    /// Nothing is built or fetched.
+    pub is_dry: bool,
+}
+
+pub struct Request {
+    pub choices: Choices,
+    profile: Loaded<Profile>,
+    image: Loaded<Image>,
+    host: Host,
+    earlier: Option<Earlier>,
+    pub script: Script,
+    pub workers: Vec<Worker>,
+    /// Present if the workers share one build.
+    pub builder: Option<Worker>,
+}
+
+impl Request {
+    pub fn new(
+        directory: &Directory,
+        records: &Path,
+        (mut profile, image): (Loaded<Profile>, Loaded<Image>),
+        mut host: Host,
+        choices: Choices,
+    ) -> Result<Self> {
+        profile.fits(&image, Arch::local()?)?;
+        require_clang(directory, &profile)?;
+        let earlier = Earlier::find(&profile, directory, records)?;
+        // The tests of offload and libc must be those of the compiler.
+        if let Some(source) = earlier.as_ref().and_then(|earlier| earlier.source.clone()) {
+            profile.value.sources.insert(LLVM.parse().map_err(Error::input)?, source);
+        }
+        replace_sources(&mut profile.value, &choices)?;
+        if let Some(arch) = &choices.gpu_arch {
+            give_arch(arch, &mut profile.value, &mut host)?;
+        }
+        let script = Script::of(directory, &profile, &image)?;
+
+        let plan = worker::plan(&profile.name, &profile, &host, &choices.gpus)?;
+        plan.workers.iter().try_for_each(|worker| worker.require_arch(&profile))?;
+        plan.warnings.iter().for_each(ui::warn);
+        let builder = worker::builder(&profile, &plan.workers).filter(|_| !choices.builds_each);
+        Ok(Self { choices, profile, image, host, earlier, script, workers: plan.workers, builder })
+    }
+
+    /// Builds the image while it gathers the sources.
+    pub async fn prepare<'a>(
+        &self,
+        directory: &Directory,
+        apt: &Apt,
+        engine: &'a Engine,
+        gets_sources: bool,
+    ) -> Result<Job<'a>> {
+        let Choices { network, policy, is_dry, .. } = &self.choices;
+        if let Some(network) = network {
+            engine.require_network(network).await?;
+        }
+        let loan = match &self.earlier {
+            Some(earlier) => Some(earlier.loan(engine).await?),
+            None => None,
+        };
+        let build = async {
+            let locking = Locking { apt, directory, image: &self.image, host: engine.arch };
+            let lock = locking.lock(*policy).await?;
+            if *is_dry {
+                let is_emulated = lock.arch().native_host() != engine.arch;
+                return Ok((Built::planned(&self.image.name, &lock), is_emulated, lock));
+            }
+            let builder = Builder { apt, engine };
+            let built = builder.build(&self.image.name, &lock).await?;
+            let is_emulated = builder.is_emulated(&built.tag, &lock).await?;
+            apt.downloader.store.note(Topic::Profiles, &self.profile.name)?;
+            Ok((built, is_emulated, lock))
+        };
+        let gatherer = Gatherer { apt, directory, distro: self.image.distro };
+        let gather = async |(name, source): (Name, Source)| {
+            let revision = if *is_dry || !gets_sources {
+                Revision::unknown(&source)
+            } else {
+                gatherer.gather(&source).await.doing(format_args!("get the source `{name}`"))?
+            };
+            Ok::<_, Error>((name, revision))
+        };
+        let gathered = try_join_all(self.profile.used_sources().into_iter().map(gather));
+        let ((image, is_emulated, lock), sources) = tokio::try_join!(build, gathered)?;
+        Ok(Job {
+            engine,
+            store: apt.downloader.store.clone(),
+            host: self.host.clone(),
+            profile: self.profile.clone(),
+            script: self.script.clone(),
+            lock,
+            image,
+            is_emulated,
+            sources: BTreeMap::from_iter(sources),
+            network: network.clone(),
+            loan,
+        })
+    }
+}
+
+fn require_clang(directory: &Directory, profile: &Profile) -> Result<()> {
+    let Some(Toolchain::Tree(path)) = &profile.toolchain else { return Ok(()) };
+    let hint =
+        "a toolchain is `image`, `last`, a record.json, an installed tree or an archive of one";
+    match directory.locate(Noun::Profile, path).map_err(|error| error.hint(hint))? {
+        tree if tree.is_file() || tree.join("bin/clang").exists() => Ok(()),
+        _ => Err(Error::input(format!("{path} has no bin/clang")).hint(hint)),
+    }
+}
+
+fn give_arch(arch: &GpuArch, profile: &mut Profile, host: &mut Host) -> Result<()> {
+    let vendor = Vendor::of(arch);
+    match &profile.gpu {
+        Some(wish) if wish.vendor == vendor => {}
+        Some(wish) => {
+            let message =
+                format!("{arch} is of {vendor}, and the profile takes {} GPUs", wish.vendor);
+            return Err(Error::input(message));
+        }
+        None => return Err(Error::input("--gpu-arch was given, and the profile uses no GPU")),
+    }
+    if profile.compile_only {
+        profile
+            .env
+            .insert(GPU_ARCH.parse().map_err(Error::input)?, Setting::Text(arch.to_string()));
+        return Ok(());
+    }
+    let mut gpus: Vec<_> = host.gpus.iter_mut().filter(|gpu| gpu.vendor == vendor).collect();
+    for gpu in &mut gpus {
+        gpu.arch.get_or_insert_with(|| arch.clone());
+    }
+    if !gpus.is_empty() && gpus.iter().all(|gpu| gpu.arch.as_ref() != Some(arch)) {
+        ui::warn("--gpu-arch changes nothing, since each GPU says what it is");
+    }
+    Ok(())
+}
+
+fn replace_sources(
+    profile: &mut Profile,
+    Choices { sources, revisions, .. }: &Choices,
+) -> Result<()> {
+    let mut used = profile.used_sources();
+    used.retain(|name, _| profile.sources.contains_key(name));
+    let names = sources.iter().map(|(name, _)| name).chain(revisions.iter().map(|(name, _)| name));
+    if let Some(name) = names.into_iter().find(|name| !used.contains_key(name)) {
+        let used: Vec<&str> = used.keys().map(|name| &**name).collect();
+        let hint = (!used.is_empty()).then(|| ui::choices(name, &used));
+        return Err(Error::input(format!("the run uses no source called `{name}`")).hint_if(hint));
+    }
+    profile.sources.extend(sources.iter().cloned());
+    for (name, revision) in revisions {
+        let (Source::Git { git, .. } | Source::Path { path: git }) = &profile.sources[name] else {
+            return Err(Error::input(format!("the source `{name}` has no revisions"))
+                .hint("replace it with --source URL#REVISION"));
+        };
+        let source = Source::Git { git: git.clone(), revision: revision.clone() };
+        profile.sources.insert(name.clone(), source);
+    }
+    Ok(())
+}

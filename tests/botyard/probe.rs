@@ -1,0 +1,84 @@
+//! The device probe: one GPU, the intended one, and a kernel that runs on it.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+
+use crate::gpus::nvidia_host;
+use crate::pipeline::run;
+use crate::scripts::steps;
+use crate::support::{AmdHost, Lab, Outcome};
+
+/// Runs the profile, and makes a change after the host has been read and before the container starts.
+/// The lock is read in between, and a pipe in its place holds botyard there.
+fn run_after(lab: &Lab, change: &str) -> Outcome {
+    let lock = lab.read("images/small.lock");
+    lab.sh("rm images/small.lock; mkfifo images/small.lock");
+    let child = lab.start("run @ --host-root host --locked");
+    let mut pipe = OpenOptions::new().write(true).open(lab.path("images/small.lock")).unwrap();
+    lab.sh(change);
+    pipe.write_all(lock.as_bytes()).unwrap();
+    drop(pipe);
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn amd_nodes_that_have_changed_places_keep_the_work_from_starting() {
+    let lab = Lab::scripted("echo the work began; false", "gpu.vendor = 'amd'");
+    let host = AmdHost::new(&lab, 2);
+    run_after(
+        &lab,
+        "sed -i 's/minor 128/minor 129/;t;s/minor 129/minor 128/' host/sys/*/*/*/*/*/*/properties",
+    )
+    .exits(1)
+    .says(&format!("/dev/dri/renderD128 is not the node of {}", host.id(0)))
+    .says(&format!("/dev/dri/renderD129 is not the node of {}", host.id(1)))
+    .never_says("the work began");
+}
+
+#[test]
+fn so_does_an_nvidia_gpu_that_has_another_node() {
+    let lab = Lab::scripted("true", "gpu.vendor = 'nvidia'");
+    nvidia_host(&lab, &format!("{:04x}:fe:00.0", std::process::id()));
+    AmdHost::make_nodes(&lab, "nvidia3 nvidiactl nvidia-uvm");
+    run_after(&lab, "sed -i 's/\\t 3/\\t 0/' host/proc/driver/nvidia/gpus/*/information")
+        .exits(1)
+        .says("/dev/nvidia3 is not the node of");
+}
+
+#[test]
+fn partitions_of_one_gpu_are_told_apart() {
+    let lab = Lab::scripted("true", "gpu.vendor = 'amd'");
+    AmdHost::new(&lab, 2);
+    lab.sh("sed -i 's/location_id 512/location_id 257/' host/sys/*/*/*/*/*/2/properties");
+    lab.run("run @ --host-root host").ok().says(":01:00.0-p1").says("2 of 2 workers passed");
+}
+
+#[test]
+fn a_profile_can_replace_the_kernel_launch() {
+    let probe = |command: &str| format!("gpu = {{ vendor = 'amd', probe = '{command}' }}");
+    let lab = Lab::scripted("echo the work", &probe("echo all is well"));
+    AmdHost::new(&lab, 1);
+    assert_eq!(Lab::log(&run(&lab, "--host-root host", 0)), "the work\n");
+
+    let profile = lab.read("profiles/@.toml");
+    lab.write("profiles/@.toml", profile.replace("all is well", "$BOTYARD_GPU_ARCH is hot; false"));
+    let worker = run(&lab, "--host-root host", 1);
+    assert_eq!(steps(&worker), ["probe failure"]);
+    assert!(Lab::log(&worker).contains("gfx90a is hot"));
+}
+
+/// The nodes are /dev/zero, so the real runtime finds no GPU behind them.
+#[test]
+fn the_kernel_is_built_with_each_sdk_and_fails_where_there_is_no_gpu() {
+    let (amd, nvidia) = (Lab::hip_debian(), Lab::cuda_debian());
+    AmdHost::new(&amd, 1);
+    nvidia_host(&nvidia, &format!("{:04x}:fd:00.0", std::process::id()));
+    AmdHost::make_nodes(&nvidia, "nvidia3 nvidiactl nvidia-uvm");
+    for (lab, profile, sdks) in [(amd, "hip", 2), (nvidia, "cuda", 1)] {
+        lab.write("profiles/@.toml", format!("extends = '{profile}'\nimage = '{profile}-debian'"));
+        let worker = run(&lab, "--smoke --host-root host", 1);
+        assert_eq!(steps(&worker), ["probe failure"]);
+        let log = Lab::log(&worker);
+        assert_eq!(log.matches("cannot count the GPUs").count(), sdks, "{log}");
+    }
+}

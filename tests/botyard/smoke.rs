@@ -1,0 +1,67 @@
+//! The smoke suite, with Debian's real clang, ROCm and CUDA.
+
+use serde_json::{Value, json};
+
+use crate::pipeline::{run, tests};
+use crate::support::{AmdHost, Lab};
+
+fn compile(lab: &Lab, profile: &str, image: &str) -> Value {
+    lab.write("profiles/@.toml", format!("extends = '{profile}'"));
+    run(lab, &format!("--image {image} --smoke --compile-only"), 0)
+}
+
+fn compiled(count: u32) -> Value {
+    json!({"passed": count, "failed": 0, "not_run": 0})
+}
+
+#[test]
+fn hip_compiles_for_both_rocm_versions_and_every_result_says_that_nothing_ran() {
+    let lab = Lab::hip_debian();
+    let worker = compile(&lab, "hip", "hip-debian");
+    assert_eq!(worker["sdks"], json!({"rocm-5.7.1": compiled(3), "rocm-6.4.3": compiled(3)}));
+    let record = Lab::record(&worker);
+    let results = record["tests"].as_array().unwrap().iter().chain([&worker, &record]);
+    assert!(results.into_iter().all(|result| result["compile_only"] == true));
+}
+
+#[test]
+fn cuda_and_openmp_compile_for_nvidia() {
+    let lab = Lab::cuda_debian();
+    assert_eq!(compile(&lab, "cuda", "cuda-debian")["sdks"], json!({"cuda-12.4": compiled(3)}));
+    lab.write("profiles/@.toml", "extends = 'openmp-cuda-runtime'");
+    lab.run("run @ --image cuda-debian --smoke --compile-only --gpu-arch sm_61 --verbose")
+        .ok()
+        .says("With cuda-12.4, for sm_61")
+        .says("passed the smoke suite (compile only)")
+        .says("cuda-12.4: 2 tests compiled");
+}
+
+#[test]
+fn openmp_compiles_for_amd_and_its_fallback_to_the_host_does_not_pass() {
+    let lab = Lab::cuda_debian();
+    let image = "extends = 'cuda-debian'\nrocm = [{ version = '5.7.1', debian = 'trixie' }]";
+    lab.write("images/@.toml", image).write("images/@.lock", lab.read("images/cuda-debian.lock"));
+    lab.write("profiles/@.toml", "extends = 'libc-amdgpu'\ngpu.probe = false");
+    AmdHost::new(&lab, 1);
+    let worker = run(&lab, "--image @ --smoke --host-root host", 1);
+    assert_eq!(worker["sdks"]["rocm-5.7.1"]["failed"], 2);
+    assert!(Lab::log(&worker).contains("on the host: 1 4 9 16"));
+}
+
+#[test]
+fn the_cpu_programs_run_on_armhf_through_global_isel_with_o0_last() {
+    let lab = Lab::new();
+    let suite = lab.run("script armv7-global-isel --smoke").ok().stdout;
+    let flags = "-mcpu=cortex-a15 -marm -O0 -mllvm -global-isel -mllvm -global-isel-abort=0";
+    assert!(suite.contains(flags));
+    let verbose = format!("[{{ flags = '{flags}', cmake.CMAKE_VERBOSE_MAKEFILE = true }}]");
+    lab.write("profiles/@.toml", format!("extends = 'armv7-global-isel'\ntest-suite = {verbose}"));
+    let worker = run(&lab, "--smoke", 0);
+    let wanted = ["exceptions", "floats", "integers"];
+    assert_eq!(tests(&worker), wanted.map(|it| format!("PASS smoke :: SingleSource/{it}.test")));
+
+    let log = Lab::log(&worker);
+    let compilations = log.lines().filter(|line| line.contains(" -c /work/src/"));
+    let last_level = |line| str::split(line, ' ').rfind(|word| word.starts_with("-O"));
+    assert_eq!(Vec::from_iter(compilations.map(last_level)), [Some("-O0"); 3]);
+}
