@@ -46,19 +46,19 @@ identify_nvidia() {
 launch() { timeout --verbose --kill-after=5 120 "$@"; }
 
 # launch_kernel VENDOR SOURCE. It is the GPU that is in question, so any one SDK will do. The kernel
-# needs no device library, and the image's clang may be too old for an SDK's.
+# needs no device library, and the image's clang may be too old to read a ROCm's.
 launch_kernel() {
   local externals=${BOTYARD_EXTERNALS:-/Externals} program=/tmp/botyard-probe sdk sdks language options
   if [[ $1 == amd ]]; then sdks=("$externals"/hip/rocm-*); else sdks=("$externals"/cuda/cuda-*); fi
   for sdk in "${sdks[@]}"; do
     if [[ $1 == amd ]]; then
-      language=hip options=(--rocm-path="$sdk" --hip-link "-Wl,-rpath,$sdk/lib")
+      language=hip options=(-nogpulib --rocm-path="$sdk" --hip-link "-Wl,-rpath,$sdk/lib")
     else
       language=cuda options=(--cuda-path="$sdk" -L"$sdk/lib64" "-Wl,-rpath,$sdk/lib64" -lcudart)
     fi
     echo "With ${sdk##*/}:"
     echo "$2" >$program.cu
-    clang++ -w -O1 -nogpulib --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu \
+    clang++ -w -O1 --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu \
       "${options[@]}" -o $program && launch $program && return
   done
   fail "no kernel runs on $BOTYARD_GPU with any SDK under $externals"

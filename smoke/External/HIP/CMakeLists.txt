@@ -10,9 +10,9 @@ smoke_check(check-hip-all)
 file(GLOB roots "${TEST_SUITE_EXTERNALS_DIR}/hip/rocm-*")
 foreach(root IN LISTS roots)
   if(root MATCHES "-([0-9.]+)$")
-    set(link --hip-link -rtlib=compiler-rt -unwindlib=libgcc -frtlib-add-rpath)
+    set(_link --hip-link -rtlib=compiler-rt -unwindlib=libgcc -frtlib-add-rpath)
     smoke_kernels(
       hip-tests-simple hip-${CMAKE_MATCH_1} "-xhip;--rocm-path=${root};${archs}"
-      "--rocm-path=${root};${link}")
+      "--rocm-path=${root};${_link}")
   endif()
 endforeach()

@@ -3,9 +3,9 @@ set(TEST_SUITE_SYSTEM_GPU auto CACHE STRING "Ignored: these run on any GPU")
 
 foreach(language IN ITEMS C CXX)
   foreach(kind IN ITEMS FLAGS LDFLAGS)
-    set(variable TEST_SUITE_OFFLOADING_${language}_${kind})
-    set(${variable} --offload-arch=native CACHE STRING "For offloading")
-    separate_arguments(${language}_${kind} UNIX_COMMAND "${${variable}}")
+    set(_name TEST_SUITE_OFFLOADING_${language}_${kind})
+    set(${_name} --offload-arch=native CACHE STRING "For offloading")
+    separate_arguments(${language}_${kind} UNIX_COMMAND "${${_name}}")
   endforeach()
 endforeach()
 

@@ -87,8 +87,8 @@ impl Steps<'_> {
             cmake.set("CMAKE_BUILD_TYPE", "Release");
         }
         if profile.gpu_checks().next().is_some() {
-            // Those checks take FileCheck and its helpers from the installation.
-            cmake.set("LLVM_INSTALL_UTILS", "ON");
+            // Those checks take FileCheck, its helpers and gtest from the installation.
+            cmake.set("LLVM_INSTALL_UTILS", "ON").set("LLVM_INSTALL_GTEST", "ON");
         }
 
         let [projects, mut runtimes, gpu_runtimes] =

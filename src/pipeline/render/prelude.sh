@@ -152,7 +152,7 @@ main() {
     shift 2 || shift
   done
   ((first <= last)) || { echo "error: --from comes after --to"; exit 2; }
-  mkdir -p -- "$results" "$src" || exit
+  mkdir -p -- "$results" || exit
   for step in "${steps[@]:first:last-first+1}"; do
     if [[ ${skipped[$step]:-}${failed[${needs[$step]}]:-} ]]; then continue; fi
     run_step

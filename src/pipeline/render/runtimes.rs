@@ -50,7 +50,7 @@ impl Steps<'_> {
 }
 
 fn offload_options(cmake: &mut Cmake, vendor: Vendor) {
-    let (plugin, forced, listed) = match vendor {
+    let (plugin, forced, back_end) = match vendor {
         Vendor::Amd => ("amdgpu", "AMDGPU", "AMDGPU"),
         Vendor::Nvidia => ("cuda", "NVIDIA", "NVPTX"),
     };
@@ -61,7 +61,8 @@ fn offload_options(cmake: &mut Cmake, vendor: Vendor) {
         .found_options()
         .set("LIBOMPTARGET_PLUGINS_TO_BUILD", &format!("{plugin};host"))
         .set(&format!("LIBOMPTARGET_FORCE_{forced}_TESTS"), "ON")
-        .set(&format!("LIBOMPTARGET_{listed}_DETECTED_ARCH_LIST"), "$gpu_arch")
+        .set(&format!("LIBOMPTARGET_{back_end}_DETECTED_ARCH_LIST"), "$gpu_arch")
+        .set(&format!("OFFLOAD_TESTS_FORCE_{back_end}_ARCH"), "$gpu_arch")
         .set("OPENMP_TEST_FLAGS", flags);
 }
 
