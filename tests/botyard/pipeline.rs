@@ -88,6 +88,7 @@ fn a_failing_test_in_an_uncommitted_change_is_named_and_the_run_goes_on() {
         .says("FAIL: LLVM :: bad.test")
         .says("TIMEOUT: LLVM :: hangs.test")
         .says("test-suite-run")
+        .never_says("step `test-suite-run` failed")
         .says("2 tests passed, 2 failed, 1 not run");
 }
 

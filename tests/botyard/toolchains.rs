@@ -90,5 +90,7 @@ fn a_toolchain_can_be_a_tree_on_this_machine_or_the_images_own() {
     assert_eq!(worker["tests"]["passed"], 1);
     assert!(Lab::record(&worker)["sources"]["toolchain"]["archive"].is_object());
     // The suite's program compiles only with a clang that defines that.
-    lab.run("run @ --toolchain image --to test-suite-build").exits(1).says("undeclared identifier 'BY_NEW_CLANG'");
+    lab.run("run @ --toolchain image --to test-suite-build")
+        .exits(1)
+        .says("undeclared identifier 'BY_NEW_CLANG'");
 }

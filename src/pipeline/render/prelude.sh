@@ -160,5 +160,7 @@ main() {
     red=1
     if [[ ${on_failure[$step]} == halt ]]; then break; fi
   done
+  # A failed script takes its open step with it, so that must not be one which passed.
+  if ((red && !status)); then printf '\n@@@BUILD_STEP verdict@@@\nfailed: %s\n' "${!failed[*]}"; fi
   exit "$red"
 }

@@ -66,10 +66,14 @@ fn offload_options(cmake: &mut Cmake, vendor: Vendor) {
         .set("OPENMP_TEST_FLAGS", flags);
 }
 
+/// Without the first of these, libc would be configured for the host.
 fn libc_options(cmake: &mut Cmake) {
-    for key in
-        ["LLVM_DEFAULT_TARGET_TRIPLE", "CMAKE_C_COMPILER_TARGET", "CMAKE_CXX_COMPILER_TARGET"]
-    {
+    for key in [
+        "LLVM_RUNTIMES_TARGET",
+        "LLVM_DEFAULT_TARGET_TRIPLE",
+        "CMAKE_C_COMPILER_TARGET",
+        "CMAKE_CXX_COMPILER_TARGET",
+    ] {
         cmake.set(key, "$(gpu_triple)");
     }
     cmake
