@@ -38,8 +38,7 @@ function(smoke_program name source)
   file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/${name}.test" "${commands}")
 endfunction()
 
-# Adds a target that runs this directory's tests. Unlike upstream's, it depends
-# on no program, so one that does not build cannot hide the others' results.
+# Adds a target that runs this directory's tests, once they have been built.
 function(smoke_check target)
   add_custom_target(
     ${target} COMMAND "${TEST_SUITE_LIT}" "${CMAKE_CURRENT_BINARY_DIR}"

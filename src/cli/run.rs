@@ -76,7 +76,7 @@ fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCod
     let faults = outcome.build.iter().chain(finished()).filter_map(fault_of);
     let fault = faults.chain(errors().map(|error| error.fault)).max();
 
-    // An idle worker's result is that of its build.
+    // A worker passes only if its build did, and an idle one has no result but the build's.
     let build = outcome.build.as_ref().map(entry);
     let idle = outcome.idle.iter().filter_map(|worker| {
         let mut entry = build.clone()?;
@@ -84,6 +84,9 @@ fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCod
         Some(entry)
     });
     let mut workers: Vec<Value> = finished().map(entry).chain(idle).collect();
+    if outcome.build.as_ref().is_some_and(|build| !build.record.passed) {
+        workers.iter_mut().for_each(|worker| worker["passed"] = false.into());
+    }
     workers.sort_by_key(|worker| worker["gpu"].to_string());
     let document = json!({"passed": fault.is_none(), "build": build, "workers": workers});
     let done = context.output.report(&summary(outcome, folder), document)?;

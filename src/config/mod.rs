@@ -18,8 +18,9 @@ pub use image::{Image, NamedInput, Request};
 pub use location::{ImagePath, Location, PublicUrl, web_url};
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
-    Build, Check, Exclusions, External, GpuRuntime, GpuWish, LLVM, Launch, Limits, OnFailure,
-    Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript, Vendor,
+    Build, Check, Exclusions, External, GPU_ARCH, GpuRuntime, GpuWish, LLVM, Launch, Limits,
+    OnFailure, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript,
+    Vendor,
 };
 pub use quantity::{Size, Timeout};
 pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};

@@ -13,8 +13,6 @@ use crate::worker::{self, MEMORY_TO_COMPILE, MEMORY_TO_LINK};
 const LEAST_DISK: u64 = 5 * GIB;
 const WORK_DISK: u64 = 20 * GIB;
 
-const FEWER: &str = "run fewer workers at once, with --gpu";
-
 pub fn workers(_: &Machine, bot: &Bot) -> Vec<Finding> {
     vec![match &bot.workers {
         Ok(workers) => Finding::ok(format!("a run has {}", ui::count(workers.len(), "worker"))),
@@ -44,7 +42,8 @@ pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
     let found = format!("{who} has {}", ByteSize(to_build));
     let lacks = |need| to_build < need && bot.profile.script.is_none();
     let short = |work, need| format!("{found}, and {work} can take {}", ByteSize(need));
-    let more = format!("raise `limits.memory`; if the host has no more, {FEWER}");
+    let more =
+        "raise `limits.memory`; if all workers cannot have that, run some at a time with --gpu";
     vec![if each.saturating_mul(workers.len() as u64) > host.memory {
         let found = format!(
             "each worker has {}, and the host has {} in all",

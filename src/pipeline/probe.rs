@@ -14,7 +14,7 @@ pub fn render(profile: &Profile) -> Option<String> {
         Launch::Kernel(false) => "echo 'No kernel was asked for.'".to_owned(),
         Launch::Kernel(true) => format!("launch_kernel {vendor} {}", quote(KERNEL)),
         Launch::Command(command) => format!(
-            r#"launch bash -e -o pipefail -c {} || fail "the profile's probe failed on $BOTYARD_GPU""#,
+            r#"launch bash -e -o pipefail -c {0} || fail "exit status $? from gpu.probe:" {0}"#,
             quote(&command)
         ),
     };

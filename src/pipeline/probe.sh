@@ -58,8 +58,11 @@ launch_kernel() {
     fi
     echo "With ${sdk##*/}:"
     echo "$2" >$program.cu
-    clang++ -w -O1 --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu \
-      "${options[@]}" -o $program && launch $program && return
+    clang++ -w -O1 --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu "${options[@]}" \
+      -o $program || continue
+    launch $program && return
   done
-  fail "no kernel runs on $BOTYARD_GPU with any SDK under $externals"
+  [[ -e $program ]] || fail "the image's clang compiles for $BOTYARD_GPU_ARCH with no SDK under" \
+    "$externals, so the GPU is untried; take a newer image, or set the profile's gpu.probe"
+  fail "no kernel runs on $BOTYARD_GPU"
 }

@@ -36,7 +36,7 @@ impl Record {
     }
 
     fn verdict(&self) -> String {
-        let scope = match (self.profile.is_smoke(), self.compile_only) {
+        let scope = match (self.profile.is_smoke() && !self.tests.is_empty(), self.compile_only) {
             (false, false) => "",
             (false, true) => " (compile only)",
             (true, false) => " the smoke suite",
@@ -78,9 +78,13 @@ impl Record {
             lines.push(format!("    and {}", ui::count(failed.len() - MOST_TESTS, "more test")));
         }
         if step.status > Status::Warnings && !step.log.is_empty() {
-            lines.push(
-                end_of(step, log).unwrap_or_else(|error| format!("  cannot read its log: {error}")),
-            );
+            // The log of a test step ends in lit's totals, which explain nothing.
+            lines.push(match failed.first().and_then(|test| test.output.as_ref()) {
+                Some(output) => ui::quote_end(output.as_bytes(), LOG_LINES),
+                None => {
+                    end_of(step, log).unwrap_or_else(|it| format!("  cannot read its log: {it}"))
+                }
+            });
         }
         lines
     }

@@ -10,9 +10,10 @@ use super::Job;
 use super::earlier::Earlier;
 use super::sources::Gatherer;
 use crate::apt::Apt;
+use crate::archive::Compression;
 use crate::config::{
-    Arch, Directory, GpuArch, Image, LLVM, Line, Loaded, Name, Noun, Profile, Setting, Source,
-    Toolchain, Vendor,
+    Arch, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Noun, Profile, Setting,
+    Source, Toolchain, Vendor,
 };
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
@@ -22,7 +23,7 @@ use crate::pipeline::Script;
 use crate::record::Revision;
 use crate::store::Topic;
 use crate::ui;
-use crate::worker::{self, GPU_ARCH, Worker};
+use crate::worker::{self, Worker};
 
 /// What a user says of one run, beyond its profile.
 pub struct Choices {
@@ -75,6 +76,11 @@ impl Request {
         let plan = worker::plan(&profile.name, &profile, &host, &choices.gpus)?;
         plan.workers.iter().try_for_each(|worker| worker.require_arch(&profile))?;
         plan.warnings.iter().for_each(ui::warn);
+        if profile.gpu.is_some() && profile.script.is_none() && !profile.has_gpu_tests() {
+            ui::warn(
+                "the profile has no `external` suite, check-offload or check-libc to use its GPU",
+            );
+        }
         let builder = worker::builder(&profile, &plan.workers).filter(|_| !choices.builds_each);
         Ok(Self { choices, profile, image, host, earlier, script, workers: plan.workers, builder })
     }
@@ -140,7 +146,7 @@ fn require_clang(directory: &Directory, profile: &Profile) -> Result<()> {
     let hint =
         "a toolchain is `image`, `last`, a record.json, an installed tree or an archive of one";
     match directory.locate(Noun::Profile, path).map_err(|error| error.hint(hint))? {
-        tree if tree.is_file() || tree.join("bin/clang").exists() => Ok(()),
+        tree if Compression::of_tar(path).is_ok() || tree.join("bin/clang").exists() => Ok(()),
         _ => Err(Error::input(format!("{path} has no bin/clang")).hint(hint)),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::Worker;
-use crate::config::{Profile, Vendor};
+use crate::config::{GPU_ARCH, Profile, Vendor};
 use crate::engine::{self, ContainerSpec, Device, Mount};
 use crate::error::{Error, Result};
 use crate::host::{Driver, Gpu, Host};
@@ -14,8 +14,6 @@ use crate::image::{CCACHE, USER, WORK};
 pub const SCRIPT: &str = "/botyard/script";
 pub const RESULTS: &str = "/botyard/results";
 pub const ARCHIVES: &str = "/work/.archives";
-
-pub const GPU_ARCH: &str = "BOTYARD_GPU_ARCH";
 
 /// Where another container's work volume appears, and the GPUs' files if they are not the machine's.
 const BORROWED: &str = "/built";

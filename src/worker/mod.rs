@@ -6,12 +6,10 @@ mod select;
 mod share;
 
 pub use claim::{claim, claim_any};
-pub use container::{
-    ARCHIVES, GPU_ARCH, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries,
-};
+pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
 pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share};
 
-use crate::config::{GpuArch, Name, Profile};
+use crate::config::{GPU_ARCH, GpuArch, Name, Profile};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 
@@ -56,10 +54,7 @@ pub fn builder(profile: &Profile, workers: &[Worker]) -> Option<Worker> {
 impl Worker {
     /// What its GPU's programs are compiled for. The profile's word beats the device's.
     pub fn arch(&self, profile: &Profile) -> Option<GpuArch> {
-        match profile.env.iter().find(|(name, _)| &***name == GPU_ARCH) {
-            Some((_, given)) => given.to_string().parse().ok(),
-            None => self.gpu.as_ref()?.arch.clone(),
-        }
+        profile.given_arch().and_then(Result::ok).or_else(|| self.gpu.as_ref()?.arch.clone())
     }
 
     pub fn require_arch(&self, profile: &Profile) -> Result<()> {
@@ -67,7 +62,8 @@ impl Worker {
             Some(gpu) if profile.compiles_for_gpu() && self.arch(profile).is_none() => {
                 let example = gpu.vendor.usual_arch();
                 Err(Error::input(format!("the architecture of {} is unknown", gpu.id)).hint(format!(
-                    "give it like `--gpu-arch {example}`, or as {GPU_ARCH} in the profile's `[env]`"
+                    "give it to `run` as --gpu-arch, or in the profile's `[env]` as {GPU_ARCH}; \
+                     it looks like {example}"
                 )))
             }
             _ => Ok(()),

@@ -55,6 +55,9 @@ fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &
     let found = match (broken, host.gpus.len()) {
         (Some(gpu), _) => format!("no worker can use {}", trouble(gpu)),
         (None, 0) => "the host has no GPU".to_owned(),
+        (None, _) if word.is_some() => {
+            format!("the host has {}", ui::list(host.gpus.iter().map(|gpu| &gpu.id)))
+        }
         (None, _) => format!("the host has only {}", ui::list(kinds(host))),
     };
     Error::environment(format!("no matching GPU: {wanted}, and {found}")).hint_if(

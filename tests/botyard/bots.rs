@@ -4,6 +4,7 @@
 use serde_json::json;
 
 use crate::pipeline::{run, tests};
+use crate::scripts::steps;
 use crate::support::{AmdHost, Lab, Upstream};
 
 const ON_HOST: &str = "--host-root host";
@@ -23,6 +24,7 @@ fn a_profile_that_does_not_fit_names_both_sides_before_anything_is_built() {
         ("cuda", 3, "takes NVIDIA GPUs, and the host has only AMD gfx90a"),
         ("hip --gpu-arch sm_90", 2, "sm_90 is of nvidia, and the profile takes amd GPUs"),
         ("hip --compile-only --gpu gfx90a", 2, "--gpu-arch says what"),
+        ("hip --toolchain /bin/sh --dry-run", 2, "/bin/sh has no bin/clang"),
         ("hip --toolchain images", 2, "images has no bin/clang"),
         ("armv8-quick --toolchain image", 2, "need LLVM's own build tree"),
     ] {
@@ -105,6 +107,31 @@ fn an_sdk_directory_that_the_suite_skips_fails_and_the_other_keeps_its_results()
         .says("rocm-6.4.3: 0 tests passed")
         .says("rocm-7.1.1: 1 test passed")
         .says("step `hip-run` failed");
+}
+
+#[test]
+fn a_suite_in_which_nothing_was_built_fails_even_if_it_only_warns() {
+    let lab = Lab::with_empty_sdks();
+    let suite = "test-suite = [{ name = 'hip', external = 'hip', on-failure = 'warn' }]";
+    Upstream::new(&lab).gpu_profile("hip", suite);
+    // As llvm-test-suite's own format does, this one reports a program that is not there.
+    let format = "
+import lit.formats, lit.Test
+NOEXE = lit.Test.ResultCode('NOEXE', 'Executable Missing', True)
+class Format(lit.formats.ShTest):
+    def execute(self, *_):
+        return lit.Test.Result(NOEXE)
+";
+    let taken = "import sys; sys.path.append('/work/src/test-suite')\n\
+                 import missing; config.test_format = missing.Format()\n";
+    let lit = "git/llvm-test-suite/lit.cfg";
+    lab.write("git/llvm-test-suite/missing.py", format)
+        .write(lit, lab.read(lit) + taken)
+        .write("git/llvm-test-suite/SingleSource/hello.c", "?");
+    lab.sh("sed -i s/HIP/External/g git/llvm-test-suite/CMakeLists.txt");
+    let worker = run(&lab, "--compile-only", 1);
+    assert_eq!(steps(&worker)[6..], ["hip-build warnings", "hip-run failure"]);
+    assert_eq!(worker["tests"]["failed"], 2);
 }
 
 #[test]

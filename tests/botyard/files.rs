@@ -65,6 +65,7 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
         ("build.projects = ['clang', 'Offload']", "offload must be built by the new clang"),
         ("build.projects = ['clang;libcxx']", "move it to `runtimes`"),
         ("build.gpu-runtimes = ['libc']", "needs a `[gpu]`"),
+        ("env.BOTYARD_GPU_ARCH = 'mi210'", "`mi210` is not a GPU architecture"),
         ("build.stages = 3", "1 stage or 2"),
         ("build.install = []", "nothing installs it"),
         ("check = [{ target = 'check-all', cmake.A = 1 }]", "whose options are `build.cmake`"),
@@ -79,6 +80,13 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
         lab.write("profiles/mine.toml", format!("extends = 'llvm'\n{line}\n"));
         lab.run("script mine").exits(2).says(complaint).says("profiles/mine.toml:2:");
     }
+}
+
+#[test]
+fn a_clang_that_could_not_compile_for_the_gpu_is_not_built() {
+    let lab = Lab::new();
+    lab.write("profiles/mine.toml", "extends = 'hip'\nbuild.targets = ['X86']");
+    lab.run("check").exits(2).says("need the target AMDGPU").says("profiles/mine.toml:2:");
 }
 
 #[test]

@@ -24,6 +24,14 @@ impl Vendor {
         }
     }
 
+    /// Among LLVM's targets.
+    pub fn back_end(self) -> &'static str {
+        match self {
+            Self::Amd => "AMDGPU",
+            Self::Nvidia => "NVPTX",
+        }
+    }
+
     /// One that every recent SDK can compile for.
     pub fn usual_arch(self) -> &'static str {
         match self {

@@ -17,13 +17,16 @@ use serde::{Deserialize, Serialize};
 pub use stages::{Build, Check, Exclusions, External, GpuRuntime, OnFailure, TestSuite};
 pub use toolchain::Toolchain;
 
-use super::{Name, Setting, Source, Variable};
+use super::{GpuArch, Name, Setting, Source, Variable};
 
 /// The sources that botyard knows by name. `[build]` builds the first.
 pub const LLVM: &str = "llvm";
 pub const TEST_SUITE: &str = "test-suite";
 pub const SOLLVE: &str = "sollve-vv";
 pub const TOOLCHAIN: &str = "toolchain";
+
+/// The variable that holds a worker's architecture.
+pub const GPU_ARCH: &str = "BOTYARD_GPU_ARCH";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -91,10 +94,16 @@ impl Profile {
 
     fn runtime_of(&self, check: &Check) -> Option<GpuRuntime> {
         self.gpu.as_ref()?;
-        // Upstream's own name for the GPU's check-libc ends in a triple.
-        match check.target.as_ref()?.strip_prefix("check-")?.split('-').next()? {
+        match check.target.as_ref()?.strip_prefix("check-")? {
             "offload" | "libomptarget" => Some(GpuRuntime::Offload),
-            "libc" if self.build.gpu_runtimes.has("libc") => Some(GpuRuntime::Libc),
+            "libc"
+            | "libc-amdgcn-amd-amdhsa"
+            | "libc-amdgpu-amd-amdhsa"
+            | "libc-nvptx64-nvidia-cuda"
+                if self.build.gpu_runtimes.has("libc") =>
+            {
+                Some(GpuRuntime::Libc)
+            }
             _ => None,
         }
     }
@@ -113,12 +122,21 @@ impl Profile {
         asked.unwrap_or(Launch::Kernel(self.script.is_none()))
     }
 
+    pub fn has_gpu_tests(&self) -> bool {
+        let has_external = self.test_suite.iter().any(|suite| suite.external.is_some());
+        self.script.is_none() && (has_external || self.gpu_checks().next().is_some())
+    }
+
+    /// The architecture that `[env]` gives in place of the device's.
+    pub fn given_arch(&self) -> Option<Result<GpuArch, String>> {
+        let (_, arch) = self.env.iter().find(|(name, _)| &***name == GPU_ARCH)?;
+        Some(arch.to_string().parse())
+    }
+
     /// Whether anything is compiled for the GPU, which takes an SDK and the GPU's architecture.
     pub fn compiles_for_gpu(&self) -> bool {
-        let has_gpu_tests = self.gpu_checks().next().is_some()
-            || self.test_suite.iter().any(|suite| suite.external.is_some());
         let launches_kernel = !self.compile_only && self.launch() == Launch::Kernel(true);
-        self.gpu.is_some() && (launches_kernel || (self.script.is_none() && has_gpu_tests))
+        self.gpu.is_some() && (launches_kernel || self.has_gpu_tests())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{LLVM, Profile, ScriptFile, Vendor};
+use super::{GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
 use crate::config::{Arch, Image, Loaded};
 use crate::error::{Error, Result};
 use crate::ui;
@@ -55,6 +55,9 @@ impl Loaded<Profile> {
                 }
             }
         }
+        if let Some(Err(problem)) = self.given_arch() {
+            return self.wrong(&["env", GPU_ARCH], Error::input(problem.replace('\n', "; ")));
+        }
         if self.limits.memory.is_some_and(|memory| memory.0 < 16 << 20) {
             let error = Error::input("a worker needs 16 MiB of memory at the very least");
             return self.wrong(&["limits", "memory"], error);
@@ -87,6 +90,9 @@ impl Loaded<Profile> {
         } else if !build.gpu_runtimes.is_empty() && self.gpu.is_none() {
             let error = Error::input("`gpu-runtimes` needs a `[gpu]`, to say which triple");
             self.wrong(&["build", "gpu-runtimes"], error)
+        } else if let Some(back_end) = self.missing_back_end() {
+            let error = Error::input(format!("the GPU's tests need the target {back_end}"));
+            self.wrong(&["build", "targets"], error)
         } else if !(1..=2).contains(&build.stages) {
             self.wrong(&["build", "stages"], Error::input("a build has 1 stage or 2"))
         } else if self.toolchain.is_some() && !has_later_tests {
@@ -102,6 +108,14 @@ impl Loaded<Profile> {
         } else {
             Ok(())
         }
+    }
+
+    fn missing_back_end(&self) -> Option<&str> {
+        let needed = self.gpu.as_ref()?.vendor.back_end();
+        let mut targets = self.build.targets.iter().flat_map(|list| list.split(';'));
+        let has_it =
+            self.build.targets.is_empty() || targets.any(|it| [needed, "all"].contains(&it));
+        (!has_it && self.toolchain.is_none() && self.has_gpu_tests()).then_some(needed)
     }
 
     fn validate_checks(&self) -> Result<()> {

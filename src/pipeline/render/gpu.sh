@@ -53,3 +53,11 @@ isolate_sdk() {
 find_offload_libraries() {
   export LD_LIBRARY_PATH=$install/lib/$triple:$install/lib:$sdk/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
+
+# A worker may have a hundred cores, and has one GPU. Upstream's CUDA builder runs four tests at once.
+spare_the_gpu() { jobs=$((jobs < 4 ? jobs : 4)); }
+
+# check_external BUILD-STEP TARGET. Upstream's target starts no test unless all of them were built.
+check_external() {
+  if [[ ${failed[$1]:-} ]]; then "$lit" "$tree/External"; else ninja -C "$tree" -k 0 "$2"; fi
+}

@@ -92,8 +92,8 @@ report_tests() {
 # run_tests TIMEOUT EXCLUDED COMMAND... Some test must run, in the lit suite $must_run if that is set.
 run_tests() {
   local report=$results/$step${sdk_name:+@$sdk_name}.json status=0
-  local ran='"(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|NOEXE|TIMEOUT|UNRESOLVED)"'
-  export LIT_OPTS="${LIT_OPTS:-} -v -j$jobs --timeout=$1"
+  local ran='"(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|TIMEOUT|UNRESOLVED)"'
+  export LIT_OPTS="-v -j$jobs --timeout=$1 ${LIT_OPTS:-}"
   if [[ $2 ]]; then export LIT_FILTER_OUT=$2; fi
   report_tests "$report" "${@:3}" || status=$?
   # lit writes each key on a line of its own, and a test's code before its name.

@@ -17,6 +17,9 @@ impl Steps<'_> {
         let (prepare, built, target, suite) = match runtime {
             GpuRuntime::Offload => {
                 offload_options(&mut cmake, gpu.vendor);
+                if self.profile.build.gpu_runtimes.has("libc") {
+                    cmake.set("LIBOMPTARGET_GPU_LIBC_SUPPORT", "ON");
+                }
                 let suite = "libomptarget :: $(gpu_triple)";
                 ("runtime_options 'openmp;offload' ''", "all", "$(offload_target)", suite)
             }
@@ -50,10 +53,11 @@ impl Steps<'_> {
 }
 
 fn offload_options(cmake: &mut Cmake, vendor: Vendor) {
-    let (plugin, forced, back_end) = match vendor {
-        Vendor::Amd => ("amdgpu", "AMDGPU", "AMDGPU"),
-        Vendor::Nvidia => ("cuda", "NVIDIA", "NVPTX"),
+    let (plugin, forced) = match vendor {
+        Vendor::Amd => ("amdgpu", "AMDGPU"),
+        Vendor::Nvidia => ("cuda", "NVIDIA"),
     };
+    let back_end = vendor.back_end();
     // The host's tests get these flags too, and have no use for them.
     let flags = "--start-no-unused-arguments -Xopenmp-target=$(gpu_triple) -march=$gpu_arch \
                  --end-no-unused-arguments";

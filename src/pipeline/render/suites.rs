@@ -29,11 +29,11 @@ impl Steps<'_> {
             None => format!("show {} -k 0", ninja(TREE, &suite.ninja)),
         };
         let step = self.step(&format!("{name}-build"), Part::Test).through(wrapper);
-        step.on_failure(on_failure).needs(needs).add(with_setup(vec![compile]));
+        let built = step.on_failure(on_failure).needs(needs).add(with_setup(vec![compile]));
 
         // Without its benchmarks, llvm-test-suite reports which tests were built.
         if !self.profile.compile_only || suite.is_like_upstream() {
-            let run = with_setup(self.run_suite(suite));
+            let run = with_setup(self.run_suite(suite, &built));
             let step = self.step(&format!("{name}-run"), Part::Test).through(wrapper);
             step.on_failure(on_failure).needs(needs).runs_tests().add(run);
         }
@@ -67,16 +67,24 @@ impl Steps<'_> {
         commands
     }
 
-    fn run_suite(&self, suite: &TestSuite) -> Vec<String> {
+    /// `built` is the step that built it.
+    fn run_suite(&self, suite: &TestSuite, built: &str) -> Vec<String> {
         let directories = suite.lit.iter().map(|it| format!(" {TREE}/{}", quote(it)));
         let command = match targets(suite) {
             _ if !suite.lit.is_empty() => format!(r#""$lit"{}"#, String::from_iter(directories)),
-            Some((_, checked)) => format!("{} -k 0 {checked}", ninja(TREE, &[])),
+            Some((_, checked)) => format!("check_external {built} {checked}"),
             None => format!(r#""$lit" {TREE}"#),
         };
-        let offloads = suite.external == Some(External::Sollve);
-        let setup = offloads.then(|| "find_offload_libraries".to_owned());
-        setup.into_iter().chain(self.run_tests(&command, &suite.exclude)).collect()
+        let setup = match suite.external {
+            Some(External::Sollve) => &["spare_the_gpu", "find_offload_libraries"][..],
+            Some(_) => &["spare_the_gpu"],
+            None => &[],
+        };
+        setup
+            .iter()
+            .map(ToString::to_string)
+            .chain(self.run_tests(&command, &suite.exclude))
+            .collect()
     }
 }
 
@@ -110,8 +118,11 @@ fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
 fn sollve_options(cmake: &mut Cmake, vendor: Vendor) {
     cmake.set("TEST_SUITE_SUBDIRS", "External/sollve_vv");
     cmake.set("TEST_SUITE_SYSTEM_GPU", &vendor.to_string());
-    let flags = format!("--offload-arch=$gpu_arch --{}-path=$sdk", vendor.sdk());
-    for kind in ["C_FLAGS", "C_LDFLAGS", "CXX_FLAGS", "CXX_LDFLAGS"] {
-        cmake.set(&format!("TEST_SUITE_OFFLOADING_{kind}"), &flags);
+    // One flag each: some revisions split these at spaces, and others at semicolons.
+    for language in ["C", "CXX"] {
+        cmake
+            .set(&format!("TEST_SUITE_OFFLOADING_{language}_FLAGS"), "--offload-arch=$gpu_arch")
+            .set(&format!("TEST_SUITE_OFFLOADING_{language}_LDFLAGS"), "--offload-arch=$gpu_arch")
+            .set(&format!("CMAKE_{language}_FLAGS"), &format!("--{}-path=$sdk", vendor.sdk()));
     }
 }
