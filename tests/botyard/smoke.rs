@@ -51,17 +51,18 @@ fn openmp_compiles_for_amd_and_its_fallback_to_the_host_does_not_pass() {
 #[test]
 fn the_cpu_programs_run_on_armhf_through_global_isel_with_o0_last() {
     let lab = Lab::new();
-    let suite = lab.run("script armv7-global-isel --smoke").ok().stdout;
-    let flags = "-mcpu=cortex-a15 -marm -O0 -mllvm -global-isel -mllvm -global-isel-abort=0";
-    assert!(suite.contains(flags));
-    let verbose = format!("[{{ flags = '{flags}', cmake.CMAKE_VERBOSE_MAKEFILE = true }}]");
-    lab.write("profiles/@.toml", format!("extends = 'armv7-global-isel'\ntest-suite = {verbose}"));
+    lab.write("profiles/@.toml", "extends = 'armv7-global-isel'\nenv.CC_PRINT_OPTIONS = 1");
     let worker = run(&lab, "--smoke", 0);
     let wanted = ["exceptions", "floats", "integers"];
     assert_eq!(tests(&worker), wanted.map(|it| format!("PASS smoke :: SingleSource/{it}.test")));
 
-    let log = Lab::log(&worker);
-    let compilations = log.lines().filter(|line| line.contains(" -c /work/src/"));
-    let last_level = |line| str::split(line, ' ').rfind(|word| word.starts_with("-O"));
-    assert_eq!(Vec::from_iter(compilations.map(last_level)), [Some("-O0"); 3]);
+    // The driver hands on only the last level that it was given.
+    let log = Lab::log(&worker).replace('"', "");
+    let compilations = Vec::from_iter(log.lines().filter(|line| line.contains(" -cc1 ")));
+    assert_eq!(compilations.len(), 3, "{log}");
+    for flags in
+        [" -O0 ", "-target-cpu cortex-a15", "-mllvm -global-isel -mllvm -global-isel-abort=0"]
+    {
+        assert!(compilations.iter().all(|line| line.contains(flags)), "{flags}: {log}");
+    }
 }
