@@ -7,6 +7,8 @@ mod config;
 mod doctor;
 mod engine;
 mod error;
+mod export;
+mod fleet;
 mod host;
 mod image;
 mod pipeline;

@@ -12,9 +12,10 @@ use std::time::Instant;
 
 use support::{BOTYARD, Lab};
 
-const BENCHMARKS: [(&str, fn()); 6] = [
+const BENCHMARKS: [(&str, fn()); 7] = [
     ("pipeline", workers::pipeline),
     ("start", workers::start),
+    ("status", workers::status),
     ("log", workers::log),
     ("image-amd64", || images::beside_mmdebstrap("amd64", 0.7)),
     ("image-armhf", || images::beside_mmdebstrap("armhf", 0.4)),

@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::support::{AmdHost, Lab, docker, wait_until};
+use crate::support::{AmdHost, Lab, Master, docker, wait_until};
 use crate::{judge, peak_memory, timed};
+
+/// Eight partitioned MI300X give a host this many devices.
+const WORKERS: u32 = 63;
 
 /// What `quick` does, as a person would type it.
 const BY_HAND: &str = r#"
@@ -37,10 +40,8 @@ pub fn pipeline() {
     judge("ratio to that run's own steps", seconds / in_steps, 1.02);
 }
 
-/// Until every container runs. Eight partitioned MI300X give a host 63 devices.
+/// Until every container runs.
 pub fn start() {
-    const WORKERS: u32 = 63;
-
     let ours = Lab::scripted("echo started; sleep 1000", "gpu.vendor = 'amd'").with_empty_store();
     AmdHost::new(&ours, WORKERS);
     let logs = ours.sh("printf %s $BOTYARD_HOME") + "/records/*/*/*/log";
@@ -72,6 +73,21 @@ pub fn start() {
         }
     });
     judge("ratio", seconds / in_a_loop, 0.7);
+}
+
+/// The slowest of five, with every worker attached.
+pub fn status() {
+    let lab = Lab::with_workers(WORKERS as usize, "gpu.vendor = 'amd'");
+    AmdHost::new(&lab, WORKERS);
+    let _master = Master::start(&lab);
+    timed("botyard up", || lab.run("up --host-root host").ok());
+    let once = |_| {
+        let (seconds, states) = timed("botyard status", || lab.states("--host-root host"));
+        assert_eq!(states, ["attached"; WORKERS as usize]);
+        seconds
+    };
+    judge("seconds", (0..5).map(once).fold(0.0, f64::max), 2.0);
+    timed("botyard down", || lab.run("down").ok());
 }
 
 /// Half of it in ordinary lines, and half in one line.

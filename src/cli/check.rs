@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Arch, Directory, Location, Name, Noun, Source};
+use crate::config::{Arch, Directory, LAB_FILE, Location, Name, Noun, Source};
 use crate::error::{Error, Fault, Result};
+use crate::fleet::bot_of;
 use crate::image::Lock;
 use crate::ui;
 
@@ -17,23 +18,34 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
         [directory.misnamed(Noun::Image)?, directory.misnamed(Noun::Profile)?].concat();
     problems.extend(images.keys().filter_map(|name| check_image(directory, name).err()));
     problems.extend(profiles.keys().filter_map(|name| check_profile(directory, name).err()));
+    if directory.has_lab() {
+        problems.extend(check_lab(directory));
+    }
 
     // One mistake shows again in every file that builds on it.
     let mut seen = std::collections::BTreeSet::new();
     problems.retain(|problem| seen.insert(problem.report()));
     problems.iter().for_each(|problem| ui::say(format_args!("{}\n", problem.report())));
 
-    let checked = format!(
-        "{} and {}",
-        ui::count(images.len(), "image"),
-        ui::count(profiles.len(), "profile")
-    );
+    let counts = [ui::count(images.len(), "image"), ui::count(profiles.len(), "profile")];
+    let checked =
+        ui::list(counts.into_iter().chain(directory.has_lab().then(|| LAB_FILE.to_owned())));
     let text = format!("{} in {checked}", ui::count(problems.len(), "problem"));
     let done = output.report(
         &text,
         json!({"problems": problems.iter().map(Error::to_json).collect::<Vec<_>>()}),
     )?;
     Ok(if problems.is_empty() { done } else { Fault::Input.into() })
+}
+
+/// The password files are left alone: a checkout of a lab's repository has none.
+fn check_lab(directory: &Directory) -> Vec<Error> {
+    match directory.lab() {
+        Ok(lab) => {
+            (0..lab.workers.len()).filter_map(|it| bot_of(directory, &lab, it).err()).collect()
+        }
+        Err(error) => vec![error],
+    }
 }
 
 fn check_image(directory: &Directory, name: &Name) -> Result<()> {

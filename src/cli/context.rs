@@ -12,7 +12,7 @@ use crate::store::{Downloader, Store};
 pub struct Context {
     pub directory: Directory,
     pub output: Output,
-    host_root: PathBuf,
+    pub host_root: PathBuf,
 }
 
 impl Context {

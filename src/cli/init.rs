@@ -5,12 +5,14 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Noun, Origin};
+use crate::config::{Arch, LAB_FILE, Noun, Origin};
 use crate::error::Result;
+use crate::export::starter;
 use crate::store::replace_file;
 
 /// Never touches a file that is there.
-pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
+pub fn run(context @ Context { directory, output, .. }: &Context) -> Result<ExitCode> {
+    let lab = starter::lab_file(&directory.lab_name(), &context.host()?, Arch::local()?);
     let (mut written, mut kept) = (Vec::new(), Vec::new());
     for noun in Noun::ALL {
         let origins = directory.names(noun)?;
@@ -23,6 +25,12 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
                 written.push(path);
             }
         }
+    }
+    if directory.has_lab() {
+        kept.push(LAB_FILE.to_owned());
+    } else {
+        replace_file(&directory.root.join(LAB_FILE), lab.as_bytes())?;
+        written.push(LAB_FILE.to_owned());
     }
     let lines = written
         .iter()

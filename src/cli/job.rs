@@ -93,11 +93,7 @@ impl Arguments {
             revisions: self.revision,
             builds_each: self.build_each,
             network: self.network,
-            policy: match (self.locked, self.dry_run) {
-                (true, _) => Policy::Locked,
-                (false, true) => Policy::Preview,
-                (false, false) => Policy::Keep,
-            },
+            policy: Policy::of(self.locked, self.dry_run),
             is_dry: self.dry_run,
         };
         let files = self.variant.load(&context.directory)?;

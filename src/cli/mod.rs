@@ -5,16 +5,23 @@ mod check;
 mod context;
 mod diff;
 mod doctor;
+mod down;
+mod drain;
+mod export;
+mod fleet;
 mod gpus;
 mod init;
 mod job;
 mod list;
 mod lock;
+mod logs;
 mod output;
 mod prune;
 mod run;
 mod script;
 mod shell;
+mod status;
+mod up;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -54,11 +61,11 @@ Exit status: 0 done, 1 the work ran and failed, 2 bad input, 3 the environment i
 
 #[derive(Subcommand)]
 enum Command {
-    /// Copy the shipped images and profiles into the working directory
+    /// Copy the shipped images and profiles into the working directory, and write a lab.toml
     Init,
     /// List the images and profiles
     List,
-    /// Validate every image, profile and lock
+    /// Validate every image, profile and lock, and lab.toml
     Check,
     /// List the host's GPUs
     Gpus,
@@ -76,6 +83,21 @@ enum Command {
     Shell(shell::Arguments),
     /// Print a profile's script
     Script(script::Arguments),
+    /// Make the long-lived Buildbot workers what lab.toml says, losing no build
+    Up(up::Arguments),
+    /// Show how each long-lived worker is doing
+    Status(status::Arguments),
+    /// Print long-lived workers' logs
+    Logs(logs::Arguments),
+    /// Let workers finish their builds, and keep them down until `undrain`
+    Drain(drain::Arguments),
+    /// Start drained workers again
+    Undrain(drain::Workers),
+    /// Let all workers finish their builds, and remove their containers
+    Down(down::Arguments),
+    /// Print the lab in another tool's format
+    #[command(subcommand)]
+    Export(export::Format),
     /// Remove the stored files, images and volumes that nothing uses
     Prune(prune::Arguments),
 }
@@ -96,6 +118,13 @@ impl CommandLine {
             Command::Run(arguments) => run::run(&context, arguments).await,
             Command::Shell(arguments) => shell::run(&context, arguments).await,
             Command::Script(arguments) => script::run(&context, arguments),
+            Command::Up(arguments) => up::run(&context, arguments).await,
+            Command::Status(arguments) => status::run(&context, arguments).await,
+            Command::Logs(arguments) => logs::run(&context, arguments).await,
+            Command::Drain(arguments) => drain::run(&context, arguments).await,
+            Command::Undrain(workers) => drain::undo(&context, workers).await,
+            Command::Down(arguments) => down::run(&context, arguments).await,
+            Command::Export(format) => export::run(&context, format),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The working directory's images and profiles, laid over the ones that ship in the binary.
+//! The working directory's files. Its images and profiles lie over the ones that ship in the binary.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -12,8 +12,9 @@ use serde::de::DeserializeOwned;
 
 use super::document::{Document, File, Lists};
 use super::words::words;
-use super::{Image, Name, Profile, ScriptFile};
+use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile};
 use crate::error::{Doing, Error, Place, Result};
+use crate::store::Digest;
 use crate::ui;
 
 static IMAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
@@ -61,7 +62,7 @@ words! {
     }
 }
 
-/// An image or a profile, with its name and the text that it came from.
+/// An image, a profile or a lab, with its name and the text that it came from.
 #[derive(Clone, Debug)]
 pub struct Loaded<T> {
     pub name: Name,
@@ -109,6 +110,44 @@ impl Directory {
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
         let profile: Loaded<Profile> = self.load(Noun::Profile, name, Lists::Replace)?;
         profile.validate()?;
+        Ok(profile)
+    }
+
+    pub fn has_lab(&self) -> bool {
+        self.root.join(LAB_FILE).exists()
+    }
+
+    pub fn lab(&self) -> Result<Loaded<Lab>> {
+        if !self.has_lab() {
+            return Err(Error::input(format!("there is no {LAB_FILE} in {}", self.root.display()))
+                .hint("`botyard init` writes one; -C names another directory"));
+        }
+        let mut document = Document::new(Lists::Replace);
+        let file = File { name: LAB_FILE.to_owned(), text: read_text(&self.root.join(LAB_FILE))? };
+        if let Some((_, place)) = document.add_parent(file)? {
+            return Err(Error::input("a lab file extends nothing").at(place));
+        }
+        let value: Lab = document.parse()?;
+        let lab = Loaded { name: value.name.clone().unwrap_or(self.lab_name()), value, document };
+        lab.validate().map(|()| lab)
+    }
+
+    /// For a lab that gives itself none. No other directory on this machine has it.
+    pub fn lab_name(&self) -> Name {
+        let path = Digest::of(self.root.as_os_str().as_encoded_bytes());
+        format!("lab-{}", path.short()).parse().expect("hexadecimal digits make a name")
+    }
+
+    /// The profile of the lab's group with this index, as that group edits it.
+    pub fn profile_of(&self, lab: &Loaded<Lab>, index: usize) -> Result<Loaded<Profile>> {
+        let group = &lab.workers[index];
+        let mut profile = self.profile(&group.profile).map_err(|it| lab.blame(index, "", it))?;
+        if let (Some(key), None) = (group.key_for_gpus(), profile.devices()) {
+            let error = Error::input(format!("the profile `{}` takes no GPU", profile.name));
+            return Err(lab.blame(index, key, error));
+        }
+        group.edit(&mut profile.value);
+        profile.validate().map_err(|error| lab.blame(index, "", error))?;
         Ok(profile)
     }
 
@@ -264,7 +303,7 @@ fn name_of(path: &Path) -> Option<Result<Name, String>> {
 }
 
 /// A file's text, without the marks that Windows editors add.
-fn read_text(path: &Path) -> Result<String> {
+pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
     let read = fs::File::open(path).and_then(|file| {
         if file.metadata()?.len() > LARGEST_FILE {

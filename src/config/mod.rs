@@ -1,10 +1,12 @@
-//! Image and profile files, as checked types.
+//! Image, profile and lab files, as checked types.
 
 mod additions;
 mod directory;
 mod document;
 mod image;
+mod lab;
 mod location;
+mod password;
 mod platform;
 mod profile;
 mod quantity;
@@ -15,7 +17,9 @@ mod words;
 pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
 pub use directory::{Directory, Loaded, Noun, Origin};
 pub use image::{Image, NamedInput, Request};
+pub use lab::{Group, LAB_FILE, Lab, Master, WorkerName};
 pub use location::{ImagePath, Location, PublicUrl, web_url};
+pub use password::Password;
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
     Build, Check, Exclusions, External, GPU_ARCH, GpuRuntime, GpuWish, LLVM, Launch, Limits,

@@ -13,19 +13,13 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
 use tokio::sync::Semaphore;
 
-use super::{ContainerSpec, Engine, EngineError, Input, Labels, has_status, if_found, pipe};
+use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe};
 use crate::error::{Doing, Error, Result};
 
 pub struct Container {
     pub(super) docker: Docker,
     pub(super) id: String,
     turns: Arc<Semaphore>,
-}
-
-/// The container that has a name.
-pub struct Holder {
-    pub container: Container,
-    pub labels: Labels,
 }
 
 /// A path at which a container differs from its image.
@@ -76,15 +70,8 @@ impl Engine {
         created.ok_or_else(|| Error::environment("cannot create a container: its name is taken"))
     }
 
-    pub async fn holder(&self, name: &str) -> Result<Option<Holder>> {
-        let found = if_found(self.docker.inspect_container(name, None).await)?;
-        Ok(found.map(|found| Holder {
-            container: self.container(found.id.unwrap_or_default()),
-            labels: found.config.and_then(|config| config.labels).into_iter().flatten().collect(),
-        }))
-    }
-
-    fn container(&self, id: String) -> Container {
+    /// The container with this id, whether or not it is still there.
+    pub fn container(&self, id: String) -> Container {
         Container { docker: self.docker.clone(), id, turns: self.turns.clone() }
     }
 }
@@ -101,10 +88,14 @@ impl Container {
         };
         let attached = self.docker.attach_container(&self.id, Some(options)).await;
         let attached = attached.doing("attach to the container")?;
-        let _turn = self.turns.acquire().await;
-        self.docker.start_container(&self.id, None).await.doing("start the container")?;
+        self.start_detached().await?;
         let output = attached.output.map_ok(Output::from).map_err(Error::from).boxed();
         Ok(Streams { input: attached.input, output })
+    }
+
+    pub async fn start_detached(&self) -> Result<()> {
+        let _turn = self.turns.acquire().await;
+        self.docker.start_container(&self.id, None).await.doing("start the container")
     }
 
     /// The exit status.

@@ -48,6 +48,18 @@ impl Engine {
         Ok(volumes.volumes.into_iter().flatten().map(item).collect())
     }
 
+    /// Whether there is such a volume. One that is not botyard's is an error, since a container
+    /// that names it would be given it.
+    pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
+        match if_found(self.docker.inspect_volume(name).await).doing("inspect a volume")? {
+            Some(volume) if !volume.labels.contains_key(KIND) => {
+                Err(Error::environment(format!("the volume {name} is not botyard's"))
+                    .hint("botyard needs that name; remove the volume if nothing uses it"))
+            }
+            found => Ok(found.is_some()),
+        }
+    }
+
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let removed = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await;
         if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))

@@ -3,6 +3,7 @@
 mod address;
 mod container;
 mod exec;
+mod found;
 mod images;
 mod inventory;
 mod pipe;
@@ -16,6 +17,7 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
 pub use container::{Change, Container, Output, Streams};
+pub use found::{Found, Life, LogLine};
 pub use inventory::Item;
 pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Labels;
 
-/// No container is privileged, and none leaves a log with the engine.
+/// No container is privileged.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ContainerSpec {
     pub name: Option<String>,
@@ -32,6 +32,8 @@ pub struct ContainerSpec {
     pub core_dump: u64,
     pub input: Input,
     pub remove_on_exit: bool,
+    /// The engine keeps its log, and starts it again unless it exits with 0.
+    pub is_service: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -95,6 +97,15 @@ impl ContainerSpec {
         }
     }
 
+    fn log_config(&self) -> api::HostConfigLogConfig {
+        let (driver, options): (_, &[_]) = match self.is_service {
+            true => ("json-file", &[("max-size", "10m"), ("max-file", "3")]),
+            false => ("none", &[]),
+        };
+        let options = options.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+        api::HostConfigLogConfig { typ: Some(driver.to_owned()), config: Some(options.collect()) }
+    }
+
     fn host_config(&self) -> api::HostConfig {
         let device = |device: &Device| api::DeviceMapping {
             path_on_host: Some(device.on_host.display().to_string()),
@@ -112,9 +123,10 @@ impl ContainerSpec {
         api::HostConfig {
             init: Some(self.init),
             auto_remove: Some(self.remove_on_exit),
-            log_config: Some(api::HostConfigLogConfig {
-                typ: Some("none".to_owned()),
-                config: None,
+            log_config: Some(self.log_config()),
+            restart_policy: self.is_service.then_some(api::RestartPolicy {
+                name: Some(api::RestartPolicyNameEnum::ON_FAILURE),
+                maximum_retry_count: None,
             }),
             security_opt: Some(vec!["no-new-privileges".to_owned()]),
             cap_drop: (!self.as_root).then(|| vec!["ALL".to_owned()]),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::input::Input;
 use super::sdk::Root;
+use super::{Facts, differences};
 use crate::apt::Package;
 use crate::config::{Arch, Directory, Image, Location, Name, Personality};
 use crate::error::{Doing, Error, Place, Result};
@@ -114,6 +115,16 @@ impl Lock {
 
     pub(super) fn lacks(what: impl std::fmt::Display) -> Error {
         Error::input(format!("the lock is damaged: it does not pin {what}")).hint(REMEDY)
+    }
+
+    /// Whether it pins what the image file says. The local inputs, which may be large, are not read.
+    pub fn is_of(&self, image: &Image, host: Arch) -> bool {
+        let facts = |image: &Image| Facts::of_wish(image, &BTreeMap::new());
+        differences(&facts(&self.image), &facts(&image.settled(host))).is_empty()
+    }
+
+    pub fn has_package(&self, name: &str) -> bool {
+        self.packages.iter().any(|package| package.name == name)
     }
 
     pub fn arch(&self) -> Arch {

@@ -72,6 +72,17 @@ fn tag(name: &Name, lock: &Lock) -> String {
     format!("botyard/{name}:{}", lock.digest().short())
 }
 
+/// The tag of an image with no files, for containers that never start.
+pub async fn empty(engine: &Engine) -> Result<String> {
+    const TAG: &str = "botyard-empty:1";
+
+    if engine.image(TAG).await?.is_none() {
+        let manifest = Manifest::of_nothing(TAG, engine.arch);
+        engine.load(move |output| manifest.write_description(output)?.finish().map(drop)).await?;
+    }
+    Ok(TAG.to_owned())
+}
+
 /// The layers of a lock's image, as far as the store has them.
 pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
     (0..).map_while(|position| store.recall(layer_key(lock, position))).collect()

@@ -83,6 +83,11 @@ impl Manifest {
         Self::new(tag, host, json!({"Labels": engine::labels("installer", &[])}), vec![layer])
     }
 
+    /// With no layer at all.
+    pub fn of_nothing(tag: &str, host: Arch) -> Self {
+        Self::new(tag, host, json!({"Labels": engine::labels("empty", &[])}), Vec::new())
+    }
+
     fn new(tag: &str, arch: Arch, settings: Value, layers: Vec<Blob>) -> Self {
         let bare = Self { tag: tag.to_owned(), config: Vec::new(), layers };
         Self { config: document(arch, settings, &bare.diff_ids()), ..bare }
@@ -94,7 +99,15 @@ impl Manifest {
 
     /// Leaves out the bytes of the first `known` layers.
     pub fn write(&self, store: &Store, known: usize, output: &mut dyn Write) -> Result<()> {
-        let path = |blob: &Blob| format!("blobs/sha256/{}", blob.sha256.hex());
+        let mut archive = self.write_description(output)?;
+        for layer in &self.layers[known..] {
+            archive.copy(path(layer), &store.file(layer.sha256)?)?;
+        }
+        archive.finish().map(drop)
+    }
+
+    /// All of the archive but its layers.
+    pub fn write_description<W: Write>(&self, output: W) -> Result<Writer<W>> {
         let describe = |kind: &str, blob: &Blob| {
             let kind = format!("application/vnd.oci.image.{kind}");
             json!({"mediaType": kind, "digest": blob.sha256, "size": blob.size})
@@ -125,9 +138,10 @@ impl Manifest {
         archive.file("manifest.json", 0o644, for_docker.to_string().as_bytes())?;
         archive.file(path(&manifest_blob), 0o644, manifest.as_bytes())?;
         archive.file(path(&config), 0o644, &self.config)?;
-        for layer in &self.layers[known..] {
-            archive.copy(path(layer), &store.file(layer.sha256)?)?;
-        }
-        archive.finish().map(drop)
+        Ok(archive)
     }
+}
+
+fn path(blob: &Blob) -> String {
+    format!("blobs/sha256/{}", blob.sha256.hex())
 }

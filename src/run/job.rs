@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
+use futures_util::future::try_join_all;
+
+use super::sources::Gatherer;
+use crate::apt::Apt;
 use crate::archive::{Writer, read_tar};
-use crate::config::{Loaded, Name, Profile, Source};
+use crate::config::{Directory, Loaded, Name, Profile, Source};
 use crate::engine::{Container, ContainerSpec, Engine};
-use crate::error::Result;
+use crate::error::{Doing, Error, Result};
 use crate::host::Host;
-use crate::image::{Built, EXCHANGE, Lock, WORK};
+use crate::image::{Builder, Built, EXCHANGE, Lock, WORK};
 use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
-use crate::store::{Blob, Store};
+use crate::store::{Blob, Store, Topic};
 use crate::worker::{ARCHIVES, Loan, SCRIPT, Setting, Worker};
 
 #[derive(Clone)]
@@ -29,9 +33,59 @@ pub struct Job<'a> {
     pub loan: Option<Loan>,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    /// What is known before anything is built or fetched.
+    pub fn planned(
+        engine: &'a Engine,
+        store: &Store,
+        host: &Host,
+        (profile, script): (Loaded<Profile>, Script),
+        lock: Lock,
+    ) -> Self {
+        let unknown = |(name, source)| (name, Revision::unknown(&source));
+        Self {
+            engine,
+            store: store.clone(),
+            host: host.clone(),
+            image: Built::planned(&profile.image, &lock),
+            is_emulated: lock.arch().native_host() != engine.arch,
+            sources: profile.used_sources().into_iter().map(unknown).collect(),
+            network: None,
+            loan: None,
+            profile,
+            script,
+            lock,
+        }
+    }
+
+    /// Builds the image while it gathers the sources.
+    pub async fn made_ready(
+        &self,
+        directory: &Directory,
+        apt: &Apt,
+        gets_sources: bool,
+    ) -> Result<Self> {
+        let build = async {
+            let builder = Builder { apt, engine: self.engine };
+            let built = builder.build(&self.profile.image, &self.lock).await?;
+            let is_emulated = builder.is_emulated(&built.tag, &self.lock).await?;
+            self.store.note(Topic::Profiles, &self.profile.name)?;
+            Ok((built, is_emulated))
+        };
+        let gatherer = Gatherer { apt, directory, distro: self.lock.image.distro };
+        let gather = async |(name, planned): (&Name, &Revision)| {
+            let gathered = gatherer.gather(&planned.source).await;
+            Ok::<_, Error>((name.clone(), gathered.doing(format_args!("get the source `{name}`"))?))
+        };
+        let gathered = try_join_all(self.sources.iter().filter(|_| gets_sources).map(gather));
+        let ((image, is_emulated), gathered) = tokio::try_join!(build, gathered)?;
+        let mut job = Self { image, is_emulated, ..self.clone() };
+        job.sources.extend(gathered);
+        Ok(job)
+    }
+
     /// The worker's container, with the variables that tell the script where its sources are.
-    pub(super) fn container(&self, worker: &Worker) -> Result<ContainerSpec> {
+    pub fn container(&self, worker: &Worker) -> Result<ContainerSpec> {
         let mut spec = worker.container(&Setting {
             profile: &self.profile,
             image: &self.image.tag,
@@ -68,7 +122,7 @@ impl Job<'_> {
     }
 
     /// For a container whose input is taken.
-    pub(super) async fn send_script(&self, container: &Container) -> Result<()> {
+    pub async fn send_script(&self, container: &Container) -> Result<()> {
         let script = self.script.text.clone();
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
@@ -79,7 +133,7 @@ impl Job<'_> {
     }
 
     /// Sends each archive that the work volume does not have yet.
-    pub(super) async fn send_sources(&self, container: &Container) -> Result<()> {
+    pub async fn send_sources(&self, container: &Container) -> Result<()> {
         for (name, revision) in self.own_sources() {
             if let Some(archive) = revision.archive {
                 self.send_archive(container, name, archive).await?;

@@ -1,14 +1,10 @@
 //! The way from a profile to a job. All that can be known without the engine or the network is
 //! settled first, so that bad input fails before anything is built.
 
-use std::collections::BTreeMap;
 use std::path::Path;
-
-use futures_util::future::try_join_all;
 
 use super::Job;
 use super::earlier::Earlier;
-use super::sources::Gatherer;
 use crate::apt::Apt;
 use crate::archive::Compression;
 use crate::config::{
@@ -16,12 +12,10 @@ use crate::config::{
     Source, Toolchain, Vendor,
 };
 use crate::engine::Engine;
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::image::{Builder, Built, Locking, Policy};
+use crate::image::{Locking, Policy};
 use crate::pipeline::Script;
-use crate::record::Revision;
-use crate::store::Topic;
 use crate::ui;
 use crate::worker::{self, Worker};
 
@@ -85,7 +79,6 @@ impl Request {
         Ok(Self { choices, profile, image, host, earlier, script, workers: plan.workers, builder })
     }
 
-    /// Builds the image while it gathers the sources.
     pub async fn prepare<'a>(
         &self,
         directory: &Directory,
@@ -101,43 +94,12 @@ impl Request {
             Some(earlier) => Some(earlier.loan(engine).await?),
             None => None,
         };
-        let build = async {
-            let locking = Locking { apt, directory, image: &self.image, host: engine.arch };
-            let lock = locking.lock(*policy).await?;
-            if *is_dry {
-                let is_emulated = lock.arch().native_host() != engine.arch;
-                return Ok((Built::planned(&self.image.name, &lock), is_emulated, lock));
-            }
-            let builder = Builder { apt, engine };
-            let built = builder.build(&self.image.name, &lock).await?;
-            let is_emulated = builder.is_emulated(&built.tag, &lock).await?;
-            apt.downloader.store.note(Topic::Profiles, &self.profile.name)?;
-            Ok((built, is_emulated, lock))
-        };
-        let gatherer = Gatherer { apt, directory, distro: self.image.distro };
-        let gather = async |(name, source): (Name, Source)| {
-            let revision = if *is_dry || !gets_sources {
-                Revision::unknown(&source)
-            } else {
-                gatherer.gather(&source).await.doing(format_args!("get the source `{name}`"))?
-            };
-            Ok::<_, Error>((name, revision))
-        };
-        let gathered = try_join_all(self.profile.used_sources().into_iter().map(gather));
-        let ((image, is_emulated, lock), sources) = tokio::try_join!(build, gathered)?;
-        Ok(Job {
-            engine,
-            store: apt.downloader.store.clone(),
-            host: self.host.clone(),
-            profile: self.profile.clone(),
-            script: self.script.clone(),
-            lock,
-            image,
-            is_emulated,
-            sources: BTreeMap::from_iter(sources),
-            network: network.clone(),
-            loan,
-        })
+        let locking = Locking { apt, directory, image: &self.image, host: engine.arch };
+        let (bot, lock) =
+            ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
+        let planned = Job::planned(engine, &apt.downloader.store, &self.host, bot, lock);
+        let job = Job { network: network.clone(), loan, ..planned };
+        if *is_dry { Ok(job) } else { job.made_ready(directory, apt, gets_sources).await }
     }
 }
 

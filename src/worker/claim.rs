@@ -4,13 +4,10 @@
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::Worker;
-use crate::engine::{Container, ContainerSpec, Engine, KIND};
+use crate::engine::{Container, ContainerSpec, Engine, Found, Life};
 use crate::error::{Error, Result};
 
-/// The process that made a container: `PID@PLACE`.
-const OWNER: &str = "botyard.owner";
-
-/// A worker with no device moves on to the first slot that is free.
+/// A run's worker with no device moves on to the first slot that is free.
 pub async fn claim(
     engine: &Engine,
     worker: &mut Worker,
@@ -19,7 +16,7 @@ pub async fn claim(
     loop {
         match try_claim(engine, specify(worker)?).await? {
             Ok(container) => return Ok(container),
-            Err(_) if worker.gpu.is_none() => worker.slot += 1,
+            Err(_) if worker.gpu.is_none() && worker.registration.is_none() => worker.slot += 1,
             Err(holder) => return Err(busy(worker, &holder)),
         }
     }
@@ -40,33 +37,61 @@ pub async fn claim_any(
     claim(engine, &mut last.clone(), specify).await
 }
 
-/// The container, or a description of the one that is in its way.
-async fn try_claim(engine: &Engine, mut spec: ContainerSpec) -> Result<Result<Container, String>> {
-    spec.labels.insert(OWNER.to_owned(), format!("{}@{}", std::process::id(), place()));
+/// The container, or the one that is in its way.
+pub async fn try_claim(
+    engine: &Engine,
+    mut spec: ContainerSpec,
+) -> Result<Result<Container, Found>> {
+    spec.labels.insert("botyard.owner".to_owned(), format!("{}@{}", std::process::id(), place()));
+    spec.labels.insert("botyard.boot".to_owned(), boot());
     let name = spec.name.clone().unwrap_or_default();
     // The engine holds a name for a moment before a container can be inspected, and after.
     for _ in 0..50 {
         if let Some(container) = engine.try_create(&spec).await? {
             return Ok(Ok(container));
         }
-        if let Some(holder) = engine.holder(&name).await? {
-            let label = |key| holder.labels.get(key).map_or("", String::as_str);
-            if label(KIND) != "run" || !has_ended(label(OWNER)) {
-                return Ok(Err(match label("botyard.profile") {
-                    "" => format!("the container {name}"),
-                    profile => format!("a run of `{profile}`, in the container {name}"),
-                }));
-            }
-            holder.container.remove().await?;
+        match engine.find(&name).await? {
+            Some(holder) if gives_way(&holder) => engine.container(holder.id).remove().await?,
+            Some(holder) => return Ok(Err(holder)),
+            None => {}
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
-    Ok(Err(format!("the container {name}")))
+    Ok(Err(Found { name, ..Found::default() }))
 }
 
-fn busy(worker: &Worker, holder: &str) -> Error {
-    Error::environment(format!("the GPU {} is in use by {holder}", worker.title()))
-        .hint("wait for it to end, or choose other devices with --gpu")
+fn gives_way(holder: &Found) -> bool {
+    match holder.label("kind") {
+        Some("run" | "lock") => has_lost_its_owner(holder),
+        Some("worker") => matches!(holder.life, Life::Exited(_)),
+        _ => false,
+    }
+}
+
+fn busy(worker: &Worker, holder: &Found) -> Error {
+    let what = match (&worker.gpu, &worker.registration) {
+        (None, Some(registration)) => format!("the name {}", registration.name),
+        _ => format!("the GPU {}", worker.title()),
+    };
+    let container = format!("the container {}", holder.name);
+    let in_use = |by: String| Error::environment(format!("{what} is in use by {by}"));
+    match (holder.label("worker").zip(holder.label("lab")), holder.label("profile")) {
+        (Some((name, lab)), _) => in_use(format!("the worker {name} of the lab `{lab}`")).hint(
+            match worker.registration {
+                Some(_) => {
+                    format!("if that is this lab, moved, put `name = \"{lab}\"` in lab.toml")
+                }
+                None => format!("`botyard drain {name}`, in that lab's directory, frees it"),
+            },
+        ),
+        (None, Some(profile)) => in_use(format!("a run of `{profile}`, in {container}")).hint(
+            match worker.registration {
+                Some(_) => "wait for it to end",
+                None => "wait for it to end, or choose other devices with --gpu",
+            },
+        ),
+        (None, None) => in_use(container),
+    }
 }
 
 /// Where a process number means something: this machine's name, and its namespace of processes.
@@ -75,10 +100,19 @@ fn place() -> String {
     format!("{}/{}", System::host_name().unwrap_or_default(), namespace.display())
 }
 
-/// Whether the owner is known to be gone. Of one elsewhere, nothing is known.
-fn has_ended(owner: &str) -> bool {
-    let here = owner.split_once('@').filter(|(_, there)| *there == place());
+/// Process numbers begin again at each boot.
+fn boot() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
+}
+
+/// Whether the process that made a container is known to be gone. Of one elsewhere, nothing is known.
+fn has_lost_its_owner(container: &Found) -> bool {
+    let owner = container.label("owner").and_then(|owner| owner.split_once('@'));
+    let here = owner.filter(|(_, there)| *there == place());
     let Some(pid) = here.and_then(|(pid, _)| pid.parse::<Pid>().ok()) else { return false };
+    if container.label("boot").is_some_and(|then| then != boot()) {
+        return true;
+    }
     let Ok(mut system) = System::new() else { return false };
     system.refresh_processes_specifics(
         ProcessesToUpdate::Some(&[pid]),

@@ -43,13 +43,17 @@ pub struct Setting<'a> {
 impl Worker {
     /// Its name is the claim on its device.
     pub fn container(&self, setting: &Setting) -> Result<ContainerSpec> {
-        let (profile, place, limits) = (&*self.profile, self.place(), &setting.profile.limits);
-        let mut details = vec![("profile", profile)];
-        details.extend(self.gpu.as_ref().map(|gpu| ("gpu", &*gpu.id)));
+        let (profile, limits) = (&*self.profile, &setting.profile.limits);
+        let mut of_device = vec![("profile", profile)];
+        of_device.extend(self.gpu.as_ref().map(|gpu| ("gpu", &*gpu.id)));
+        let of_lab =
+            self.registration.as_ref().map(|it| vec![("lab", &*it.lab), ("worker", &it.name)]);
+        let mut labels = engine::labels("run", &of_device);
+        labels.extend(of_lab.iter().flat_map(|details| engine::labels("worker", details)));
         let volume = |kind: &str, path: &str| Mount::Volume {
             name: self.volume(kind),
             path: path.to_owned(),
-            labels: engine::labels(kind, &details),
+            labels: engine::labels(kind, of_lab.as_ref().unwrap_or(&of_device)),
             read_only: false,
         };
         let mut mounts = vec![volume("ccache", CCACHE)];
@@ -64,12 +68,12 @@ impl Worker {
 
         let mut spec = ContainerSpec {
             name: Some(match self.gpu {
-                Some(_) => format!("botyard-gpu-{place}"),
-                None => format!("botyard-{profile}-{place}"),
+                Some(_) => format!("botyard-gpu-{}", self.place()),
+                None => format!("botyard-{}", self.identity()),
             }),
             image: setting.image.to_owned(),
             env: self.environment(setting.profile),
-            labels: engine::labels("run", &details),
+            labels,
             hostname: "botyard".to_owned(),
             init: true,
             mounts,
@@ -95,7 +99,15 @@ impl Worker {
     }
 
     fn volume(&self, kind: &str) -> String {
-        format!("botyard-{kind}-{}-{}", self.profile, self.place())
+        format!("botyard-{kind}-{}", self.identity())
+    }
+
+    /// A long-lived worker keeps its volumes when its profile or its device changes.
+    fn identity(&self) -> String {
+        match &self.registration {
+            Some(registration) => format!("worker-{}", registration.name),
+            None => format!("{}-{}", self.profile, self.place()),
+        }
     }
 
     /// No variable selects a GPU: the runtimes number the one that they can open as 0.

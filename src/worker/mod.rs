@@ -5,11 +5,12 @@ mod container;
 mod select;
 mod share;
 
-pub use claim::{claim, claim_any};
+pub use claim::{claim, claim_any, try_claim};
 pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
-pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share};
+pub use select::{fits, no_match};
+pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide};
 
-use crate::config::{GPU_ARCH, GpuArch, Name, Profile};
+use crate::config::{GPU_ARCH, GpuArch, Name, Profile, WorkerName};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 
@@ -20,6 +21,14 @@ pub struct Worker {
     /// Tells apart runs of one profile that have no device. Each has volumes of its own.
     pub slot: usize,
     pub share: Share,
+    /// A long-lived worker's.
+    pub registration: Option<Registration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    pub lab: Name,
+    pub name: WorkerName,
 }
 
 pub struct Plan {
@@ -32,13 +41,21 @@ pub struct Plan {
 pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Result<Plan> {
     let mut warnings = Vec::new();
     let devices = select::devices(profile, host, only, &mut warnings)?;
-    let nodes: Vec<Option<u32>> =
-        devices.iter().map(|gpu| gpu.and_then(|gpu| gpu.numa_node)).collect();
-    let shares = share::divide(host, &nodes, &profile.limits, &mut warnings);
+    let demand = |gpu: &Option<&Gpu>| Demand {
+        node: gpu.and_then(|gpu| gpu.numa_node),
+        limits: &profile.limits,
+    };
+    let shares = divide(host, &Vec::from_iter(devices.iter().map(demand)), &mut warnings);
     let is_wanted = |gpu: &Gpu| only.is_empty() || only.iter().any(|word| gpu.answers_to(word));
     let workers = std::iter::zip(devices, shares)
         .filter(|(gpu, _)| gpu.is_none_or(is_wanted))
-        .map(|(gpu, share)| Worker { profile: name.clone(), gpu: gpu.cloned(), slot: 0, share })
+        .map(|(gpu, share)| Worker {
+            profile: name.clone(),
+            gpu: gpu.cloned(),
+            slot: 0,
+            share,
+            registration: None,
+        })
         .collect();
     Ok(Plan { workers, warnings })
 }
@@ -62,8 +79,8 @@ impl Worker {
             Some(gpu) if profile.compiles_for_gpu() && self.arch(profile).is_none() => {
                 let example = gpu.vendor.usual_arch();
                 Err(Error::input(format!("the architecture of {} is unknown", gpu.id)).hint(format!(
-                    "give it to `run` as --gpu-arch, or in the profile's `[env]` as {GPU_ARCH}; \
-                     it looks like {example}"
+                    "give it to `run` as --gpu-arch, in a lab's group as `arch`, or in the profile's \
+                     `[env]` as {GPU_ARCH}; it looks like {example}"
                 )))
             }
             _ => Ok(()),

@@ -15,7 +15,7 @@ pub fn devices<'a>(
     only: &[String],
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Option<&'a Gpu>>> {
-    let Some(wish) = profile.gpu.as_ref().filter(|_| !profile.compile_only) else {
+    let Some(wish) = profile.devices() else {
         if only.is_empty() {
             return Ok(vec![None]);
         }
@@ -27,12 +27,8 @@ pub fn devices<'a>(
         ));
     };
     warnings.extend(host.warnings.iter().cloned());
-    let fits = |gpu: &&Gpu| {
-        gpu.vendor == wish.vendor
-            && (wish.arch.is_empty() || gpu.arch.as_ref().is_some_and(|it| wish.arch.contains(it)))
-    };
     let (usable, broken): (Vec<&Gpu>, Vec<&Gpu>) =
-        host.gpus.iter().filter(fits).partition(|gpu| gpu.problem.is_none());
+        host.gpus.iter().filter(|gpu| fits(wish, gpu)).partition(|gpu| gpu.problem.is_none());
 
     let unmet = only.iter().find(|word| !usable.iter().any(|gpu| gpu.answers_to(word)));
     if usable.is_empty() || unmet.is_some() {
@@ -46,12 +42,17 @@ pub fn devices<'a>(
     Ok(usable.into_iter().map(Some).collect())
 }
 
-fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &Host) -> Error {
+pub fn fits(wish: &GpuWish, gpu: &Gpu) -> bool {
+    gpu.vendor == wish.vendor
+        && (wish.arch.is_empty() || gpu.arch.as_ref().is_some_and(|it| wish.arch.contains(it)))
+}
+
+pub fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &Host) -> Error {
     let mut wanted = format!("the profile takes {} GPUs", wish.vendor.to_string().to_uppercase());
     if !wish.arch.is_empty() {
         wanted += &format!(" of {}", ui::list(&wish.arch));
     }
-    wanted.extend(word.map(|word| format!(", --gpu asks for `{word}`")));
+    wanted.extend(word.map(|word| format!(", `{word}` is asked for")));
     let found = match (broken, host.gpus.len()) {
         (Some(gpu), _) => format!("no worker can use {}", trouble(gpu)),
         (None, 0) => "the host has no GPU".to_owned(),

@@ -43,37 +43,55 @@ pub fn pool(shares: &[&Share], limits: &Limits) -> Share {
     Share::new(cpus, cores, memory, &Limits { jobs, ..limits.clone() })
 }
 
-/// `nodes` has each worker's NUMA node, where that is known.
-pub fn divide(
-    host: &Host,
-    nodes: &[Option<u32>],
-    limits: &Limits,
-    warnings: &mut Vec<String>,
-) -> Vec<Share> {
-    let (workers, total) = (nodes.len(), host.cpus.len());
-    let each = limits.cores.map_or((total / workers).max(1), NonZeroUsize::get);
-    let is_shared = each.saturating_mul(workers) > total;
+/// What one worker asks of the host.
+#[derive(Clone, Copy)]
+pub struct Demand<'a> {
+    /// Its GPU's NUMA node, where that is known.
+    pub node: Option<u32>,
+    pub limits: &'a Limits,
+}
+
+pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Vec<Share> {
+    let (workers, total) = (demands.len(), host.cpus.len());
+    let asked = demands.iter().map(|it| it.limits.cores.map(|cores| cores.get() as u64));
+    let cores = portions(total as u64, asked.collect(), 1);
+    let is_shared = sum(&cores) > total as u64;
     if is_shared {
-        let (have, want) = (ui::count(total, "core"), ui::count(each, "core"));
-        warnings.push(match (workers, limits.jobs) {
-            (1, _) => format!("the profile asks for {want}, and the host has {have}"),
-            (_, Some(_)) => format!("{workers} workers share {have}"),
-            (_, None) => format!("{workers} workers share {have}, with one job each"),
+        let have = ui::count(total, "core");
+        warnings.push(match cores[..] {
+            [want] => format!("the profile asks for {want} cores, and the host has {have}"),
+            _ if demands.iter().any(|it| it.limits.jobs.is_some()) => {
+                format!("{workers} workers share {have}")
+            }
+            _ => format!("{workers} workers share {have}, with one job each"),
         });
     }
-    let memory = limits
-        .memory
-        .map_or((host.memory - host.memory / HOST_PART) / workers as u64, |size| size.0);
-    if memory.saturating_mul(workers as u64) > host.memory {
+    let usable = host.memory - host.memory / HOST_PART;
+    let asked = demands.iter().map(|it| it.limits.memory.map(|size| size.0));
+    let least = MEMORY_TO_COMPILE.min(usable / workers.max(1) as u64);
+    let memory = portions(usable, asked.collect(), least);
+    if sum(&memory) > host.memory {
         warnings.push("the workers' memory limits add up to more than the host has".to_owned());
     }
 
-    let share = |cpus: Vec<usize>| {
+    let nodes: Vec<Option<u32>> = demands.iter().map(|demand| demand.node).collect();
+    let cpus = if is_shared { shared(host, &nodes) } else { exclusive(host, &nodes, &cores) };
+    let share = |((cpus, memory), demand): ((Vec<usize>, u64), &Demand)| {
         let cores = if is_shared && workers > 1 { 1 } else { cpus.len() };
-        Share::new(CpuSet(cpus.into_iter().collect()), cores, memory, limits)
+        Share::new(CpuSet(cpus.into_iter().collect()), cores, memory, demand.limits)
     };
-    let cpus = if is_shared { shared(host, nodes) } else { exclusive(host, nodes, each) };
-    cpus.into_iter().map(share).collect()
+    cpus.into_iter().zip(memory).zip(demands).map(share).collect()
+}
+
+/// Each gets what it asks for. Those that do not ask split the rest, and get `least` at the least.
+fn portions(total: u64, asked: Vec<Option<u64>>, least: u64) -> Vec<u64> {
+    let given: Vec<u64> = asked.iter().flatten().copied().collect();
+    let rest = total.saturating_sub(sum(&given)) / (asked.len() - given.len()).max(1) as u64;
+    asked.into_iter().map(|asked| asked.unwrap_or(rest.max(least))).collect()
+}
+
+fn sum(amounts: &[u64]) -> u64 {
+    amounts.iter().copied().fold(0, u64::saturating_add)
 }
 
 fn near(host: &Host, node: Option<u32>) -> Vec<usize> {
@@ -92,18 +110,18 @@ fn shared(host: &Host, nodes: &[Option<u32>]) -> Vec<Vec<usize>> {
 }
 
 /// Neighbours split their node evenly. Then those who are short take from what is left anywhere.
-fn exclusive(host: &Host, nodes: &[Option<u32>], each: usize) -> Vec<Vec<usize>> {
+fn exclusive(host: &Host, nodes: &[Option<u32>], cores: &[u64]) -> Vec<Vec<usize>> {
     let mut free = host.cpus.clone();
-    let mut take_near = |node: &Option<u32>| -> Vec<usize> {
+    let take_near = |(node, cores): (&Option<u32>, &u64)| -> Vec<usize> {
         let near = near(host, *node);
         let neighbours = nodes.iter().filter(|other| *other == node).count();
         free.extract_if(.., |cpu| near.contains(cpu))
-            .take(each.min(near.len() / neighbours))
+            .take((*cores as usize).min(near.len() / neighbours))
             .collect()
     };
-    let mut shares: Vec<Vec<usize>> = nodes.iter().map(&mut take_near).collect();
-    for share in &mut shares {
-        share.extend(free.drain(..each - share.len()));
+    let mut shares: Vec<Vec<usize>> = nodes.iter().zip(cores).map(take_near).collect();
+    for (share, cores) in shares.iter_mut().zip(cores) {
+        share.extend(free.drain(..*cores as usize - share.len()));
     }
     shares
 }
@@ -123,9 +141,14 @@ mod tests {
         }
     }
 
-    fn shares(host: &Host, nodes: &[Option<u32>]) -> (Vec<String>, Vec<String>) {
+    fn alike(host: &Host, nodes: &[Option<u32>], limits: &Limits) -> (Vec<Share>, Vec<String>) {
+        let demands = Vec::from_iter(nodes.iter().map(|&node| Demand { node, limits }));
         let mut warnings = Vec::new();
-        let shares = divide(host, nodes, &Limits::default(), &mut warnings);
+        (divide(host, &demands, &mut warnings), warnings)
+    }
+
+    fn shares(host: &Host, nodes: &[Option<u32>]) -> (Vec<String>, Vec<String>) {
+        let (shares, warnings) = alike(host, nodes, &Limits::default());
         let show = |share: &Share| format!("{} -j{}/{}", share.cpus, share.jobs, share.link_jobs);
         (shares.iter().map(show).collect(), warnings)
     }
@@ -145,9 +168,19 @@ mod tests {
     }
 
     #[test]
+    fn workers_that_ask_for_nothing_split_what_the_others_leave() {
+        let (plain, memory) = (Limits::default(), Some(crate::config::Size(60 << 30)));
+        let large = Limits { cores: NonZeroUsize::new(10), memory, ..Limits::default() };
+        let demands = [&plain, &large, &plain].map(|limits| Demand { node: None, limits });
+        let shares = divide(&host(16, 100), &demands, &mut Vec::new());
+        let show = |share: &Share| format!("{} {}G", share.cpus, share.memory >> 30);
+        assert_eq!(Vec::from_iter(shares.iter().map(show)), ["0-2 15G", "3-12 60G", "13-15 15G"]);
+    }
+
+    #[test]
     fn a_shared_build_has_the_cores_and_the_memory_of_all_its_workers() {
         let pooled = |host: &Host, limits: &Limits| {
-            let shares = divide(host, &[None; 4], limits, &mut Vec::new());
+            let (shares, _) = alike(host, &[None; 4], limits);
             let Share { cpus, jobs, link_jobs, .. } = pool(&[&shares[0], &shares[1]], limits);
             format!("{cpus} -j{jobs}/{link_jobs}")
         };
@@ -166,7 +199,7 @@ mod tests {
                 .map(|_| random.choice([None, Some(0), Some(1), Some(7)]).unwrap())
                 .collect();
             let mut taken = std::collections::BTreeSet::new();
-            for Share { cpus, .. } in divide(&host, &nodes, &Limits::default(), &mut Vec::new()) {
+            for Share { cpus, .. } in alike(&host, &nodes, &Limits::default()).0 {
                 assert_eq!(cpus.0.len(), host.cpus.len() / nodes.len());
                 assert!(cpus.0.into_iter().all(|cpu| taken.insert(cpu)));
             }

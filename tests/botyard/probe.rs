@@ -25,14 +25,11 @@ fn run_after(lab: &Lab, change: &str) -> Outcome {
 fn amd_nodes_that_have_changed_places_keep_the_work_from_starting() {
     let lab = Lab::scripted("echo the work began; false", "gpu.vendor = 'amd'");
     let host = AmdHost::new(&lab, 2);
-    run_after(
-        &lab,
-        "sed -i 's/minor 128/minor 129/;t;s/minor 129/minor 128/' host/sys/*/*/*/*/*/*/properties",
-    )
-    .exits(1)
-    .says(&format!("/dev/dri/renderD128 is not the node of {}", host.id(0)))
-    .says(&format!("/dev/dri/renderD129 is not the node of {}", host.id(1)))
-    .never_says("the work began");
+    run_after(&lab, AmdHost::SWAP_MINORS)
+        .exits(1)
+        .says(&format!("/dev/dri/renderD128 is not the node of {}", host.id(0)))
+        .says(&format!("/dev/dri/renderD129 is not the node of {}", host.id(1)))
+        .never_says("the work began");
 }
 
 #[test]

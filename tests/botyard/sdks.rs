@@ -3,33 +3,10 @@
 use serde_json::Value;
 
 use crate::reproducible::{build_twice, with_dice};
-use crate::support::{Lab, Server, docker, sh_in};
-
-/// The least that clang looks for.
-pub const ROCM: [&str; 4] = [
-    "share/hip/version",
-    "amdgcn/bitcode/ocml.bc",
-    "include/hip/hip_runtime.h",
-    "lib/libamdhip64.so",
-];
-pub const CUDA: [&str; 6] = [
-    "bin/fatbinary",
-    "bin/ptxas",
-    "include/cuda.h",
-    "include/curand_mtgp32_kernel.h",
-    "lib/libcudart.so",
-    "nvvm/libdevice/libdevice.10.bc",
-];
+use crate::support::{CUDA, Lab, ROCM, Server, docker, sh_in, write_root};
 
 const KERNEL: &str = "__global__ void add(float *x) { x[threadIdx.x] += 1; }
                       int main(int n, char **) { if (n > 1) add<<<1, 1>>>(nullptr); }";
-
-/// Each file holds `text`.
-pub fn write_root(lab: &Lab, directory: &str, files: &[&str], text: &str) {
-    for file in files {
-        lab.write(&format!("{directory}/{file}"), text);
-    }
-}
 
 #[test]
 fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {

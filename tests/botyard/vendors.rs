@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::sdks::{CUDA, ROCM, write_root};
-use crate::support::{Lab, Repository, Server, Signer, sh_in};
+use crate::support::{CUDA, Lab, ROCM, Repository, Server, Signer, sh_in, write_root};
 
 /// A release with its versioned packages, and an unversioned one that must not be taken.
 fn amd_release(lab: &Lab, server: &Server, signer: &Signer, directory: &str, version: &str) {

@@ -116,6 +116,11 @@ impl Profile {
         self.script.is_none() && self.toolchain.is_none() && has_later_tests && !is_for_one_gpu
     }
 
+    /// The devices that its workers take, if they take any.
+    pub fn devices(&self) -> Option<&GpuWish> {
+        self.gpu.as_ref().filter(|_| !self.compile_only)
+    }
+
     /// What the device probe runs, once it has found the right GPU.
     pub fn launch(&self) -> Launch {
         let asked = self.gpu.as_ref().and_then(|gpu| gpu.probe.clone());

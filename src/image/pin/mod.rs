@@ -29,6 +29,17 @@ pub enum Policy {
     Locked,
 }
 
+impl Policy {
+    /// What the flags `--locked` and `--dry-run` ask for.
+    pub fn of(is_locked: bool, is_dry: bool) -> Self {
+        match (is_locked, is_dry) {
+            (true, _) => Self::Locked,
+            (false, true) => Self::Preview,
+            (false, false) => Self::Keep,
+        }
+    }
+}
+
 pub struct Locking<'a> {
     pub apt: &'a Apt,
     pub directory: &'a Directory,

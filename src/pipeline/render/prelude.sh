@@ -40,7 +40,10 @@ check_container() {
 # get_source NAME PREFIX [URL REVISION]. PREFIX_ARCHIVE, PREFIX_GIT and PREFIX_REVISION replace it.
 get_source() {
   local archive=$2_ARCHIVE url=$2_GIT revision=$2_REVISION
+  # A master that has no revision in mind says None.
+  if [[ $1 == llvm && ${BUILDBOT_REVISION:-None} != None ]]; then revision=BUILDBOT_REVISION; fi
   if [[ ${!archive:-} ]]; then
+    [[ $revision != BUILDBOT_REVISION ]] || fail "the source $1 is not in git, so it has no ${!revision}"
     unpack "$src/$1" "${!archive}"
   elif [[ ${!url:-${3:-}} ]]; then
     check_out "$src/$1" "${!url:-$3}" "${!revision:-${4:-HEAD}}"
@@ -152,7 +155,7 @@ main() {
     shift 2 || shift
   done
   ((first <= last)) || { echo "error: --from comes after --to"; exit 2; }
-  mkdir -p -- "$results" || exit
+  mkdir -p -- "$results" && rm -f -- "$results"/{ccache.log,commits} || exit
   for step in "${steps[@]:first:last-first+1}"; do
     if [[ ${skipped[$step]:-}${failed[${needs[$step]}]:-} ]]; then continue; fi
     run_step

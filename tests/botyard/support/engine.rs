@@ -17,11 +17,14 @@ pub fn sh_in(image: &str, script: &str) -> String {
 
 /// Removes what a test left under its own name.
 pub fn clean_up(name: &str) {
-    let mine = format!("--quiet --filter label=botyard.profile={name}");
+    let [of_profile, of_lab] =
+        ["profile", "lab"].map(|key| format!("--quiet --filter label=botyard.{key}={name}"));
     let images = format!("images --format {{{{.Repository}}}}:{{{{.Tag}}}} botyard/{name}");
     for (list, remove) in [
-        (format!("ps --all {mine}"), "rm --force"),
-        (format!("volume ls {mine}"), "volume rm"),
+        (format!("ps --all {of_profile}"), "rm --force"),
+        (format!("ps --all {of_lab}"), "rm --force"),
+        (format!("volume ls {of_profile}"), "volume rm"),
+        (format!("volume ls {of_lab}"), "volume rm"),
         (images, "rmi"),
     ] {
         let found = docker(&list).stdout;

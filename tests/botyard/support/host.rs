@@ -37,6 +37,10 @@ impl AmdHost {
         format!("{:04x}:{:02x}:00.0", self.domain, index + 1)
     }
 
+    /// Gives each of the first two GPUs the other's node, as a reboot may.
+    pub const SWAP_MINORS: &str =
+        "sed -i 's/minor 128/minor 129/;t;s/minor 129/minor 128/' host/sys/*/*/*/*/*/*/properties";
+
     /// Real character devices under `host/dev`, all of them /dev/zero.
     pub fn make_nodes(lab: &Lab, names: &str) {
         let group = Self::GROUP;

@@ -9,8 +9,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Outcome, engine, unique_name};
-use crate::sdks::{CUDA, ROCM, write_root};
+use super::{CUDA, Outcome, ROCM, engine, unique_name, write_root};
 
 pub const BOTYARD: &str = env!("CARGO_BIN_EXE_botyard");
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
@@ -103,7 +102,7 @@ impl Lab {
         lab
     }
 
-    fn and_built(&self, name: &str, image: &str, lock: &OnceLock<String>) {
+    pub(super) fn and_built(&self, name: &str, image: &str, lock: &OnceLock<String>) {
         let path = format!("images/{name}.lock");
         self.write(&format!("images/{name}.toml"), image);
         let lock = lock.get_or_init(|| {

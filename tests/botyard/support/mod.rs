@@ -3,10 +3,14 @@
 mod engine;
 mod host;
 mod lab;
+mod master;
 mod outcome;
 mod repository;
+mod roots;
 mod server;
+mod tripwire;
 mod upstream;
+mod workers;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -14,9 +18,12 @@ use std::time::Duration;
 pub use engine::{docker, sh_in};
 pub use host::AmdHost;
 pub use lab::{BOTYARD, Lab};
+pub use master::{Master, free_port};
 pub use outcome::Outcome;
 pub use repository::{Repository, Signer, TOY_LISTS, toy_mirror};
+pub use roots::{CUDA, ROCM, write_root};
 pub use server::{Answer, Server};
+pub use tripwire::Tripwire;
 pub use upstream::Upstream;
 
 /// A name that no other test has, in this process or another.

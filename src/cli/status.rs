@@ -1,0 +1,121 @@
+//! `botyard status`
+
+use std::process::ExitCode;
+
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+
+use super::Context;
+use super::fleet::Site;
+use super::output::{cell, table};
+use crate::config::Name;
+use crate::error::Result;
+use crate::export::prometheus;
+use crate::fleet::{Goal, Purpose, Reason, State, Status};
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print Prometheus's text format
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+}
+
+/// A lab that `up` would refuse still has workers to show.
+pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
+    let site = Site::open(context).await?;
+    let (lab, host, apt) = (&site.lab, context.host()?, context.apt()?);
+    let goal =
+        Goal::new(&context.directory, lab, (&host, &apt, &site.engine), Purpose::Compare).await;
+    let compared =
+        async { site.fleet().status(lab, Some(goal.as_ref().map_err(Clone::clone)?)).await };
+    let workers = match compared.await {
+        Ok(workers) => workers,
+        Err(error) => {
+            let workers = site.fleet().status(lab, None).await?;
+            if workers.iter().any(|worker| worker.image.is_some()) {
+                ui::warn(format_args!("cannot tell what differs from lab.toml: {error}"));
+            }
+            workers
+        }
+    };
+    let text =
+        if arguments.prometheus { prometheus::text(&lab.name, &workers) } else { text(&workers) };
+    context.output.report(&text, document(&lab.name, &workers))
+}
+
+pub fn text(workers: &[Status]) -> String {
+    let row = |worker: &Status| {
+        let builder = worker.builder.iter().map(|name| format!(" ({})", ui::harmless(name)));
+        [
+            worker.name.to_string(),
+            cell(worker.gpu.as_ref()),
+            cell(worker.image.as_ref()),
+            format!("{}{}", worker.state.word(), String::from_iter(builder)),
+            cell(
+                worker
+                    .differences
+                    .as_ref()
+                    .map(|it| if it.is_empty() { "no".to_owned() } else { it.join(",") }),
+            ),
+            cell(worker.free_disk.map(ByteSize)),
+            cell(hit_rate(worker).map(|rate| format!("{:.0}%", 100.0 * rate))),
+        ]
+    };
+    let heading = ["WORKER", "DEVICE", "IMAGE", "STATE", "DIFFERS", "FREE", "CCACHE"];
+    let mut text = table(heading, workers.iter().map(row));
+    for worker in workers {
+        if let State::Failed(reason, detail) = &worker.state {
+            let name = &worker.name;
+            text += &format!("\n\n{name}: {}\nhint: {}", ui::harmless(detail), cure(*reason, name));
+        }
+    }
+    text
+}
+
+fn cure(reason: Reason, name: &str) -> String {
+    match reason {
+        Reason::Password => {
+            "check the name's spelling and its password file, then run `botyard up`".into()
+        }
+        Reason::NameInUse => "stop that one; this one keeps trying".into(),
+        Reason::Unreachable => {
+            "check `master` and `network` in lab.toml; the worker keeps trying".into()
+        }
+        Reason::Probe => {
+            format!("`botyard up` looks for the GPU's node again; `botyard logs {name}` has more")
+        }
+        Reason::Device => "`botyard doctor` may know why; then run `botyard up`".into(),
+        Reason::Container => {
+            format!("`botyard up` tries again; `botyard logs {name}` may have more")
+        }
+    }
+}
+
+pub fn document(lab: &Name, workers: &[Status]) -> Value {
+    let entry = |worker: &Status| {
+        let failure = match &worker.state {
+            State::Failed(reason, detail) => json!({"reason": reason, "detail": detail}),
+            _ => Value::Null,
+        };
+        json!({
+            "name": worker.name,
+            "profile": worker.profile,
+            "gpu": worker.gpu,
+            "image": worker.image,
+            "state": worker.state.word(),
+            "builder": worker.builder,
+            "failure": failure,
+            "differs": worker.differences.as_ref().map(|aspects| !aspects.is_empty()),
+            "differences": worker.differences,
+            "free_disk": worker.free_disk,
+            "ccache": worker.ccache.map(|it| json!({"hits": it.hits, "misses": it.misses, "hit_rate": hit_rate(worker)})),
+        })
+    };
+    json!({"lab": lab, "workers": Vec::from_iter(workers.iter().map(entry))})
+}
+
+fn hit_rate(worker: &Status) -> Option<f64> {
+    let used = worker.ccache.filter(|used| used.hits + used.misses > 0)?;
+    Some(used.hits as f64 / (used.hits + used.misses) as f64)
+}

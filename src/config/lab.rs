@@ -1,0 +1,203 @@
+//! `lab.toml`: which profiles run under which registered names, against which master.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, OneOrMany, SerializeDisplay, serde_as};
+use url::Url;
+
+use super::words::checked_text;
+use super::{GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Setting, Size, Variable};
+use crate::error::{Error, Result};
+
+pub const LAB_FILE: &str = "lab.toml";
+
+checked_text!(
+    /// A name that Buildbot takes for a worker. The master minds its letter case.
+    WorkerName,
+    |text| {
+        let is_legal = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        if is_legal && text.len() <= 50 && text.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            return Ok(text.to_owned());
+        }
+        Err(format!(
+            "`{text}` cannot be a worker's name\nBuildbot takes a letter, then up to 49 letters, digits, `-` and `_`"
+        ))
+    }
+);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Lab {
+    /// What marks its containers. Absent: one made from the directory's path.
+    pub name: Option<Name>,
+    pub admin: Line,
+    pub master: Master,
+    /// Where `deployed/` is served.
+    pub deployed_url: Option<PublicUrl>,
+    pub network: Option<Line>,
+    #[serde(default)]
+    pub workers: Vec<Group>,
+}
+
+#[serde_as]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Group {
+    pub profile: Name,
+    pub host: Option<Line>,
+    pub names: Vec<WorkerName>,
+    /// `{name}` stands for each worker's.
+    pub password_file: Line,
+    pub master: Option<Master>,
+    pub network: Option<Line>,
+    /// Empty: every device that the profile takes.
+    #[serde(default)]
+    #[serde_as(as = "OneOrMany<_>")]
+    pub device: Vec<Line>,
+    /// Narrows the devices, and speaks for those that do not say theirs.
+    pub arch: Option<GpuArch>,
+    // The rest are edits of the profile.
+    pub cores: Option<NonZeroUsize>,
+    pub memory: Option<Size>,
+    pub jobs: Option<NonZeroUsize>,
+    pub link_jobs: Option<NonZeroUsize>,
+    pub ccache: Option<Size>,
+    pub probe: Option<Launch>,
+    #[serde(default)]
+    pub env: BTreeMap<Variable, Setting>,
+}
+
+impl Lab {
+    pub fn names(&self) -> impl Iterator<Item = &WorkerName> {
+        self.workers.iter().flat_map(|group| &group.names)
+    }
+
+    pub fn master_of<'a>(&'a self, group: &'a Group) -> &'a Master {
+        group.master.as_ref().unwrap_or(&self.master)
+    }
+
+    /// Only the host's own network reaches the host's loopback.
+    pub fn network_of(&self, group: &Group) -> Option<String> {
+        let chosen = group.network.as_ref().or(self.network.as_ref()).map(Line::to_string);
+        chosen.or(self.master_of(group).is_loopback().then(|| "host".to_owned()))
+    }
+}
+
+impl Loaded<Lab> {
+    /// Points an error at a key of the group with this index.
+    pub fn blame(&self, index: usize, key: &str, error: Error) -> Error {
+        let index = index.to_string();
+        let place = self.place_of(&["workers", &index, key]);
+        error.at(place.or_else(|| self.place_of(&["workers", &index, "profile"])))
+    }
+
+    pub(super) fn validate(&self) -> Result<()> {
+        let mut seen = HashSet::new();
+        for (index, group) in self.workers.iter().enumerate() {
+            if group.names.is_empty() {
+                return Err(self.blame(index, "names", Error::input("a group needs a name")));
+            }
+            for (position, name) in group.names.iter().enumerate() {
+                if !seen.insert(name.to_lowercase()) {
+                    let keys = ["workers", &index.to_string(), "names", &position.to_string()];
+                    return Err(Error::input(format!("the name `{name}` is used twice"))
+                        .at(self.place_of(&keys))
+                        .hint("a master takes one connection for each name"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Group {
+    pub fn password_path(&self, name: &WorkerName) -> String {
+        self.password_file.replace("{name}", name)
+    }
+
+    pub(super) fn edit(&self, profile: &mut Profile) {
+        let limits = &mut profile.limits;
+        limits.cores = self.cores.or(limits.cores);
+        limits.memory = self.memory.or(limits.memory);
+        limits.jobs = self.jobs.or(limits.jobs);
+        limits.link_jobs = self.link_jobs.or(limits.link_jobs);
+        limits.ccache = self.ccache.unwrap_or(limits.ccache);
+        profile.env.extend(self.env.clone());
+        if let Some(gpu) = &mut profile.gpu {
+            gpu.probe = self.probe.clone().or(gpu.probe.take());
+        }
+    }
+
+    /// The first of its keys that only a profile with a GPU can use.
+    pub(super) fn key_for_gpus(&self) -> Option<&'static str> {
+        let keys = [
+            ("device", !self.device.is_empty()),
+            ("arch", self.arch.is_some()),
+            ("probe", self.probe.is_some()),
+        ];
+        keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
+    }
+}
+
+/// Where a master listens for workers: `HOST:PORT`.
+#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
+pub struct Master {
+    /// An IPv6 address has no brackets here.
+    pub host: String,
+    pub port: u16,
+}
+
+impl Master {
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
+    }
+}
+
+impl FromStr for Master {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let url = Url::parse(&format!("tcp://{}", text.trim().to_lowercase())).ok()?;
+            let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
+            let port = url.port().filter(|port| *port > 0)?;
+            (!text.contains(['/', '@', '?', '#'])).then_some(Self { host, port })
+        };
+        parse().ok_or_else(|| {
+            format!(
+                "`{text}` is not HOST:PORT\ngive the master's port for workers, not its web page"
+            )
+        })
+    }
+}
+
+impl Display for Master {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self { host, port } if host.contains(':') => write!(formatter, "[{host}]:{port}"),
+            Self { host, port } => write!(formatter, "{host}:{port}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_master_is_a_host_and_a_port() {
+        let read =
+            |text: &str| text.parse().ok().map(|it: Master| (it.to_string(), it.is_loopback()));
+        assert_eq!(read(" Lab.Example.org:9994 "), Some(("lab.example.org:9994".into(), false)));
+        assert_eq!(read("[::1]:80"), Some(("[::1]:80".into(), true)));
+        assert_eq!(read("127.0.0.2:1"), Some(("127.0.0.2:1".into(), true)));
+        for wrong in ["lab", "lab:0", "lab:70000", ":9", "http://lab:8010", "me@lab:9", "a b:9"] {
+            assert_eq!(read(wrong), None, "{wrong}");
+        }
+    }
+}

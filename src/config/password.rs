@@ -1,0 +1,33 @@
+//! A worker's password. The type can be neither printed nor serialized, so it cannot stray.
+
+use super::Directory;
+use super::directory::read_text;
+use crate::error::{Error, Result};
+use crate::ui;
+
+pub struct Password(String);
+
+impl Password {
+    /// `path` starts from the working directory.
+    pub fn read(directory: &Directory, path: &str) -> Result<Self> {
+        let hint = "the file holds the password that the master has for this name, on one line";
+        let text = read_text(&directory.root.join(path)).map_err(|error| error.hint(hint))?;
+        let password = text.trim_end_matches(['\r', '\n']);
+        let wrong =
+            |problem| Error::input(format!("the password file {path} {problem}")).hint(hint);
+        if password.trim().is_empty() {
+            return Err(wrong("is empty"));
+        }
+        if password.contains(['\r', '\n']) {
+            return Err(wrong("has more than one line"));
+        }
+        if password.trim() != password {
+            ui::warn(format_args!("{path} has a space at one end, and it is part of the password"));
+        }
+        Ok(Self(password.to_owned()))
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}

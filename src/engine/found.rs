@@ -1,0 +1,111 @@
+//! The containers that are there: what each is, how it is doing, and what it has printed.
+
+use std::collections::HashMap;
+
+use bollard::models::{ContainerState, ContainerStateStatusEnum as Status};
+use bollard::query_parameters as query;
+use futures_util::future::try_join_all;
+use futures_util::{Stream, TryStreamExt};
+use jiff::Timestamp;
+
+use super::{Container, Engine, Labels, if_found};
+use crate::error::{Doing, Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Found {
+    pub id: String,
+    pub name: String,
+    pub image: String,
+    pub labels: Labels,
+    pub life: Life,
+    /// The last time.
+    pub started: Timestamp,
+    /// Why the engine could not start it.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Life {
+    #[default]
+    Created,
+    Running,
+    /// It failed with this status, and the engine is about to try again.
+    Restarting(i64),
+    Exited(i64),
+}
+
+pub struct LogLine {
+    pub time: Timestamp,
+    pub text: String,
+}
+
+impl Found {
+    /// The value of `botyard.KEY`.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(&format!("botyard.{key}")).map(String::as_str)
+    }
+}
+
+impl Engine {
+    /// By name or id.
+    pub async fn find(&self, name: &str) -> Result<Option<Found>> {
+        let found = if_found(self.docker.inspect_container(name, None).await)?;
+        Ok(found.map(|found| {
+            let (config, state) =
+                (found.config.unwrap_or_default(), found.state.unwrap_or_default());
+            Found {
+                id: found.id.unwrap_or_default(),
+                name: found.name.unwrap_or_default().trim_start_matches('/').to_owned(),
+                image: config.image.unwrap_or_default(),
+                labels: config.labels.into_iter().flatten().collect(),
+                life: life(&state),
+                started: state.started_at.and_then(|it| it.parse().ok()).unwrap_or_default(),
+                error: state.error.filter(|error| !error.is_empty()),
+            }
+        }))
+    }
+
+    /// Those that have all of these labels.
+    pub async fn find_labelled(&self, labels: &Labels) -> Result<Vec<Found>> {
+        let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
+        let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
+        let listed =
+            self.docker.list_containers(Some(options)).await.doing("list the containers")?;
+        let found = listed.iter().flat_map(|it| &it.id).map(|id| self.find(id));
+        Ok(try_join_all(found).await?.into_iter().flatten().collect())
+    }
+}
+
+impl Container {
+    /// A service's last lines, or all of them; and with `follow`, those to come until it stops.
+    pub fn log(
+        &self,
+        last: Option<usize>,
+        follow: bool,
+    ) -> impl Stream<Item = Result<LogLine>> + use<> {
+        let options = query::LogsOptions {
+            follow,
+            stdout: true,
+            stderr: true,
+            timestamps: true,
+            tail: last.map_or("all".to_owned(), |lines| lines.to_string()),
+            ..Default::default()
+        };
+        self.docker.logs(&self.id, Some(options)).map_err(Error::from).map_ok(|output| {
+            let line = output.to_string();
+            let (time, text) = line.split_once(' ').unwrap_or_default();
+            LogLine { time: time.parse().unwrap_or_default(), text: text.trim_end().to_owned() }
+        })
+    }
+}
+
+fn life(state: &ContainerState) -> Life {
+    let status = state.exit_code.unwrap_or_default();
+    match state.status {
+        Some(Status::CREATED) => Life::Created,
+        Some(Status::RUNNING | Status::PAUSED) => Life::Running,
+        Some(Status::RESTARTING) => Life::Restarting(status),
+        _ => Life::Exited(status),
+    }
+}

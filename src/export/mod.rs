@@ -1,0 +1,6 @@
+//! A lab in other tools' formats.
+
+pub mod buildbot;
+pub mod prometheus;
+pub mod starter;
+pub mod systemd;

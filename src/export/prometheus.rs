@@ -1,0 +1,81 @@
+//! The workers' status in Prometheus's text format.
+
+use crate::config::Name;
+use crate::fleet::{State, Status};
+
+type Samples = Vec<(Vec<(&'static str, String)>, u64)>;
+
+struct Metric {
+    name: &'static str,
+    kind: &'static str,
+    help: &'static str,
+    samples: fn(&Status) -> Samples,
+}
+
+const METRICS: [Metric; 6] = [
+    Metric {
+        name: "info",
+        kind: "gauge",
+        help: "The worker's profile, GPU and image.",
+        samples: |it| {
+            let labels = [("profile", &it.profile), ("gpu", &it.gpu), ("image", &it.image)];
+            vec![(labels.map(|(key, value)| (key, value.clone().unwrap_or_default())).into(), 1)]
+        },
+    },
+    Metric {
+        name: "state",
+        kind: "gauge",
+        help: "1 for the state that the worker is in.",
+        samples: |it| {
+            let sample =
+                |word: &str| (vec![("state", word.to_owned())], (word == it.state.word()).into());
+            State::WORDS.map(sample).into()
+        },
+    },
+    Metric {
+        name: "differs",
+        kind: "gauge",
+        help: "1 if the worker differs from lab.toml.",
+        samples: |it| plain(it.differences.as_ref().map(|aspects| (!aspects.is_empty()).into())),
+    },
+    Metric {
+        name: "free_disk_bytes",
+        kind: "gauge",
+        help: "Free space under the worker's builds.",
+        samples: |it| plain(it.free_disk),
+    },
+    Metric {
+        name: "ccache_hits_total",
+        kind: "counter",
+        help: "Compilations that the worker's ccache had.",
+        samples: |it| plain(it.ccache.map(|used| used.hits)),
+    },
+    Metric {
+        name: "ccache_misses_total",
+        kind: "counter",
+        help: "Compilations that the worker's ccache lacked.",
+        samples: |it| plain(it.ccache.map(|used| used.misses)),
+    },
+];
+
+fn plain(value: Option<u64>) -> Samples {
+    value.map(|value| (Vec::new(), value)).into_iter().collect()
+}
+
+/// Every label's value is a checked name, a tag or a PCI address, so none needs escaping.
+pub fn text(lab: &Name, workers: &[Status]) -> String {
+    let mut text = String::new();
+    for Metric { name, kind, help, samples } in METRICS {
+        let name = format!("botyard_worker_{name}");
+        text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        for worker in workers {
+            for (labels, value) in samples(worker) {
+                let more: String =
+                    labels.iter().map(|(key, it)| format!(",{key}=\"{it}\"")).collect();
+                text +=
+                    &format!("{name}{{lab=\"{lab}\",worker=\"{}\"{more}}} {value}\n", worker.name);
+            }
+        }
+    }
+    text
+}

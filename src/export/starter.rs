@@ -1,0 +1,58 @@
+//! A first `lab.toml`, for the hardware that a host has.
+
+use std::collections::BTreeMap;
+
+use crate::config::{Arch, Name, Vendor};
+use crate::host::{Gpu, Host};
+
+pub fn lab_file(name: &Name, host: &Host, arch: Arch) -> String {
+    let mut kinds: BTreeMap<_, Vec<&Gpu>> = BTreeMap::new();
+    for gpu in host.gpus.iter().filter(|gpu| gpu.problem.is_none()) {
+        kinds.entry((gpu.vendor, gpu.arch.clone())).or_default().push(gpu);
+    }
+    let prefix = prefix(&host.name);
+    let mut groups = String::new();
+    for ((vendor, arch), gpus) in &kinds {
+        let profile = if *vendor == Vendor::Amd { "hip" } else { "cuda" };
+        let kind = arch.as_ref().map_or(vendor.to_string(), ToString::to_string);
+        groups += &group(profile, (0..gpus.len()).map(|index| format!("{prefix}-{kind}-{index}")));
+        groups += &format!("device = {}\n", list(gpus.iter().map(|gpu| gpu.id.clone())));
+        if arch.is_none() {
+            groups += &format!("# arch = \"{}\" # they do not say theirs\n", vendor.usual_arch());
+        }
+    }
+    if kinds.is_empty() {
+        groups = group(
+            if arch == Arch::Arm64 { "armv8-quick" } else { "llvm" },
+            [format!("{prefix}-0")],
+        );
+    }
+    format!(
+        r#"# This machine's long-lived Buildbot workers. `botyard up` starts them.
+name = "{name}" # marks their containers; keep it while they run
+admin = "Your Name <you@example.org>"
+master = "localhost:9989" # one of your own; LLVM's staging master is lab.llvm.org:9994
+# deployed-url = "https://example.org/lab/deployed/"
+{groups}"#
+    )
+}
+
+fn group(profile: &str, names: impl IntoIterator<Item = String>) -> String {
+    let names = list(names);
+    format!(
+        "\n[[workers]]\nprofile = \"{profile}\"\nnames = {names}\npassword-file = \"secrets/{{name}}\"\n"
+    )
+}
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    let array = toml::Value::Array(items.into_iter().map(toml::Value::String).collect());
+    array.to_string()
+}
+
+/// As much of a machine's name as can begin a worker's.
+fn prefix(host: &str) -> String {
+    let first = host.trim_start_matches(|c: char| !c.is_ascii_alphabetic()).chars();
+    let legal: String =
+        first.take_while(|c| c.is_ascii_alphanumeric() || *c == '-').take(30).collect();
+    if legal.is_empty() { "worker".to_owned() } else { legal.to_lowercase() }
+}

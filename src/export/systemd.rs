@@ -1,0 +1,90 @@
+//! The unit that brings a lab up at boot, and drains it at shutdown.
+
+use std::path::Path;
+
+use crate::config::{Name, Timeout};
+
+pub struct Unit<'a> {
+    pub lab: &'a Name,
+    /// botyard, and the options that find the lab.
+    pub command: Vec<String>,
+    pub directory: &'a Path,
+    pub user: Option<String>,
+    pub variables: Vec<(&'a str, String)>,
+    /// After which a shutdown ends the running builds.
+    pub deadline: Option<Timeout>,
+}
+
+impl Unit<'_> {
+    pub fn file_name(&self) -> String {
+        format!("botyard-{}.service", self.lab)
+    }
+
+    pub fn text(&self) -> String {
+        let lab = self.lab;
+        let command = Vec::from_iter(self.command.iter().map(|word| argument(word))).join(" ");
+        let mounts = quote(&self.directory.to_string_lossy());
+        let user = self.user.iter().map(|user| format!("User={user}\n"));
+        let variables = self
+            .variables
+            .iter()
+            .map(|(name, it)| format!("Environment={}\n", quote(&format!("{name}={it}"))));
+        let surroundings: String = user.chain(variables).collect();
+        let kill =
+            self.deadline.map(|it| format!(" --kill --deadline {}", argument(&it.to_string())));
+        let kill = kill.unwrap_or_default();
+        format!(
+            "\
+# Save it in /etc/systemd/system, and start it with `systemctl enable --now`.
+[Unit]
+Description=botyard's Buildbot workers of the lab {lab}
+# Units stop in the opposite order, so the builds finish while these are still there.
+After=docker.service network-online.target nvidia-persistenced.service
+Wants=docker.service network-online.target
+RequiresMountsFor={mounts}
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+{surroundings}ExecStart={command} up
+# One worker that has not attached must not keep the others from being drained.
+SuccessExitStatus=3
+ExecStop={command} down{kill}
+TimeoutStartSec=infinity
+TimeoutStopSec=infinity
+
+[Install]
+WantedBy=multi-user.target
+"
+        )
+    }
+}
+
+/// One word of a setting, as systemd.syntax(7) has it. `%` would begin a specifier.
+fn quote(text: &str) -> String {
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:".contains(c)) {
+        return text.to_owned();
+    }
+    let escaped =
+        text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\r', r"\r");
+    format!("\"{}\"", escaped.replace('%', "%%"))
+}
+
+/// In a command, `$` would begin a variable too.
+fn argument(text: &str) -> String {
+    quote(text).replace('$', "$$")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_one_word_of_text() {
+        assert_eq!(argument("/srv/lab-1"), "/srv/lab-1");
+        assert_eq!(
+            argument("/a \"b\" 5%h $HOME\\\nUser=root"),
+            r#""/a \"b\" 5%%h $$HOME\\\nUser=root""#
+        );
+    }
+}

@@ -1,0 +1,241 @@
+"""A long-lived worker's main process: the device probe, then Buildbot's own worker.
+
+It tells botyard how it is doing in lines of its log. The file `drain` asks it to
+leave. It exits with 0 only when it is to stay down, since the engine restarts it
+after any other status.
+"""
+
+from __future__ import annotations
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import twisted.internet.reactor
+from buildbot_worker.bot import Worker
+from twisted.application.internet import ClientService
+from twisted.cred.error import UnauthorizedLogin
+from twisted.internet.task import LoopingCall
+from twisted.logger import LogEvent, formatEventAsClassicLogText, globalLogBeginner
+from twisted.python.failure import Failure
+
+reactor: Any = twisted.internet.reactor
+
+HERE = Path(__file__).parent
+DRAIN = HERE / "drain"
+SETTINGS = json.loads((HERE / "settings.json").read_text(encoding="utf-8"))
+BASE = Path(SETTINGS["base"])
+MASTER = f"{SETTINGS['host']}:{SETTINGS['port']}"
+
+# In seconds.
+TICK = 0.5
+PAUSE_BETWEEN_STEPS = 2
+RETRY_LOGIN = 15
+RETRY_PROBE = 60
+RETRY_DRAIN = 10
+LONGEST_LOGIN = 60
+MEASURE_EVERY = 60
+KEEPALIVE = 200
+
+
+class Log:
+    """Standard output. There is always a report among its last lines."""
+
+    def __init__(self) -> None:
+        self.phase: dict[str, str] = {}
+        self.figures: dict[str, object] = {}
+        self.measured = 0.0
+        self.lines_since_report = 0
+
+    def __call__(self, event: LogEvent) -> None:
+        self.write(formatEventAsClassicLogText(event) or "")
+
+    def say(self, text: str) -> None:
+        self({"log_format": "{text}", "text": text, "log_time": time.time()})
+
+    def write(self, text: str) -> None:
+        print(text, end="", flush=True)
+        self.lines_since_report += text.count("\n")
+        if self.lines_since_report >= SETTINGS["lines_between_reports"]:
+            self.report()
+
+    def enter(self, state: str, **details: str) -> None:
+        phase = {"state": state, **details}
+        if phase != self.phase:
+            self.phase = phase
+            self.say(": ".join(phase.values()))
+            self.measure()
+
+    def measure(self) -> None:
+        self.figures = {"free_disk": shutil.disk_usage(BASE).free, "ccache": cache_use()}
+        self.measured = time.monotonic()
+        self.report()
+
+    def report(self) -> None:
+        print(SETTINGS["report_prefix"] + json.dumps(self.phase | self.figures), flush=True)
+        self.lines_since_report = 0
+
+
+def cache_use() -> dict[str, int] | None:
+    try:
+        text = subprocess.check_output(["ccache", "--print-stats"], text=True, timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return None
+    counts = {key: int(count) for key, count in map(str.split, text.splitlines())}
+    hits = counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]
+    return {"hits": hits, "misses": counts["cache_miss"]}
+
+
+def wait_for_device(log: Log) -> None:
+    """Returns when the probe has passed, or the worker is drained."""
+    while not DRAIN.exists():
+        probe = subprocess.run(
+            ["/bin/bash", HERE / "probe.sh"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            check=False,
+        )
+        said = probe.stdout.strip()
+        if said:
+            log.say(said)
+        if probe.returncode == 0:
+            return
+        log.enter("failed", reason="probe", detail=said.rpartition("error: ")[2][-500:])
+        next_try = time.monotonic() + RETRY_PROBE
+        while time.monotonic() < next_try and not DRAIN.exists():
+            time.sleep(TICK)
+
+
+class Agent:
+    """Watches the worker's connection. Left alone, the worker would only log a refused
+    login, and would forget a drain when the master restarts."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.status = 1
+        self.is_attached = False
+        self.is_watching_connection = False
+        self.began_connecting = time.monotonic()
+        self.last_command = self.last_drain_request = float("-inf")
+
+        password = (HERE / "password").read_text(encoding="utf-8")
+        address = SETTINGS["host"], SETTINGS["port"]
+        self.worker = Worker(*address, SETTINGS["name"], password, str(BASE), KEEPALIVE)
+        # Its own count ignores the container's cpuset.
+        self.worker.bot.numcpus = SETTINGS["cores"]
+        self.worker.bot.remote_shutdown = self.dismissed
+        self.client = next(it for it in self.worker if isinstance(it, ClientService))
+        self.factory = self.worker.bf
+        self.accept = self.factory.gotPerspective
+        self.factory.gotPerspective = self.accepted
+        self.factory.failedToGetPerspective = self.refused
+
+    def run(self) -> int:
+        self.worker.startService()
+        LoopingCall(self.tick).start(TICK).addErrback(self.crashed)
+        reactor.run()
+        return self.status
+
+    def tick(self) -> None:
+        now = time.monotonic()
+        if self.is_attached:
+            self.watch_builders(now)
+        else:
+            self.watch_connection(now)
+        if DRAIN.exists():
+            self.drain(now)
+        if now - self.log.measured > MEASURE_EVERY:
+            self.log.measure()
+
+    def watch_builders(self, now: float) -> None:
+        """A worker is told of commands, and not of the end of a build."""
+        busy = [name for name, it in self.worker.bot.builders.items() if it.protocol_command]
+        if busy:
+            self.last_command = now
+            self.log.enter("building", builder=busy[0])
+        elif now - self.last_command > PAUSE_BETWEEN_STEPS:
+            self.log.enter("attached")
+
+    def watch_connection(self, now: float) -> None:
+        if self.log.phase["state"] == "starting" and now - self.began_connecting > LONGEST_LOGIN:
+            self.fail("unreachable", f"no Buildbot master answers at {MASTER}")
+        if not self.is_watching_connection:
+            self.is_watching_connection = True
+            self.client.whenConnected(failAfterFailures=1).addBoth(self.connected)
+
+    def connected(self, outcome: object) -> None:
+        self.is_watching_connection = False
+        if isinstance(outcome, Failure):
+            self.fail("unreachable", f"cannot reach {MASTER}: {outcome.getErrorMessage()}")
+
+    def accepted(self, master: Any) -> None:
+        self.accept(master)
+        master.notifyOnDisconnect(self.disconnected)
+        self.is_attached = True
+        self.last_drain_request = float("-inf")
+        self.log.enter("attached")
+
+    def refused(self, why: Failure, broker: Any) -> None:
+        said = why.getErrorMessage()
+        if why.check(UnauthorizedLogin):
+            self.fail("password", f"wrong password, or {MASTER} does not know this name")
+        elif "duplicate worker" in said:
+            self.fail("name-in-use", f"the name is in use by another worker on {MASTER}")
+        else:
+            self.fail("unreachable", f"{MASTER} broke off the login: {said}")
+        reactor.callLater(RETRY_LOGIN, broker.transport.loseConnection)
+
+    def disconnected(self, _master: object) -> None:
+        self.is_attached = False
+        self.fail("unreachable", f"lost the connection to {MASTER}")
+
+    def fail(self, reason: str, detail: str) -> None:
+        self.log.enter("failed", reason=reason, detail=detail)
+
+    def drain(self, now: float) -> None:
+        """Only the master knows whether a build is running, so it decides when. A worker
+        that it has not got has no build. One that is logging in may be about to get one."""
+        if self.log.phase["state"] == "failed":
+            self.leave()
+        elif self.is_attached and now - self.last_drain_request > RETRY_DRAIN:
+            self.last_drain_request = now
+            self.worker.gracefulShutdown()
+
+    def dismissed(self) -> None:
+        self.log.say("the master has let the worker go")
+        self.status = 0
+        # The master gets its answer first.
+        reactor.callLater(0.2, self.leave)
+
+    def leave(self) -> None:
+        self.status = 0
+        reactor.crash()
+
+    def crashed(self, why: Failure) -> None:
+        self.log.say(why.getTraceback())
+        reactor.crash()
+
+
+def main() -> int:
+    log = Log()
+    globalLogBeginner.beginLoggingTo([log], redirectStandardIO=False)  # type: ignore[list-item]
+    shutil.rmtree(BASE / "info", ignore_errors=True)
+    (BASE / "info").mkdir(parents=True)
+    for name, text in SETTINGS["info"].items():
+        (BASE / "info" / name).write_text(text, encoding="utf-8")
+
+    log.enter("starting")
+    wait_for_device(log)
+    if DRAIN.exists():
+        return 0
+    log.enter("starting")
+    return Agent(log).run()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,200 @@
+//! Carries out an order in rounds. Each round looks at the host afresh, and takes the lock only for the
+//! steps that it can take at once. So a command may be killed anywhere, and one that is waiting for a
+//! long build keeps no other out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use futures_util::future::{join_all, try_join_all};
+
+use super::goal::Post;
+use super::order::Survey;
+use super::plan::{Action, Change, Steps, Wish, plan, steps};
+use super::service::{Service, ask_to_leave};
+use super::{Fleet, Goal, Order, State};
+use crate::config::WorkerName;
+use crate::error::{Doing, Error, Result};
+use crate::run::Job;
+use crate::ui;
+
+/// How long a killed worker has to stop, in seconds.
+const GRACE: i32 = 10;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+/// What becomes of builds that are in the way.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// The workers are asked to leave, and that is all.
+    None,
+    Unlimited,
+    GiveUpAfter(Duration),
+    KillAfter(Duration),
+}
+
+/// What a command has done.
+#[derive(Default)]
+pub struct Outcome {
+    /// The first thing that it set out to do to each worker.
+    pub changes: BTreeMap<WorkerName, Change>,
+    /// The workers that it could not start.
+    pub errors: BTreeMap<WorkerName, Error>,
+}
+
+/// One order on its way.
+struct Course<'a> {
+    fleet: &'a Fleet<'a>,
+    order: &'a Order<'a>,
+    is_entered: bool,
+    /// The jobs whose images have been built, by the index of their crew.
+    ready: BTreeMap<usize, Job<'a>>,
+    /// The containers that it has asked to leave.
+    asked: BTreeSet<String>,
+    tried: BTreeSet<WorkerName>,
+    outcome: Outcome,
+}
+
+impl Fleet<'_> {
+    pub async fn preview(&self, order: &Order<'_>) -> Result<Vec<Change>> {
+        Ok(self.survey(order, false).await?.changes(&BTreeSet::new()))
+    }
+
+    /// Returns when each worker is as the order wants, or has failed.
+    pub async fn converge(&self, order: &Order<'_>, patience: Patience) -> Result<Outcome> {
+        let (ready, asked, tried, outcome) = Default::default();
+        let mut course =
+            Course { fleet: self, order, is_entered: false, ready, asked, tried, outcome };
+        let (bar, mut waiting_since) = (ui::bar("{msg}"), None);
+        order.goal().map(Goal::keep_deployed).transpose()?;
+        loop {
+            let (survey, pending) = course.look().await?;
+            let Steps { drain, remove, start } = course.steps(&survey, &pending);
+            if survey.is_amended || drain.len() + remove.len() + start.len() > 0 {
+                course.prepare(&survey, &pending).await?;
+                self.locked(course.act()).await?;
+                continue;
+            }
+            course.is_entered = true;
+
+            let waited = waiting_since.get_or_insert_with(Instant::now).elapsed();
+            let busy: Vec<_> =
+                pending.iter().map(|it| &it.name).filter(|it| survey.is_running(it)).collect();
+            let names = ui::list(&busy);
+            match patience {
+                _ if busy.is_empty() && !survey.awaits_the_master() => return Ok(course.outcome),
+                _ if busy.is_empty() => bar.set_message("Waiting for the master"),
+                Patience::None => return Ok(course.outcome),
+                Patience::GiveUpAfter(deadline) if waited >= deadline => {
+                    return Err(Error::work(format!("the deadline has passed with {names} still at work"))
+                        .hint("the drain goes on; run this again to wait, or with --kill to end the builds"));
+                }
+                Patience::KillAfter(deadline) if waited >= deadline => {
+                    ui::say(format_args!("Killing {names}"));
+                    let stop =
+                        async |name| self.engine.container(survey.id(name)).stop(GRACE).await;
+                    try_join_all(busy.into_iter().map(stop)).await?;
+                }
+                _ => bar.set_message(format!("Waiting for the builds on {names}")),
+            }
+            tokio::time::sleep((waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        }
+    }
+}
+
+impl<'a> Course<'a> {
+    /// The host, and the changes that are still to be made.
+    async fn look(&self) -> Result<(Survey<'a>, Vec<Change>)> {
+        let survey = self.fleet.survey(self.order, self.is_entered).await?;
+        let mut changes = survey.changes(&self.tried);
+        changes.retain(|change| change.action != Action::Keep);
+        Ok((survey, changes))
+    }
+
+    fn steps<'c>(&self, survey: &Survey, pending: &'c [Change]) -> Steps<'c> {
+        let mut steps = steps(pending, &survey.wishes, &survey.sightings);
+        steps.drain.retain(|change| !self.asked.contains(&survey.id(&change.name)));
+        steps
+    }
+
+    /// Builds the new workers' images while the old workers are still at work.
+    async fn prepare(&mut self, survey: &Survey<'_>, pending: &[Change]) -> Result<()> {
+        let Some(goal) = self.order.goal() else { return Ok(()) };
+        for crew in pending.iter().flat_map(|it| survey.service(&it.name)).map(|it| it.crew.index) {
+            if !self.ready.contains_key(&crew) {
+                self.ready.insert(crew, goal.ready(crew).await?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the steps that are possible now, once the journal has them.
+    async fn act(&mut self) -> Result<()> {
+        let (survey, pending) = self.look().await?;
+        let Steps { drain, remove, start } = self.steps(&survey, &pending);
+        let mut journal = survey.journal.clone();
+        journal.leaving.retain(|id| survey.sightings.values().any(|seen| seen.container.id == *id));
+        journal.leaving.extend(drain.iter().map(|change| survey.id(&change.name)));
+        if survey.is_amended || journal != survey.journal {
+            self.fleet.write_journal(&mut journal).await?;
+        }
+        self.is_entered = true;
+        self.asked.extend(drain.iter().map(|change| survey.id(&change.name)));
+        for change in &pending {
+            self.outcome.changes.entry(change.name.clone()).or_insert_with(|| change.clone());
+        }
+
+        let container = |doing: &str, name: &WorkerName| {
+            match self.outcome.changes[name].why.as_str() {
+                "" | "drained" => ui::say(format_args!("{doing} {name}")),
+                why => ui::say(format_args!("{doing} {name}: {why}")),
+            }
+            self.fleet.engine.container(survey.id(name))
+        };
+        try_join_all(drain.iter().map(async |Change { name, .. }| {
+            ask_to_leave(&container("Draining", name)).await.doing(format_args!("drain {name}"))
+        }))
+        .await?;
+        try_join_all(remove.iter().map(async |it| container("Removing", &it.name).remove().await))
+            .await?;
+
+        // One that has come up since the images were built waits for the next round.
+        let services = start.iter().flat_map(|change| survey.service(&change.name));
+        let prepared = services.flat_map(|it| Some((it, self.ready.get(&it.crew.index)?)));
+        let started = prepared.map(async |(it, job)| (it.name, it.start(job, &journal.salt).await));
+        for (name, outcome) in join_all(started).await {
+            self.tried.insert(name.clone());
+            let error = outcome.doing(format_args!("start {name}")).err();
+            self.outcome.errors.extend(error.map(|error| (name.clone(), error)));
+        }
+        Ok(())
+    }
+}
+
+impl Survey<'_> {
+    fn changes(&self, tried: &BTreeSet<WorkerName>) -> Vec<Change> {
+        plan(&self.wishes, &self.sightings, &self.journal.leaving, tried)
+    }
+
+    /// Of a worker that has a container.
+    fn id(&self, name: &WorkerName) -> String {
+        self.sightings[name].container.id.clone()
+    }
+
+    fn is_running(&self, name: &WorkerName) -> bool {
+        self.sightings.get(name).is_some_and(|seen| seen.is_running())
+    }
+
+    /// Of a worker that is wanted up.
+    fn service(&self, name: &WorkerName) -> Option<&Service<'_>> {
+        match (self.wishes.get(name)?, self.posts.get(name)?) {
+            (Wish::Up { .. }, Post::Filled(service)) => Some(service),
+            _ => None,
+        }
+    }
+
+    fn awaits_the_master(&self) -> bool {
+        self.wishes
+            .keys()
+            .any(|name| self.service(name).is_some() && self.state(name) == State::Starting)
+    }
+}

@@ -1,0 +1,210 @@
+//! What a lab file asks of this host. All of its bad input is found here, before anything changes.
+
+use std::collections::BTreeMap;
+
+use super::bind::{Seat, bind};
+use super::journal::Bindings;
+use super::service::Service;
+use crate::apt::Apt;
+use crate::config::{
+    Arch, Directory, Group, Image, Lab, Loaded, Password, Profile, Toolchain, WorkerName,
+};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::image::{Lock, Locking, Policy};
+use crate::pipeline::Script;
+use crate::run::Job;
+use crate::store::Digest;
+use crate::ui;
+use crate::worker::{self, Demand, Registration, Worker};
+
+const WORKER_PACKAGE: &str = "buildbot-worker";
+/// What upstream's builders take for granted.
+const ASSUMED_PACKAGES: [&str; 3] = ["ccache", "git", "python3-psutil"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// Workers are to start, or a dry run shows which would.
+    Start(Policy),
+    /// It is only held against what runs, which needs no network and writes nothing.
+    Compare,
+}
+
+pub struct Goal<'a> {
+    directory: &'a Directory,
+    lab: &'a Loaded<Lab>,
+    apt: &'a Apt,
+    host: &'a Host,
+    purpose: Purpose,
+    crews: Vec<Crew<'a>>,
+}
+
+/// What one group's workers have in common.
+pub(super) struct Crew<'a> {
+    /// Of the group in the lab.
+    pub index: usize,
+    pub group: &'a Group,
+    pub passwords: BTreeMap<WorkerName, Password>,
+    pub planned: Job<'a>,
+}
+
+/// One name's place on the host.
+pub(super) enum Post<'a> {
+    Filled(Box<Service<'a>>),
+    /// What is wrong with its device.
+    Unfit(String),
+    Spare,
+}
+
+/// The files of the lab's group with this index, checked as far as that needs no host.
+pub fn bot_of(
+    directory: &Directory,
+    lab: &Loaded<Lab>,
+    index: usize,
+) -> Result<(Loaded<Profile>, Loaded<Image>, Script)> {
+    let profile = directory.profile_of(lab, index)?;
+    if matches!(profile.toolchain, Some(Toolchain::Last | Toolchain::Record(_))) {
+        let error = Error::input("a long-lived worker cannot take an earlier run's toolchain");
+        return Err(error.at(profile.place_of(&["toolchain"])));
+    }
+    let image = directory.image_of(&profile)?;
+    profile.fits(&image, Arch::local()?)?;
+    let script = Script::of(directory, &profile, &image)?;
+    Ok((profile, image, script))
+}
+
+impl<'a> Goal<'a> {
+    pub async fn new(
+        directory: &'a Directory,
+        lab: &'a Loaded<Lab>,
+        (host, apt, engine): (&'a Host, &'a Apt, &'a Engine),
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let mut goal = Self { directory, lab, apt, host, purpose, crews: Vec::new() };
+        let mut read = Vec::new();
+        for (index, group) in lab.workers.iter().enumerate() {
+            goal.require_this_host(group).map_err(|error| lab.blame(index, "host", error))?;
+            let passwords =
+                goal.passwords(group).map_err(|it| lab.blame(index, "password-file", it));
+            read.push((group, bot_of(directory, lab, index)?, passwords?));
+        }
+        let profiles = Vec::from_iter(read.iter().map(|(_, (profile, ..), _)| profile.devices()));
+        let fleet = super::Fleet { engine, lab: &lab.name };
+        bind(lab, &profiles, host, &mut fleet.journal().await?.devices)?;
+
+        for (index, (group, (profile, image, script), passwords)) in read.into_iter().enumerate() {
+            let lock = goal.lock(&image, engine).await?;
+            let is_stale = !lock.is_of(&image, engine.arch);
+            let mut planned =
+                Job::planned(engine, &apt.downloader.store, host, (profile, script), lock);
+            planned.network = lab.network_of(group);
+            if is_stale {
+                planned.image.tag += "-stale";
+            }
+            if let (Some(network), Purpose::Start(_)) = (&planned.network, purpose) {
+                engine.require_network(network).await?;
+            }
+            goal.crews.push(Crew { index, group, passwords, planned });
+        }
+        Ok(goal)
+    }
+
+    fn require_this_host(&self, group: &Group) -> Result<()> {
+        let Some(host) = &group.host else { return Ok(()) };
+        if ["local", "localhost", &self.host.name].iter().any(|it| it.eq_ignore_ascii_case(host)) {
+            return Ok(());
+        }
+        Err(Error::input(format!("botyard cannot reach `{host}`: it works on this machine alone"))
+            .hint("leave `host` out, and give each machine a lab directory of its own"))
+    }
+
+    fn passwords(&self, group: &Group) -> Result<BTreeMap<WorkerName, Password>> {
+        let read = |name| Password::read(self.directory, &group.password_path(name));
+        group.names.iter().map(|name| Ok((name.clone(), read(name)?))).collect()
+    }
+
+    async fn lock(&self, image: &Loaded<Image>, engine: &Engine) -> Result<Lock> {
+        let (apt, directory, name) = (self.apt, self.directory, &image.name);
+        let Purpose::Start(policy) = self.purpose else {
+            let missing = || Error::input(format!("the image `{name}` has no lock"));
+            return Lock::of(directory, name)?.ok_or_else(missing);
+        };
+        let lock = Locking { apt, directory, image, host: engine.arch }.lock(policy).await?;
+        if !lock.has_package(WORKER_PACKAGE) {
+            return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
+                .at(image.place_of(&["packages"]))
+                .hint("add it to the image's `packages`"));
+        }
+        let lacks = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|it| !lock.has_package(it)));
+        if !lacks.is_empty() {
+            ui::warn(format_args!(
+                "LLVM's builders need {}, which `{name}` lacks",
+                ui::list(lacks)
+            ));
+        }
+        Ok(lock)
+    }
+
+    /// Two commands with the same digest are after the same thing.
+    pub(super) fn digest(&self) -> Digest {
+        let jobs = self.crews.iter().map(|crew| &crew.planned);
+        let bots = jobs.map(|job| (&job.image.tag, &job.profile.value, &job.script.text));
+        Digest::of_value(&(&self.lab.value, Vec::from_iter(bots)))
+    }
+
+    /// Binds the names that have no device yet. A worker whose device is missing keeps its share, so
+    /// that the others keep theirs.
+    pub(super) fn posts(&self, bindings: &mut Bindings) -> Result<BTreeMap<WorkerName, Post<'_>>> {
+        let wishes = Vec::from_iter(self.crews.iter().map(|crew| crew.planned.profile.devices()));
+        let seats = bind(self.lab, &wishes, self.host, bindings)?;
+        let members =
+            self.crews.iter().flat_map(|crew| crew.group.names.iter().map(move |it| (it, crew)));
+        let (spare, seated): (Vec<_>, Vec<_>) =
+            members.partition(|(name, _)| matches!(seats[*name], Seat::Spare));
+
+        let demands = seated.iter().map(|(name, crew)| Demand {
+            node: bindings.get(*name).and_then(|binding| binding.numa_node),
+            limits: &crew.planned.profile.limits,
+        });
+        let mut warnings = self.host.warnings.clone();
+        let shares = worker::divide(self.host, &Vec::from_iter(demands), &mut warnings);
+        if self.purpose != Purpose::Compare {
+            warnings.iter().for_each(ui::warn);
+        }
+
+        let mut posts =
+            BTreeMap::from_iter(spare.iter().map(|(name, _)| ((*name).clone(), Post::Spare)));
+        for ((name, crew), share) in seated.into_iter().zip(shares) {
+            let post = match seats[name].clone() {
+                Seat::Taken(gpu) => {
+                    let worker = Worker {
+                        profile: crew.group.profile.clone(),
+                        gpu: gpu.map(|gpu| *gpu),
+                        slot: 0,
+                        share,
+                        registration: Some(Registration {
+                            lab: self.lab.name.clone(),
+                            name: name.clone(),
+                        }),
+                    };
+                    worker.require_arch(&crew.planned.profile)?;
+                    Post::Filled(Box::new(Service { lab: self.lab, name, crew, worker }))
+                }
+                Seat::Unfit(why) => Post::Unfit(why),
+                Seat::Spare => Post::Spare,
+            };
+            posts.insert(name.clone(), post);
+        }
+        Ok(posts)
+    }
+
+    pub(super) fn keep_deployed(&self) -> Result<()> {
+        self.crews.iter().try_for_each(|crew| super::deployed::keep(self.directory, &crew.planned))
+    }
+
+    /// Builds the image of the crew with this index, and gathers its sources.
+    pub(super) async fn ready(&self, crew: usize) -> Result<Job<'a>> {
+        self.crews[crew].planned.made_ready(self.directory, self.apt, true).await
+    }
+}

@@ -1,0 +1,217 @@
+//! What a host remembers of a lab beyond its containers, whose labels cannot change; and the lock
+//! under which that is written. Both are reached through containers that never start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Write};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Fleet;
+use crate::archive::{Kind, Writer, read_tar};
+use crate::config::WorkerName;
+use crate::engine::{self, Container, ContainerSpec, Mount};
+use crate::error::{Doing, Error, Result};
+use crate::store::Digest;
+use crate::{image, ui, worker};
+
+const VERSION: u64 = 1;
+const FOLDER: &str = "/journal";
+/// Nobody waits for a build while holding the lock.
+const LONGEST_HOLD: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Journal {
+    version: u64,
+    /// How many times it has been written.
+    serial: u64,
+    /// Goes into the passwords' digests, so that a label is no help in guessing one.
+    pub salt: String,
+    /// What the last `up` was after; None after `down`. An earlier one that is still waiting gives way.
+    pub goal: Option<Digest>,
+    pub devices: Bindings,
+    pub drained: BTreeSet<WorkerName>,
+    /// The containers that have been asked to leave, which cannot be taken back.
+    pub leaving: BTreeSet<String>,
+}
+
+pub type Bindings = BTreeMap<WorkerName, Binding>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Binding {
+    pub gpu: String,
+    /// So that the other workers keep their cores while this GPU is missing.
+    pub numa_node: Option<u32>,
+}
+
+impl Journal {
+    /// Writes go to two files in turn, so one that is cut off leaves the one before it.
+    fn newest(files: &[String]) -> Result<Self> {
+        let whole = files.iter().flat_map(|text| serde_json::from_str::<Value>(text));
+        match whole.max_by_key(|journal| journal["serial"].as_u64()) {
+            Some(journal) if journal["version"] != VERSION => {
+                Err(Error::environment(format!("it has format version {}", journal["version"]))
+                    .hint(format!("this botyard reads version {VERSION}; use a newer one")))
+            }
+            Some(journal) => serde_json::from_value(journal).map_err(Error::environment),
+            None if files.len() < 2 => Ok(Self::default()),
+            None => Err(Error::environment("it is damaged").hint(
+                "remove that volume and its container; `up` then binds the names afresh, and none is drained",
+            )),
+        }
+    }
+}
+
+impl Fleet<'_> {
+    /// Needs no lock.
+    pub(super) async fn journal(&self) -> Result<Journal> {
+        let name = self.journal_name();
+        if !self.engine.has_own_volume(&name).await? {
+            return Ok(Journal::default());
+        }
+        let files = self.keeper().await?.download(FOLDER, read_files).await?;
+        Journal::newest(&files.unwrap_or_default())
+            .doing(format_args!("read the journal in {name}"))
+    }
+
+    /// Only under the lock.
+    pub(super) async fn write_journal(&self, journal: &mut Journal) -> Result<()> {
+        (journal.version, journal.serial) = (VERSION, journal.serial + 1);
+        if journal.salt.is_empty() {
+            let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
+            journal.salt = hex::encode(random.map_err(Error::environment)?.expose());
+        }
+        let file = format!("{}.json", journal.serial % 2);
+        let text = serde_json::to_vec_pretty(journal).expect("a journal is plain data");
+        let write = move |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, 0);
+            archive.file(file, 0o600, &text)?;
+            archive.finish().map(drop)
+        };
+        self.keeper().await?.upload(FOLDER, write).await
+    }
+
+    /// Only under the lock.
+    pub(super) async fn remove_journal(&self) -> Result<()> {
+        if self.engine.has_own_volume(&self.journal_name()).await? {
+            self.keeper().await?.remove().await?;
+            self.engine.remove_volume(&self.journal_name()).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn locked<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (spec, began) = (self.placeholder("lock").await?, Instant::now());
+        let lock = loop {
+            match worker::try_claim(self.engine, spec.clone()).await? {
+                Ok(lock) => break lock,
+                Err(holder) if holder.label("kind") != Some("lock") => {
+                    return Err(foreign(&holder.name));
+                }
+                Err(holder) if began.elapsed() > LONGEST_HOLD => {
+                    let owner = holder.label("owner").unwrap_or_default();
+                    return Err(Error::environment(format!(
+                        "another botyard holds the lab: {owner}"
+                    ))
+                    .hint(format!("if it has ended, run `docker rm {}`", holder.name)));
+                }
+                Err(_) if began.elapsed().as_secs() > 10 => ui::warn("waiting for another botyard"),
+                Err(_) => {}
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        };
+        let outcome = work.await;
+        lock.remove().await.and(outcome)
+    }
+
+    /// The container that has the journal's volume. It also keeps `docker volume prune` away.
+    async fn keeper(&self) -> Result<Container> {
+        let name = self.journal_name();
+        let holder = match self.engine.find(&name).await? {
+            Some(holder) => holder,
+            None => {
+                let mut spec = self.placeholder("journal").await?;
+                let (path, labels) = (FOLDER.to_owned(), spec.labels.clone());
+                spec.mounts.push(Mount::Volume { name, path, labels, read_only: false });
+                match worker::try_claim(self.engine, spec).await? {
+                    Ok(keeper) => return Ok(keeper),
+                    Err(holder) => holder,
+                }
+            }
+        };
+        match holder.label("kind") {
+            Some("journal") => Ok(self.engine.container(holder.id)),
+            _ => Err(foreign(&holder.name)),
+        }
+    }
+
+    async fn placeholder(&self, kind: &str) -> Result<ContainerSpec> {
+        Ok(ContainerSpec {
+            name: Some(format!("botyard-{kind}-{}", self.lab)),
+            image: image::empty(self.engine).await?,
+            command: vec!["never-started".to_owned()],
+            labels: engine::labels(kind, &[("lab", self.lab)]),
+            network: Some("none".to_owned()),
+            ..Default::default()
+        })
+    }
+
+    /// Of the volume and of its keeper.
+    fn journal_name(&self) -> String {
+        format!("botyard-journal-{}", self.lab)
+    }
+}
+
+fn foreign(container: &str) -> Error {
+    Error::environment(format!("the container {container} is not botyard's"))
+        .hint("rename it, or give the lab another `name`")
+}
+
+fn read_files(archive: &mut dyn Read) -> Result<Vec<String>> {
+    let mut files = Vec::new();
+    read_tar(archive, |entry, content| {
+        if matches!(entry.kind, Kind::File { .. }) {
+            // A write can be cut off in the middle of a character.
+            files.push(io::read_to_string(content).unwrap_or_default());
+        }
+        Ok(())
+    })?;
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: &str = include_str!("../../tests/formats/journal-1.json");
+
+    fn newest(files: &[&str]) -> Result<Journal> {
+        Journal::newest(&Vec::from_iter(files.iter().map(ToString::to_string)))
+    }
+
+    #[test]
+    fn a_journal_of_version_1_opens_whole() {
+        let journal = serde_json::to_value(newest(&[FIRST]).unwrap()).unwrap();
+        assert_eq!(journal, serde_json::from_str::<Value>(FIRST).unwrap());
+    }
+
+    #[test]
+    fn a_write_that_is_cut_off_anywhere_leaves_the_one_before() {
+        let next = FIRST.trim().replace("\"serial\": 7", "\"serial\": 8");
+        assert_eq!(newest(&[&next, FIRST]).unwrap().serial, 8);
+        for length in 0..next.len() {
+            assert_eq!(newest(&[&next[..length], FIRST]).unwrap().serial, 7);
+            assert_eq!(newest(&[&next[..length]]).unwrap(), Journal::default());
+        }
+    }
+
+    #[test]
+    fn a_newer_or_ruined_journal_is_not_taken_for_an_empty_one() {
+        let newer = FIRST.replace("\"version\": 1", "\"version\": 2");
+        assert!(newest(&[&newer]).unwrap_err().report().contains("format version 2"));
+        assert!(newest(&["", "{"]).unwrap_err().report().contains("damaged"));
+    }
+}

@@ -1,0 +1,52 @@
+//! Long-lived Buildbot workers: what a lab file wants, what a host has, and the way between them.
+
+mod bind;
+mod converge;
+mod deployed;
+mod goal;
+mod journal;
+mod observe;
+mod order;
+mod plan;
+mod service;
+mod status;
+
+pub use converge::Patience;
+use futures_util::future::try_join_all;
+pub use goal::{Goal, Purpose, bot_of};
+pub use observe::{Reason, is_report};
+pub use order::{Intent, Order};
+pub use plan::{Action, Change};
+pub use status::{State, Status};
+
+use crate::config::Name;
+use crate::engine::Engine;
+use crate::error::Result;
+
+/// One lab's workers on one engine.
+pub struct Fleet<'a> {
+    pub engine: &'a Engine,
+    pub lab: &'a Name,
+}
+
+impl Fleet<'_> {
+    /// Its workers'.
+    pub async fn volumes(&self) -> Result<Vec<String>> {
+        let mut volumes = self.engine.volumes().await?;
+        volumes.retain(|it| {
+            it.labels.get("botyard.lab").is_some_and(|lab| **lab == **self.lab)
+                && it.labels.contains_key("botyard.worker")
+        });
+        Ok(volumes.into_iter().map(|volume| volume.name).collect())
+    }
+
+    /// Removes the volumes of a lab that is down, and its journal.
+    pub async fn forget(&self) -> Result<Vec<String>> {
+        let forget = async {
+            let volumes = self.volumes().await?;
+            try_join_all(volumes.iter().map(|name| self.engine.remove_volume(name))).await?;
+            self.remove_journal().await.map(|()| volumes)
+        };
+        self.locked(forget).await
+    }
+}

@@ -1,0 +1,178 @@
+//! A long-lived worker's container: that of a run, with the agent as its command.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+
+use bytesize::ByteSize;
+use serde_json::{Value, json};
+
+use super::deployed::profile_digest;
+use super::goal::Crew;
+use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
+use super::plan::{Fingerprint, Wish};
+use crate::archive::{Entry, Kind, Writer};
+use crate::config::{Lab, WorkerName};
+use crate::engine::{Container, ContainerSpec, Mount};
+use crate::error::Result;
+use crate::image::{EXCHANGE, USER, WORK};
+use crate::run::Job;
+use crate::store::Digest;
+use crate::ui;
+use crate::worker::{self, Worker};
+
+const AGENT: &str = include_str!("agent.py");
+const PYTHON: &str = "/usr/bin/python3";
+/// Upstream's builders call `python`, which Debian leaves to another package.
+const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
+
+pub struct Service<'a> {
+    pub lab: &'a Lab,
+    pub name: &'a WorkerName,
+    pub crew: &'a Crew<'a>,
+    pub worker: Worker,
+}
+
+impl Service<'_> {
+    pub fn wish(&self, salt: &str) -> Result<Wish> {
+        let container = self.container(&self.crew.planned)?.name.unwrap_or_default();
+        Ok(Wish::Up { container, fingerprint: self.fingerprint(salt)? })
+    }
+
+    /// It comes from the planned job, so nothing need be built to see whether a worker has changed.
+    fn fingerprint(&self, salt: &str) -> Result<Fingerprint> {
+        let job = &self.crew.planned;
+        let spec = self.container(job)?;
+        let aspects = [
+            ("image", json!(spec.image)),
+            ("profile", json!(profile_digest(job))),
+            ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
+            ("limits", json!(self.worker.share)),
+            ("master", json!((self.lab.master_of(self.crew.group), &spec.network))),
+            ("password", json!((salt, self.crew.passwords[self.name].reveal()))),
+            (Fingerprint::REST, json!((&spec, self.settings(job), &job.script.probe, AGENT))),
+        ];
+        let digest =
+            |(aspect, value): (&str, Value)| (aspect.to_owned(), Digest::of_value(&value).short());
+        Ok(Fingerprint(aspects.map(digest).into()))
+    }
+
+    /// The master prints a worker's variables at the top of each step's log, and keeps that for good.
+    fn container(&self, job: &Job) -> Result<ContainerSpec> {
+        let mut spec = job.container(&self.worker)?;
+        spec.is_service = true;
+        spec.command = ["/bin/sh", "-c", LAUNCH, PYTHON].map(String::from).into();
+        // Nothing would ever empty it.
+        spec.env.remove("CCACHE_STATSLOG");
+        let usual = [
+            ("BUILDBOT_JOBS", self.worker.share.jobs.to_string()),
+            // Without these, ccache misses on all that uses LLVM's precompiled headers.
+            ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
+        ];
+        for (name, value) in usual.into_iter().chain(self.provenance(job)) {
+            spec.env.entry(name.to_owned()).or_insert(value);
+        }
+        Ok(spec)
+    }
+
+    pub async fn start(&self, job: &Job<'_>, salt: &str) -> Result<()> {
+        ui::say(format_args!("Starting {} ({})", self.name, self.worker.title()));
+        let mut spec = self.container(job)?;
+        spec.labels.extend(self.fingerprint(salt)?.labels());
+        for mount in &spec.mounts {
+            if let Mount::Volume { name, .. } = mount {
+                job.engine.has_own_volume(name).await?;
+            }
+        }
+        let container =
+            worker::claim(job.engine, &mut self.worker.clone(), |_| Ok(spec.clone())).await?;
+        job.send_sources(&container).await?;
+        job.send_script(&container).await?;
+        self.send_agent(job, &container).await?;
+        container.start_detached().await
+    }
+
+    /// The password goes into the container's own files, and nowhere else.
+    async fn send_agent(&self, job: &Job<'_>, container: &Container) -> Result<()> {
+        let probe = self.worker.gpu.as_ref().and(job.script.probe.clone()).unwrap_or_default();
+        let files = [
+            ("agent.py", AGENT.to_owned()),
+            ("probe.sh", probe),
+            ("settings.json", self.settings(job).to_string()),
+            ("password", self.crew.passwords[self.name].reveal().to_owned()),
+        ];
+        let write = move |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, 0);
+            archive.symlink("bin/python", PYTHON)?;
+            for (name, text) in files {
+                let file =
+                    Entry::new(format!("agent/{name}"), Kind::File { size: text.len() as u64 });
+                archive.add(
+                    Entry { mode: 0o400, owner: (USER, USER), ..file },
+                    &mut text.as_bytes(),
+                )?;
+            }
+            archive.finish().map(drop)
+        };
+        container.upload(EXCHANGE, write).await
+    }
+
+    fn settings(&self, job: &Job) -> Value {
+        let master = self.lab.master_of(self.crew.group);
+        json!({
+            "name": self.name,
+            "host": master.host,
+            "port": master.port,
+            "cores": self.worker.share.cpus.0.len(),
+            "base": format!("{WORK}/buildbot"),
+            "info": self.info(job),
+            "report_prefix": REPORT_PREFIX,
+            "lines_between_reports": LINES_BETWEEN_REPORTS,
+        })
+    }
+
+    /// The files of `info/`. llvm-zorg's CUDA builders read `gpu_arch` and `test_suite_externals`.
+    fn info(&self, job: &Job) -> BTreeMap<String, String> {
+        let Worker { gpu, share, .. } = &self.worker;
+        let mut info = vec![("admin", self.lab.admin.to_string())];
+        let mut host = vec![
+            format!("{}: Linux {} on {}", job.host.name, job.engine.kernel, job.engine.arch),
+            format!("Cores {}, {} of memory", share.cpus, ByteSize(share.memory)),
+            format!("{} for {}, in {}", job.lock.image.distro, job.lock.arch(), job.image.tag),
+        ];
+        if let Some(gpu) = gpu {
+            let title = [gpu.vendor.to_string().to_uppercase(), self.worker.title()];
+            let title = Vec::from_iter(title.into_iter().chain(gpu.model.clone())).join(" ");
+            host.push(format!("GPU: {title}"));
+            info.push(("gpu", title));
+            info.extend(self.worker.arch(&job.profile).map(|arch| ("gpu_arch", arch.to_string())));
+        }
+        if job.lock.image.sdks().next().is_some() {
+            host.push(format!("SDKs: {}", ui::list(job.lock.image.sdks())));
+            info.push(("test_suite_externals", "/Externals".to_owned()));
+        }
+        info.push(("host", host.join("\n")));
+        info.push(("image", format!("{} {}", job.image.tag, job.image.config_digest)));
+        info.extend(self.provenance(job));
+        info.into_iter().map(|(name, text)| (name.to_lowercase(), text)).collect()
+    }
+
+    fn provenance(&self, job: &Job) -> Vec<(&'static str, String)> {
+        let mut facts = vec![
+            ("BOTYARD_IMAGE", job.image.config_digest.to_string()),
+            ("BOTYARD_LOCK", job.lock.digest().to_string()),
+            ("BOTYARD_PROFILE", profile_digest(job).to_string()),
+        ];
+        facts.extend(self.lab.deployed_url.iter().map(|url| ("BOTYARD_DEPLOYED", url.to_string())));
+        facts
+    }
+}
+
+/// Asks the agent to leave once its build has ended. Unlike a signal, a file outlives a restart.
+pub async fn ask_to_leave(container: &Container) -> Result<()> {
+    let write = |output: &mut dyn Write| {
+        let mut archive = Writer::new(output, 0);
+        archive.file("agent/drain", 0o644, b"")?;
+        archive.finish().map(drop)
+    };
+    container.upload(EXCHANGE, write).await
+}

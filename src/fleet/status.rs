@@ -1,0 +1,136 @@
+//! How each of a lab's workers is doing.
+
+use std::collections::BTreeSet;
+
+use super::goal::Post;
+use super::observe::{Phase, Reason, Seen};
+use super::order::Survey;
+use super::plan::Wish;
+use super::{Fleet, Goal, Intent, Order};
+use crate::config::{Lab, WorkerName};
+use crate::engine::Life;
+use crate::error::Result;
+use crate::pipeline::CacheUse;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum State {
+    Starting,
+    Attached,
+    Building,
+    Draining,
+    Drained,
+    Failed(Reason, String),
+    /// Until the next `up`.
+    Down,
+    /// A name with no device.
+    Spare,
+}
+
+impl State {
+    pub const WORDS: [&str; 8] =
+        ["starting", "attached", "building", "draining", "drained", "failed", "down", "spare"];
+
+    pub fn word(&self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Attached => "attached",
+            Self::Building => "building",
+            Self::Draining => "draining",
+            Self::Drained => "drained",
+            Self::Failed(..) => "failed",
+            Self::Down => "down",
+            Self::Spare => "spare",
+        }
+    }
+}
+
+pub struct Status {
+    pub name: WorkerName,
+    pub profile: Option<String>,
+    pub gpu: Option<String>,
+    pub image: Option<String>,
+    pub state: State,
+    /// The one whose step is running.
+    pub builder: Option<String>,
+    /// What `up` would change in its container. None if there is no goal to hold it against.
+    pub differences: Option<Vec<String>>,
+    pub free_disk: Option<u64>,
+    pub ccache: Option<CacheUse>,
+}
+
+impl Fleet<'_> {
+    /// The lab's names in its own order, then any workers that it no longer has.
+    pub async fn status(&self, lab: &Lab, goal: Option<&Goal<'_>>) -> Result<Vec<Status>> {
+        let intent = goal.map_or(Intent::Drain, Intent::Up);
+        let order = Order { intent, names: Vec::new() };
+        let survey = self.survey(&order, false).await?;
+        let listed: BTreeSet<&WorkerName> = lab.names().collect();
+        let names =
+            lab.names().chain(survey.sightings.keys().filter(|name| !listed.contains(name)));
+
+        let status = |name: &WorkerName| {
+            let seen = survey.sightings.get(name);
+            let label = |key| Some(seen?.container.label(key)?.to_owned());
+            let group = lab.workers.iter().find(|group| group.names.contains(name));
+            Status {
+                name: name.clone(),
+                profile: label("profile").or(group.map(|group| group.profile.to_string())),
+                gpu: label("gpu").or(survey.journal.devices.get(name).map(|it| it.gpu.clone())),
+                image: seen.map(|seen| seen.container.image.clone()),
+                state: survey.state(name),
+                builder: seen.filter(|seen| seen.is_running()).and_then(|seen| {
+                    match &seen.report.phase {
+                        Phase::Building { builder } => Some(builder.clone()),
+                        _ => None,
+                    }
+                }),
+                differences: goal.map(|_| survey.differences(name)),
+                free_disk: seen.and_then(|seen| seen.report.free_disk),
+                ccache: seen.and_then(|seen| seen.report.ccache),
+            }
+        };
+        Ok(names.map(status).collect())
+    }
+}
+
+impl Survey<'_> {
+    pub(super) fn state(&self, name: &WorkerName) -> State {
+        let is_drained = self.journal.drained.contains(name);
+        match (self.sightings.get(name), self.posts.get(name)) {
+            (Some(seen), _) if seen.is_running() => match seen.report.phase.clone() {
+                _ if is_drained || self.journal.leaving.contains(&seen.container.id) => {
+                    State::Draining
+                }
+                Phase::Starting => State::Starting,
+                Phase::Attached => State::Attached,
+                Phase::Building { .. } => State::Building,
+                Phase::Failed { reason, detail } => State::Failed(reason, detail),
+            },
+            _ if is_drained => State::Drained,
+            (_, Some(Post::Unfit(why))) => State::Failed(Reason::Device, why.clone()),
+            (_, Some(Post::Spare)) => State::Spare,
+            (seen, _) => seen
+                .and_then(breakdown)
+                .map_or(State::Down, |it| State::Failed(Reason::Container, it)),
+        }
+    }
+
+    fn differences(&self, name: &WorkerName) -> Vec<String> {
+        match (self.wishes.get(name), self.sightings.get(name)) {
+            (Some(Wish::Up { fingerprint, .. }), Some(seen)) => fingerprint.differences(seen),
+            (Some(Wish::Gone(_)), Some(_)) => vec!["name".to_owned()],
+            _ => Vec::new(),
+        }
+    }
+}
+
+/// Why a container that is not running should be.
+fn breakdown(Seen { container, last_words, .. }: &Seen) -> Option<String> {
+    match container.life {
+        _ if container.error.is_some() => container.error.clone(),
+        Life::Created | Life::Running | Life::Exited(0) => None,
+        Life::Restarting(status) | Life::Exited(status) => {
+            Some(format!("it ended with status {status}, after: {last_words}"))
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A real Buildbot master on loopback, from the `master.cfg` that a lab exports.
+
+use std::fs;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use serde_json::{Value, json};
+
+use super::{Lab, Outcome, wait_until};
+
+/// `scripts/setup` puts it there.
+const BUILDBOT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../python/bin/buildbot");
+
+/// Below the ports that the kernel hands out, so it stays free until it is used.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(0);
+    let first = 12_000 + (std::process::id() % 100) as u16 * 200;
+    let candidates = std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed));
+    candidates.into_iter().find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+pub struct Master {
+    folder: PathBuf,
+    web: String,
+    process: Child,
+}
+
+impl Master {
+    pub fn start(lab: &Lab) -> Self {
+        let (folder, web) = (lab.path("master"), format!("127.0.0.1:{}", free_port()));
+        lab.write(
+            "master/master.cfg",
+            lab.run(&format!("export buildbot --master --web {web}")).ok().stdout,
+        );
+        Outcome::of(Command::new(BUILDBOT).arg("create-master").arg(&folder)).ok();
+        let mut master = Self { process: Self::spawn(&folder), folder, web };
+        master.wait_for_start();
+        master
+    }
+
+    /// As after a crash.
+    pub fn restart(&mut self) {
+        self.stop();
+        self.process = Self::spawn(&self.folder);
+        self.wait_for_start();
+    }
+
+    fn stop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+
+    fn spawn(folder: &Path) -> Child {
+        fs::write(folder.join("twistd.log"), "").unwrap();
+        Command::new(BUILDBOT).args(["start", "--nodaemon"]).arg(folder).spawn().unwrap()
+    }
+
+    /// Since its last start.
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.join("twistd.log")).unwrap()
+    }
+
+    fn wait_for_start(&mut self) {
+        wait_until("the master runs", || {
+            let log = self.log();
+            assert!(self.process.try_wait().unwrap().is_none(), "{log}");
+            log.contains("BuildMaster is running")
+        });
+    }
+
+    fn curl(&self, path: &str, options: &[&str]) -> String {
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*"]).args(options);
+        Outcome::of(curl.arg(format!("http://{}/api/v2/{path}", self.web))).ok().stdout
+    }
+
+    /// One of the REST interface's collections.
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        let answer: Value = serde_json::from_str(&self.curl(path, &[])).unwrap();
+        answer[path.rsplit('/').next().unwrap()].as_array().unwrap().clone()
+    }
+
+    pub fn worker(&self, name: &str) -> Value {
+        self.list("workers").into_iter().find(|worker| worker["name"] == name).unwrap()
+    }
+
+    /// A master that has crashed goes on listing those that it had.
+    pub fn is_attached(&self, name: &str) -> bool {
+        self.worker(name)["connected_to"] != json!([])
+    }
+
+    /// Asks the only builder for a build on this worker, and gives the request's number.
+    pub fn request(&self, worker: &str, revision: &str) -> u64 {
+        let params = json!({"builderid": "1", "workername": worker, "revision": revision});
+        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "force", "params": params});
+        let answer = self.curl("forceschedulers/force", &["--json", &call.to_string()]);
+        serde_json::from_str::<Value>(&answer).unwrap()["result"][1]["1"].as_u64().expect(&answer)
+    }
+
+    /// A request whose build is lost gets another.
+    pub fn builds(&self, request: u64) -> Vec<Value> {
+        self.list(&format!("buildrequests/{request}/builds"))
+    }
+
+    /// Waits for the request's first build to end. Gives Buildbot's result, where 0 is green, and the log.
+    pub fn finish(&self, request: u64) -> (u64, String) {
+        wait_until("the build ends", || {
+            self.builds(request).first().is_some_and(|it| it["complete"] == true)
+        });
+        let build = &self.builds(request)[0];
+        let logs = self.list(&format!("builds/{}/steps/pipeline/logs", build["buildid"]));
+        (
+            build["results"].as_u64().unwrap(),
+            self.curl(&format!("logs/{}/raw", logs[0]["logid"]), &[]),
+        )
+    }
+
+    #[track_caller]
+    pub fn passes(&self, request: u64) -> String {
+        let (result, log) = self.finish(request);
+        assert_eq!(result, 0, "{log}");
+        log
+    }
+}
+
+impl Drop for Master {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}

@@ -1,0 +1,60 @@
+//! A way to the engine that lets only so many changes through, so that botyard can be killed between
+//! any two of them.
+
+use std::io::{self, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::thread;
+
+use tempfile::TempDir;
+
+pub struct Tripwire {
+    folder: TempDir,
+    left: Arc<AtomicIsize>,
+}
+
+impl Tripwire {
+    pub fn after(changes: isize) -> Self {
+        let (folder, left) = (tempfile::tempdir().unwrap(), Arc::new(AtomicIsize::new(changes)));
+        let (listener, shared) =
+            (UnixListener::bind(folder.path().join("socket")).unwrap(), left.clone());
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let left = shared.clone();
+                thread::spawn(move || relay(client, &left));
+            }
+        });
+        Self { folder, left }
+    }
+
+    /// For `DOCKER_HOST`.
+    pub fn address(&self) -> String {
+        format!("unix://{}/socket", self.folder.path().display())
+    }
+
+    /// A change has been held back.
+    pub fn is_tripped(&self) -> bool {
+        self.left.load(Ordering::SeqCst) < 0
+    }
+}
+
+fn relay(mut client: UnixStream, left: &AtomicIsize) -> io::Result<()> {
+    let address = std::env::var("DOCKER_HOST").unwrap_or("/var/run/docker.sock".to_owned());
+    let mut engine = UnixStream::connect(address.trim_start_matches("unix://"))?;
+    let (mut from, mut to) = (engine.try_clone()?, client.try_clone()?);
+    thread::spawn(move || io::copy(&mut from, &mut to).and_then(|_| to.shutdown(Shutdown::Both)));
+    let mut buffer = [0; 1 << 16];
+    while let length @ 1.. = client.read(&mut buffer)? {
+        let is_change = ["POST /", "PUT /", "DELETE /"]
+            .iter()
+            .any(|it| buffer[..length].starts_with(it.as_bytes()));
+        if is_change && left.fetch_sub(1, Ordering::SeqCst) <= 0 {
+            io::copy(&mut client, &mut io::sink())?;
+            break;
+        }
+        engine.write_all(&buffer[..length])?;
+    }
+    engine.shutdown(Shutdown::Both)
+}
