@@ -33,9 +33,7 @@ pub async fn run(context: &Context, Arguments { workers, no_wait }: Arguments) -
     if manner.dry_run {
         return site.show_plan(&order, &[]).await;
     }
-    site.fleet().converge(&order, patience).await?;
-    let mut workers = site.fleet().status(&site.lab, None).await?;
-    workers.retain(|worker| order.names.contains(&worker.name));
+    let workers = site.fleet().converge(&order, patience).await?.workers;
     let lines =
         workers.iter().map(|worker| format!("{} is {}\n", worker.name, worker.state.word()));
     context.output.report(&String::from_iter(lines), status::document(&site.lab.name, &workers))

@@ -10,7 +10,7 @@ use super::{Context, status};
 use crate::config::{Lab, Loaded, Timeout, WorkerName};
 use crate::engine::Engine;
 use crate::error::{Error, Fault, Result};
-use crate::fleet::{Action, Change, Fleet, Goal, Intent, Order, Patience, Purpose, Reason, State};
+use crate::fleet::{Change, Fleet, Goal, Intent, Order, Patience, Purpose, Reason, State};
 use crate::image::Policy;
 use crate::ui;
 
@@ -51,7 +51,7 @@ impl<'a> Site<'a> {
     }
 
     pub fn fleet(&self) -> Fleet<'_> {
-        Fleet { engine: &self.engine, lab: &self.lab.name }
+        Fleet { engine: &self.engine, lab: &self.lab }
     }
 
     /// The workers that were typed, or all. They include any that have left the lab file.
@@ -90,8 +90,7 @@ impl<'a> Site<'a> {
         }
 
         let outcome = self.fleet().converge(&order, manner.patience()).await?;
-        let mut workers = self.fleet().status(lab, Some(&goal)).await?;
-        workers.retain(|worker| order.names.is_empty() || order.names.contains(&worker.name));
+        let mut workers = outcome.workers;
         for worker in &mut workers {
             if let Some(error) = outcome.errors.get(&worker.name) {
                 ui::say(error.report());
@@ -109,14 +108,7 @@ impl<'a> Site<'a> {
     pub async fn show_plan(&self, order: &Order<'_>, volumes: &[String]) -> Result<ExitCode> {
         let changes = self.fleet().preview(order).await?;
         let row = |Change { name, action, why }: &Change| {
-            let action = match action {
-                Action::Keep => "keep",
-                Action::Start => "start",
-                Action::Replace => "replace",
-                Action::Drain => "drain",
-                Action::Remove => "remove",
-            };
-            [name.to_string(), action.to_owned(), why.clone()]
+            [name.to_string(), format!("{action:?}").to_lowercase(), why.clone()]
         };
         let mut text = table(["WORKER", "ACTION", "WHY"], changes.iter().map(row));
         text.extend(volumes.iter().map(|name| format!("\nremove the volume {name}")));

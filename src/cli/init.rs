@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Context;
 use crate::config::{Arch, LAB_FILE, Noun, Origin};
 use crate::error::Result;
-use crate::export::starter;
+use crate::fleet::starter;
 use crate::store::replace_file;
 
 /// Never touches a file that is there.

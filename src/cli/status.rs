@@ -27,12 +27,11 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (lab, host, apt) = (&site.lab, context.host()?, context.apt()?);
     let goal =
         Goal::new(&context.directory, lab, (&host, &apt, &site.engine), Purpose::Compare).await;
-    let compared =
-        async { site.fleet().status(lab, Some(goal.as_ref().map_err(Clone::clone)?)).await };
+    let compared = async { site.fleet().status(Some(goal.as_ref().map_err(Clone::clone)?)).await };
     let workers = match compared.await {
         Ok(workers) => workers,
         Err(error) => {
-            let workers = site.fleet().status(lab, None).await?;
+            let workers = site.fleet().status(None).await?;
             if workers.iter().any(|worker| worker.image.is_some()) {
                 ui::warn(format_args!("cannot tell what differs from lab.toml: {error}"));
             }

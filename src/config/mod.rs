@@ -28,5 +28,5 @@ pub use profile::{
 };
 pub use quantity::{Size, Timeout};
 pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};
-pub use source::{Shipped, Source};
+pub use source::{Shipped, Source, local_path};
 pub use words::{GpuArch, Line, Name, Setting, Variable};

@@ -26,6 +26,12 @@ pub enum Source {
     },
 }
 
+/// The path in a git address, unless it is a server's. As in git, `host:path` is a server's.
+pub fn local_path(address: &str) -> Option<&str> {
+    let is_remote = address.split('/').next().is_some_and(|first| first.contains(':'));
+    address.strip_prefix("file://").or((!is_remote).then_some(address))
+}
+
 words! {
     /// A source that is compiled into botyard.
     Shipped, "shipped source" {

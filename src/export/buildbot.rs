@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{Directory, Group, LLVM, Lab, Loaded, Master, Profile, Source, WorkerName};
+use crate::config::{
+    Directory, Group, LLVM, Lab, Loaded, Master, Profile, Source, WorkerName, local_path,
+};
 use crate::error::{Error, Result};
 use crate::ui;
 use crate::worker::SCRIPT;
@@ -101,6 +103,9 @@ pub fn master_file(directory: &Directory, lab: &Loaded<Lab>, web: &Master) -> Re
         let sources = builder.profile.used_sources();
         if let Some((_, Source::Git { git, revision })) =
             sources.iter().find(|(name, _)| ***name == *LLVM)
+            && local_path(git).is_none()
+            && !revision.chars().all(|c| c.is_ascii_hexdigit())
+            && **revision != *"HEAD"
         {
             entry["git"] = json!({"url": git, "branch": revision});
         }

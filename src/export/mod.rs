@@ -2,5 +2,4 @@
 
 pub mod buildbot;
 pub mod prometheus;
-pub mod starter;
 pub mod systemd;

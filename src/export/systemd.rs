@@ -47,8 +47,8 @@ RequiresMountsFor={mounts}
 Type=oneshot
 RemainAfterExit=yes
 {surroundings}ExecStart={command} up
-# One worker that has not attached must not keep the others from being drained.
-SuccessExitStatus=3
+# systemd would not stop a unit that had failed, and whatever `up` says, some workers may be building.
+SuccessExitStatus=1 2 3
 ExecStop={command} down{kill}
 TimeoutStartSec=infinity
 TimeoutStopSec=infinity

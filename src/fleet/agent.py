@@ -11,7 +11,9 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,7 @@ RETRY_LOGIN = 15
 RETRY_PROBE = 60
 RETRY_DRAIN = 10
 LONGEST_LOGIN = 60
+LONGEST_PROBE = 600
 MEASURE_EVERY = 60
 KEEPALIVE = 200
 
@@ -90,25 +93,27 @@ def cache_use() -> dict[str, int] | None:
     return {"hits": hits, "misses": counts["cache_miss"]}
 
 
-def wait_for_device(log: Log) -> None:
-    """Returns when the probe has passed, or the worker is drained."""
-    while not DRAIN.exists():
-        probe = subprocess.run(
-            ["/bin/bash", HERE / "probe.sh"],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-            check=False,
-        )
-        said = probe.stdout.strip()
-        if said:
-            log.say(said)
-        if probe.returncode == 0:
-            return
-        log.enter("failed", reason="probe", detail=said.rpartition("error: ")[2][-500:])
-        next_try = time.monotonic() + RETRY_PROBE
-        while time.monotonic() < next_try and not DRAIN.exists():
-            time.sleep(TICK)
+def wait(seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
+    """A drain cuts it short."""
+    end = time.monotonic() + seconds
+    while not is_over() and time.monotonic() < end and not DRAIN.exists():
+        time.sleep(0.05)
+
+
+def probe(log: Log) -> str | None:
+    """What is wrong with the device. A process that is stuck on a GPU cannot even be
+    killed, so none is waited for."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        process = subprocess.Popen(["/bin/bash", HERE / "probe.sh"], stdout=output, stderr=output)
+        wait(LONGEST_PROBE, lambda: process.poll() is not None)
+        output.seek(0)
+        said = output.read().strip()
+    if said:
+        log.say(said)
+    if process.poll() is None:
+        process.kill()
+        return "the probe has not ended"
+    return said.rpartition("error: ")[2][-500:] if process.returncode else None
 
 
 class Agent:
@@ -118,8 +123,9 @@ class Agent:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.status = 1
-        self.is_attached = False
+        self.is_attached = self.is_logging_in = False
         self.is_watching_connection = False
+        self.connection: Any = None
         self.began_connecting = time.monotonic()
         self.last_command = self.last_drain_request = float("-inf")
 
@@ -131,7 +137,8 @@ class Agent:
         self.worker.bot.remote_shutdown = self.dismissed
         self.client = next(it for it in self.worker if isinstance(it, ClientService))
         self.factory = self.worker.bf
-        self.accept = self.factory.gotPerspective
+        self.log_in, self.accept = self.factory.doLogin, self.factory.gotPerspective
+        self.factory.doLogin = self.greeted
         self.factory.gotPerspective = self.accepted
         self.factory.failedToGetPerspective = self.refused
 
@@ -168,19 +175,31 @@ class Agent:
             self.is_watching_connection = True
             self.client.whenConnected(failAfterFailures=1).addBoth(self.connected)
 
-    def connected(self, outcome: object) -> None:
+    def connected(self, outcome: Any) -> None:
         self.is_watching_connection = False
         if isinstance(outcome, Failure):
             self.fail("unreachable", f"cannot reach {MASTER}: {outcome.getErrorMessage()}")
+        elif outcome is not self.connection:
+            self.connection = outcome
+            reactor.callLater(LONGEST_LOGIN, self.give_up, outcome)
+
+    def give_up(self, connection: Any) -> None:
+        """Before the login there is no keepalive to end a silent connection."""
+        if not self.is_attached:
+            connection.transport.loseConnection()
+
+    def greeted(self, root: object, broker: object) -> object:
+        self.is_logging_in = True
+        return self.log_in(root, broker)
 
     def accepted(self, master: Any) -> None:
         self.accept(master)
         master.notifyOnDisconnect(self.disconnected)
-        self.is_attached = True
-        self.last_drain_request = float("-inf")
+        self.is_attached, self.is_logging_in = True, False
         self.log.enter("attached")
 
     def refused(self, why: Failure, broker: Any) -> None:
+        self.is_logging_in = False
         said = why.getErrorMessage()
         if why.check(UnauthorizedLogin):
             self.fail("password", f"wrong password, or {MASTER} does not know this name")
@@ -200,7 +219,7 @@ class Agent:
     def drain(self, now: float) -> None:
         """Only the master knows whether a build is running, so it decides when. A worker
         that it has not got has no build. One that is logging in may be about to get one."""
-        if self.log.phase["state"] == "failed":
+        if self.log.phase["state"] == "failed" and not self.is_logging_in:
             self.leave()
         elif self.is_attached and now - self.last_drain_request > RETRY_DRAIN:
             self.last_drain_request = now
@@ -230,7 +249,9 @@ def main() -> int:
         (BASE / "info" / name).write_text(text, encoding="utf-8")
 
     log.enter("starting")
-    wait_for_device(log)
+    while not DRAIN.exists() and (trouble := probe(log)) is not None:
+        log.enter("failed", reason="probe", detail=trouble)
+        wait(RETRY_PROBE)
     if DRAIN.exists():
         return 0
     log.enter("starting")

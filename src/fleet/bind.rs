@@ -18,15 +18,15 @@ pub enum Seat {
     Spare,
 }
 
-/// `wishes` has the devices that each group's profile takes.
+/// `devices` has those that each group's profile takes.
 pub fn bind(
     lab: &Loaded<Lab>,
-    wishes: &[Option<&GpuWish>],
+    devices: &[Option<&GpuWish>],
     host: &Host,
     bindings: &mut Bindings,
 ) -> Result<BTreeMap<WorkerName, Seat>> {
     let (mut seats, mut taken) = (BTreeMap::new(), HashSet::new());
-    for (index, (group, wish)) in lab.workers.iter().zip(wishes).enumerate() {
+    for (index, (group, wish)) in lab.workers.iter().zip(devices).enumerate() {
         let Some(wish) = wish else {
             bindings.retain(|name, _| !group.names.contains(name));
             seats.extend(group.names.iter().map(|name| (name.clone(), Seat::Taken(None))));

@@ -2,16 +2,16 @@
 //! steps that it can take at once. So a command may be killed anywhere, and one that is waiting for a
 //! long build keeps no other out.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 
-use super::goal::Post;
 use super::order::Survey;
-use super::plan::{Action, Change, Steps, Wish, plan, steps};
-use super::service::{Service, ask_to_leave};
-use super::{Fleet, Goal, Order, State};
+use super::plan::{Action, Change, Steps, steps};
+use super::service::ask_to_leave;
+use super::{Fleet, Goal, Order, Status};
 use crate::config::WorkerName;
 use crate::error::{Doing, Error, Result};
 use crate::run::Job;
@@ -39,17 +39,19 @@ pub struct Outcome {
     pub changes: BTreeMap<WorkerName, Change>,
     /// The workers that it could not start.
     pub errors: BTreeMap<WorkerName, Error>,
+    /// As they were when it ended.
+    pub workers: Vec<Status>,
 }
 
 /// One order on its way.
 struct Course<'a> {
     fleet: &'a Fleet<'a>,
     order: &'a Order<'a>,
-    is_entered: bool,
     /// The jobs whose images have been built, by the index of their crew.
     ready: BTreeMap<usize, Job<'a>>,
-    /// The containers that it has asked to leave.
+    /// The containers that it has asked to leave, and those that it has removed.
     asked: BTreeSet<String>,
+    removed: BTreeSet<String>,
     tried: BTreeSet<WorkerName>,
     outcome: Outcome,
 }
@@ -61,12 +63,18 @@ impl Fleet<'_> {
 
     /// Returns when each worker is as the order wants, or has failed.
     pub async fn converge(&self, order: &Order<'_>, patience: Patience) -> Result<Outcome> {
-        let (ready, asked, tried, outcome) = Default::default();
-        let mut course =
-            Course { fleet: self, order, is_entered: false, ready, asked, tried, outcome };
-        let (bar, mut waiting_since) = (ui::bar("{msg}"), None);
+        // It is entered before any image is built, so that the journal has the orders as they came.
+        if self.survey(order, false).await?.is_amended {
+            let enter =
+                async { self.write_journal(&mut self.survey(order, false).await?.journal).await };
+            self.locked(enter).await?;
+        }
         order.goal().map(Goal::keep_deployed).transpose()?;
-        loop {
+
+        let (ready, asked, removed, tried, outcome) = Default::default();
+        let mut course = Course { fleet: self, order, ready, asked, removed, tried, outcome };
+        let (bar, mut waiting_since) = (ui::bar("{msg}"), None);
+        let last = loop {
             let (survey, pending) = course.look().await?;
             let Steps { drain, remove, start } = course.steps(&survey, &pending);
             if survey.is_amended || drain.len() + remove.len() + start.len() > 0 {
@@ -74,16 +82,15 @@ impl Fleet<'_> {
                 self.locked(course.act()).await?;
                 continue;
             }
-            course.is_entered = true;
 
             let waited = waiting_since.get_or_insert_with(Instant::now).elapsed();
             let busy: Vec<_> =
                 pending.iter().map(|it| &it.name).filter(|it| survey.is_running(it)).collect();
             let names = ui::list(&busy);
             match patience {
-                _ if busy.is_empty() && !survey.awaits_the_master() => return Ok(course.outcome),
+                _ if busy.is_empty() && !survey.awaits_the_master() => break survey,
                 _ if busy.is_empty() => bar.set_message("Waiting for the master"),
-                Patience::None => return Ok(course.outcome),
+                Patience::None => break survey,
                 Patience::GiveUpAfter(deadline) if waited >= deadline => {
                     return Err(Error::work(format!("the deadline has passed with {names} still at work"))
                         .hint("the drain goes on; run this again to wait, or with --kill to end the builds"));
@@ -97,14 +104,17 @@ impl Fleet<'_> {
                 _ => bar.set_message(format!("Waiting for the builds on {names}")),
             }
             tokio::time::sleep((waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
-        }
+        };
+        let mut workers = last.statuses(self.lab);
+        workers.retain(|worker| order.names.is_empty() || order.names.contains(&worker.name));
+        Ok(Outcome { workers, ..course.outcome })
     }
 }
 
 impl<'a> Course<'a> {
     /// The host, and the changes that are still to be made.
     async fn look(&self) -> Result<(Survey<'a>, Vec<Change>)> {
-        let survey = self.fleet.survey(self.order, self.is_entered).await?;
+        let survey = self.fleet.survey(self.order, true).await?;
         let mut changes = survey.changes(&self.tried);
         changes.retain(|change| change.action != Action::Keep);
         Ok((survey, changes))
@@ -113,6 +123,7 @@ impl<'a> Course<'a> {
     fn steps<'c>(&self, survey: &Survey, pending: &'c [Change]) -> Steps<'c> {
         let mut steps = steps(pending, &survey.wishes, &survey.sightings);
         steps.drain.retain(|change| !self.asked.contains(&survey.id(&change.name)));
+        steps.remove.retain(|change| !self.removed.contains(&survey.id(&change.name)));
         steps
     }
 
@@ -120,8 +131,8 @@ impl<'a> Course<'a> {
     async fn prepare(&mut self, survey: &Survey<'_>, pending: &[Change]) -> Result<()> {
         let Some(goal) = self.order.goal() else { return Ok(()) };
         for crew in pending.iter().flat_map(|it| survey.service(&it.name)).map(|it| it.crew.index) {
-            if !self.ready.contains_key(&crew) {
-                self.ready.insert(crew, goal.ready(crew).await?);
+            if let Entry::Vacant(entry) = self.ready.entry(crew) {
+                entry.insert(goal.ready(crew).await?);
             }
         }
         Ok(())
@@ -137,15 +148,15 @@ impl<'a> Course<'a> {
         if survey.is_amended || journal != survey.journal {
             self.fleet.write_journal(&mut journal).await?;
         }
-        self.is_entered = true;
         self.asked.extend(drain.iter().map(|change| survey.id(&change.name)));
+        self.removed.extend(remove.iter().map(|change| survey.id(&change.name)));
         for change in &pending {
             self.outcome.changes.entry(change.name.clone()).or_insert_with(|| change.clone());
         }
 
         let container = |doing: &str, name: &WorkerName| {
             match self.outcome.changes[name].why.as_str() {
-                "" | "drained" => ui::say(format_args!("{doing} {name}")),
+                "" => ui::say(format_args!("{doing} {name}")),
                 why => ui::say(format_args!("{doing} {name}: {why}")),
             }
             self.fleet.engine.container(survey.id(name))
@@ -167,34 +178,5 @@ impl<'a> Course<'a> {
             self.outcome.errors.extend(error.map(|error| (name.clone(), error)));
         }
         Ok(())
-    }
-}
-
-impl Survey<'_> {
-    fn changes(&self, tried: &BTreeSet<WorkerName>) -> Vec<Change> {
-        plan(&self.wishes, &self.sightings, &self.journal.leaving, tried)
-    }
-
-    /// Of a worker that has a container.
-    fn id(&self, name: &WorkerName) -> String {
-        self.sightings[name].container.id.clone()
-    }
-
-    fn is_running(&self, name: &WorkerName) -> bool {
-        self.sightings.get(name).is_some_and(|seen| seen.is_running())
-    }
-
-    /// Of a worker that is wanted up.
-    fn service(&self, name: &WorkerName) -> Option<&Service<'_>> {
-        match (self.wishes.get(name)?, self.posts.get(name)?) {
-            (Wish::Up { .. }, Post::Filled(service)) => Some(service),
-            _ => None,
-        }
-    }
-
-    fn awaits_the_master(&self) -> bool {
-        self.wishes
-            .keys()
-            .any(|name| self.service(name).is_some() && self.state(name) == State::Starting)
     }
 }

@@ -47,6 +47,8 @@ pub(super) struct Crew<'a> {
     pub group: &'a Group,
     pub passwords: BTreeMap<WorkerName, Password>,
     pub planned: Job<'a>,
+    /// The image's file has moved on from the lock that `planned` has.
+    pub is_stale: bool,
 }
 
 /// One name's place on the host.
@@ -90,7 +92,7 @@ impl<'a> Goal<'a> {
             read.push((group, bot_of(directory, lab, index)?, passwords?));
         }
         let profiles = Vec::from_iter(read.iter().map(|(_, (profile, ..), _)| profile.devices()));
-        let fleet = super::Fleet { engine, lab: &lab.name };
+        let fleet = super::Fleet { engine, lab };
         bind(lab, &profiles, host, &mut fleet.journal().await?.devices)?;
 
         for (index, (group, (profile, image, script), passwords)) in read.into_iter().enumerate() {
@@ -99,13 +101,10 @@ impl<'a> Goal<'a> {
             let mut planned =
                 Job::planned(engine, &apt.downloader.store, host, (profile, script), lock);
             planned.network = lab.network_of(group);
-            if is_stale {
-                planned.image.tag += "-stale";
-            }
             if let (Some(network), Purpose::Start(_)) = (&planned.network, purpose) {
                 engine.require_network(network).await?;
             }
-            goal.crews.push(Crew { index, group, passwords, planned });
+            goal.crews.push(Crew { index, group, passwords, planned, is_stale });
         }
         Ok(goal)
     }
@@ -147,17 +146,19 @@ impl<'a> Goal<'a> {
     }
 
     /// Two commands with the same digest are after the same thing.
-    pub(super) fn digest(&self) -> Digest {
+    pub(super) fn digest(&self, salt: &str) -> Digest {
+        let passwords = self.crews.iter().flat_map(|crew| crew.passwords.values());
+        let secrets = (salt, Vec::from_iter(passwords.map(Password::reveal)));
         let jobs = self.crews.iter().map(|crew| &crew.planned);
         let bots = jobs.map(|job| (&job.image.tag, &job.profile.value, &job.script.text));
-        Digest::of_value(&(&self.lab.value, Vec::from_iter(bots)))
+        Digest::of_value(&(&self.lab.value, Vec::from_iter(bots), secrets, &self.host.gpus))
     }
 
     /// Binds the names that have no device yet. A worker whose device is missing keeps its share, so
     /// that the others keep theirs.
     pub(super) fn posts(&self, bindings: &mut Bindings) -> Result<BTreeMap<WorkerName, Post<'_>>> {
-        let wishes = Vec::from_iter(self.crews.iter().map(|crew| crew.planned.profile.devices()));
-        let seats = bind(self.lab, &wishes, self.host, bindings)?;
+        let devices = Vec::from_iter(self.crews.iter().map(|crew| crew.planned.profile.devices()));
+        let seats = bind(self.lab, &devices, self.host, bindings)?;
         let members =
             self.crews.iter().flat_map(|crew| crew.group.names.iter().map(move |it| (it, crew)));
         let (spare, seated): (Vec<_>, Vec<_>) =

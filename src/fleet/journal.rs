@@ -48,6 +48,12 @@ pub struct Binding {
 }
 
 impl Journal {
+    fn first() -> Result<Self> {
+        let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
+        let salt = hex::encode(random.map_err(Error::environment)?.expose());
+        Ok(Self { salt, ..Self::default() })
+    }
+
     /// Writes go to two files in turn, so one that is cut off leaves the one before it.
     fn newest(files: &[String]) -> Result<Self> {
         let whole = files.iter().flat_map(|text| serde_json::from_str::<Value>(text));
@@ -57,7 +63,7 @@ impl Journal {
                     .hint(format!("this botyard reads version {VERSION}; use a newer one")))
             }
             Some(journal) => serde_json::from_value(journal).map_err(Error::environment),
-            None if files.len() < 2 => Ok(Self::default()),
+            None if files.len() < 2 => Self::first(),
             None => Err(Error::environment("it is damaged").hint(
                 "remove that volume and its container; `up` then binds the names afresh, and none is drained",
             )),
@@ -70,7 +76,7 @@ impl Fleet<'_> {
     pub(super) async fn journal(&self) -> Result<Journal> {
         let name = self.journal_name();
         if !self.engine.has_own_volume(&name).await? {
-            return Ok(Journal::default());
+            return Journal::first();
         }
         let files = self.keeper().await?.download(FOLDER, read_files).await?;
         Journal::newest(&files.unwrap_or_default())
@@ -80,10 +86,6 @@ impl Fleet<'_> {
     /// Only under the lock.
     pub(super) async fn write_journal(&self, journal: &mut Journal) -> Result<()> {
         (journal.version, journal.serial) = (VERSION, journal.serial + 1);
-        if journal.salt.is_empty() {
-            let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
-            journal.salt = hex::encode(random.map_err(Error::environment)?.expose());
-        }
         let file = format!("{}.json", journal.serial % 2);
         let text = serde_json::to_vec_pretty(journal).expect("a journal is plain data");
         let write = move |output: &mut dyn Write| {
@@ -150,10 +152,10 @@ impl Fleet<'_> {
 
     async fn placeholder(&self, kind: &str) -> Result<ContainerSpec> {
         Ok(ContainerSpec {
-            name: Some(format!("botyard-{kind}-{}", self.lab)),
+            name: Some(format!("botyard-{kind}-{}", self.lab.name)),
             image: image::empty(self.engine).await?,
             command: vec!["never-started".to_owned()],
-            labels: engine::labels(kind, &[("lab", self.lab)]),
+            labels: engine::labels(kind, &[("lab", &self.lab.name)]),
             network: Some("none".to_owned()),
             ..Default::default()
         })
@@ -161,7 +163,7 @@ impl Fleet<'_> {
 
     /// Of the volume and of its keeper.
     fn journal_name(&self) -> String {
-        format!("botyard-journal-{}", self.lab)
+        format!("botyard-journal-{}", self.lab.name)
     }
 }
 
@@ -204,7 +206,7 @@ mod tests {
         assert_eq!(newest(&[&next, FIRST]).unwrap().serial, 8);
         for length in 0..next.len() {
             assert_eq!(newest(&[&next[..length], FIRST]).unwrap().serial, 7);
-            assert_eq!(newest(&[&next[..length]]).unwrap(), Journal::default());
+            assert_eq!(newest(&[&next[..length]]).unwrap().serial, 0);
         }
     }
 

@@ -9,6 +9,7 @@ mod observe;
 mod order;
 mod plan;
 mod service;
+pub mod starter;
 mod status;
 
 pub use converge::Patience;
@@ -16,17 +17,17 @@ use futures_util::future::try_join_all;
 pub use goal::{Goal, Purpose, bot_of};
 pub use observe::{Reason, is_report};
 pub use order::{Intent, Order};
-pub use plan::{Action, Change};
+pub use plan::Change;
 pub use status::{State, Status};
 
-use crate::config::Name;
+use crate::config::{Lab, Loaded};
 use crate::engine::Engine;
 use crate::error::Result;
 
 /// One lab's workers on one engine.
 pub struct Fleet<'a> {
     pub engine: &'a Engine,
-    pub lab: &'a Name,
+    pub lab: &'a Loaded<Lab>,
 }
 
 impl Fleet<'_> {
@@ -34,7 +35,7 @@ impl Fleet<'_> {
     pub async fn volumes(&self) -> Result<Vec<String>> {
         let mut volumes = self.engine.volumes().await?;
         volumes.retain(|it| {
-            it.labels.get("botyard.lab").is_some_and(|lab| **lab == **self.lab)
+            it.labels.get("botyard.lab").is_some_and(|lab| **lab == *self.lab.name)
                 && it.labels.contains_key("botyard.worker")
         });
         Ok(volumes.into_iter().map(|volume| volume.name).collect())

@@ -91,8 +91,10 @@ impl Seen {
 
 impl Fleet<'_> {
     pub async fn containers(&self) -> Result<BTreeMap<WorkerName, Found>> {
-        let found =
-            self.engine.find_labelled(&engine::labels("worker", &[("lab", self.lab)])).await?;
+        let found = self
+            .engine
+            .find_labelled(&engine::labels("worker", &[("lab", &self.lab.name)]))
+            .await?;
         Ok(found
             .into_iter()
             .filter_map(|it| Some((it.label("worker")?.parse().ok()?, it)))

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::goal::Post;
 use super::journal::Journal;
 use super::observe::Sightings;
-use super::plan::{Wish, Wishes};
-use super::{Fleet, Goal};
+use super::plan::{Change, Wish, Wishes, plan};
+use super::service::Service;
+use super::{Fleet, Goal, State};
 use crate::config::WorkerName;
 use crate::error::{Error, Result};
 
@@ -44,15 +45,23 @@ impl<'a> Order<'a> {
 
     fn enter(&self, journal: &mut Journal) {
         match self.intent {
-            Intent::Drain => return journal.drained.extend(self.names.iter().cloned()),
-            Intent::Undrain(_) => journal.drained.retain(|name| !self.names.contains(name)),
-            Intent::Up(_) | Intent::Down => {}
+            Intent::Up(goal) => journal.goal = Some(goal.digest(&journal.salt)),
+            Intent::Undrain(goal) => {
+                journal.drained.retain(|name| !self.names.contains(name));
+                journal.goal.get_or_insert(goal.digest(&journal.salt));
+            }
+            Intent::Drain => journal.drained.extend(self.names.iter().cloned()),
+            Intent::Down => journal.goal = None,
         }
-        journal.goal = self.goal().map(Goal::digest);
     }
 
     fn is_overtaken(&self, journal: &Journal) -> bool {
-        !matches!(self.intent, Intent::Drain) && journal.goal != self.goal().map(Goal::digest)
+        match self.intent {
+            Intent::Up(goal) => journal.goal != Some(goal.digest(&journal.salt)),
+            Intent::Undrain(_) => journal.goal.is_none(),
+            Intent::Drain => false,
+            Intent::Down => journal.goal.is_some(),
+        }
     }
 
     /// None for a worker that is not this order's business.
@@ -66,13 +75,44 @@ impl<'a> Order<'a> {
         Ok(Some(match (self.intent, post) {
             _ if !self.names.is_empty() && !self.names.contains(name) => return Ok(None),
             (Intent::Down, _) => Wish::Gone(String::new()),
-            (Intent::Drain, _) | (_, Some(_)) if is_drained => Wish::Down("drained".to_owned()),
+            (Intent::Drain, _) | (_, Some(_)) if is_drained => {
+                Wish::Down("until it is undrained".to_owned())
+            }
             (Intent::Drain, _) => return Ok(None),
             (_, Some(Post::Filled(service))) => service.wish(&journal.salt)?,
             (_, Some(Post::Unfit(why))) => Wish::Down(why.clone()),
             (_, Some(Post::Spare)) => Wish::Gone("no device is left for it".to_owned()),
             (_, None) => Wish::Gone("it is not in lab.toml".to_owned()),
         }))
+    }
+}
+
+impl Survey<'_> {
+    pub fn changes(&self, tried: &BTreeSet<WorkerName>) -> Vec<Change> {
+        plan(&self.wishes, &self.sightings, &self.journal.leaving, tried)
+    }
+
+    /// Of a worker that has a container.
+    pub fn id(&self, name: &WorkerName) -> String {
+        self.sightings[name].container.id.clone()
+    }
+
+    pub fn is_running(&self, name: &WorkerName) -> bool {
+        self.sightings.get(name).is_some_and(|seen| seen.is_running())
+    }
+
+    /// Of a worker that is wanted up.
+    pub fn service(&self, name: &WorkerName) -> Option<&Service<'_>> {
+        match (self.wishes.get(name)?, self.posts.get(name)?) {
+            (Wish::Up { .. }, Post::Filled(service)) => Some(service),
+            _ => None,
+        }
+    }
+
+    pub fn awaits_the_master(&self) -> bool {
+        self.wishes
+            .keys()
+            .any(|name| self.service(name).is_some() && self.state(name) == State::Starting)
     }
 }
 

@@ -43,7 +43,7 @@ impl Service<'_> {
         let job = &self.crew.planned;
         let spec = self.container(job)?;
         let aspects = [
-            ("image", json!(spec.image)),
+            ("image", json!((&spec.image, self.crew.is_stale))),
             ("profile", json!(profile_digest(job))),
             ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
             ("limits", json!(self.worker.share)),

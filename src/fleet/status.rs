@@ -59,42 +59,45 @@ pub struct Status {
 }
 
 impl Fleet<'_> {
-    /// The lab's names in its own order, then any workers that it no longer has.
-    pub async fn status(&self, lab: &Lab, goal: Option<&Goal<'_>>) -> Result<Vec<Status>> {
+    pub async fn status(&self, goal: Option<&Goal<'_>>) -> Result<Vec<Status>> {
+        // An order to drain nobody only looks.
         let intent = goal.map_or(Intent::Drain, Intent::Up);
         let order = Order { intent, names: Vec::new() };
-        let survey = self.survey(&order, false).await?;
+        Ok(self.survey(&order, false).await?.statuses(self.lab))
+    }
+}
+
+impl Survey<'_> {
+    /// The lab's names in its own order, then any workers that it no longer has.
+    pub fn statuses(&self, lab: &Lab) -> Vec<Status> {
         let listed: BTreeSet<&WorkerName> = lab.names().collect();
-        let names =
-            lab.names().chain(survey.sightings.keys().filter(|name| !listed.contains(name)));
+        let names = lab.names().chain(self.sightings.keys().filter(|name| !listed.contains(name)));
 
         let status = |name: &WorkerName| {
-            let seen = survey.sightings.get(name);
+            let seen = self.sightings.get(name);
             let label = |key| Some(seen?.container.label(key)?.to_owned());
             let group = lab.workers.iter().find(|group| group.names.contains(name));
             Status {
                 name: name.clone(),
                 profile: label("profile").or(group.map(|group| group.profile.to_string())),
-                gpu: label("gpu").or(survey.journal.devices.get(name).map(|it| it.gpu.clone())),
+                gpu: label("gpu").or(self.journal.devices.get(name).map(|it| it.gpu.clone())),
                 image: seen.map(|seen| seen.container.image.clone()),
-                state: survey.state(name),
+                state: self.state(name),
                 builder: seen.filter(|seen| seen.is_running()).and_then(|seen| {
                     match &seen.report.phase {
                         Phase::Building { builder } => Some(builder.clone()),
                         _ => None,
                     }
                 }),
-                differences: goal.map(|_| survey.differences(name)),
+                differences: (!self.posts.is_empty()).then(|| self.differences(name)),
                 free_disk: seen.and_then(|seen| seen.report.free_disk),
                 ccache: seen.and_then(|seen| seen.report.ccache),
             }
         };
-        Ok(names.map(status).collect())
+        names.map(status).collect()
     }
-}
 
-impl Survey<'_> {
-    pub(super) fn state(&self, name: &WorkerName) -> State {
+    pub fn state(&self, name: &WorkerName) -> State {
         let is_drained = self.journal.drained.contains(name);
         match (self.sightings.get(name), self.posts.get(name)) {
             (Some(seen), _) if seen.is_running() => match seen.report.phase.clone() {
@@ -118,6 +121,9 @@ impl Survey<'_> {
     fn differences(&self, name: &WorkerName) -> Vec<String> {
         match (self.wishes.get(name), self.sightings.get(name)) {
             (Some(Wish::Up { fingerprint, .. }), Some(seen)) => fingerprint.differences(seen),
+            (_, Some(_)) if matches!(self.posts.get(name), Some(Post::Unfit(_) | Post::Spare)) => {
+                vec!["device".to_owned()]
+            }
             (Some(Wish::Gone(_)), Some(_)) => vec!["name".to_owned()],
             _ => Vec::new(),
         }

@@ -9,12 +9,6 @@ use super::sources::Visit;
 use crate::archive::read_tar;
 use crate::error::{Doing, Error, Result};
 
-/// The path in a git address, unless it is a server's. As in git, `host:path` is a server's.
-pub fn local_path(address: &str) -> Option<&str> {
-    let is_remote = address.split('/').next().is_some_and(|first| first.contains(':'));
-    address.strip_prefix("file://").or((!is_remote).then_some(address))
-}
-
 pub fn commit(repository: &Path, revision: &str) -> Result<String> {
     let found = git(repository, &["rev-parse", "--verify", &format!("{revision}^{{commit}}")]);
     Ok(String::from_utf8_lossy(&found.doing(format_args!("find the revision {revision}"))?)

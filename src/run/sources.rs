@@ -12,7 +12,7 @@ use include_dir::{Dir, include_dir};
 use super::checkout;
 use crate::apt::{Apt, Suite};
 use crate::archive::{self, Compression, EPOCH, Entry, Kind, Writer};
-use crate::config::{Arch, Directory, Distro, Noun, Shipped, Source};
+use crate::config::{Arch, Directory, Distro, Noun, Shipped, Source, local_path};
 use crate::error::{Doing, Result};
 use crate::record::Revision;
 use crate::store::{Blob, Digest, Store};
@@ -39,7 +39,7 @@ impl Gatherer<'_> {
         let mut revision = Revision::unknown(source);
         match source {
             Source::Git { git, revision: wanted } => {
-                let Some(path) = checkout::local_path(git) else { return Ok(revision) };
+                let Some(path) = local_path(git) else { return Ok(revision) };
                 let repository = self.directory.locate(Noun::Profile, path)?;
                 let commit = checkout::commit(&repository, wanted)?;
                 revision.commit = Some(commit.clone());

@@ -69,9 +69,9 @@ fn gives_way(holder: &Found) -> bool {
 }
 
 fn busy(worker: &Worker, holder: &Found) -> Error {
-    let what = match (&worker.gpu, &worker.registration) {
-        (None, Some(registration)) => format!("the name {}", registration.name),
-        _ => format!("the GPU {}", worker.title()),
+    let what = match worker.gpu {
+        Some(_) => format!("the GPU {}", worker.title()),
+        None => "its container's name".to_owned(),
     };
     let container = format!("the container {}", holder.name);
     let in_use = |by: String| Error::environment(format!("{what} is in use by {by}"));

@@ -105,7 +105,7 @@ impl Worker {
     /// A long-lived worker keeps its volumes when its profile or its device changes.
     fn identity(&self) -> String {
         match &self.registration {
-            Some(registration) => format!("worker-{}", registration.name),
+            Some(registration) => format!("worker-{}.{}", registration.lab, registration.name),
             None => format!("{}-{}", self.profile, self.place()),
         }
     }

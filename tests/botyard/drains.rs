@@ -112,3 +112,13 @@ fn down_drains_first_and_an_up_that_was_waiting_gives_way_to_it() {
     master.passes(request);
     assert!(lab.containers().is_empty());
 }
+
+#[test]
+fn an_up_that_waits_for_a_drain_does_not_bring_back_an_old_password() {
+    let (lab, _master, _) = at_work();
+    lab.edit("lab.toml", "VERSION = 0", "VERSION = 1");
+    let earlier = lab.start("up");
+    wait_until("the worker has asked", || lab.is_asked_to_leave(0));
+    lab.write("secrets/@-0", "new").run("up --deadline 1s").exits(1);
+    Outcome::from(earlier.wait_with_output().unwrap()).exits(1).says("has taken over");
+}

@@ -100,29 +100,28 @@ fn the_password_is_nowhere_but_in_its_file_and_its_container() {
 
 #[test]
 fn an_unreachable_master_a_wrong_password_and_a_name_in_use_are_told_apart() {
-    let (lab, rival) = (Lab::with_workers(1, ""), Lab::with_workers(1, AMD));
-    let reason = |lab: &Lab, options: &str| {
-        let report = lab.run(&format!("up --json {options}")).exits(3).json();
+    let (lab, rival) = (Lab::with_workers(1, ""), Lab::with_workers(1, ""));
+    let reason = |lab: &Lab| {
+        let report = lab.run("up --json").exits(3).json();
         assert_eq!(
             report["workers"][0]["failure"]["reason"],
-            lab.status(options)[0]["failure"]["reason"]
+            lab.status("")[0]["failure"]["reason"]
         );
         report["workers"][0]["failure"]["reason"].clone()
     };
-    assert_eq!(reason(&lab, ""), "unreachable");
+    assert_eq!(reason(&lab), "unreachable");
 
     let master = Master::start(&lab);
     lab.write("secrets/@-0", "another");
-    assert_eq!(reason(&lab, ""), "password");
+    assert_eq!(reason(&lab), "password");
     lab.run("status").ok().says("wrong password");
     lab.write("secrets/@-0", lab.password()).run("up").ok().says("its password changed");
     assert!(master.is_attached(&lab.worker(0)));
 
-    AmdHost::new(&rival, 1);
     let file =
         lab.read("lab.toml").replace(&format!("'{}'", lab.name), &format!("'{}'", rival.name));
     rival.write("lab.toml", file).write(&format!("secrets/{}", lab.worker(0)), lab.password());
-    assert_eq!(reason(&rival, TREE), "name-in-use");
+    assert_eq!(reason(&rival), "name-in-use");
     master.passes(master.request(&lab.worker(0), ""));
 }
 
@@ -174,8 +173,8 @@ fn a_failed_probe_keeps_a_worker_off_the_master_and_status_says_why() {
 fn containers_and_volumes_that_are_not_botyards_are_left_alone() {
     let lab = Lab::with_workers(2, "");
     let (container, volume) = (
-        format!("botyard-worker-{}", lab.worker(0)),
-        format!("botyard-work-worker-{}", lab.worker(1)),
+        format!("botyard-worker-{}.{}", lab.name, lab.worker(0)),
+        format!("botyard-work-worker-{}.{}", lab.name, lab.worker(1)),
     );
     docker(&format!("create --name {container} {}", lab.build("agent"))).ok();
     docker(&format!("volume create {volume}")).ok();
@@ -186,4 +185,26 @@ fn containers_and_volumes_that_are_not_botyards_are_left_alone() {
     up.exits(3)
         .says(&format!("in use by the container {container}"))
         .says(&format!("{volume} is not botyard's"));
+}
+
+#[test]
+fn an_agent_that_crashes_at_its_start_is_a_failure() {
+    let lab = Lab::with_workers(1, "env.PYTHONHOME = '/nowhere'");
+    assert_eq!(
+        lab.run("up --json").exits(3).json()["workers"][0]["failure"]["reason"],
+        "container"
+    );
+}
+
+#[test]
+fn a_probe_that_leaves_a_process_behind_holds_nobody_up() {
+    let lab = Lab::with_workers(1, "gpu = { vendor = 'amd', probe = 'sleep infinity &' }");
+    // The probe of a profile's own script would keep its output to itself.
+    lab.edit(
+        "profiles/@.toml",
+        "script = 'bot.sh'",
+        "extends = 'quick'\nsources.llvm.path = 'secrets'",
+    );
+    AmdHost::new(&lab, 1);
+    lab.run("up --host-root host").exits(3).says("cannot reach");
 }
