@@ -53,7 +53,7 @@ impl FromStr for Timeout {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().to_lowercase().parse::<SignedDuration>() {
             Ok(length) if length.as_secs() >= 1 => Ok(Self(length)),
-            _ => Err(format!("`{text}` is not a timeout\nwrite it like \"90s\" or \"20m\"")),
+            _ => Err(format!("`{text}` is not a length of time\nwrite it like \"90s\" or \"20m\"")),
         }
     }
 }

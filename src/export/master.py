@@ -99,7 +99,7 @@ BuildmasterConfig: dict[str, Any] = {
         schedulers.ForceScheduler(
             name="force",
             builderNames=list(LAB["builders"]),
-            properties=[util.WorkerChoiceParameter()],
+            properties=[util.WorkerChoiceParameter(default=util.WorkerChoiceParameter.anySentinel)],
         )
     ],
     "change_source": [],

@@ -8,9 +8,9 @@ after any other status.
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -259,4 +259,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    # Python would wait for ever for the thread that has looked up the master's name.
+    os._exit(main())

@@ -101,7 +101,7 @@ fn flaw(fingerprint: &Fingerprint, seen: &Seen, leaving: &BTreeSet<String>) -> O
     } else if !seen.is_running() {
         Some("it is not running".to_owned())
     } else if leaving.contains(&seen.container.id) {
-        Some("it is draining".to_owned())
+        Some("it has been asked to leave, and starts afresh".to_owned())
     } else {
         matches!(seen.report.phase, Phase::Failed { .. }).then(|| "it has failed".to_owned())
     }

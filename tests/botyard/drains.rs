@@ -7,7 +7,7 @@ use crate::support::{Lab, Master, Outcome, docker, wait_until};
 /// One worker, in the middle of the build of the request that is given.
 fn at_work() -> (Lab, Master, u64) {
     let lab = Lab::with_workers(1, "");
-    let master = Master::start(&lab);
+    let master = Master::start(lab.edit("lab.toml", "127.0.0.1", "localhost"));
     lab.run("up").ok();
     let request = lab.hold(&master, 0);
     (lab, master, request)

@@ -40,7 +40,7 @@ fn four_workers_attach_and_each_builds_with_its_own_node_alone() {
             .says(digest)
             .says("botyard_deployed:https://example.org/deployed/");
     }
-    assert_eq!(master.finish(master.request(&lab.worker(0), "red")).0, 2);
+    assert_eq!(master.finish(master.request("", "red")).0, 2);
 
     let before = lab.containers();
     assert_eq!(lab.run("up --json --host-root host").ok().json()["changes"], json!([]));

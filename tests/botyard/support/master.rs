@@ -91,9 +91,12 @@ impl Master {
         self.worker(name)["connected_to"] != json!([])
     }
 
-    /// Asks the only builder for a build on this worker, and gives the request's number.
+    /// Asks the only builder for a build on this worker, or on any if it is empty, and gives the request's number.
     pub fn request(&self, worker: &str, revision: &str) -> u64 {
-        let params = json!({"builderid": "1", "workername": worker, "revision": revision});
+        let mut params = json!({"builderid": "1", "revision": revision});
+        if !worker.is_empty() {
+            params["workername"] = worker.into();
+        }
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": "force", "params": params});
         let answer = self.curl("forceschedulers/force", &["--json", &call.to_string()]);
         serde_json::from_str::<Value>(&answer).unwrap()["result"][1]["1"].as_u64().expect(&answer)
