@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn say(line: impl Display) {
     // Work goes on when nobody is reading its progress.
-    BARS.suspend(|| writeln!(std::io::stderr(), "{line}").ok());
+    BARS.suspend(|| writeln!(io::stderr(), "{line}").ok());
 }
 
 /// Each warning is given once, however many tasks come upon its cause.
@@ -22,6 +22,16 @@ pub fn warn(line: impl Display) {
     if GIVEN.lock().is_ok_and(|mut given| given.insert(line.to_string())) {
         say(format_args!("{} {line}", style("warning:").for_stderr().yellow().bold()));
     }
+}
+
+/// With nobody to ask, the answer is no.
+pub fn agrees(question: impl Display) -> io::Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
+    }
+    say(format_args!("{question} [y/N]"));
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
 /// Whether bars are drawn at all.
@@ -40,6 +50,22 @@ pub fn bar(template: &str) -> ProgressBar {
     bar
 }
 
+/// What a command is waiting for: a live line on a terminal, and elsewhere a line at each change.
+pub struct Waiting(ProgressBar);
+
+impl Waiting {
+    pub fn new() -> Self {
+        Self(bar("{msg}"))
+    }
+
+    pub fn show(&self, line: String) {
+        if !is_terminal() && self.0.message() != line {
+            say(&line);
+        }
+        self.0.set_message(line);
+    }
+}
+
 /// The last `lines` lines of a program's output, indented, with nothing in them that a terminal obeys.
 pub fn quote_end(output: &[u8], lines: usize) -> String {
     let text = String::from_utf8_lossy(output);
@@ -52,6 +78,13 @@ pub fn quote_end(output: &[u8], lines: usize) -> String {
 pub fn harmless(line: &str) -> String {
     let plain = console::strip_ansi_codes(line);
     plain.chars().filter(|c| !c.is_control() || *c == '\t').take(300).collect()
+}
+
+/// Someone else's text, whole, with only the characters that XML and HTML allow.
+pub fn printable(text: &str) -> String {
+    let is_legal =
+        |c: &char| "\n\t".contains(*c) || !(c.is_control() || "\u{fffe}\u{ffff}".contains(*c));
+    console::strip_ansi_codes(text).chars().filter(is_legal).collect()
 }
 
 /// `4.2s`, `3m07s` or `1h02m`.

@@ -2,6 +2,7 @@
 //! those whose name contains WORD. They need a quiet machine.
 
 mod images;
+mod records;
 #[path = "../../tests/botyard/support/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
@@ -12,11 +13,12 @@ use std::time::Instant;
 
 use support::{BOTYARD, Lab};
 
-const BENCHMARKS: [(&str, fn()); 7] = [
+const BENCHMARKS: [(&str, fn()); 8] = [
     ("pipeline", workers::pipeline),
     ("start", workers::start),
     ("status", workers::status),
     ("log", workers::log),
+    ("record", records::large),
     ("image-amd64", || images::beside_mmdebstrap("amd64", 0.7)),
     ("image-armhf", || images::beside_mmdebstrap("armhf", 0.4)),
     ("sdk", images::large_sdk),

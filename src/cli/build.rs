@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Context;
 use crate::config::Name;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::image::{Builder, Locking, Policy};
 
 #[derive(clap::Args)]
@@ -25,16 +25,7 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
-    let output = arguments.output.map(|file| directory.root.join(file));
-    // The archive takes its name by a rename, which would replace a device or a link.
-    if let Some(path) =
-        output.as_ref().filter(|it| it.symlink_metadata().is_ok_and(|it| !it.is_file()))
-    {
-        return Err(Error::input(format!(
-            "--output needs a plain file, and {} is not one",
-            path.display()
-        )));
-    }
+    let output = arguments.output.map(|file| context.output_file(file)).transpose()?;
     let (apt, engine) = (&context.apt()?, &Engine::connect().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let lock = Locking { apt, directory, image: &image, host: engine.arch }.lock(policy).await?;

@@ -22,6 +22,18 @@ impl Context {
         Ok(Self { host_root: directory.root.join(host_root), directory, output: Output { json } })
     }
 
+    /// A file that is to be written. It takes its name by a rename, which would replace a device or a link.
+    pub fn output_file(&self, path: PathBuf) -> Result<PathBuf> {
+        let path = self.directory.root.join(path);
+        if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
+            return Err(Error::input(format!(
+                "the output needs a plain file, and {} is not one",
+                path.display()
+            )));
+        }
+        Ok(path)
+    }
+
     pub fn host(&self) -> Result<Host> {
         Host::local(&self.host_root)
     }

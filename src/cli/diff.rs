@@ -9,10 +9,11 @@ use super::Context;
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::image::{Facts, Lock, differences, facts_of_archive};
+use crate::record::{Comparison, Record};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A lock file, or an image's name for its lock; an archive NAME.tar, or a tag in the engine
+    /// A record.json; a lock file, or an image's name for its lock; an archive NAME.tar, or a tag in the engine
     #[arg(value_name = "A")]
     old: String,
     /// Another of the same kind
@@ -27,15 +28,30 @@ enum Kind {
 }
 
 pub async fn run(context: &Context, Arguments { old, new }: Arguments) -> Result<ExitCode> {
+    if [&old, &new].iter().any(|word| word.to_lowercase().ends_with(".json")) {
+        let read = |word| Record::read(&context.directory.root.join(word));
+        return of_records(context, &read(old)?, &read(new)?);
+    }
     let ((old_kind, old), (new_kind, new)) =
         (read(context, &old).await?, read(context, &new).await?);
     if old_kind != new_kind {
         return Err(Error::input("a lock cannot be compared with an image"));
     }
     let changes = differences(&old, &new);
-    let lines: Vec<String> = changes.iter().map(ToString::to_string).collect();
-    let text = if lines.is_empty() { "no difference".to_owned() } else { lines.join("\n") };
-    context.output.report(&text, json!({"changes": changes}))
+    context
+        .output
+        .report(&text(changes.iter().map(ToString::to_string)), json!({"changes": changes}))
+}
+
+fn of_records(context: &Context, old: &Record, new: &Record) -> Result<ExitCode> {
+    let (changes, tests) = (differences(&old.facts(), &new.facts()), Comparison::new(old, new));
+    let lines = changes.iter().map(ToString::to_string).chain(tests.lines());
+    context.output.report(&text(lines), json!({"changes": changes, "tests": tests}))
+}
+
+fn text(lines: impl Iterator<Item = String>) -> String {
+    let lines = Vec::from_iter(lines);
+    if lines.is_empty() { "no difference".to_owned() } else { lines.join("\n") }
 }
 
 async fn read(context: &Context, word: &str) -> Result<(Kind, Facts)> {

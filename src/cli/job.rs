@@ -132,7 +132,7 @@ pub fn show_plan(
 }
 
 /// `[NAME=]VALUE`. A URL or a path may hold a `=` of its own. As in a file, `_` in a name is `-`.
-fn named<T: std::str::FromStr<Err = String>>(text: &str) -> Result<(Name, T), String> {
+pub fn named<T: std::str::FromStr<Err = String>>(text: &str) -> Result<(Name, T), String> {
     match text.split_once('=').map(|(name, value)| (name.replace('_', "-").parse(), value)) {
         Some((Ok(name), value)) => Ok((name, value.parse()?)),
         _ => Ok((LLVM.parse()?, text.parse()?)),

@@ -1,6 +1,9 @@
 //! The command line. Each command has a file that parses, calls and prints.
 
+mod bisect;
 mod build;
+mod bundle;
+mod case;
 mod check;
 mod context;
 mod diff;
@@ -17,6 +20,8 @@ mod lock;
 mod logs;
 mod output;
 mod prune;
+mod report;
+mod reproduce;
 mod run;
 mod script;
 mod shell;
@@ -75,7 +80,7 @@ enum Command {
     Lock(lock::Arguments),
     /// Build an image, and load it into the engine
     Build(build::Arguments),
-    /// Show what differs between two locks, or between the files of two images
+    /// Show what differs between two records, two locks, or the files of two images
     Diff(diff::Arguments),
     /// Run a profile's pipeline, in one container for each GPU
     Run(run::Arguments),
@@ -83,6 +88,14 @@ enum Command {
     Shell(shell::Arguments),
     /// Print a profile's script
     Script(script::Arguments),
+    /// Run a record, a bundle or a Buildbot build again, and say whether it fails the same way
+    Reproduce(reproduce::Arguments),
+    /// Find the commit at which such a failure begins
+    Bisect(bisect::Arguments),
+    /// Write one file with a record and all of its inputs
+    Bundle(bundle::Arguments),
+    /// Write records as an HTML page and as JUnit XML
+    Report(report::Arguments),
     /// Make the long-lived Buildbot workers what lab.toml says, losing no build
     Up(up::Arguments),
     /// Show how each long-lived worker is doing
@@ -118,6 +131,10 @@ impl CommandLine {
             Command::Run(arguments) => run::run(&context, arguments).await,
             Command::Shell(arguments) => shell::run(&context, arguments).await,
             Command::Script(arguments) => script::run(&context, arguments),
+            Command::Reproduce(arguments) => reproduce::run(&context, arguments).await,
+            Command::Bisect(arguments) => bisect::run(&context, arguments).await,
+            Command::Bundle(arguments) => bundle::run(&context, arguments).await,
+            Command::Report(arguments) => report::run(&context, arguments),
             Command::Up(arguments) => up::run(&context, arguments).await,
             Command::Status(arguments) => status::run(&context, arguments).await,
             Command::Logs(arguments) => logs::run(&context, arguments).await,

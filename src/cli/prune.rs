@@ -1,6 +1,5 @@
 //! `botyard prune`
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
@@ -57,7 +56,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     });
     let text = if surplus.is_empty() {
         "nothing to remove".to_owned()
-    } else if arguments.dry_run || !(arguments.yes || agrees(&all)?) {
+    } else if arguments.dry_run || !(arguments.yes || ui::agrees(format_args!("Remove {all}?"))?) {
         format!("`prune --yes` would remove {all}")
     } else {
         surplus.remove(&store, &engine).await?;
@@ -68,14 +67,4 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         format!("removed {all}")
     };
     context.output.report(&text, document)
-}
-
-/// With nobody to ask, the answer is no.
-fn agrees(all: &str) -> Result<bool> {
-    if !io::stdin().is_terminal() {
-        return Ok(false);
-    }
-    ui::say(format_args!("Remove {all}? [y/N]"));
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }

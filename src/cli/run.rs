@@ -93,7 +93,7 @@ fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCod
     Ok(fault.map_or(done, ExitCode::from))
 }
 
-fn fault_of(worker: &Finished) -> Option<Fault> {
+pub fn fault_of(worker: &Finished) -> Option<Fault> {
     match worker.record.ending {
         Ending::Error { .. } => Some(Fault::Environment),
         _ => (!worker.record.passed).then_some(Fault::Work),
@@ -102,7 +102,8 @@ fn fault_of(worker: &Finished) -> Option<Fault> {
 
 fn summary(Outcome { build, workers, idle }: &Outcome, folder: &Path) -> String {
     let mut lines = Vec::new();
-    for Finished { title, record, log, record_path } in build.iter().chain(workers.iter().flatten())
+    for Finished { title, record, log, record_path, .. } in
+        build.iter().chain(workers.iter().flatten())
     {
         lines.push(record.summary(title, log));
         if workers.len() <= 1 || !record.passed {
@@ -122,7 +123,7 @@ fn summary(Outcome { build, workers, idle }: &Outcome, folder: &Path) -> String 
     lines.join("\n")
 }
 
-fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
+pub fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
     json!({
         "gpu": record.gpu.as_ref().map(|gpu| &gpu.id),
         "passed": record.passed,

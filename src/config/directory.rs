@@ -71,6 +71,11 @@ pub struct Loaded<T> {
 }
 
 impl<T> Loaded<T> {
+    /// One that came from no file.
+    pub fn detached(name: Name, value: T) -> Self {
+        Self { name, value, document: Document::new(Lists::Replace) }
+    }
+
     /// Where the value under these keys was typed.
     pub fn place_of(&self, keys: &[impl AsRef<str>]) -> Option<Place> {
         self.document.place_of(keys)

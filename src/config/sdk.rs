@@ -71,10 +71,15 @@ impl Sdk {
     /// The test-suite reads the version from the digits and dots at the end of this name, and knows
     /// CUDA by two numbers only.
     pub fn name(&self) -> String {
+        format!("{}-{}", self.kind, self.number())
+    }
+
+    /// The version as it is in `name`, and so in the names of tests.
+    pub fn number(&self) -> String {
         let [major, minor, patch] = self.keys.version.numbers();
         match self.kind {
-            SdkKind::Rocm => format!("rocm-{major}.{minor}.{patch}"),
-            SdkKind::Cuda => format!("cuda-{major}.{minor}"),
+            SdkKind::Rocm => format!("{major}.{minor}.{patch}"),
+            SdkKind::Cuda => format!("{major}.{minor}"),
         }
     }
 

@@ -1,6 +1,7 @@
 //! One container: its life, its streams and its files.
 
 use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use tokio::io::AsyncWrite;
 use tokio::sync::Semaphore;
 
 use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe};
+use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
 
 pub struct Container {
@@ -158,6 +160,23 @@ impl Container {
         };
         let _turn = self.turns.acquire().await;
         pipe::sending(write, send).await.doing(format_args!("send files to {directory}"))
+    }
+
+    /// Writes one file, at `path` under `directory`.
+    pub async fn put(
+        &self,
+        directory: &str,
+        path: impl Into<PathBuf>,
+        mode: u32,
+        content: impl Into<Vec<u8>>,
+    ) -> Result<()> {
+        let (path, content) = (path.into(), content.into());
+        let write = move |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, 0);
+            archive.file(path, mode, &content)?;
+            archive.finish().map(drop)
+        };
+        self.upload(directory, write).await
     }
 
     /// Gives `read` a tar of `path`. None if there is no such path.

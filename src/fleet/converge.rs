@@ -73,7 +73,7 @@ impl Fleet<'_> {
 
         let (ready, asked, removed, tried, outcome) = Default::default();
         let mut course = Course { fleet: self, order, ready, asked, removed, tried, outcome };
-        let (bar, mut waiting_since) = (ui::bar("{msg}"), None);
+        let (bar, mut waiting_since) = (ui::Waiting::new(), None);
         let last = loop {
             let (survey, pending) = course.look().await?;
             let Steps { drain, remove, start } = course.steps(&survey, &pending);
@@ -89,7 +89,7 @@ impl Fleet<'_> {
             let names = ui::list(&busy);
             match patience {
                 _ if busy.is_empty() && !survey.awaits_the_master() => break survey,
-                _ if busy.is_empty() => bar.set_message("Waiting for the master"),
+                _ if busy.is_empty() => bar.show("Waiting for the master".to_owned()),
                 Patience::None => break survey,
                 Patience::GiveUpAfter(deadline) if waited >= deadline => {
                     return Err(Error::work(format!("the deadline has passed with {names} still at work"))
@@ -101,7 +101,7 @@ impl Fleet<'_> {
                         async |name| self.engine.container(survey.id(name)).stop(GRACE).await;
                     try_join_all(busy.into_iter().map(stop)).await?;
                 }
-                _ => bar.set_message(format!("Waiting for the builds on {names}")),
+                _ => bar.show(format!("Waiting for the builds on {names}")),
             }
             tokio::time::sleep((waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         };

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::image::{Lock, Locking, Policy};
 use crate::pipeline::Script;
-use crate::run::Job;
+use crate::run::{Job, deployed};
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Demand, Registration, Worker};
@@ -66,7 +66,7 @@ pub fn bot_of(
     index: usize,
 ) -> Result<(Loaded<Profile>, Loaded<Image>, Script)> {
     let profile = directory.profile_of(lab, index)?;
-    if matches!(profile.toolchain, Some(Toolchain::Last | Toolchain::Record(_))) {
+    if profile.toolchain.as_ref().is_some_and(Toolchain::is_of_earlier_run) {
         let error = Error::input("a long-lived worker cannot take an earlier run's toolchain");
         return Err(error.at(profile.place_of(&["toolchain"])));
     }
@@ -201,7 +201,7 @@ impl<'a> Goal<'a> {
     }
 
     pub(super) fn keep_deployed(&self) -> Result<()> {
-        self.crews.iter().try_for_each(|crew| super::deployed::keep(self.directory, &crew.planned))
+        self.crews.iter().try_for_each(|crew| deployed::keep(self.directory, &crew.planned))
     }
 
     /// Builds the image of the crew with this index, and gathers its sources.

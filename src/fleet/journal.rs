@@ -2,14 +2,14 @@
 //! under which that is written. Both are reached through containers that never start.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Fleet;
-use crate::archive::{Kind, Writer, read_tar};
+use crate::archive::{Kind, read_tar};
 use crate::config::WorkerName;
 use crate::engine::{self, Container, ContainerSpec, Mount};
 use crate::error::{Doing, Error, Result};
@@ -88,12 +88,7 @@ impl Fleet<'_> {
         (journal.version, journal.serial) = (VERSION, journal.serial + 1);
         let file = format!("{}.json", journal.serial % 2);
         let text = serde_json::to_vec_pretty(journal).expect("a journal is plain data");
-        let write = move |output: &mut dyn Write| {
-            let mut archive = Writer::new(output, 0);
-            archive.file(file, 0o600, &text)?;
-            archive.finish().map(drop)
-        };
-        self.keeper().await?.upload(FOLDER, write).await
+        self.keeper().await?.put(FOLDER, file, 0o600, text).await
     }
 
     /// Only under the lock.

@@ -2,7 +2,6 @@
 
 mod bind;
 mod converge;
-mod deployed;
 mod goal;
 mod journal;
 mod observe;

@@ -6,7 +6,6 @@ use std::io::Write;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
-use super::deployed::profile_digest;
 use super::goal::Crew;
 use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
 use super::plan::{Fingerprint, Wish};
@@ -16,6 +15,7 @@ use crate::engine::{Container, ContainerSpec, Mount};
 use crate::error::Result;
 use crate::image::{EXCHANGE, USER, WORK};
 use crate::run::Job;
+use crate::run::deployed::profile_digest;
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Worker};
@@ -169,10 +169,5 @@ impl Service<'_> {
 
 /// Asks the agent to leave once its build has ended. Unlike a signal, a file outlives a restart.
 pub async fn ask_to_leave(container: &Container) -> Result<()> {
-    let write = |output: &mut dyn Write| {
-        let mut archive = Writer::new(output, 0);
-        archive.file("agent/drain", 0o644, b"")?;
-        archive.finish().map(drop)
-    };
-    container.upload(EXCHANGE, write).await
+    container.put(EXCHANGE, "agent/drain", 0o644, "").await
 }

@@ -14,7 +14,7 @@ use crate::store::Digest;
 use crate::ui;
 
 /// By subject: what to say of it, and a hash for when that is not all.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Facts(BTreeMap<String, (String, Option<Digest>)>);
 
 #[derive(Debug, Serialize)]
@@ -62,12 +62,17 @@ impl Facts {
         facts
     }
 
-    pub(super) fn add(&mut self, subject: String, said: impl ToString, hash: Option<Digest>) {
+    pub fn add(&mut self, subject: String, said: impl ToString, hash: Option<Digest>) {
         self.0.insert(subject, (said.to_string(), hash));
     }
 
+    pub fn and(mut self, others: Self) -> Self {
+        self.0.extend(others.0);
+        self
+    }
+
     /// One fact for each leaf, with the keys that lead to it as its subject.
-    pub(super) fn add_values(&mut self, subject: &str, value: &Value) {
+    pub fn add_values(&mut self, subject: &str, value: &Value) {
         let under =
             |key: &dyn Display| format!("{subject}.{key}").trim_start_matches('.').to_owned();
         match value {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
+use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::input::Input;
 use super::sdk::Root;
 use super::{Facts, differences};
-use crate::apt::Package;
+use crate::apt::{Apt, Package, RemoteFile};
 use crate::config::{Arch, Directory, Image, Location, Name, Personality};
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::{Digest, replace_file};
@@ -49,11 +50,6 @@ impl Lock {
 
     /// None if there is no such file. `shown` is the user's name for it.
     pub fn read(path: &Path, shown: &str) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-
         let text = match fs::metadata(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             Ok(status) if status.len() > LARGEST => {
@@ -62,18 +58,27 @@ impl Lock {
             _ => fs::read_to_string(path),
         };
         let text = text.map_err(Error::input).doing(format_args!("read {shown}"))?;
+        Self::parse(&text, shown).map(Some)
+    }
+
+    pub fn parse(text: &str, shown: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+
         let damaged = |error: toml::de::Error| {
             let place = Place {
                 file: shown.to_owned(),
-                text: text.clone(),
+                text: text.to_owned(),
                 span: error.span().unwrap_or_default(),
             };
             Error::input(format!("the lock is damaged: {}", error.message()))
                 .at(Some(place))
                 .hint(REMEDY)
         };
-        match toml::from_str::<Header>(&text).map_err(damaged)?.version {
-            Self::VERSION => toml::from_str(&text).map(Some).map_err(damaged),
+        match toml::from_str::<Header>(text).map_err(damaged)?.version {
+            Self::VERSION => toml::from_str(text).map_err(damaged),
             other => Err(Error::input(format!("{shown} has format version {other}"))
                 .hint(format!("this botyard reads version {}; use a newer one", Self::VERSION))),
         }
@@ -96,9 +101,22 @@ impl Lock {
 
     /// Every file that it pins.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
+        let inputs = self.inputs.values().map(|it| it.blob.sha256);
+        self.package_files().map(|file| file.sha256).chain(inputs)
+    }
+
+    pub fn package_files(&self) -> impl Iterator<Item = &RemoteFile> {
         let roots = self.roots.values().map(|root| &root.packages);
-        let packages = roots.chain(self.installer.values()).chain([&self.packages]).flatten();
-        packages.map(|it| it.file.sha256).chain(self.inputs.values().map(|it| it.blob.sha256))
+        roots.chain(self.installer.values()).chain([&self.packages]).flatten().map(|it| &it.file)
+    }
+
+    /// Makes sure that the store has every file that it pins.
+    pub async fn fetch(&self, apt: &Apt) -> Result<()> {
+        tokio::try_join!(
+            try_join_all(self.package_files().map(|file| apt.fetch(file))),
+            try_join_all(self.inputs.iter().map(|(at, input)| input.fetch(&apt.downloader, at))),
+        )
+        .map(drop)
     }
 
     pub(super) fn input(&self, location: &Location) -> Result<(Location, Input)> {

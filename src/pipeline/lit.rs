@@ -35,9 +35,15 @@ impl Test {
         ["FAIL", "XPASS", "UNRESOLVED", "TIMEOUT", "NOEXE", "KPASS", "ERROR"].contains(&&*self.code)
     }
 
-    fn passed(&self) -> bool {
+    pub fn passed(&self) -> bool {
         ["PASS", "FLAKYPASS", "XFAIL", "NOCHANGE"].contains(&&*self.code)
     }
+}
+
+/// Text as it stands for itself in one of lit's filters.
+pub fn literal(text: &str) -> String {
+    let escape = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.to_string() };
+    text.chars().map(escape).collect()
 }
 
 #[derive(Deserialize)]

@@ -37,6 +37,15 @@ pub struct Step {
     pub links: Vec<Link>,
 }
 
+/// Without the step in which a generated script sums up the others' failures.
+pub fn failed_steps(steps: &[Step]) -> Vec<&Step> {
+    let mut failed = Vec::from_iter(steps.iter().filter(|step| step.status > Status::Warnings));
+    if failed.len() > 1 {
+        failed.pop_if(|step| step.name == "verdict");
+    }
+    failed
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub label: String,

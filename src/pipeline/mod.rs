@@ -8,8 +8,8 @@ mod render;
 mod results;
 mod script;
 
-pub use lit::{Tally, Test};
-pub use markers::{Reader, Status, Step};
+pub use lit::{Tally, Test, literal};
+pub use markers::{Reader, Status, Step, failed_steps};
 pub use render::source_variable;
 pub use results::{CacheUse, Results};
 pub use script::{Part, Range, Script};

@@ -2,7 +2,7 @@
 
 use super::probe;
 use super::render::render;
-use crate::config::{Directory, Image, Loaded, Profile};
+use crate::config::{Directory, Image, Loaded, Profile, ScriptFile};
 use crate::error::{Error, Result};
 use crate::ui;
 
@@ -51,6 +51,20 @@ impl Script {
         Ok(Self { text, steps, probe: probe::render(profile) })
     }
 
+    /// A profile's script with the text that it had, which another botyard may have written. A
+    /// generated one with no `text` is written afresh.
+    pub fn recorded(profile: &Loaded<Profile>, image: &Image, text: Option<String>) -> Self {
+        let (fresh, steps) = match profile.script {
+            Some(ScriptFile::Own(_)) => Default::default(),
+            _ => render(&profile.name, profile, image),
+        };
+        Self { text: text.unwrap_or(fresh), steps, probe: probe::render(profile) }
+    }
+
+    pub fn has_step(&self, name: &str) -> bool {
+        self.steps.iter().any(|step| step.name == name)
+    }
+
     pub fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<Range> {
         let (first, last) = (
             from.map(|name| self.position(name)).transpose()?,
@@ -96,8 +110,11 @@ impl Range {
     }
 
     pub fn without(&self, part: Part) -> Self {
-        let (skipped, kept): (Vec<_>, _) =
-            self.steps.iter().cloned().partition(|it| it.part == part);
+        self.skipping(|step| step.part == part)
+    }
+
+    pub fn skipping(&self, is_skipped: impl Fn(&PlannedStep) -> bool) -> Self {
+        let (skipped, kept): (Vec<_>, _) = self.steps.iter().cloned().partition(is_skipped);
         let skips = skipped.iter().map(|step| format!("--skip={}", step.name));
         Self::new(self.arguments.iter().cloned().chain(skips).collect(), kept)
     }

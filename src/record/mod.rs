@@ -1,24 +1,33 @@
 //! `record.json`: all that one worker ran, and how it went.
 
+mod compare;
+mod facts;
+pub mod junit;
+pub mod page;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::path::Path;
 
+pub use compare::{Comparison, without_version};
+pub use facts::{conditions, revisions};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::apt::RemoteFile;
 use crate::config::{Arch, Name, Profile, Source};
 use crate::error::{Doing, Error, Result};
+use crate::format;
 use crate::host::Gpu;
 use crate::image::{Built, Lock};
 use crate::pipeline::{CacheUse, Step, Tally, Test};
 use crate::store::{Blob, Digest, replace_file};
 use crate::worker::Share;
 
-#[derive(Serialize, Deserialize)]
+const LARGEST: u64 = 1 << 30;
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     pub version: u32,
     /// The release that wrote it.
@@ -59,6 +68,8 @@ pub struct Machine {
     pub name: String,
     pub arch: Arch,
     pub kernel: String,
+    /// The version of AMD's own module. The kernel's has none.
+    pub amd_driver: Option<String>,
     pub nvidia_driver: Option<String>,
 }
 
@@ -81,6 +92,9 @@ pub struct Revision {
     pub file: Option<RemoteFile>,
     /// In the store: the files that the worker was sent.
     pub archive: Option<Blob>,
+    /// In the store: what was applied to those files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<Blob>,
 }
 
 impl Revision {
@@ -92,7 +106,12 @@ impl Revision {
             version: None,
             file: None,
             archive: None,
+            patch: None,
         }
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = Blob> {
+        self.archive.into_iter().chain(self.patch)
     }
 }
 
@@ -141,22 +160,20 @@ impl Record {
     pub const VERSION: u32 = 1;
 
     pub fn read(path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-
-        let parse = || {
-            let text = std::fs::read(path)?;
-            match serde_json::from_slice::<Header>(&text).map_err(Error::input)?.version {
-                Self::VERSION => serde_json::from_slice(&text).map_err(Error::input),
-                other => Err(Error::input(format!("it has format version {other}")).hint(format!(
-                    "this botyard reads version {}; use a newer one",
-                    Self::VERSION
-                ))),
-            }
+        let parse = || match std::fs::metadata(path).map_err(Error::input)?.len() {
+            ..=LARGEST => format::parse(&std::fs::read(path)?, Self::VERSION),
+            _ => Err(Error::input("it is larger than the limit of 1 GiB")),
         };
         parse().doing(format_args!("read {}", path.display()))
+    }
+
+    /// Where it ran, in a few words.
+    pub fn device(&self) -> String {
+        match &self.gpu {
+            Some(Gpu { id, arch: Some(arch), .. }) => format!("{id} {arch}"),
+            Some(gpu) => gpu.id.clone(),
+            None => "no GPU".to_owned(),
+        }
     }
 
     pub fn tallies_by_sdk(&self) -> BTreeMap<&str, Tally> {
@@ -166,7 +183,7 @@ impl Record {
 
     /// Every file of the store that went into the run.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
-        let archives = self.sources.values().flat_map(|it| it.archive).map(|blob| blob.sha256);
+        let archives = self.sources.values().flat_map(Revision::blobs).map(|blob| blob.sha256);
         archives.chain(self.lock.files())
     }
 

@@ -35,7 +35,7 @@ impl Record {
         lines.join("\n")
     }
 
-    fn verdict(&self) -> String {
+    pub(super) fn verdict(&self) -> String {
         let scope = match (self.profile.is_smoke() && !self.tests.is_empty(), self.compile_only) {
             (false, false) => "",
             (false, true) => " (compile only)",

@@ -16,6 +16,31 @@ pub fn commit(repository: &Path, revision: &str) -> Result<String> {
         .to_owned())
 }
 
+/// Makes a bare repository with `revision` from a server. `option` says how little of it will do.
+pub fn fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Result<()> {
+    git(repository, &["init", "--quiet", "--bare"])?;
+    git(repository, &["config", "remote.origin.url", url])?;
+    let fetched = git(repository, &["fetch", "--quiet", option, "--", "origin", revision]);
+    fetched.map(drop).map_err(Error::environment).doing(format_args!("fetch {revision} of {url}"))
+}
+
+/// Each commit with its subject: `first`, and those after it up to `last`, by first parents.
+pub fn history(repository: &Path, first: &str, last: &str) -> Result<Vec<(String, String)>> {
+    let log = |which: &[&str]| {
+        let options =
+            ["log", "--first-parent", "--reverse", "--no-show-signature", "--format=%H %s"];
+        let lines = git(repository, &[&options, which, &["--"]].concat())?;
+        let lines = String::from_utf8_lossy(&lines);
+        let pairs = lines.lines().flat_map(|line| line.split_once(' '));
+        Ok::<_, Error>(Vec::from_iter(pairs.map(|(id, subject)| (id.into(), subject.into()))))
+    };
+    let later = log(&[&format!("{first}..{last}")])?;
+    if later.is_empty() || !log(&["-1", &format!("{last}..{first}")])?.is_empty() {
+        return Err(Error::input(format!("{first} is not an ancestor of {last}")));
+    }
+    Ok([log(&["-1", first])?, later].concat())
+}
+
 pub fn is_modified(checkout: &Path) -> Result<bool> {
     Ok(!git(checkout, &["--no-optional-locks", "status", "--porcelain"])?.is_empty())
 }
@@ -65,5 +90,7 @@ fn git(repository: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 fn command(repository: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new("git");
     command.current_dir(repository).args(arguments).stdin(Stdio::null());
+    // An address may come from someone else's record.
+    command.env("GIT_ALLOW_PROTOCOL", "git:http:https:ssh");
     command
 }

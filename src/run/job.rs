@@ -89,7 +89,7 @@ impl<'a> Job<'a> {
         let mut spec = worker.container(&Setting {
             profile: &self.profile,
             image: &self.image.tag,
-            is_emulated_32_bit: self.is_emulated && self.lock.arch().is_32_bit(),
+            is_emulated_32_bit: self.is_emulated_32_bit(),
             network: self.network.as_deref(),
             cdi_devices: &self.engine.cdi_devices,
             host: &self.host,
@@ -105,8 +105,16 @@ impl<'a> Job<'a> {
             } else {
                 set("ARCHIVE", format!("{ARCHIVES}/{name}.tar.gz"));
             }
+            if revision.patch.is_some() {
+                set("PATCH", format!("{ARCHIVES}/{name}.patch"));
+            }
         }
         Ok(spec)
+    }
+
+    /// Such a container has its build tree in memory, and so leaves none.
+    pub fn is_emulated_32_bit(&self) -> bool {
+        self.is_emulated && self.lock.arch().is_32_bit()
     }
 
     /// The job of the workers that test what `builder` builds.
@@ -123,13 +131,9 @@ impl<'a> Job<'a> {
 
     /// For a container whose input is taken.
     pub async fn send_script(&self, container: &Container) -> Result<()> {
-        let script = self.script.text.clone();
-        let write = move |output: &mut dyn Write| {
-            let mut archive = Writer::new(output, 0);
-            archive.file(&SCRIPT[EXCHANGE.len() + 1..], 0o755, script.as_bytes())?;
-            archive.finish().map(drop)
-        };
-        container.upload(EXCHANGE, write).await
+        container
+            .put(EXCHANGE, &SCRIPT[EXCHANGE.len() + 1..], 0o755, self.script.text.clone())
+            .await
     }
 
     /// Sends each archive that the work volume does not have yet.
@@ -137,6 +141,12 @@ impl<'a> Job<'a> {
         for (name, revision) in self.own_sources() {
             if let Some(archive) = revision.archive {
                 self.send_archive(container, name, archive).await?;
+            }
+            if let Some(patch) = revision.patch {
+                let path = format!("{}/{name}.patch", &ARCHIVES[WORK.len() + 1..]);
+                container
+                    .put(WORK, path, 0o644, std::fs::read(self.store.path(patch.sha256))?)
+                    .await?;
             }
         }
         Ok(())

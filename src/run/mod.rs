@@ -1,6 +1,7 @@
 //! One pipeline run for each device, all at once; or a shell in the same container.
 
-mod checkout;
+pub mod checkout;
+pub mod deployed;
 mod earlier;
 mod job;
 mod once;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 pub use job::Job;
 pub use request::{Choices, Request};
 pub use session::Session;
+pub use sources::Gatherer;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
@@ -28,6 +30,7 @@ use crate::worker::Worker;
 /// What a worker left.
 pub struct Finished {
     pub title: String,
+    pub worker: Worker,
     pub record: Record,
     pub log: PathBuf,
     pub record_path: PathBuf,

@@ -39,6 +39,21 @@ impl Session {
         Ok(Self { folder, echo, interrupt: listen_for_interrupt()? })
     }
 
+    /// For one of several runs that belong together.
+    pub fn part(&self, name: &str) -> Self {
+        Self { folder: self.folder.join(name), echo: self.echo, interrupt: self.interrupt.clone() }
+    }
+
+    /// A run cleans up after a signal by itself. Other work needs this, or would go on.
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.interrupt.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::interrupted()))
+    }
+
+    /// For a command that keeps notes.
+    pub fn interrupted() -> Error {
+        Error::work("interrupted").hint("the same command goes on from here")
+    }
+
     /// Holds a folder for each container.
     pub fn folder(&self) -> &Path {
         &self.folder
@@ -159,7 +174,7 @@ impl Job<'_> {
             lock: self.lock.clone(),
         };
         record.write(&record_path)?;
-        Ok(Finished { title, record, log, record_path })
+        Ok(Finished { title, worker: worker.clone(), record, log, record_path })
     }
 
     async fn attempt(
@@ -185,11 +200,12 @@ impl Job<'_> {
         Some(Installation { id, volume })
     }
 
-    fn machine(&self) -> Machine {
+    pub fn machine(&self) -> Machine {
         Machine {
             name: self.host.name.clone(),
             arch: self.engine.arch,
             kernel: self.engine.kernel.clone(),
+            amd_driver: self.host.amd_driver.clone(),
             nvidia_driver: self.host.nvidia_driver.as_ref().map(|driver| driver.version.clone()),
         }
     }

@@ -6,11 +6,12 @@
 use std::io::{BufWriter, Read};
 use std::path::{Path, PathBuf};
 
+use bytesize::ByteSize;
 use flate2::write::GzEncoder;
 use include_dir::{Dir, include_dir};
 
 use super::checkout;
-use crate::apt::{Apt, Suite};
+use crate::apt::{Apt, RemoteFile, Suite};
 use crate::archive::{self, Compression, EPOCH, Entry, Kind, Writer};
 use crate::config::{Arch, Directory, Distro, Noun, Shipped, Source, local_path};
 use crate::error::{Doing, Result};
@@ -43,10 +44,7 @@ impl Gatherer<'_> {
                 let repository = self.directory.locate(Noun::Profile, path)?;
                 let commit = checkout::commit(&repository, wanted)?;
                 revision.commit = Some(commit.clone());
-                let read = move |visit: Visit| {
-                    checkout::read_commit(&repository, &commit, &mut under_top(visit))
-                };
-                revision.archive = Some(blocking(move || pack(&store, read)).await?);
+                revision.archive = Some(self.commit(repository, commit).await?);
             }
             Source::Path { path } => {
                 let path = self.directory.locate(Noun::Profile, path)?;
@@ -63,28 +61,29 @@ impl Gatherer<'_> {
             Source::Debian { debian, distro } => {
                 let suites = Suite::of_distro(distro.unwrap_or(self.distro), Arch::Amd64, &[]);
                 let package = self.apt.source_package(&suites, debian).await?;
-                let file = package.archive;
-                revision.archive = match store.recall(repacked(file.sha256)) {
-                    None => {
-                        ui::say(format_args!(
-                            "Fetching {} ({})",
-                            file.name(),
-                            bytesize::ByteSize(file.size)
-                        ));
-                        self.apt.fetch(&file).await?;
-                        let (path, digest, compression) = (
-                            store.path(file.sha256),
-                            file.sha256,
-                            Compression::of_tar(file.name())?,
-                        );
-                        Some(blocking(move || repack(&store, path, digest, compression)).await?)
-                    }
-                    archive => archive,
-                };
-                (revision.version, revision.file) = (Some(package.version), Some(file));
+                revision.archive = Some(self.source_package(&package.archive).await?);
+                (revision.version, revision.file) = (Some(package.version), Some(package.archive));
             }
         }
         Ok(revision)
+    }
+
+    pub async fn source_package(&self, file: &RemoteFile) -> Result<Blob> {
+        let (store, digest) = (self.apt.downloader.store.clone(), file.sha256);
+        if let Some(archive) = store.recall(repacked(digest)) {
+            return Ok(archive);
+        }
+        ui::say(format_args!("Fetching {} ({})", ui::harmless(file.name()), ByteSize(file.size)));
+        self.apt.fetch(file).await?;
+        let compression = Compression::of_tar(file.name())?;
+        blocking(move || repack(&store, store.path(digest), digest, compression)).await
+    }
+
+    pub async fn commit(&self, repository: PathBuf, commit: String) -> Result<Blob> {
+        let store = self.apt.downloader.store.clone();
+        let read =
+            move |visit: Visit| checkout::read_commit(&repository, &commit, &mut under_top(visit));
+        blocking(move || pack(&store, read)).await
     }
 }
 

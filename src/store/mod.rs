@@ -115,7 +115,7 @@ impl Draft {
     }
 
     /// Says what was written, and keeps it only if `is_right`.
-    fn keep_if(self, is_right: impl FnOnce(Blob) -> bool) -> Result<Blob> {
+    pub fn keep_if(self, is_right: impl FnOnce(Blob) -> bool) -> Result<Blob> {
         let (blob, file) = self.output.into_inner().map_err(io::Error::from)?.finish();
         if is_right(blob) {
             file.persist(self.store.path(blob.sha256)).map_err(io::Error::from)?;

@@ -8,7 +8,7 @@ mod share;
 pub use claim::{claim, claim_any, try_claim};
 pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
 pub use select::{fits, no_match};
-pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide};
+pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};
 
 use crate::config::{GPU_ARCH, GpuArch, Name, Profile, WorkerName};
 use crate::error::{Error, Result};

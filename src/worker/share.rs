@@ -66,7 +66,7 @@ pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Ve
             _ => format!("{workers} workers share {have}, with one job each"),
         });
     }
-    let usable = host.memory - host.memory / HOST_PART;
+    let usable = usable_memory(host);
     let asked = demands.iter().map(|it| it.limits.memory.map(|size| size.0));
     let least = MEMORY_TO_COMPILE.min(usable / workers.max(1) as u64);
     let memory = portions(usable, asked.collect(), least);
@@ -81,6 +81,10 @@ pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Ve
         Share::new(CpuSet(cpus.into_iter().collect()), cores, memory, demand.limits)
     };
     cpus.into_iter().zip(memory).zip(demands).map(share).collect()
+}
+
+pub fn usable_memory(host: &Host) -> u64 {
+    host.memory - host.memory / HOST_PART
 }
 
 /// Each gets what it asks for. Those that do not ask split the rest, and get `least` at the least.

@@ -2,7 +2,10 @@
 
 mod additions;
 mod architectures;
+mod bisect;
 mod bots;
+mod builds;
+mod bundles;
 mod docs;
 mod doctor;
 mod downloads;
@@ -17,6 +20,8 @@ mod locks;
 mod pipeline;
 mod probe;
 mod prune;
+mod records;
+mod reproduce;
 mod reproducible;
 mod scripts;
 mod sdks;

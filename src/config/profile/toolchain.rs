@@ -19,6 +19,12 @@ pub enum Toolchain {
     Tree(Line),
 }
 
+impl Toolchain {
+    pub fn is_of_earlier_run(&self) -> bool {
+        matches!(self, Self::Last | Self::Record(_))
+    }
+}
+
 impl FromStr for Toolchain {
     type Err = String;
 

@@ -37,9 +37,10 @@ check_container() {
   echo "machine $(uname -m), jobs $jobs, link jobs $link_jobs, GPU ${BOTYARD_GPU:-none} $gpu_arch"
 }
 
-# get_source NAME PREFIX [URL REVISION]. PREFIX_ARCHIVE, PREFIX_GIT and PREFIX_REVISION replace it.
+# get_source NAME PREFIX [URL REVISION]. PREFIX_ARCHIVE, PREFIX_GIT and PREFIX_REVISION replace it,
+# and PREFIX_PATCH is applied to it.
 get_source() {
-  local archive=$2_ARCHIVE url=$2_GIT revision=$2_REVISION
+  local archive=$2_ARCHIVE url=$2_GIT revision=$2_REVISION patch=$2_PATCH
   # A master that has no revision in mind says None.
   if [[ $1 == llvm && ${BUILDBOT_REVISION:-None} != None ]]; then revision=BUILDBOT_REVISION; fi
   if [[ ${!archive:-} ]]; then
@@ -51,6 +52,7 @@ get_source() {
   else
     fail "set $archive or $url, to say where the source $1 is"
   fi
+  if [[ ${!patch:-} ]]; then show git -C "$src/$1" apply --verbose "${!patch}"; fi
 }
 
 # An archive's one top directory is dropped.

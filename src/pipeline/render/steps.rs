@@ -2,6 +2,7 @@
 
 use super::words::quote;
 use crate::config::{Exclusions, OnFailure, Profile};
+use crate::pipeline::literal;
 use crate::pipeline::script::{Part, PlannedStep};
 
 pub struct Steps<'a> {
@@ -40,12 +41,8 @@ impl<'a> Steps<'a> {
 
     /// The commands that run `command` under lit's limits, and fail if no test ran.
     pub fn run_tests(&self, command: &str, exclusions: &Exclusions) -> Vec<String> {
-        let escape =
-            |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.to_string() };
-        let paths: Vec<String> = exclusions
-            .keys()
-            .map(|path| path.trim_end_matches('/').chars().map(escape).collect())
-            .collect();
+        let paths: Vec<String> =
+            exclusions.keys().map(|path| literal(path.trim_end_matches('/'))).collect();
         // lit searches `SUITE :: PATH`. A directory stands for all that is in it.
         let pattern = if paths.is_empty() {
             String::new()

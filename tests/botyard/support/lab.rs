@@ -198,6 +198,23 @@ impl Lab {
         String::from_utf8_lossy(&fs::read(worker["log"].as_str().unwrap()).unwrap()).into_owned()
     }
 
+    /// Runs the lab's own profile, which must fail, and copies its first record to `record.json`.
+    #[track_caller]
+    pub fn fail(&self, options: &str) -> Value {
+        let record = Self::record(
+            &self.run(&format!("run @ --json {options}")).exits(1).json()["workers"][0],
+        );
+        self.write("record.json", record.to_string());
+        record
+    }
+
+    /// Someone else's directory, with an empty home and a copy of one of this lab's files.
+    pub fn stranger(&self, file: &str) -> Self {
+        let stranger = Self::new().with_empty_store();
+        fs::copy(self.path(file), stranger.path(file)).unwrap();
+        stranger
+    }
+
     pub fn record(worker: &Value) -> Value {
         let path = Path::new(worker["record"].as_str().unwrap());
         serde_json::from_slice(&fs::read(path).unwrap()).unwrap()

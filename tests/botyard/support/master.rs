@@ -29,10 +29,15 @@ pub struct Master {
 
 impl Master {
     pub fn start(lab: &Lab) -> Self {
+        Self::start_with(lab, "")
+    }
+
+    /// `more` is added to the exported file.
+    pub fn start_with(lab: &Lab, more: &str) -> Self {
         let (folder, web) = (lab.path("master"), format!("127.0.0.1:{}", free_port()));
         lab.write(
             "master/master.cfg",
-            lab.run(&format!("export buildbot --master --web {web}")).ok().stdout,
+            lab.run(&format!("export buildbot --master --web {web}")).ok().stdout + more,
         );
         Outcome::of(Command::new(BUILDBOT).arg("create-master").arg(&folder)).ok();
         let mut master = Self { process: Self::spawn(&folder), folder, web };
@@ -74,6 +79,11 @@ impl Master {
         let mut curl = Command::new("curl");
         curl.args(["--silent", "--show-error", "--fail-with-body", "--noproxy", "*"]).args(options);
         Outcome::of(curl.arg(format!("http://{}/api/v2/{path}", self.web))).ok().stdout
+    }
+
+    /// Where a person would look at the only builder's build with this number.
+    pub fn page(&self, number: u64) -> String {
+        format!("'http://{}/#/builders/1/builds/{number}'", self.web)
     }
 
     /// One of the REST interface's collections.

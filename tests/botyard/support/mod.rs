@@ -24,7 +24,7 @@ pub use repository::{Repository, Signer, TOY_LISTS, toy_mirror};
 pub use roots::{CUDA, ROCM, write_root};
 pub use server::{Answer, Server};
 pub use tripwire::Tripwire;
-pub use upstream::Upstream;
+pub use upstream::{GitServer, Upstream};
 
 /// A name that no other test has, in this process or another.
 pub fn unique_name() -> String {

@@ -3,7 +3,10 @@
 //! Their "clang" is a program that starts the image's with `BY_NEW_CLANG` defined. The test-suite's
 //! program does not compile without that.
 
-use super::{Lab, docker};
+use std::net::TcpStream;
+use std::process::{Child, Command};
+
+use super::{Lab, docker, free_port};
 
 const LLVM: &str = r#"
 cmake_minimum_required(VERSION 3.20)
@@ -68,6 +71,31 @@ endif()
 file(WRITE ${CMAKE_BINARY_DIR}/SingleSource/hello.test "RUN: ${CMAKE_BINARY_DIR}/hello\n")
 "#;
 
+/// Serves a lab's `git/` on loopback, which a container reaches on the network `host`.
+pub struct GitServer {
+    pub url: String,
+    process: Child,
+}
+
+impl GitServer {
+    pub fn start(lab: &Lab) -> Self {
+        let port = free_port();
+        // `git daemon` would be a child of the process that is killed.
+        let daemon = format!("{}/git-daemon", lab.sh("git --exec-path").trim());
+        let options = format!("--export-all --listen=127.0.0.1 --port={port} --base-path=git");
+        let process = lab.surround(Command::new(daemon).args(options.split(' '))).spawn().unwrap();
+        super::wait_until("git listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { url: format!("git://127.0.0.1:{port}"), process }
+    }
+}
+
+impl Drop for GitServer {
+    fn drop(&mut self) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+    }
+}
+
 pub struct Upstream<'a>(&'a Lab);
 
 impl<'a> Upstream<'a> {
@@ -117,6 +145,13 @@ impl<'a> Upstream<'a> {
     /// A profile that is the shipped `llvm` with these checkouts as its sources, and then `more`.
     pub fn profile(&self, more: &str) {
         self.profile_on("llvm", more);
+    }
+
+    /// The same with the server's LLVM, and no test-suite.
+    pub fn profile_from(&self, server: &GitServer) {
+        let source =
+            format!("sources.llvm = {{ git = '{}/llvm-project', revision = 'main' }}", server.url);
+        self.0.write("profiles/@.toml", format!("extends = 'llvm'\ntest-suite = []\n{source}"));
     }
 
     /// The same from a shipped GPU profile, in the image `sdks` and with a probe that launches nothing.

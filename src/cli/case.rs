@@ -1,0 +1,101 @@
+//! What `reproduce` and `bisect` share: their arguments, and the way to a case.
+
+use super::Context;
+use super::job::named;
+use crate::apt::Apt;
+use crate::config::{Line, Name, Source, web_url};
+use crate::error::{Error, Result};
+use crate::replay::{Case, Lookup, Replacements, Variations, bundle, trust};
+use crate::ui;
+
+#[derive(clap::Args)]
+#[group(id = "case")]
+pub struct Arguments {
+    /// A record.json, a bundle, or the URL of a Buildbot build's page
+    #[arg(value_name = "RECORD|URL")]
+    origin: String,
+    /// Replace a source with a path or URL[#REVISION]; NAME defaults to llvm
+    #[arg(long, value_name = "[NAME=]SOURCE", value_parser = named::<Source>)]
+    source: Vec<(Name, Source)>,
+    /// Take another revision of a source; NAME defaults to llvm
+    #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<Line>)]
+    revision: Vec<(Name, Line)>,
+    /// Apply a diff to a source; NAME defaults to llvm
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = named::<Line>)]
+    patch: Vec<(Name, Line)>,
+    /// Use this GPU, even if it is not of the original's architecture
+    #[arg(long, value_name = "ID|ARCH")]
+    gpu: Option<String>,
+    /// Build the tests and run none, which needs no GPU
+    #[arg(long, conflicts_with = "gpu")]
+    compile_only: bool,
+    /// Join this network of the engine's
+    #[arg(long, value_name = "NAME")]
+    network: Option<String>,
+    /// Accept the repositories and keys that it names and botyard does not know
+    #[arg(long)]
+    trust: bool,
+    /// Go on if the image comes out with another digest than the original's
+    #[arg(long)]
+    any_image: bool,
+    /// For a URL: run this profile, whatever the build ran
+    #[arg(long)]
+    profile: Option<Name>,
+    /// For a URL: where the lab's deployed/ is, if not where the worker said
+    #[arg(long, value_name = "URL|DIR")]
+    deployed: Option<String>,
+    /// Show the script's output in place of the progress
+    #[arg(long, short)]
+    pub verbose: bool,
+    /// Show what would run, and start nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Arguments {
+    pub async fn open(
+        &self,
+        Context { directory, .. }: &Context,
+        apt: &Apt,
+        is_bisection: bool,
+    ) -> Result<(Case, Variations)> {
+        let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
+        let case = match web_url(&self.origin) {
+            Ok(page) => Lookup { apt, directory, profile, deployed }.case(&page).await?,
+            Err(_) if profile.is_some() || deployed.is_some() => {
+                return Err(Error::input("--profile and --deployed go with a build's URL"));
+            }
+            Err(_) => {
+                bundle::open(&directory.root.join(&self.origin), &apt.downloader.store)?.into()
+            }
+        };
+        if case.original.build.as_ref().is_some_and(|build| build.is_guess) {
+            ui::warn(guess(&case));
+        }
+        let (mut needed, moves) = (case.clone(), is_bisection || !self.revision.is_empty());
+        needed.sources.retain(|name, it| {
+            let is_stored = it.archive.is_some_and(|it| apt.downloader.store.has(it)) && !moves;
+            !is_stored && self.source.iter().all(|(given, _)| given != name)
+        });
+        trust::require_consent(&needed, directory, self.trust)?;
+
+        let (sources, revisions, patches) =
+            (self.source.clone(), self.revision.clone(), self.patch.clone());
+        let variations = Variations {
+            replacements: Replacements { sources, revisions, patches },
+            gpu: self.gpu.clone(),
+            network: self.network.clone(),
+            is_compile_only: self.compile_only,
+            takes_any_image: self.any_image,
+            ..Variations::default()
+        };
+        Ok((case, variations))
+    }
+}
+
+pub fn guess(case: &Case) -> String {
+    format!(
+        "the environment is a guess: this is the profile `{}`, and not what the build's worker had",
+        case.name
+    )
+}

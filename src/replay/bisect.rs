@@ -1,0 +1,234 @@
+//! Finds the first commit at which a case's failures appear.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Replay, Variations, Verdict};
+use crate::apt::Apt;
+use crate::config::{Directory, LLVM, Line, Name, Setting};
+use crate::error::{Doing, Error, Result};
+use crate::record::Ending;
+use crate::run::{Finished, Session};
+use crate::store::{Digest, replace_file};
+use crate::{format, ui};
+
+const VERSION: u32 = 1;
+/// What lit says where the failed tests are not there yet.
+const NO_SUCH_TEST: &str = "filter did not match any tests";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mark {
+    Good,
+    Bad,
+    /// It does not get as far as the failure.
+    Skip,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Trial {
+    pub mark: Mark,
+    pub record: PathBuf,
+}
+
+/// What is kept from one command to the next.
+#[derive(Serialize, Deserialize)]
+struct Notes {
+    version: u32,
+    /// By commit.
+    trials: BTreeMap<String, Trial>,
+}
+
+#[derive(Debug, PartialEq)]
+enum Move {
+    Try(usize),
+    /// The first bad commit is one of these.
+    Stop(RangeInclusive<usize>),
+    /// This end is not what it was said to be.
+    Refuse(usize),
+}
+
+/// The first commit is to be good, and the last bad.
+fn next(marks: &[Option<Mark>]) -> Move {
+    for (end, wanted) in [(marks.len() - 1, Mark::Bad), (0, Mark::Good)] {
+        match marks[end] {
+            None => return Move::Try(end),
+            Some(mark) if mark != wanted => return Move::Refuse(end),
+            Some(_) => {}
+        }
+    }
+    let bad = marks.iter().position(|it| *it == Some(Mark::Bad)).unwrap_or_default();
+    let good = marks[..bad].iter().rposition(|it| *it == Some(Mark::Good)).unwrap_or_default();
+    let untried = (good..bad).filter(|index| marks[*index].is_none());
+    untried
+        .min_by_key(|index| index.abs_diff(good.midpoint(bad)))
+        .map_or(Move::Stop(good + 1..=bad), Move::Try)
+}
+
+pub struct Bisection<'a> {
+    pub replay: Replay<'a>,
+    pub variations: Variations,
+    pub directory: &'a Directory,
+    pub apt: &'a Apt,
+    /// Each with its subject, from the good one to the bad.
+    pub commits: &'a [(String, String)],
+    /// A commit is good once it has passed this often.
+    pub repeat: usize,
+    pub home: &'a Path,
+    pub session: Session,
+}
+
+pub struct Answer {
+    pub suspects: RangeInclusive<usize>,
+    pub trials: BTreeMap<String, Trial>,
+}
+
+impl Bisection<'_> {
+    pub async fn run(&mut self, starts_afresh: bool) -> Result<Answer> {
+        let path = self.notes_path();
+        let mut notes = match std::fs::read(&path) {
+            Ok(json) if !starts_afresh => {
+                format::parse(&json, VERSION).doing(format_args!("read {}", path.display()))?
+            }
+            _ => Notes { version: VERSION, trials: BTreeMap::new() },
+        };
+        let known = self.commits.iter().filter(|(id, _)| notes.trials.contains_key(id)).count();
+        if known > 0 {
+            ui::say(format_args!("Going on, with {} tried before", ui::count(known, "commit")));
+        }
+        loop {
+            let mark = |(id, _): &(String, String)| notes.trials.get(id).map(|trial| trial.mark);
+            match next(&Vec::from_iter(self.commits.iter().map(mark))) {
+                Move::Stop(suspects) => return Ok(Answer { suspects, trials: notes.trials }),
+                Move::Refuse(end) => {
+                    return Err(self.refusal(end, &notes.trials[&self.commits[end].0]));
+                }
+                Move::Try(index) => {
+                    let (id, subject) = &self.commits[index];
+                    ui::say(format_args!("Trying {id:.12} {}", ui::harmless(subject)));
+                    let trial = self.try_commit(id).await?;
+                    ui::say(format_args!("{id:.12} {}", trial.mark.words()));
+                    notes.trials.insert(id.clone(), trial);
+                    replace_file(&path, json!(notes).to_string().as_bytes())?;
+                }
+            }
+        }
+    }
+
+    /// Searches over other ranges share it, since a commit's mark does not depend on the range.
+    fn notes_path(&self) -> PathBuf {
+        let (Replay { case, job, worker, .. }, given) =
+            (&self.replay, &self.variations.replacements);
+        let others = given.sources.iter().filter(|(name, _)| &**name != LLVM);
+        let inputs = (&case.sources, Vec::from_iter(others), &given.revisions, &given.patches);
+        let failures = (&case.original.failed_tests, &case.original.failed_steps);
+        let setting =
+            (job.lock.digest(), &job.script.text, &job.profile.env, worker.arch(&job.profile));
+        let key = Digest::of_value(&(setting, inputs, failures, self.repeat));
+        self.home.join(format!("bisections/{}.json", key.short()))
+    }
+
+    async fn try_commit(&mut self, commit: &str) -> Result<Trial> {
+        let (llvm, revision): (Name, Line) =
+            (LLVM.parse().map_err(Error::input)?, commit.parse().map_err(Error::input)?);
+        let mut variations = self.variations.clone();
+        if self.replay.case.sources.contains_key(&llvm) {
+            variations.replacements.revisions.push((llvm, revision));
+        } else {
+            let name = "BUILDBOT_REVISION".parse().map_err(Error::input)?;
+            self.replay.job.profile.value.env.insert(name, Setting::Text(commit.to_owned()));
+        }
+        self.session
+            .unless_interrupted(self.replay.prepare(&variations, self.directory, self.apt))
+            .await?;
+
+        let (replay, mut range) = (&self.replay, self.replay.range.clone());
+        let mut round = 1;
+        loop {
+            let run =
+                replay.run(&range, &self.session.part(&format!("{commit:.12}-{round}"))).await?;
+            match self.mark(&run)? {
+                Mark::Good if round < self.repeat => {
+                    (range, round) = (replay.again(&run)?, round + 1)
+                }
+                mark => return Ok(Trial { mark, record: run.record_path }),
+            }
+        }
+    }
+
+    fn mark(&self, Finished { record, log, .. }: &Finished) -> Result<Mark> {
+        match &record.ending {
+            Ending::Interrupted => {
+                return Err(Session::interrupted());
+            }
+            Ending::Error { message } => return Err(Error::environment(message)),
+            _ => {}
+        }
+        let findings = self.replay.case.original.judge(record);
+        let has = |verdict| findings.iter().any(|it| it.verdict == verdict);
+        // The commit that broke a test may be the one that added it.
+        let is_absent = || {
+            let ran_others = |step: &String| record.tests.iter().any(|test| test.step == *step);
+            findings.iter().any(|it| it.test.is_some() && ran_others(&it.step))
+                || std::fs::read(log)
+                    .is_ok_and(|log| String::from_utf8_lossy(&log).contains(NO_SUCH_TEST))
+        };
+        Ok(match () {
+            _ if has(Verdict::Same) || has(Verdict::Different) => Mark::Bad,
+            _ if !has(Verdict::NotRun) || record.passed || is_absent() => Mark::Good,
+            _ => Mark::Skip,
+        })
+    }
+
+    fn refusal(&self, end: usize, Trial { mark, record }: &Trial) -> Error {
+        let (flag, hint) = match end {
+            0 => ("--good", "take an earlier revision"),
+            _ => ("--bad", "a test that fails only now and then needs --repeat"),
+        };
+        let (commit, mark, record) = (&self.commits[end].0, mark.words(), record.display());
+        Error::work(format!("the revision of {flag}, {commit:.12}, {mark}; see {record}"))
+            .hint(hint)
+    }
+}
+
+impl Mark {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Good => "is good",
+            Self::Bad => "is bad",
+            Self::Skip => "does not get as far as the failure",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_ends_on_the_culprit_and_only_the_unbuildable_commits_beside_it() {
+        let mut random = fastrand::Rng::with_seed(6);
+        for _ in 0..500 {
+            let count = random.usize(2..70);
+            let (culprit, broken) = (random.usize(1..count), random.usize(..4));
+            let mut truth = Vec::from_iter(
+                (0..count).map(|it| if it < culprit { Mark::Good } else { Mark::Bad }),
+            );
+            for _ in 0..broken.min(count - 2) {
+                truth[random.usize(1..count - 1)] = Mark::Skip;
+            }
+            let mut marks = vec![None; count];
+            while let Move::Try(index) = next(&marks) {
+                assert_eq!(marks[index].replace(truth[index]), None);
+            }
+            let first = truth.iter().rposition(|it| *it == Mark::Good).unwrap() + 1;
+            let last = truth.iter().position(|it| *it == Mark::Bad).unwrap();
+            assert_eq!(next(&marks), Move::Stop(first..=last));
+            assert!(marks.iter().flatten().count() <= 4 + count.ilog2() as usize + 2 * broken);
+        }
+    }
+}

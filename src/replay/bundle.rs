@@ -1,0 +1,128 @@
+//! One file with a record and all of its inputs: a plain tar of `bundle.json`, `record.json`, and the
+//! store's files under `sha256/`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::supply::as_recorded;
+use super::{Case, trust};
+use crate::archive::{Kind, Writer, read_tar};
+use crate::config::Source;
+use crate::error::{Doing, Error, Result};
+use crate::record::Record;
+use crate::run::{Gatherer, checkout};
+use crate::store::{Blob, Store, replace_file_with};
+use crate::{format, ui};
+
+const VERSION: u32 = 1;
+const CONTENTS: &str = "bundle.json";
+const RECORD: &str = "record.json";
+const LARGEST_CONTENTS: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    version: u32,
+    /// By their paths in the tar.
+    files: BTreeMap<PathBuf, Blob>,
+}
+
+/// Gives the number of inputs.
+pub async fn write(
+    mut record: Record,
+    case: &Case,
+    gatherer: &Gatherer<'_>,
+    path: &Path,
+) -> Result<usize> {
+    let store = &gatherer.apt.downloader.store;
+    for (name, recorded) in &case.sources {
+        let archived = async {
+            let mut revision = as_recorded(name, recorded, gatherer).await?;
+            if let (Source::Git { revision: wanted, .. }, Some(url), None) =
+                (&revision.source, trust::server(&revision.source), revision.archive)
+            {
+                ui::say(format_args!("Fetching {wanted} of {url}"));
+                let clone = tempfile::tempdir()?;
+                checkout::fetch(clone.path(), &url, wanted, "--depth=1")?;
+                let commit = checkout::commit(clone.path(), "FETCH_HEAD")?;
+                revision.archive =
+                    Some(gatherer.commit(clone.path().into(), commit.clone()).await?);
+                revision.commit = Some(commit);
+            }
+            Ok::<_, Error>(revision)
+        };
+        record
+            .sources
+            .insert(name.clone(), archived.await.doing(format_args!("get the source `{name}`"))?);
+    }
+    record.lock.fetch(gatherer.apt).await?;
+
+    let text = format!("{:#}\n", json!(record));
+    let mut inputs = BTreeMap::new();
+    for digest in BTreeSet::from_iter(record.files()) {
+        let blob = store
+            .find(digest)
+            .ok_or_else(|| Error::input(format!("{digest} is not in the store")))?;
+        inputs.insert(Path::new("sha256").join(digest.hex()), blob);
+    }
+    let files = inputs.clone().into_iter().chain([(RECORD.into(), Blob::of(text.as_bytes()))]);
+    let contents = json!(Contents { version: VERSION, files: files.collect() });
+    replace_file_with(path, |file| {
+        let mut tar = Writer::new(BufWriter::new(file), 0);
+        tar.file(CONTENTS, 0o644, contents.to_string().as_bytes())?;
+        tar.file(RECORD, 0o644, text.as_bytes())?;
+        inputs.iter().try_for_each(|(path, blob)| tar.copy(path, &store.file(blob.sha256)?))?;
+        Ok(tar.finish()?.flush()?)
+    })?;
+    Ok(inputs.len())
+}
+
+/// A record, or a bundle's once its inputs are in the store.
+pub fn open(path: &Path, store: &Store) -> Result<Record> {
+    // A tar begins with the name of its first file.
+    let mut start = [0; CONTENTS.len()];
+    match File::open(path) {
+        Ok(file) if file.read_exact_at(&mut start, 0).is_ok() && start == CONTENTS.as_bytes() => {
+            unpack(file, store).doing(format_args!("read the bundle {}", path.display()))
+        }
+        _ => Record::read(path),
+    }
+}
+
+fn unpack(file: File, store: &Store) -> Result<Record> {
+    let damaged = |what: &Path, how: &str| {
+        Error::input(format!("it is damaged: {} {how}", ui::harmless(&what.to_string_lossy())))
+            .hint("copy it again")
+    };
+    let (mut awaited, mut record) = (None, None);
+    read_tar(BufReader::new(file), |entry, content| {
+        let Some(awaited) = &mut awaited else {
+            let mut json = Vec::new();
+            content.take(LARGEST_CONTENTS).read_to_end(&mut json)?;
+            let Contents { files, .. } = format::parse(&json, VERSION)?;
+            record = files.get(Path::new(RECORD)).copied();
+            awaited = Some(files);
+            return Ok(());
+        };
+        let (Some(blob), Kind::File { .. }) = (awaited.remove(&entry.path), entry.kind) else {
+            return Ok(());
+        };
+        let mut draft = store.draft()?;
+        io::copy(&mut content.take(blob.size), &mut draft)?;
+        match draft.keep_if(|found| found == blob)? == blob {
+            true => Ok(()),
+            false => Err(damaged(&entry.path, "does not match its hash")),
+        }
+    })?;
+    match (awaited.unwrap_or_default().first_key_value(), record) {
+        (None, Some(record)) => Record::read(&store.path(record.sha256)),
+        (missing, _) => {
+            Err(damaged(missing.map_or(Path::new(RECORD), |(path, _)| path), "is missing"))
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! What of a case this host can give, and which of its steps and tests the user wants.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+
+use super::{Case, Variations};
+use crate::config::{GPU_ARCH, GpuWish, Limits, Name, Profile, Setting, Size};
+use crate::error::{Error, Result};
+use crate::host::{Gpu, Host};
+use crate::pipeline::{Part, Range, Script, literal};
+use crate::record::without_version;
+use crate::run::Job;
+use crate::worker::{self, Worker};
+
+/// Of the profile's name, and so of its volumes and its records.
+const PREFIX: &str = "reproduce-";
+/// The kernel takes 128 KiB for one variable.
+const LONGEST_FILTER: usize = 100_000;
+
+pub fn own_name(name: &Name) -> Name {
+    let own = format!("{PREFIX}{:.54}", name.trim_start_matches(PREFIX));
+    own.trim_end_matches(['-', '_', '.']).parse().expect("it is made of names")
+}
+
+pub fn edited(case: &Case, variations: &Variations, host: &Host) -> Result<Profile> {
+    let mut profile = Profile { limits: limits(case, host), ..case.profile.clone() };
+    // With NVIDIA's runtime, this would ask for devices.
+    profile.env.retain(|name, _| &**name != "NVIDIA_VISIBLE_DEVICES");
+    let mut env = Vec::new();
+    if variations.is_compile_only {
+        profile.compile_only = true;
+        env.extend(case.gpu_arch.iter().map(|arch| (GPU_ARCH, arch.to_string())));
+    }
+    if variations.only_failed {
+        env.extend(lit_filter(case).into_iter().flatten());
+    }
+    for (name, value) in env {
+        profile.env.insert(name.parse().map_err(Error::input)?, Setting::Text(value));
+    }
+    Ok(profile)
+}
+
+/// The original's, as far as this host has them, and never more of the host than a run usually gets.
+fn limits(case: &Case, host: &Host) -> Limits {
+    let (usual, asked) = (Limits::default(), case.profile.limits.clone());
+    let share = case.share.as_ref();
+    let cores = share.map_or(asked.cores, |it| NonZeroUsize::new(it.cpus.0.len()));
+    let memory = share.map(|it| Size(it.memory)).or(asked.memory);
+    let (has_cores, has_memory) = (
+        cores.is_none_or(|it| it.get() <= host.cpus.len()),
+        memory.is_none_or(|it| it.0 <= worker::usable_memory(host)),
+    );
+    let if_room = |jobs: Option<NonZeroUsize>| jobs.filter(|_| has_cores && has_memory);
+    Limits {
+        cores: cores.filter(|_| has_cores),
+        memory: memory.filter(|_| has_memory),
+        jobs: if_room(share.map_or(asked.jobs, |it| NonZeroUsize::new(it.jobs))),
+        link_jobs: if_room(share.map_or(asked.link_jobs, |it| NonZeroUsize::new(it.link_jobs))),
+        processes: asked.processes.min(usual.processes),
+        core_dump: Size(asked.core_dump.0.min(usual.core_dump.0)),
+        ccache: Size(asked.ccache.0.min(usual.ccache.0)),
+        ..asked
+    }
+}
+
+/// The variables that keep lit to the failed tests. It runs once for each SDK, and must find a
+/// test each time; and a Ninja target may start it for suites that have none.
+pub fn lit_filter(case: &Case) -> Option<[(&'static str, String); 2]> {
+    let patterns = case.original.failed_tests.iter().map(|test| {
+        literal(&without_version(&test.name.replace('\0', ""), test.sdk.as_deref()))
+            .replace(r"\*", ".*")
+    });
+    let patterns = Vec::from_iter(BTreeSet::from_iter(patterns)).join("|");
+    let own = case.profile.env.iter().find(|(name, _)| &***name == "LIT_OPTS");
+    let options =
+        format!("--allow-empty-runs {}", own.map(|(_, it)| it.to_string()).unwrap_or_default());
+    (1..LONGEST_FILTER).contains(&patterns.len()).then(|| {
+        [("LIT_FILTER", format!("^({patterns})$")), ("LIT_OPTS", options.trim().to_owned())]
+    })
+}
+
+pub fn range(case: &Case, variations: &Variations, script: &Script) -> Result<Range> {
+    let troubled = BTreeSet::from_iter(case.original.troubled_steps());
+    let mut known = script.steps.iter().map(|it| &*it.name).filter(|it| troubled.contains(it));
+    let is_placed = troubled.iter().all(|name| script.has_step(name));
+    let last = match variations {
+        Variations { ends_at_failure: true, .. } => known.next(),
+        Variations { only_failed: true, .. } if is_placed => known.next_back(),
+        _ => None,
+    };
+    let last = last.or(case.last_step.as_deref().filter(|name| script.has_step(name)));
+    let is_narrowed = variations.only_failed && is_placed && !troubled.is_empty();
+    Ok(script.range(None, last)?.skipping(|step| {
+        case.is_shared_build && step.part == Part::Test
+            || is_narrowed && step.runs_tests && !troubled.contains(&*step.name)
+    }))
+}
+
+/// One for each device that would do.
+pub fn workers(
+    case: &Case,
+    variations: &Variations,
+    Job { profile, host, .. }: &Job,
+) -> Result<Vec<Worker>> {
+    let plan = |gpu: Option<Gpu>| {
+        let alone = Host { gpus: Vec::from_iter(gpu), ..host.clone() };
+        let wish = profile.devices().filter(|_| !case.is_shared_build).cloned();
+        let gpu = wish.map(|wish| GpuWish { arch: Vec::new(), ..wish });
+        let plan =
+            worker::plan(&profile.name, &Profile { gpu, ..profile.value.clone() }, &alone, &[]);
+        Ok(plan?.workers.remove(0))
+    };
+    let Some(wish) = profile.devices().filter(|_| !case.is_shared_build) else {
+        return Ok(vec![plan(None)?]);
+    };
+    let usable = host.gpus.iter().filter(|gpu| gpu.vendor == wish.vendor && gpu.problem.is_none());
+    let (matching, others): (Vec<&Gpu>, Vec<&Gpu>) =
+        usable.partition(|gpu| match &variations.gpu {
+            Some(word) => gpu.answers_to(word),
+            None => case.gpu_arch.is_none() || gpu.arch == case.gpu_arch,
+        });
+    if matching.is_empty() {
+        return Err(no_match(case, variations, wish.vendor.to_string().to_uppercase(), &others));
+    }
+    let with_arch =
+        |gpu: &Gpu| Gpu { arch: gpu.arch.clone().or(case.gpu_arch.clone()), ..gpu.clone() };
+    matching.into_iter().map(|gpu| plan(Some(with_arch(gpu)))).collect()
+}
+
+fn no_match(case: &Case, variations: &Variations, vendor: String, others: &[&Gpu]) -> Error {
+    let wanted = variations.gpu.as_deref().or(case.gpu_arch.as_deref()).unwrap_or("GPU");
+    let mut ways = Vec::new();
+    if case.profile.script.is_none() {
+        ways.push(
+            "--compile-only builds the compiler and the tests without one. That shows a failure to \
+             compile or link, and cannot show a wrong result, a crash or a hang on the GPU"
+                .to_owned(),
+        );
+    }
+    ways.extend(others.first().map(|gpu| format!("--gpu {} runs on another kind of GPU", gpu.id)));
+    Error::environment(format!("no matching GPU: the host has no usable {vendor} {wanted}"))
+        .hint_if(Some(ways.join("\nhint: ")).filter(|it| !it.is_empty()))
+}

@@ -1,0 +1,63 @@
+//! What the logs of a build on a master say: the worker's variables, the commits, and what failed.
+
+use std::collections::BTreeMap;
+
+use super::supply::is_commit;
+use crate::pipeline::{Reader, Status, Test, failed_steps};
+
+/// Past this, a build's failed tests are passed over.
+const MOST_TESTS: usize = 10_000;
+
+/// One of the master's steps.
+pub struct StepLog {
+    /// The header's first line.
+    pub command: Option<String>,
+    pub variables: BTreeMap<String, String>,
+    /// By the name of the source.
+    pub commits: BTreeMap<String, String>,
+    pub failed_tests: Vec<Test>,
+    markers: Reader,
+}
+
+impl StepLog {
+    pub fn new() -> Self {
+        let (command, variables, commits, failed_tests) = Default::default();
+        Self { command, variables, commits, failed_tests, markers: Reader::new() }
+    }
+
+    pub fn add(&mut self, is_header: bool, line: &str) {
+        if is_header {
+            self.command.get_or_insert_with(|| line.to_owned());
+            if let Some((name, value)) = line.strip_prefix("  ").and_then(|it| it.split_once('=')) {
+                self.variables.insert(name.to_owned(), value.to_owned());
+            }
+            return;
+        }
+        self.markers.feed(format!("{line}\n").as_bytes(), 0.0);
+        let step = self.markers.opened().last().map_or("", |step| &step.name);
+        match line.split_once(' ') {
+            Some((name, commit)) if step == "sources" && is_commit(commit) => {
+                self.commits.insert(name.to_owned(), commit.to_owned());
+            }
+            _ if self.failed_tests.len() < MOST_TESTS => {
+                self.failed_tests.extend(failed_test(line, step))
+            }
+            _ => {}
+        }
+    }
+
+    /// The steps that its markers opened and that failed, given that it has failed as a whole.
+    pub fn failed_steps(self) -> Vec<String> {
+        let has_marked = self.markers.opened().iter().any(|step| step.status > Status::Warnings);
+        let steps = self.markers.finish(!has_marked, 0.0);
+        failed_steps(&steps).into_iter().map(|step| step.name.clone()).collect()
+    }
+}
+
+/// lit's `FAIL: SUITE :: PATH (3 of 75)`.
+fn failed_test(line: &str, step: &str) -> Option<Test> {
+    let (code, rest) = line.split_once(": ")?;
+    let (name, count) = rest.rsplit_once(" (")?;
+    let test = Test { step: step.into(), name: name.into(), code: code.into(), ..Test::default() };
+    (test.failed() && name.contains(" :: ") && count.contains(" of ")).then_some(test)
+}

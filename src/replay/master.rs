@@ -1,0 +1,103 @@
+//! A Buildbot master's REST interface, as far as one build takes.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::error::{Doing, Error, Result};
+use crate::store::{Downloader, join_url, public_url};
+
+const ITEMS_A_PAGE: usize = 100;
+const MOST_ITEMS: usize = 10_000;
+const LINES_A_PAGE: u64 = 5_000;
+
+pub struct Master<'a> {
+    downloader: &'a Downloader,
+    api: Url,
+}
+
+#[derive(Deserialize)]
+pub struct Log {
+    logid: u64,
+    pub num_lines: u64,
+    /// Each line of an `s` log begins with a letter for its stream.
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+impl<'a> Master<'a> {
+    /// The master of a build's page, and that build's path in its interface.
+    pub fn of_page(downloader: &'a Downloader, page: &Url) -> Result<(Self, String)> {
+        let parts = Vec::from_iter(
+            page.fragment().unwrap_or_default().trim_start_matches('/').split(['/', '?']),
+        );
+        let ["builders", builder, "builds", number, ..] = parts[..] else {
+            return Err(Error::input(format!("{} is not the page of a build", public_url(page)))
+                .hint("that ends like #/builders/123/builds/4567; put it in quotes"));
+        };
+        let mut root = page.clone();
+        root.set_fragment(None);
+        Ok((
+            Self { downloader, api: join_url(&root, "api/v2") },
+            format!("builders/{builder}/builds/{number}"),
+        ))
+    }
+
+    async fn get(&self, path: &str, query: &str) -> Result<Value> {
+        let mut url = join_url(&self.api, path);
+        url.set_query(Some(query));
+        let answer = self.downloader.read_current(&url).await?;
+        let answer = answer
+            .ok_or_else(|| Error::input(format!("there is nothing at {}", public_url(&url))))?;
+        understood(serde_json::from_slice(&answer), path)
+    }
+
+    /// Even one thing comes as a list, under the name of its `kind`.
+    pub async fn one<T: DeserializeOwned>(&self, path: &str, kind: &str, query: &str) -> Result<T> {
+        understood(serde_json::from_value(self.get(path, query).await?[kind][0].take()), path)
+    }
+
+    pub async fn all<T: DeserializeOwned>(&self, path: &str, kind: &str) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        loop {
+            let mut page =
+                self.get(path, &format!("offset={}&limit={ITEMS_A_PAGE}", items.len())).await?;
+            let more: Vec<T> = understood(serde_json::from_value(page[kind].take()), path)?;
+            let is_last = more.is_empty();
+            items.extend(more);
+            let total = page["meta"]["total"].as_u64().unwrap_or(u64::MAX);
+            if is_last || items.len() as u64 >= total || items.len() >= MOST_ITEMS {
+                return Ok(items);
+            }
+        }
+    }
+
+    /// Visits these lines of a log, and says of each whether it is of Buildbot's own header.
+    pub async fn read(
+        &self,
+        log: &Log,
+        lines: std::ops::Range<u64>,
+        mut visit: impl FnMut(bool, &str),
+    ) -> Result<()> {
+        let (path, end) = (format!("logs/{}/contents", log.logid), lines.end.min(log.num_lines));
+        for offset in (lines.start..end).step_by(LINES_A_PAGE as usize) {
+            let query = format!("offset={offset}&limit={}", LINES_A_PAGE.min(end - offset));
+            let chunk: Value = self.one(&path, "logchunks", &query).await?;
+            for line in chunk["content"].as_str().unwrap_or_default().lines() {
+                match line.split_at_checked(1).filter(|_| log.kind == "s") {
+                    Some((stream, text)) => visit(stream == "h", text),
+                    None => visit(false, line),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn understood<T>(answer: serde_json::Result<T>, path: &str) -> Result<T> {
+    let hint = "is that the address of a Buildbot master, of version 0.9 or newer?";
+    answer
+        .map_err(|error| Error::input(error).hint(hint))
+        .doing(format_args!("read the master's {path}"))
+}

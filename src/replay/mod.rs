@@ -1,0 +1,116 @@
+//! Someone's failure, run again: from a record, a bundle or a Buildbot build.
+//!
+//! All of these come from outside. So a path in one is never opened, its network is never joined, and
+//! what it runs has volumes of its own.
+
+pub mod bisect;
+mod build;
+pub mod bundle;
+mod fit;
+mod log;
+mod master;
+mod stage;
+mod supply;
+pub mod trust;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+pub use build::Lookup;
+pub use stage::{Replay, Variations};
+pub use supply::Replacements;
+pub use verdict::{Finding, Verdict};
+
+use crate::config::{GPU_ARCH, GpuArch, Name, Profile, Source};
+use crate::image::{Facts, Lock};
+use crate::pipeline::{Test, failed_steps};
+use crate::record::{Ending, Record, Revision};
+use crate::store::Digest;
+use crate::worker::Share;
+
+/// All that is known of what ran.
+#[derive(Clone)]
+pub struct Case {
+    pub name: Name,
+    pub profile: Profile,
+    /// None where it has to be written afresh.
+    pub script: Option<String>,
+    pub last_step: Option<String>,
+    /// It was the build that several devices shared, and had none itself.
+    pub is_shared_build: bool,
+    pub lock: Lock,
+    pub image: Option<Digest>,
+    pub sources: BTreeMap<Name, Revision>,
+    pub gpu_arch: Option<GpuArch>,
+    pub share: Option<Share>,
+    pub is_offline: bool,
+    pub original: Original,
+}
+
+/// How it went, and where.
+#[derive(Clone, Default)]
+pub struct Original {
+    /// A test's step is empty where it is not known.
+    pub failed_tests: Vec<Test>,
+    pub failed_steps: Vec<String>,
+    pub ending: Option<Ending>,
+    pub conditions: Facts,
+    pub build: Option<build::Build>,
+}
+
+impl From<Record> for Case {
+    fn from(record: Record) -> Self {
+        let conditions = record.conditions();
+        let failed_steps = failed_steps(&record.steps).into_iter();
+        let last_step = record.arguments.iter().find_map(|it| it.strip_prefix("--to="));
+        let mut case = Self {
+            name: record.profile_name,
+            script: Some(record.script),
+            last_step: last_step.map(str::to_owned),
+            is_shared_build: record.gpu.is_none() && record.profile.devices().is_some(),
+            profile: record.profile,
+            lock: record.lock,
+            image: Some(record.image.config_digest),
+            sources: record.sources,
+            gpu_arch: record.env.get(GPU_ARCH).and_then(|arch| arch.parse().ok()),
+            share: Some(record.share),
+            is_offline: record.network.as_deref() == Some("none"),
+            original: Original {
+                failed_tests: record.tests.into_iter().filter(Test::failed).collect(),
+                failed_steps: failed_steps.map(|step| step.name.clone()).collect(),
+                ending: Some(record.ending),
+                conditions,
+                build: None,
+            },
+        };
+        case.settle();
+        case
+    }
+}
+
+impl Case {
+    /// An earlier run's toolchain is on another machine, and so must be built again.
+    fn settle(&mut self) {
+        if self.profile.toolchain.take_if(|it| it.is_of_earlier_run()).is_some() {
+            self.script = None;
+        }
+        let mut known = std::mem::take(&mut self.sources);
+        let revision = |(name, source): (Name, Source)| {
+            let revision = known.remove(&name).unwrap_or_else(|| Revision::unknown(&source));
+            (name, revision)
+        };
+        self.sources = self.profile.used_sources().into_iter().map(revision).collect();
+    }
+}
+
+impl Original {
+    pub fn has_failed(&self) -> bool {
+        !self.failed_tests.is_empty() || !self.failed_steps.is_empty()
+    }
+
+    /// The steps that failed by themselves, and those that have a failed test.
+    fn troubled_steps(&self) -> impl Iterator<Item = &str> {
+        let of_tests = self.failed_tests.iter().map(|test| &test.step);
+        self.failed_steps.iter().chain(of_tests).map(|step| &**step)
+    }
+}

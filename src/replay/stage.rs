@@ -1,0 +1,156 @@
+//! A case as a job on this host: planned, prepared, run, and opened in a shell.
+
+use super::fit::{edited, lit_filter, own_name, range, workers};
+use super::{Case, Replacements};
+use crate::apt::Apt;
+use crate::config::{Directory, Loaded};
+use crate::engine::{Engine, Life};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::image::{Difference, differences};
+use crate::pipeline::{Range, Script, failed_steps};
+use crate::record::{conditions, revisions};
+use crate::run::{Finished, Gatherer, Job, Session};
+use crate::ui;
+use crate::worker::{SCRIPT, Worker};
+
+/// Leaves the command in the shell's history, one key away.
+const SHELL: &str = r#"echo "$0" >/tmp/history; HISTFILE=/tmp/history BOTYARD_AGAIN=$0 exec bash"#;
+
+#[derive(Clone, Default)]
+pub struct Variations {
+    pub replacements: Replacements,
+    /// An id or an architecture, in place of the original's architecture.
+    pub gpu: Option<String>,
+    pub network: Option<String>,
+    pub is_compile_only: bool,
+    pub only_failed: bool,
+    /// No step after the first that failed is run.
+    pub ends_at_failure: bool,
+    pub takes_any_image: bool,
+}
+
+pub struct Replay<'a> {
+    pub case: &'a Case,
+    pub job: Job<'a>,
+    pub worker: Worker,
+    pub range: Range,
+}
+
+impl<'a> Replay<'a> {
+    /// Builds and fetches nothing.
+    pub async fn plan(
+        case: &'a Case,
+        variations: &Variations,
+        (host, apt, engine): (&Host, &Apt, &'a Engine),
+    ) -> Result<Self> {
+        variations.replacements.check(case)?;
+        let mut profile = Loaded::detached(case.name.clone(), edited(case, variations, host)?);
+        profile.validate()?;
+        let will_do = |text: &String| {
+            profile.compile_only == case.profile.compile_only
+                && (variations.replacements.patches.is_empty() || text.contains("_PATCH"))
+        };
+        let text = case.script.clone().filter(will_do);
+        let script = Script::recorded(&profile, &case.lock.image, text);
+        let range = range(case, variations, &script)?;
+
+        profile.name = own_name(&case.name);
+        let mut job =
+            Job::planned(engine, &apt.downloader.store, host, (profile, script), case.lock.clone());
+        job.network = variations.network.clone().or(case.is_offline.then(|| "none".to_owned()));
+        if let Some(network) = &job.network {
+            engine.require_network(network).await?;
+        }
+        let worker = first_free(&job, workers(case, variations, &job)?).await?;
+        Ok(Self { case, job, worker, range })
+    }
+
+    pub async fn prepare(
+        &mut self,
+        variations: &Variations,
+        directory: &Directory,
+        apt: &Apt,
+    ) -> Result<()> {
+        let gatherer = Gatherer { apt, directory, distro: self.case.lock.image.distro };
+        (self.job.sources, self.job.image, self.job.is_emulated) = {
+            let (sources, ready) = tokio::try_join!(
+                variations.replacements.supply(self.case, &gatherer),
+                self.job.made_ready(directory, apt, false)
+            )?;
+            (sources, ready.image, ready.is_emulated)
+        };
+        let built = self.job.image.config_digest;
+        match self.case.image {
+            Some(wanted) if wanted != built && !variations.takes_any_image => {
+                Err(Error::environment(format!(
+                    "the lock gives the image {built}, and the original ran in {wanted}"
+                ))
+                .hint("one of its `commands` may give other bytes each time; --any-image goes on"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// From the original to this.
+    pub fn differences(&self) -> Vec<Difference> {
+        let Self { case, job, worker, .. } = self;
+        let mut then = case.original.conditions.clone().and(revisions(&case.sources));
+        let mut now =
+            conditions(&job.machine(), worker.gpu.as_ref(), &worker.share, job.is_emulated)
+                .and(revisions(&job.sources));
+        if let Some(image) = case.image {
+            then.add("image digest".into(), image, None);
+            now.add("image digest".into(), job.image.config_digest, None);
+        }
+        if case.script.as_ref().is_some_and(|text| *text != job.script.text) {
+            then.add("script".into(), "the original's", None);
+            now.add("script".into(), "written afresh", None);
+        }
+        let mut found = differences(&then, &now);
+        // A master knows only some of these.
+        found.retain(|it| it.old.is_some() || case.original.build.is_none());
+        found
+    }
+
+    pub async fn run(&self, range: &Range, session: &Session) -> Result<Finished> {
+        let mut outcome = self.job.run_each(vec![self.worker.clone()], range, session).await?;
+        outcome.workers.remove(0)
+    }
+
+    /// The steps that `run` failed in, or else the original, with what the run has left.
+    pub fn again(&self, run: &Finished) -> Result<Range> {
+        let now = failed_steps(&run.record.steps).into_iter();
+        let mut failed = now.map(|step| &*step.name).chain(self.case.original.troubled_steps());
+        let step = failed.find(|name| self.job.script.has_step(name));
+        self.job.script.range(step.filter(|_| !self.job.is_emulated_32_bit()), step)
+    }
+
+    /// Gives the shell's exit status.
+    pub async fn shell(&self, run: &Finished) -> Result<i64> {
+        let filter = lit_filter(self.case).into_iter().flatten();
+        let filter = filter.filter(|(name, _)| !run.record.env.contains_key(*name));
+        let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+        let words = filter.map(|(name, value)| format!("{name}={}", quote(&value)));
+        let words = words.chain([SCRIPT.to_owned()]).chain(self.again(run)?.arguments);
+        let again = Vec::from_iter(words).join(" ");
+        ui::say(format_args!(
+            "\nThe sources are in /work/src, and the build tree is as the run left it.\n\
+             Press Up for the command that runs the step again:\n  {}",
+            ui::harmless(&again)
+        ));
+        let command = ["/bin/bash", "-c", SHELL, &again].map(String::from);
+        self.job.shell(std::slice::from_ref(&run.worker), &command).await
+    }
+}
+
+/// If all are busy, the first, whose claim then says by whom.
+async fn first_free(job: &Job<'_>, mut workers: Vec<Worker>) -> Result<Worker> {
+    for worker in &workers {
+        let name = job.container(worker)?.name.unwrap_or_default();
+        if job.engine.find(&name).await?.is_none_or(|holder| holder.life != Life::Running) {
+            return Ok(worker.clone());
+        }
+    }
+    Ok(workers.remove(0))
+}

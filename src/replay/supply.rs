@@ -1,0 +1,125 @@
+//! Gets a case's sources again, or those that the user gives in their place.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use super::Case;
+use super::trust::server;
+use crate::config::{Line, Name, Source};
+use crate::error::{Doing, Error, Result};
+use crate::record::Revision;
+use crate::run::Gatherer;
+use crate::ui;
+
+/// The user's own words, and so the only paths that are opened.
+#[derive(Clone, Default)]
+pub struct Replacements {
+    pub sources: Vec<(Name, Source)>,
+    pub revisions: Vec<(Name, Line)>,
+    pub patches: Vec<(Name, Line)>,
+}
+
+fn of<'a, T>(list: &'a [(Name, T)], name: &Name) -> Option<&'a T> {
+    list.iter().rfind(|(it, _)| it == name).map(|(_, value)| value)
+}
+
+impl Replacements {
+    pub(super) fn check(&self, case: &Case) -> Result<()> {
+        let lines = self.revisions.iter().chain(&self.patches).map(|(name, _)| name);
+        let mut names = self.sources.iter().map(|(name, _)| name).chain(lines);
+        let Some(name) = names.find(|name| !case.sources.contains_key(name)) else { return Ok(()) };
+        let used = Vec::from_iter(case.sources.keys().map(|name| &**name));
+        Err(Error::input(format!("the run used no source called `{name}`"))
+            .hint_if((!used.is_empty()).then(|| ui::choices(name, &used))))
+    }
+
+    pub(super) async fn supply(
+        &self,
+        case: &Case,
+        gatherer: &Gatherer<'_>,
+    ) -> Result<BTreeMap<Name, Revision>> {
+        let mut supplied = BTreeMap::new();
+        for (name, recorded) in &case.sources {
+            let revision = self.one(name, recorded, gatherer).await;
+            supplied.insert(name.clone(), revision.doing(format_args!("get the source `{name}`"))?);
+        }
+        Ok(supplied)
+    }
+
+    async fn one(&self, name: &Name, recorded: &Revision, from: &Gatherer<'_>) -> Result<Revision> {
+        let given = of(&self.sources, name);
+        let mut revision = match (given, of(&self.revisions, name)) {
+            (None, None) => as_recorded(name, recorded, from).await?,
+            (Some(source), None) => from.gather(source).await?,
+            (_, Some(revision)) => {
+                let git = match given {
+                    Some(Source::Git { git, .. } | Source::Path { path: git }) => Some(git.clone()),
+                    Some(_) => None,
+                    None => server(&recorded.source).and_then(|url| url.parse().ok()),
+                };
+                let git = git.ok_or_else(|| {
+                    Error::input("it is on no git server, and so has no other revision")
+                        .hint("name a checkout with --source")
+                })?;
+                let mut found =
+                    from.gather(&Source::Git { git, revision: revision.clone() }).await?;
+                found.commit =
+                    found.commit.or(Some(revision.to_string()).filter(|it| is_commit(it)));
+                found
+            }
+        };
+        let store = &from.apt.downloader.store;
+        if let Some(path) = of(&self.patches, name) {
+            let file = std::fs::File::open(from.directory.root.join(&**path)).map_err(Error::input);
+            let mut draft = store.draft()?;
+            io::copy(&mut file.doing(format_args!("read {path}"))?, &mut draft)?;
+            revision.patch = Some(draft.keep()?);
+        } else if revision.patch.is_some_and(|patch| !store.has(patch)) {
+            return Err(Error::input("it had a patch, which is not in the store")
+                .hint("give it with --patch, or ask for a bundle"));
+        }
+        Ok(revision)
+    }
+}
+
+pub(super) fn is_commit(text: &str) -> bool {
+    text.len() >= 40 && text.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+pub(super) async fn as_recorded(
+    name: &Name,
+    recorded: &Revision,
+    gatherer: &Gatherer<'_>,
+) -> Result<Revision> {
+    if recorded.archive.is_some_and(|it| gatherer.apt.downloader.store.has(it)) {
+        return Ok(recorded.clone());
+    }
+    let found = match (&recorded.source, &recorded.file) {
+        (Source::Debian { .. }, Some(file)) => {
+            Revision { archive: Some(gatherer.source_package(file).await?), ..recorded.clone() }
+        }
+        (source @ (Source::Debian { .. } | Source::Shipped { .. }), _) => {
+            gatherer.gather(source).await?
+        }
+        (source @ Source::Git { git, revision }, _) if server(source).is_some() => {
+            let commit = recorded.commit.clone().filter(|it| is_commit(it));
+            let revision = commit.as_deref().unwrap_or(revision).parse().map_err(Error::input)?;
+            if commit.is_none() && !is_commit(&revision as &Line) {
+                ui::warn(format_args!(
+                    "the commit of `{name}` is not known; taking {revision} as it is now"
+                ));
+            }
+            Revision { commit, ..Revision::unknown(&Source::Git { git: git.clone(), revision }) }
+        }
+        (Source::Git { git: path, .. } | Source::Path { path }, _) => {
+            let commit = recorded.commit.iter().map(|it| format!(", at {}", ui::harmless(it)));
+            let changes = if recorded.modified { " with changes" } else { "" };
+            return Err(Error::input(format!(
+                "it was {path} on the machine that ran it{}{changes}",
+                String::from_iter(commit)
+            ))
+            .hint(format!("give your copy with --source {name}=PATH, or ask for a bundle")));
+        }
+    };
+    Ok(Revision { patch: recorded.patch, ..found })
+}

@@ -1,0 +1,85 @@
+//! The places and keys that a case relies on, beyond those that this user relies on already.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use url::Url;
+
+use super::Case;
+use crate::apt::Repository;
+use crate::config::{Directory, Image, Location, Noun, Source, local_path};
+use crate::error::{Error, Result};
+use crate::ui;
+
+/// botyard takes SDKs from these hosts, and those under them, unasked.
+const VENDORS: [&str; 3] = ["amd.com", "developer.download.nvidia.com", "repo.radeon.com"];
+
+/// Asks about the strangers, unless the user has said to trust them.
+pub fn require_consent(case: &Case, directory: &Directory, is_given: bool) -> Result<()> {
+    let known = known(directory)?;
+    let is_known = |text: &str| {
+        let is_under = |it: &String| {
+            let rest = text.strip_prefix(it.trim_end_matches('/'));
+            rest.is_some_and(|rest| {
+                rest.is_empty() || rest.starts_with('/') && !rest.contains("..")
+            })
+        };
+        known.iter().any(is_under) || text.parse().is_ok_and(|url| is_vendors(&url))
+    };
+    let strangers = needs(case).into_iter().filter(|(text, _)| !is_known(text));
+    let list: String =
+        strangers.map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(&text))).collect();
+    let found = format!("it takes code from sources that botyard does not know:{list}");
+    if list.is_empty() {
+        return Ok(());
+    } else if is_given {
+        ui::warn(found);
+    } else if !ui::agrees(format_args!("To run this, {found}\nTrust them?"))? {
+        return Err(Error::input(found).hint("if you trust them, add --trust"));
+    }
+    Ok(())
+}
+
+fn needs(Case { lock, sources, .. }: &Case) -> BTreeMap<String, &'static str> {
+    let mut needs = BTreeMap::new();
+    for file in lock.package_files().chain(sources.values().flat_map(|it| &it.file)) {
+        if let Repository::Other(url) = &file.repository {
+            needs.insert(url.to_string(), "the repository");
+        }
+    }
+    let downloads = lock.inputs.keys().filter(|it| matches!(it, Location::Url(_)));
+    needs.extend(downloads.map(|url| (url.to_string(), "the file")));
+    needs.extend(lock.image.keys().map(|(_, key)| (key.fingerprint.to_string(), "the key")));
+    let servers = sources.values().flat_map(|it| server(&it.source));
+    needs.extend(servers.map(|url| (url, "the git server")));
+    needs
+}
+
+/// What the shipped files and the working directory's name.
+fn known(directory: &Directory) -> Result<BTreeSet<String>> {
+    let mut known = BTreeSet::new();
+    for image in directory.names(Noun::Image)?.keys().flat_map(|name| directory.image(name)) {
+        known.extend(named_by(&image));
+    }
+    for profile in directory.names(Noun::Profile)?.keys().flat_map(|name| directory.profile(name)) {
+        known.extend(profile.sources.values().flat_map(server));
+    }
+    Ok(known)
+}
+
+fn named_by(image: &Image) -> Vec<String> {
+    let repositories = image.repositories.iter().map(|it| it.url.clone());
+    let files = image.files.iter().flat_map(|it| it.url.clone());
+    let urls = repositories.chain(files).chain(image.sdks().flat_map(|sdk| sdk.keys.url));
+    let keys = image.keys().map(|(_, key)| key.fingerprint.to_string());
+    urls.map(|url| url.to_string()).chain(keys).collect()
+}
+
+pub(super) fn server(source: &Source) -> Option<String> {
+    let Source::Git { git, .. } = source else { return None };
+    local_path(git).is_none().then(|| git.to_string())
+}
+
+fn is_vendors(url: &Url) -> bool {
+    let host = format!(".{}", url.domain().unwrap_or_default());
+    url.scheme() == "https" && VENDORS.iter().any(|vendor| host.ends_with(&format!(".{vendor}")))
+}

@@ -1,0 +1,156 @@
+//! What has become of each of the original's failures.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::Original;
+use crate::pipeline::{Status, Test, failed_steps};
+use crate::record::Record;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Same,
+    Different,
+    Passes,
+    /// It was built, which says nothing of how it runs.
+    Compiles,
+    NotRun,
+    /// It did not fail in the original.
+    New,
+}
+
+impl Verdict {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Same => "fails the same way",
+            Self::Different => "fails differently",
+            Self::Passes => "passes",
+            Self::Compiles => "compiles",
+            Self::NotRun => "did not run",
+            Self::New => "fails only here",
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub step: String,
+    pub sdk: Option<String>,
+    /// None for a step that failed with no failed test.
+    pub test: Option<String>,
+}
+
+impl Original {
+    pub fn judge(&self, run: &Record) -> Vec<Finding> {
+        let mut by_name: HashMap<&str, Vec<&Test>> = HashMap::new();
+        run.tests.iter().for_each(|test| by_name.entry(&test.name).or_default().push(test));
+        let mut findings = Vec::new();
+        for old in &self.failed_tests {
+            let namesakes = by_name.entry(&old.name).or_default();
+            let is_it = |new: &mut &Test| {
+                (old.step.is_empty() || old.step == new.step)
+                    && (old.sdk.is_none() || old.sdk == new.sdk)
+            };
+            let new = namesakes.extract_if(.., is_it).max_by_key(|test| test.failed());
+            findings.push(Finding::of_test(new.unwrap_or(old), of_test(old, new)));
+        }
+        let is_unmet =
+            |test: &&Test| by_name[&*test.name].iter().any(|it| std::ptr::eq(*it, *test));
+        let new = run.tests.iter().filter(|test| test.failed()).filter(is_unmet);
+        findings.extend(new.map(|test| Finding::of_test(test, Verdict::New)));
+
+        let has_tests =
+            |step: &str| self.failed_tests.iter().any(|it| it.step == step || it.step.is_empty());
+        for name in self.failed_steps.iter().filter(|step| !has_tests(step)) {
+            let verdict = match run.steps.iter().find(|step| step.name == *name) {
+                None => Verdict::NotRun,
+                Some(step) if step.status <= Status::Warnings => Verdict::Passes,
+                Some(_) if self.ending.as_ref().is_none_or(|it| *it == run.ending) => Verdict::Same,
+                Some(_) => Verdict::Different,
+            };
+            findings.push(Finding::of_step(name, verdict));
+        }
+        for step in failed_steps(&run.steps) {
+            if !self.failed_steps.contains(&step.name)
+                && findings.iter().all(|it| it.step != step.name)
+            {
+                findings.push(Finding::of_step(&step.name, Verdict::New));
+            }
+        }
+        findings
+    }
+}
+
+impl Finding {
+    fn of_test(Test { step, sdk, name, .. }: &Test, verdict: Verdict) -> Self {
+        Self { verdict, step: step.clone(), sdk: sdk.clone(), test: Some(name.clone()) }
+    }
+
+    fn of_step(step: &str, verdict: Verdict) -> Self {
+        Self { verdict, step: step.to_owned(), sdk: None, test: None }
+    }
+}
+
+fn of_test(old: &Test, new: Option<&Test>) -> Verdict {
+    match new {
+        Some(new) if new.failed() => {
+            let outputs = old.output.as_deref().zip(new.output.as_deref());
+            let is_same = old.code == new.code && outputs.is_none_or(|(a, b)| gist(a).eq(gist(b)));
+            if is_same { Verdict::Same } else { Verdict::Different }
+        }
+        Some(new) if new.passed() && new.compile_only && !old.compile_only => Verdict::Compiles,
+        Some(new) if new.passed() => Verdict::Passes,
+        _ => Verdict::NotRun,
+    }
+}
+
+/// A test's words, without those that change from run to run: addresses, temporary files, process
+/// numbers and times. A shared build has its tools under another directory, too.
+fn gist(output: &str) -> impl Iterator<Item = String> {
+    let is_stable = |word: &&str| {
+        let is_time = word
+            .strip_suffix('s')
+            .is_some_and(|it| it.trim_end_matches('m').parse::<f64>().is_ok());
+        !(word.contains("0x") || word.contains("/tmp/") || word.starts_with("==") || is_time)
+    };
+    let lines = output.lines().filter(|line| !line.contains("(core dumped)"));
+    lines
+        .flat_map(str::split_whitespace)
+        .filter(is_stable)
+        .map(|it| it.replace("/built/", "/work/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_the_same_if_its_code_and_its_lasting_words_are() {
+        let test = |code: &str, output: &str| Test {
+            code: code.into(),
+            output: Some(output.into()),
+            ..Test::default()
+        };
+        let old = test("FAIL", "/built/install/bin/clang /tmp/a-1f.o at 0x7f01 in 0.31s: got 4");
+        for (code, output, verdict) in [
+            ("FAIL", "/work/install/bin/clang /tmp/a-c9.o at 0x5502 in 12ms: got 4", Verdict::Same),
+            (
+                "FAIL",
+                "/work/install/bin/clang /tmp/a-c9.o at 0x5502 in 12ms: got 5",
+                Verdict::Different,
+            ),
+            (
+                "TIMEOUT",
+                "/built/install/bin/clang /tmp/a-1f.o at 0x7f01 in 0.31s: got 4",
+                Verdict::Different,
+            ),
+            ("XFAIL", "", Verdict::Passes),
+            ("UNSUPPORTED", "", Verdict::NotRun),
+        ] {
+            assert_eq!(of_test(&old, Some(&test(code, output))), verdict, "{code} {output}");
+        }
+    }
+}
