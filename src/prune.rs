@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::config::{Directory, Noun};
+use crate::config::{Directory, Name, Noun};
 use crate::engine::{Engine, Item};
 use crate::error::{Doing, Error, Result};
 use crate::image::{self, Lock};
@@ -48,12 +48,16 @@ impl Uses {
         self.profiles.extend(lab.names(Noun::Profile)?.keys().map(ToString::to_string));
         for name in &lab.locked_images()? {
             if let Some(lock) = Lock::of(lab, name)? {
-                self.tags.extend(image::tags(name, &lock));
-                self.files.extend(lock.files());
-                self.files.extend(image::stored_layers(store, &lock).iter().map(|it| it.sha256));
+                self.add_lock(store, name, &lock);
             }
         }
         Ok(())
+    }
+
+    pub fn add_lock(&mut self, store: &Store, image: &Name, lock: &Lock) {
+        self.tags.extend(image::tags(image, lock));
+        self.files.extend(lock.files());
+        self.files.extend(image::stored_layers(store, lock).iter().map(|it| it.sha256));
     }
 }
 

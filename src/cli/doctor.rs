@@ -58,7 +58,10 @@ pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result
     Ok(if failures == 0 { done } else { Fault::Environment.into() })
 }
 
-fn show(Finding { check, verdict, found, cure, subjects }: &Finding, profiles: &[&Name]) -> String {
+pub fn show(
+    Finding { check, verdict, found, cure, subjects }: &Finding,
+    profiles: &[&Name],
+) -> String {
     let verdict = match verdict {
         Verdict::Ok => style("ok").green(),
         Verdict::Warning => style("warn").yellow().bold(),

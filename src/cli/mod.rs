@@ -22,11 +22,14 @@ mod output;
 mod prune;
 mod report;
 mod reproduce;
+mod rollback;
+mod rollout;
 mod run;
 mod script;
 mod shell;
 mod status;
 mod up;
+mod upgrade;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -108,6 +111,10 @@ enum Command {
     Undrain(drain::Workers),
     /// Let all workers finish their builds, and remove their containers
     Down(down::Arguments),
+    /// Move workers to another ROCm, CUDA or image, after testing it on a canary
+    Upgrade(upgrade::Arguments),
+    /// Return workers to the last image that was healthy everywhere
+    Rollback(rollback::Arguments),
     /// Print the lab in another tool's format
     #[command(subcommand)]
     Export(export::Format),
@@ -141,6 +148,8 @@ impl CommandLine {
             Command::Drain(arguments) => drain::run(&context, arguments).await,
             Command::Undrain(workers) => drain::undo(&context, workers).await,
             Command::Down(arguments) => down::run(&context, arguments).await,
+            Command::Upgrade(arguments) => upgrade::run(&context, arguments).await,
+            Command::Rollback(arguments) => rollback::run(&context, arguments).await,
             Command::Export(format) => export::run(&context, format),
         }
     }

@@ -6,10 +6,13 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::Context;
+use crate::config::Directory;
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Doing, Result};
+use crate::fleet::Fleet;
 use crate::prune::{Surplus, Uses};
-use crate::store::Topic;
+use crate::run::deployed;
+use crate::store::{Store, Topic};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -30,6 +33,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     store.take_alone()?;
     store.note(Topic::Labs, &context.directory.root.to_string_lossy())?;
     let mut uses = Uses::gather(&store, &context.records()?)?;
+    keep_workers_images(&store, &engine, &mut uses).await?;
     if arguments.volumes {
         uses.profiles.clear();
     }
@@ -67,4 +71,23 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         format!("removed {all}")
     };
     context.output.report(&text, document)
+}
+
+/// Those that are held back have an older lock than their image's, and a rollback needs one.
+async fn keep_workers_images(store: &Store, engine: &Engine, uses: &mut Uses) -> Result<()> {
+    for directory in
+        store.notes(Topic::Labs)?.iter().flat_map(|path| Directory::open(path.as_ref()))
+    {
+        if directory.has_lab() && directory.root.join(deployed::FOLDER).exists() {
+            let lab = &directory
+                .lab()
+                .doing(format_args!("tell what {} uses", directory.root.display()))?;
+            for (image, digest) in (Fleet { engine, lab }).locks_in_use().await? {
+                if let Some(lock) = deployed::find_lock(&directory, digest)? {
+                    uses.add_lock(store, &image, &lock);
+                }
+            }
+        }
+    }
+    Ok(())
 }

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
-use super::Context;
 use super::fleet::Site;
 use super::output::{cell, table};
+use super::{Context, rollout};
 use crate::config::Name;
 use crate::error::Result;
 use crate::export::prometheus;
@@ -38,9 +38,14 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
             workers
         }
     };
-    let text =
-        if arguments.prometheus { prometheus::text(&lab.name, &workers) } else { text(&workers) };
-    context.output.report(&text, document(&lab.name, &workers))
+    let mut document = document(&lab.name, &workers);
+    let rollouts = rollout::overview(&site.fleet().rollouts().await?, &mut document);
+    let text = if arguments.prometheus {
+        prometheus::text(&lab.name, &workers)
+    } else {
+        text(&workers) + &rollouts
+    };
+    context.output.report(&text, document)
 }
 
 pub fn text(workers: &[Status]) -> String {

@@ -107,13 +107,27 @@ impl Directory {
     }
 
     pub fn image(&self, name: &Name) -> Result<Loaded<Image>> {
-        let image: Loaded<Image> = self.load(Noun::Image, name, Lists::Add)?;
+        self.image_as(name, None)
+    }
+
+    /// The image as it would be if its file had this text.
+    pub fn image_as(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
+        let image: Loaded<Image> = self.load(Noun::Image, name, Lists::Add, text)?;
         image.validate(&image.document)?;
         Ok(image)
     }
 
+    /// Where an image's own file is or would be, and its text if it is there.
+    pub fn image_file(&self, name: &Name) -> Result<(PathBuf, Option<String>)> {
+        let Some(path) = self.local_files(Noun::Image)?.remove(name) else {
+            return Ok((self.lock_path(name).with_extension("toml"), None));
+        };
+        let text = fs::read_to_string(&path).doing(format_args!("read {}", self.shown(&path)))?;
+        Ok((path, Some(text)))
+    }
+
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
-        let profile: Loaded<Profile> = self.load(Noun::Profile, name, Lists::Replace)?;
+        let profile: Loaded<Profile> = self.load(Noun::Profile, name, Lists::Replace, None)?;
         profile.validate()?;
         Ok(profile)
     }
@@ -249,12 +263,14 @@ impl Directory {
         noun: Noun,
         name: &Name,
         lists: Lists,
+        mut own_text: Option<&str>,
     ) -> Result<Loaded<T>> {
         let mut document = Document::new(lists);
         let mut chain: Vec<String> = Vec::new();
         let mut next = Some((name.to_string(), None));
         while let Some((wanted, place)) = next {
-            let file = self.file(noun, &wanted, &chain).map_err(|error| error.at(place))?;
+            let mut file = self.file(noun, &wanted, &chain).map_err(|error| error.at(place))?;
+            file.text = own_text.take().map_or(file.text, plain);
             chain.push(file.name.clone());
             next = document.add_parent(file)?;
         }
@@ -317,5 +333,9 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
         file.take(LARGEST_FILE).read_to_string(&mut text)
     });
     read.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(plain(&text))
+}
+
+pub(super) fn plain(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }

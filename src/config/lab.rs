@@ -61,6 +61,8 @@ pub struct Group {
     pub device: Vec<Line>,
     /// Narrows the devices, and speaks for those that do not say theirs.
     pub arch: Option<GpuArch>,
+    #[serde(default)]
+    pub hold: Hold,
     // The rest are edits of the profile.
     pub cores: Option<NonZeroUsize>,
     pub memory: Option<Size>,
@@ -72,9 +74,27 @@ pub struct Group {
     pub env: BTreeMap<Variable, Setting>,
 }
 
+/// The workers of a group that stay on the image that they have.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected true, false or a list of the group's names")]
+pub enum Hold {
+    All(bool),
+    Names(Vec<WorkerName>),
+}
+
+impl Default for Hold {
+    fn default() -> Self {
+        Self::All(false)
+    }
+}
+
 impl Lab {
     pub fn names(&self) -> impl Iterator<Item = &WorkerName> {
         self.workers.iter().flat_map(|group| &group.names)
+    }
+
+    pub fn holds(&self, name: &WorkerName) -> bool {
+        self.workers.iter().any(|group| group.names.contains(name) && group.holds(name))
     }
 
     pub fn master_of<'a>(&'a self, group: &'a Group) -> &'a Master {
@@ -102,6 +122,14 @@ impl Loaded<Lab> {
             if group.names.is_empty() {
                 return Err(self.blame(index, "names", Error::input("a group needs a name")));
             }
+            if let Hold::Names(held) = &group.hold
+                && let Some(name) = held
+                    .iter()
+                    .find(|name| !group.names.iter().any(|it| it.eq_ignore_ascii_case(name)))
+            {
+                let error = Error::input(format!("the group has no worker called `{name}`"));
+                return Err(self.blame(index, "hold", error));
+            }
             for (position, name) in group.names.iter().enumerate() {
                 if !seen.insert(name.to_lowercase()) {
                     let keys = ["workers", &index.to_string(), "names", &position.to_string()];
@@ -116,6 +144,13 @@ impl Loaded<Lab> {
 }
 
 impl Group {
+    pub fn holds(&self, name: &WorkerName) -> bool {
+        match &self.hold {
+            Hold::All(is_held) => *is_held,
+            Hold::Names(names) => names.iter().any(|it| it.eq_ignore_ascii_case(name)),
+        }
+    }
+
     pub fn password_path(&self, name: &WorkerName) -> String {
         self.password_file.replace("{name}", name)
     }

@@ -11,6 +11,7 @@ mod platform;
 mod profile;
 mod quantity;
 mod sdk;
+mod sdk_edit;
 mod source;
 mod words;
 
@@ -28,5 +29,6 @@ pub use profile::{
 };
 pub use quantity::{Size, Timeout};
 pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};
+pub use sdk_edit::SdkEdit;
 pub use source::{Shipped, Source, local_path};
 pub use words::{GpuArch, Line, Name, Setting, Variable};

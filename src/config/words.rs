@@ -89,6 +89,14 @@ checked_text!(
     }
 );
 
+impl Name {
+    /// Once only, and cut to the length of a name.
+    pub fn with_prefix(&self, prefix: &str) -> Self {
+        let whole = format!("{prefix}{}", self.trim_start_matches(prefix));
+        Self(format!("{whole:.64}").trim_end_matches(['-', '_', '.']).to_owned())
+    }
+}
+
 checked_text!(
     /// The name of an environment variable.
     Variable,

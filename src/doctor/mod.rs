@@ -6,6 +6,7 @@ mod observe;
 mod platform;
 mod resources;
 mod support;
+pub mod upgrade;
 
 use std::fmt::Display;
 

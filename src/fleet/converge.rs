@@ -11,10 +11,11 @@ use futures_util::future::{join_all, try_join_all};
 use super::order::Survey;
 use super::plan::{Action, Change, Steps, steps};
 use super::service::ask_to_leave;
-use super::{Fleet, Goal, Order, Status};
-use crate::config::WorkerName;
+use super::{Fleet, Order, Status};
+use crate::config::{Source, WorkerName};
 use crate::error::{Doing, Error, Result};
-use crate::run::Job;
+use crate::record::Revision;
+use crate::run::{Job, deployed};
 use crate::ui;
 
 /// How long a killed worker has to stop, in seconds.
@@ -47,8 +48,8 @@ pub struct Outcome {
 struct Course<'a> {
     fleet: &'a Fleet<'a>,
     order: &'a Order<'a>,
-    /// The jobs whose images have been built, by the index of their crew.
-    ready: BTreeMap<usize, Job<'a>>,
+    /// The jobs whose images have been built, by `Service::job_key`.
+    ready: BTreeMap<(usize, String), Job<'a>>,
     /// The containers that it has asked to leave, and those that it has removed.
     asked: BTreeSet<String>,
     removed: BTreeSet<String>,
@@ -64,12 +65,17 @@ impl Fleet<'_> {
     /// Returns when each worker is as the order wants, or has failed.
     pub async fn converge(&self, order: &Order<'_>, patience: Patience) -> Result<Outcome> {
         // It is entered before any image is built, so that the journal has the orders as they came.
-        if self.survey(order, false).await?.is_amended {
+        let first = self.survey(order, false).await?;
+        if first.is_amended {
             let enter =
                 async { self.write_journal(&mut self.survey(order, false).await?.journal).await };
             self.locked(enter).await?;
         }
-        order.goal().map(Goal::keep_deployed).transpose()?;
+        if let Some(goal) = order.goal() {
+            let services = first.wishes.keys().flat_map(|name| first.service(name));
+            let jobs = BTreeMap::from_iter(services.map(|it| (it.job_key(), &it.job)));
+            jobs.values().try_for_each(|job| deployed::keep(goal.directory, job))?;
+        }
 
         let (ready, asked, removed, tried, outcome) = Default::default();
         let mut course = Course { fleet: self, order, ready, asked, removed, tried, outcome };
@@ -128,11 +134,22 @@ impl<'a> Course<'a> {
     }
 
     /// Builds the new workers' images while the old workers are still at work.
-    async fn prepare(&mut self, survey: &Survey<'_>, pending: &[Change]) -> Result<()> {
+    async fn prepare(&mut self, survey: &Survey<'a>, pending: &[Change]) -> Result<()> {
         let Some(goal) = self.order.goal() else { return Ok(()) };
-        for crew in pending.iter().flat_map(|it| survey.service(&it.name)).map(|it| it.crew.index) {
-            if let Entry::Vacant(entry) = self.ready.entry(crew) {
-                entry.insert(goal.ready(crew).await?);
+        let is_going_back = survey.journal.rollout.as_ref().is_some_and(|it| it.retreat.is_some());
+        for service in pending.iter().flat_map(|change| survey.service(&change.name)) {
+            if let Entry::Vacant(entry) = self.ready.entry(service.job_key()) {
+                // The way back needs no mirror: a worker's volume has its source package.
+                let mut job = Job::clone(&service.job);
+                let is_kept = |_: &_, it: &mut Revision| {
+                    is_going_back && matches!(it.source, Source::Debian { .. })
+                };
+                let kept = BTreeMap::from_iter(job.sources.extract_if(.., is_kept));
+                deployed::keep(goal.directory, &service.job)?;
+                entry
+                    .insert(job.made_ready(goal.directory, goal.apt, true).await?)
+                    .sources
+                    .extend(kept);
             }
         }
         Ok(())
@@ -170,7 +187,7 @@ impl<'a> Course<'a> {
 
         // One that has come up since the images were built waits for the next round.
         let services = start.iter().flat_map(|change| survey.service(&change.name));
-        let prepared = services.flat_map(|it| Some((it, self.ready.get(&it.crew.index)?)));
+        let prepared = services.flat_map(|it| Some((it, self.ready.get(&it.job_key())?)));
         let started = prepared.map(async |(it, job)| (it.name, it.start(job, &journal.salt).await));
         for (name, outcome) in join_all(started).await {
             self.tried.insert(name.clone());

@@ -1,9 +1,12 @@
 //! What a lab file asks of this host. All of its bad input is found here, before anything changes.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
 
 use super::bind::{Seat, bind};
-use super::journal::Bindings;
+use super::journal::Journal;
+use super::rollout::has_refused;
 use super::service::Service;
 use crate::apt::Apt;
 use crate::config::{
@@ -32,12 +35,14 @@ pub enum Purpose {
 }
 
 pub struct Goal<'a> {
-    directory: &'a Directory,
+    pub(super) directory: &'a Directory,
     lab: &'a Loaded<Lab>,
-    apt: &'a Apt,
+    pub(super) apt: &'a Apt,
     host: &'a Host,
     purpose: Purpose,
-    crews: Vec<Crew<'a>>,
+    pub(super) crews: Vec<Crew<'a>>,
+    /// How many rollouts had ended when the files were read.
+    rollouts: usize,
 }
 
 /// What one group's workers have in common.
@@ -46,8 +51,10 @@ pub(super) struct Crew<'a> {
     pub index: usize,
     pub group: &'a Group,
     pub passwords: BTreeMap<WorkerName, Password>,
+    pub image: Loaded<Image>,
+    /// With the image's own lock.
     pub planned: Job<'a>,
-    /// The image's file has moved on from the lock that `planned` has.
+    /// That lock is not for the workers: its file has moved on, or an upgrade has turned it down.
     pub is_stale: bool,
 }
 
@@ -83,7 +90,18 @@ impl<'a> Goal<'a> {
         (host, apt, engine): (&'a Host, &'a Apt, &'a Engine),
         purpose: Purpose,
     ) -> Result<Self> {
-        let mut goal = Self { directory, lab, apt, host, purpose, crews: Vec::new() };
+        let fleet = super::Fleet { engine, lab };
+        let mut journal = fleet.journal().await?;
+        journal.learn(fleet.containers().await?.iter());
+        let mut goal = Self {
+            directory,
+            lab,
+            apt,
+            host,
+            purpose,
+            crews: Vec::new(),
+            rollouts: journal.history.len(),
+        };
         let mut read = Vec::new();
         for (index, group) in lab.workers.iter().enumerate() {
             goal.require_this_host(group).map_err(|error| lab.blame(index, "host", error))?;
@@ -92,19 +110,17 @@ impl<'a> Goal<'a> {
             read.push((group, bot_of(directory, lab, index)?, passwords?));
         }
         let profiles = Vec::from_iter(read.iter().map(|(_, (profile, ..), _)| profile.devices()));
-        let fleet = super::Fleet { engine, lab };
-        bind(lab, &profiles, host, &mut fleet.journal().await?.devices)?;
+        bind(lab, &profiles, host, &mut journal.devices)?;
 
         for (index, (group, (profile, image, script), passwords)) in read.into_iter().enumerate() {
-            let lock = goal.lock(&image, engine).await?;
-            let is_stale = !lock.is_of(&image, engine.arch);
+            let (lock, is_stale) = goal.lock(&image, engine, &journal).await?;
             let mut planned =
                 Job::planned(engine, &apt.downloader.store, host, (profile, script), lock);
             planned.network = lab.network_of(group);
             if let (Some(network), Purpose::Start(_)) = (&planned.network, purpose) {
                 engine.require_network(network).await?;
             }
-            goal.crews.push(Crew { index, group, passwords, planned, is_stale });
+            goal.crews.push(Crew { index, group, passwords, image, planned, is_stale });
         }
         Ok(goal)
     }
@@ -123,26 +139,44 @@ impl<'a> Goal<'a> {
         group.names.iter().map(|name| Ok((name.clone(), read(name)?))).collect()
     }
 
-    async fn lock(&self, image: &Loaded<Image>, engine: &Engine) -> Result<Lock> {
+    /// The lock, and whether it is stale. Once an image is in service, only an upgrade locks it again.
+    async fn lock(
+        &self,
+        image: &Loaded<Image>,
+        engine: &Engine,
+        journal: &Journal,
+    ) -> Result<(Lock, bool)> {
         let (apt, directory, name) = (self.apt, self.directory, &image.name);
+        let is_refused = |lock: &Lock| has_refused(&journal.history, name, lock.digest());
         let Purpose::Start(policy) = self.purpose else {
             let missing = || Error::input(format!("the image `{name}` has no lock"));
-            return Lock::of(directory, name)?.ok_or_else(missing);
+            let lock = Lock::of(directory, name)?.ok_or_else(missing)?;
+            let is_stale = !lock.is_of(image, engine.arch) || is_refused(&lock);
+            return Ok((lock, is_stale));
         };
-        let lock = Locking { apt, directory, image, host: engine.arch }.lock(policy).await?;
-        if !lock.has_package(WORKER_PACKAGE) {
-            return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
-                .at(image.place_of(&["packages"]))
-                .hint("add it to the image's `packages`"));
-        }
-        let lacks = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|it| !lock.has_package(it)));
-        if !lacks.is_empty() {
+        let locking = Locking { apt, directory, image, host: engine.arch };
+        if journal.lock_in_service(name, |_| false).is_some()
+            && let Some(lock) = Lock::of(directory, name)?
+            && (is_refused(&lock)
+                || policy != Policy::Locked && locking.survey().await?.verdict().is_err())
+        {
             ui::warn(format_args!(
-                "LLVM's builders need {}, which `{name}` lacks",
-                ui::list(lacks)
+                "the image `{name}` has changed, and its workers keep the one that they have; \
+                 `botyard upgrade` rolls the change out"
             ));
+            return Ok((lock, true));
         }
-        Ok(lock)
+        let lock = locking.lock(policy).await?;
+        require_worker(image, &lock).map(|()| (lock, false))
+    }
+
+    /// The files of the images whose locks are fresh, by those locks' digests.
+    pub(super) fn files(&self) -> impl Iterator<Item = (Digest, Option<String>)> {
+        self.crews.iter().filter(|crew| !crew.is_stale).flat_map(
+            |Crew { planned, image, .. }| {
+                Some((planned.lock.digest(), self.directory.image_file(&image.name).ok()?.1))
+            },
+        )
     }
 
     /// Two commands with the same digest are after the same thing.
@@ -156,16 +190,19 @@ impl<'a> Goal<'a> {
 
     /// Binds the names that have no device yet. A worker whose device is missing keeps its share, so
     /// that the others keep theirs.
-    pub(super) fn posts(&self, bindings: &mut Bindings) -> Result<BTreeMap<WorkerName, Post<'_>>> {
+    pub(super) fn posts(&self, journal: &mut Journal) -> Result<BTreeMap<WorkerName, Post<'_>>> {
+        if journal.history.len() != self.rollouts {
+            return Err(Error::work("an upgrade has ended since this began").hint("run it again"));
+        }
         let devices = Vec::from_iter(self.crews.iter().map(|crew| crew.planned.profile.devices()));
-        let seats = bind(self.lab, &devices, self.host, bindings)?;
+        let seats = bind(self.lab, &devices, self.host, &mut journal.devices)?;
         let members =
             self.crews.iter().flat_map(|crew| crew.group.names.iter().map(move |it| (it, crew)));
         let (spare, seated): (Vec<_>, Vec<_>) =
             members.partition(|(name, _)| matches!(seats[*name], Seat::Spare));
 
         let demands = seated.iter().map(|(name, crew)| Demand {
-            node: bindings.get(*name).and_then(|binding| binding.numa_node),
+            node: journal.devices.get(*name).and_then(|binding| binding.numa_node),
             limits: &crew.planned.profile.limits,
         });
         let mut warnings = self.host.warnings.clone();
@@ -176,6 +213,7 @@ impl<'a> Goal<'a> {
 
         let mut posts =
             BTreeMap::from_iter(spare.iter().map(|(name, _)| ((*name).clone(), Post::Spare)));
+        let mut jobs = BTreeMap::new();
         for ((name, crew), share) in seated.into_iter().zip(shares) {
             let post = match seats[name].clone() {
                 Seat::Taken(gpu) => {
@@ -190,7 +228,25 @@ impl<'a> Goal<'a> {
                         }),
                     };
                     worker.require_arch(&crew.planned.profile)?;
-                    Post::Filled(Box::new(Service { lab: self.lab, name, crew, worker }))
+                    let lock = self.lock_for(name, crew, journal);
+                    let job = match jobs.entry((crew.index, lock)) {
+                        Entry::Occupied(entry) => Rc::clone(entry.get()),
+                        Entry::Vacant(entry) => {
+                            Rc::clone(entry.insert(self.job(crew, lock)?.into()))
+                        }
+                    };
+                    let is_due = self.purpose == Purpose::Compare
+                        && crew.is_stale
+                        && !crew.group.holds(name)
+                        && journal.rollout.is_none();
+                    Post::Filled(Box::new(Service {
+                        lab: self.lab,
+                        name,
+                        crew,
+                        job,
+                        is_due,
+                        worker,
+                    }))
                 }
                 Seat::Unfit(why) => Post::Unfit(why),
                 Seat::Spare => Post::Spare,
@@ -200,12 +256,42 @@ impl<'a> Goal<'a> {
         Ok(posts)
     }
 
-    pub(super) fn keep_deployed(&self) -> Result<()> {
-        self.crews.iter().try_for_each(|crew| deployed::keep(self.directory, &crew.planned))
+    fn lock_for(&self, name: &WorkerName, crew: &Crew, journal: &Journal) -> Option<Digest> {
+        let image = &crew.image.name;
+        let of_others = || journal.lock_in_service(image, |name| self.lab.holds(name));
+        let own = journal.lock_for(name, image, crew.is_stale || crew.group.holds(name));
+        own.or_else(|| of_others().filter(|_| crew.is_stale))
     }
 
-    /// Builds the image of the crew with this index, and gathers its sources.
-    pub(super) async fn ready(&self, crew: usize) -> Result<Job<'a>> {
-        self.crews[crew].planned.made_ready(self.directory, self.apt, true).await
+    fn job(&self, crew: &Crew<'a>, lock: Option<Digest>) -> Result<Job<'a>> {
+        match lock.filter(|digest| *digest != crew.planned.lock.digest()) {
+            Some(digest) => self.job_with(crew, deployed::lock(self.directory, digest)?),
+            None if crew.is_stale => self.job_with(crew, crew.planned.lock.clone()),
+            None => Ok(crew.planned.clone()),
+        }
     }
+
+    /// A script checks the machine, so one for another lock may differ.
+    fn job_with(&self, Crew { planned, image, .. }: &Crew<'a>, lock: Lock) -> Result<Job<'a>> {
+        let mut job = planned.with_lock(lock);
+        let (typed, locked) = (image.settled(job.engine.arch), &job.lock.image);
+        if (typed.arch, typed.personality) != (locked.arch, locked.personality) {
+            job.script = Script::of(self.directory, &job.profile, locked)?;
+        }
+        Ok(job)
+    }
+}
+
+pub(super) fn require_worker(image: &Loaded<Image>, lock: &Lock) -> Result<()> {
+    let name = &image.name;
+    if !lock.has_package(WORKER_PACKAGE) {
+        return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
+            .at(image.place_of(&["packages"]))
+            .hint("add it to the image's `packages`"));
+    }
+    let lacks = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|it| !lock.has_package(it)));
+    if !lacks.is_empty() {
+        ui::warn(format_args!("LLVM's builders need {}, which `{name}` lacks", ui::list(lacks)));
+    }
+    Ok(())
 }

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Fleet;
+use super::images::Deployment;
+use super::rollout::{Entry, Rollout};
 use crate::archive::{Kind, read_tar};
 use crate::config::WorkerName;
 use crate::engine::{self, Container, ContainerSpec, Mount};
@@ -35,6 +37,16 @@ pub struct Journal {
     pub drained: BTreeSet<WorkerName>,
     /// The containers that have been asked to leave, which cannot be taken back.
     pub leaving: BTreeSet<String>,
+    /// What each worker last ran in.
+    #[serde(default)]
+    pub images: BTreeMap<WorkerName, Deployment>,
+    /// For each deployed lock, its image's file. None where that was the shipped one.
+    #[serde(default)]
+    pub files: BTreeMap<Digest, Option<String>>,
+    pub rollout: Option<Rollout>,
+    /// Oldest first.
+    #[serde(default)]
+    pub history: Vec<Entry>,
 }
 
 pub type Bindings = BTreeMap<WorkerName, Binding>;
@@ -100,6 +112,15 @@ impl Fleet<'_> {
         Ok(())
     }
 
+    pub(super) async fn amend(&self, change: impl FnOnce(&mut Journal)) -> Result<()> {
+        let amend = async {
+            let mut journal = self.journal().await?;
+            change(&mut journal);
+            self.write_journal(&mut journal).await
+        };
+        self.locked(amend).await
+    }
+
     pub(super) async fn locked<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let (spec, began) = (self.placeholder("lock").await?, Instant::now());
         let lock = loop {
@@ -145,7 +166,7 @@ impl Fleet<'_> {
         }
     }
 
-    async fn placeholder(&self, kind: &str) -> Result<ContainerSpec> {
+    pub(super) async fn placeholder(&self, kind: &str) -> Result<ContainerSpec> {
         Ok(ContainerSpec {
             name: Some(format!("botyard-{kind}-{}", self.lab.name)),
             image: image::empty(self.engine).await?,

@@ -3,10 +3,12 @@
 mod bind;
 mod converge;
 mod goal;
+mod images;
 mod journal;
 mod observe;
 mod order;
 mod plan;
+pub mod rollout;
 mod service;
 pub mod starter;
 mod status;

@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 pub enum Intent<'a> {
     Up(&'a Goal<'a>),
     Undrain(&'a Goal<'a>),
+    /// `Up` for some workers, on behalf of the rollout that the journal has.
+    Roll(&'a Goal<'a>),
     Drain,
     Down,
 }
@@ -38,14 +40,18 @@ pub(super) struct Survey<'a> {
 impl<'a> Order<'a> {
     pub(super) fn goal(&self) -> Option<&'a Goal<'a>> {
         match self.intent {
-            Intent::Up(goal) | Intent::Undrain(goal) => Some(goal),
+            Intent::Up(goal) | Intent::Undrain(goal) | Intent::Roll(goal) => Some(goal),
             Intent::Drain | Intent::Down => None,
         }
     }
 
     fn enter(&self, journal: &mut Journal) {
         match self.intent {
-            Intent::Up(goal) => journal.goal = Some(goal.digest(&journal.salt)),
+            Intent::Up(goal) => {
+                journal.goal = Some(goal.digest(&journal.salt));
+                journal.files.extend(goal.files());
+            }
+            Intent::Roll(_) => {}
             Intent::Undrain(goal) => {
                 journal.drained.retain(|name| !self.names.contains(name));
                 journal.goal.get_or_insert(goal.digest(&journal.salt));
@@ -58,7 +64,7 @@ impl<'a> Order<'a> {
     fn is_overtaken(&self, journal: &Journal) -> bool {
         match self.intent {
             Intent::Up(goal) => journal.goal != Some(goal.digest(&journal.salt)),
-            Intent::Undrain(_) => journal.goal.is_none(),
+            Intent::Undrain(_) | Intent::Roll(_) => journal.goal.is_none(),
             Intent::Drain => false,
             Intent::Down => journal.goal.is_some(),
         }
@@ -79,6 +85,7 @@ impl<'a> Order<'a> {
                 Wish::Down("until it is undrained".to_owned())
             }
             (Intent::Drain, _) => return Ok(None),
+            _ if journal.is_canary(name) => Wish::Down("it is an upgrade's canary".to_owned()),
             (_, Some(Post::Filled(service))) => service.wish(&journal.salt)?,
             (_, Some(Post::Unfit(why))) => Wish::Down(why.clone()),
             (_, Some(Post::Spare)) => Wish::Gone("no device is left for it".to_owned()),
@@ -87,7 +94,7 @@ impl<'a> Order<'a> {
     }
 }
 
-impl Survey<'_> {
+impl<'a> Survey<'a> {
     pub fn changes(&self, tried: &BTreeSet<WorkerName>) -> Vec<Change> {
         plan(&self.wishes, &self.sightings, &self.journal.leaving, tried)
     }
@@ -102,9 +109,14 @@ impl Survey<'_> {
     }
 
     /// Of a worker that is wanted up.
-    pub fn service(&self, name: &WorkerName) -> Option<&Service<'_>> {
-        match (self.wishes.get(name)?, self.posts.get(name)?) {
-            (Wish::Up { .. }, Post::Filled(service)) => Some(service),
+    pub fn service(&self, name: &WorkerName) -> Option<&Service<'a>> {
+        self.post(name).filter(|_| matches!(self.wishes.get(name), Some(Wish::Up { .. })))
+    }
+
+    /// Of a worker that has its device, drained or not.
+    pub fn post(&self, name: &WorkerName) -> Option<&Service<'a>> {
+        match self.posts.get(name)? {
+            Post::Filled(service) => Some(service),
             _ => None,
         }
     }
@@ -125,12 +137,13 @@ impl Fleet<'_> {
     ) -> Result<Survey<'a>> {
         let (written, sightings) = tokio::try_join!(self.journal(), self.observe())?;
         let mut journal = written.clone();
+        journal.learn(sightings.iter().map(|(name, seen)| (name, &seen.container)));
         if !is_entered {
             order.enter(&mut journal);
         } else if order.is_overtaken(&journal) {
             return Err(Error::work("a later `up` or `down` has taken over"));
         }
-        let posts = order.goal().map(|goal| goal.posts(&mut journal.devices)).transpose()?;
+        let posts = order.goal().map(|goal| goal.posts(&mut journal)).transpose()?;
         let posts = posts.unwrap_or_default();
 
         let mut wishes = Wishes::new();

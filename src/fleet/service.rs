@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::rc::Rc;
 
 use bytesize::ByteSize;
 use serde_json::{Value, json};
@@ -29,21 +30,30 @@ pub struct Service<'a> {
     pub lab: &'a Lab,
     pub name: &'a WorkerName,
     pub crew: &'a Crew<'a>,
+    /// As it is planned, with this worker's lock.
+    pub job: Rc<Job<'a>>,
+    /// Its image has an edit that is waiting for an upgrade.
+    pub is_due: bool,
     pub worker: Worker,
 }
 
 impl Service<'_> {
     pub fn wish(&self, salt: &str) -> Result<Wish> {
-        let container = self.container(&self.crew.planned)?.name.unwrap_or_default();
+        let container = self.container(&self.job)?.name.unwrap_or_default();
         Ok(Wish::Up { container, fingerprint: self.fingerprint(salt)? })
+    }
+
+    /// The same for the workers that share a job.
+    pub fn job_key(&self) -> (usize, String) {
+        (self.crew.index, self.job.image.tag.clone())
     }
 
     /// It comes from the planned job, so nothing need be built to see whether a worker has changed.
     fn fingerprint(&self, salt: &str) -> Result<Fingerprint> {
-        let job = &self.crew.planned;
+        let job = &self.job;
         let spec = self.container(job)?;
         let aspects = [
-            ("image", json!((&spec.image, self.crew.is_stale))),
+            ("image", json!((&spec.image, self.is_due))),
             ("profile", json!(profile_digest(job))),
             ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
             ("limits", json!(self.worker.share)),

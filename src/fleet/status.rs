@@ -98,7 +98,7 @@ impl Survey<'_> {
     }
 
     pub fn state(&self, name: &WorkerName) -> State {
-        let is_drained = self.journal.drained.contains(name);
+        let is_drained = self.journal.drained.contains(name) || self.journal.is_canary(name);
         match (self.sightings.get(name), self.posts.get(name)) {
             (Some(seen), _) if seen.is_running() => match seen.report.phase.clone() {
                 _ if is_drained || self.journal.leaving.contains(&seen.container.id) => {

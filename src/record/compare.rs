@@ -36,7 +36,7 @@ impl Comparison {
         Self::of_tests(&old.tests, &new.tests, &successions(&old.lock.image, &new.lock.image))
     }
 
-    fn of_tests(old: &[Test], new: &[Test], successions: &[(String, String)]) -> Self {
+    pub(super) fn of_tests(old: &[Test], new: &[Test], successions: &[(String, String)]) -> Self {
         let as_before = |text: &str| {
             let renamed = successions.iter().find_map(|(old, new)| swap_version(text, new, old));
             renamed.unwrap_or_else(|| text.to_owned())
@@ -100,7 +100,7 @@ pub fn without_version(name: &str, sdk: Option<&str>) -> String {
 }
 
 /// Each version that has gone, with the one that has come in its place.
-fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
+pub(super) fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
     let only_in = |image: &Image, other: &Image| {
         Vec::from_iter(image.sdks().filter(|sdk| other.sdks().all(|it| it.name() != sdk.name())))
     };
@@ -113,7 +113,7 @@ fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
 }
 
 /// None if the text does not have that version as a whole number.
-fn swap_version(text: &str, version: &str, other: &str) -> Option<String> {
+pub(super) fn swap_version(text: &str, version: &str, other: &str) -> Option<String> {
     let is_whole = |(start, _): &(usize, &str)| {
         !text[..*start].ends_with(|c: char| c.is_ascii_digit() || c == '.')
             && !text[start + version.len()..].starts_with(|c: char| c.is_ascii_digit())

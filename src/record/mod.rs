@@ -4,15 +4,17 @@ mod compare;
 mod facts;
 pub mod junit;
 pub mod page;
+mod regression;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::path::Path;
 
-pub use compare::{Comparison, without_version};
+pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
 use jiff::Timestamp;
+pub use regression::regressions;
 use serde::{Deserialize, Serialize};
 
 use crate::apt::RemoteFile;
@@ -107,6 +109,14 @@ impl Revision {
             file: None,
             archive: None,
             patch: None,
+        }
+    }
+
+    /// A branch may move on, and the commit that it was at does not.
+    pub fn pin(&mut self) {
+        let commit = self.commit.as_ref().and_then(|commit| commit.parse().ok());
+        if let (Source::Git { revision, .. }, Some(commit)) = (&mut self.source, commit) {
+            *revision = commit;
         }
     }
 

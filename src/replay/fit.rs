@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 use super::{Case, Variations};
-use crate::config::{GPU_ARCH, GpuWish, Limits, Name, Profile, Setting, Size};
+use crate::config::{GPU_ARCH, GpuWish, Limits, Profile, Setting, Size};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::pipeline::{Part, Range, Script, literal};
@@ -12,15 +12,8 @@ use crate::record::without_version;
 use crate::run::Job;
 use crate::worker::{self, Worker};
 
-/// Of the profile's name, and so of its volumes and its records.
-const PREFIX: &str = "reproduce-";
 /// The kernel takes 128 KiB for one variable.
 const LONGEST_FILTER: usize = 100_000;
-
-pub fn own_name(name: &Name) -> Name {
-    let own = format!("{PREFIX}{:.54}", name.trim_start_matches(PREFIX));
-    own.trim_end_matches(['-', '_', '.']).parse().expect("it is made of names")
-}
 
 pub fn edited(case: &Case, variations: &Variations, host: &Host) -> Result<Profile> {
     let mut profile = Profile { limits: limits(case, host), ..case.profile.clone() };

@@ -1,6 +1,6 @@
 //! A case as a job on this host: planned, prepared, run, and opened in a shell.
 
-use super::fit::{edited, lit_filter, own_name, range, workers};
+use super::fit::{edited, lit_filter, range, workers};
 use super::{Case, Replacements};
 use crate::apt::Apt;
 use crate::config::{Directory, Loaded};
@@ -55,7 +55,8 @@ impl<'a> Replay<'a> {
         let script = Script::recorded(&profile, &case.lock.image, text);
         let range = range(case, variations, &script)?;
 
-        profile.name = own_name(&case.name);
+        // The name gives it volumes and records of its own.
+        profile.name = case.name.with_prefix("reproduce-");
         let mut job =
             Job::planned(engine, &apt.downloader.store, host, (profile, script), case.lock.clone());
         job.network = variations.network.clone().or(case.is_offline.then(|| "none".to_owned()));

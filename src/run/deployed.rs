@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::Job;
 use crate::config::{Directory, Name, Profile};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::image::Lock;
 use crate::store::{Digest, replace_file};
 
 pub const FOLDER: &str = "deployed";
@@ -33,16 +34,29 @@ pub fn profile_file(digest: Digest) -> String {
 }
 
 pub fn keep(directory: &Directory, job: &Job) -> Result<()> {
-    let folder = directory.root.join(FOLDER);
-    let lock = folder.join(lock_file(job.lock.digest()));
-    if !lock.exists() {
-        job.lock.write(&lock)?;
-    }
-    let profile = folder.join(profile_file(profile_digest(job)));
+    keep_lock(directory, &job.lock)?;
+    let profile = directory.root.join(FOLDER).join(profile_file(profile_digest(job)));
     if !profile.exists() {
         replace_file(&profile, profile_text(job).as_bytes())?;
     }
     Ok(())
+}
+
+pub fn keep_lock(directory: &Directory, lock: &Lock) -> Result<()> {
+    let path = directory.root.join(FOLDER).join(lock_file(lock.digest()));
+    if path.exists() { Ok(()) } else { lock.write(&path) }
+}
+
+pub fn find_lock(directory: &Directory, digest: Digest) -> Result<Option<Lock>> {
+    let shown = format!("{FOLDER}/{}", lock_file(digest));
+    Ok(Lock::read(&directory.root.join(&shown), &shown)?.filter(|lock| lock.digest() == digest))
+}
+
+pub fn lock(directory: &Directory, digest: Digest) -> Result<Lock> {
+    find_lock(directory, digest)?.ok_or_else(|| {
+        Error::input(format!("{FOLDER}/{} is missing or has been edited", lock_file(digest)))
+            .hint("a worker needs that lock; restore it from version control")
+    })
 }
 
 pub fn profile_digest(job: &Job) -> Digest {

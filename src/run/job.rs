@@ -58,6 +58,13 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// The same plan in another image.
+    pub fn with_lock(&self, lock: Lock) -> Self {
+        let bot = (self.profile.clone(), self.script.clone());
+        let planned = Self::planned(self.engine, &self.store, &self.host, bot, lock);
+        Self { network: self.network.clone(), ..planned }
+    }
+
     /// Builds the image while it gathers the sources.
     pub async fn made_ready(
         &self,

@@ -60,7 +60,7 @@ pub async fn try_claim(
     Ok(Err(Found { name, ..Found::default() }))
 }
 
-fn gives_way(holder: &Found) -> bool {
+pub fn gives_way(holder: &Found) -> bool {
     match holder.label("kind") {
         Some("run" | "lock") => has_lost_its_owner(holder),
         Some("worker") => matches!(holder.life, Life::Exited(_)),

@@ -5,7 +5,7 @@ mod container;
 mod select;
 mod share;
 
-pub use claim::{claim, claim_any, try_claim};
+pub use claim::{claim, claim_any, gives_way, try_claim};
 pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
 pub use select::{fits, no_match};
 pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};

@@ -1,0 +1,155 @@
+//! `botyard upgrade`
+
+use std::process::ExitCode;
+
+use serde_json::{Value, json};
+
+use super::fleet::Site;
+use super::{Context, doctor, rollout};
+use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
+use crate::doctor::{Machine, upgrade};
+use crate::error::{Error, Fault, Result};
+use crate::fleet::rollout::{Driver, Ending, Gate, Pace, Proposal, Request};
+use crate::fleet::{Goal, Purpose};
+use crate::image::{Built, Facts, differences};
+use crate::run::Session;
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// With no version, its image's file is rolled out as it is
+    profile: Name,
+    /// Put this ROCm in place of the image's default one
+    #[arg(long, value_name = "VERSION", group = "sdk")]
+    rocm: Option<SdkVersion>,
+    /// Put this CUDA in place of the image's first
+    #[arg(long, value_name = "VERSION", group = "sdk")]
+    cuda: Option<SdkVersion>,
+    /// Put it in place of this version
+    #[arg(long, value_name = "VERSION", group = "how", requires = "sdk")]
+    replace: Option<SdkVersion>,
+    /// Add it beside the others
+    #[arg(long, group = "how", requires = "sdk")]
+    add: bool,
+    /// Remove it
+    #[arg(long, group = "how", requires = "sdk")]
+    remove: bool,
+    /// Where it comes from, if not from where the old one did
+    #[arg(
+        long,
+        value_name = "PATH|URL|debian:RELEASE",
+        requires = "sdk",
+        conflicts_with = "remove"
+    )]
+    from: Option<Line>,
+    /// What the canary must pass [default: smoke]
+    #[arg(long, value_name = "smoke|pipeline|SCRIPT")]
+    gate: Option<Line>,
+    /// The revision of LLVM for `--gate pipeline`
+    #[arg(long, requires = "gate")]
+    revision: Option<Line>,
+    /// Run the gate again up to this often, to tell a flake from a regression
+    #[arg(long, value_name = "TIMES", default_value = "2")]
+    repeat: usize,
+    /// How long each new worker must stay attached before the next is touched
+    #[arg(long, value_name = "TIME", default_value = "1m")]
+    healthy_for: Timeout,
+    /// Stop once the canaries have the new image
+    #[arg(long)]
+    pause: bool,
+    #[command(flatten)]
+    manner: rollout::Manner,
+}
+
+impl Arguments {
+    fn request(&self) -> Result<Request> {
+        let sdks = [(SdkKind::Rocm, &self.rocm), (SdkKind::Cuda, &self.cuda)];
+        let edit =
+            sdks.into_iter().find(|(_, version)| version.is_some()).map(|(kind, version)| {
+                let (old, new) = if self.remove {
+                    (version.clone(), None)
+                } else {
+                    (self.replace.clone(), version.clone())
+                };
+                SdkEdit { kind, old, new, source: self.from.clone() }
+            });
+        let gate = match (
+            self.gate.as_ref().map(|word| (word, &*word.to_lowercase() == "pipeline")),
+            self.revision.clone(),
+        ) {
+            (Some((_, true)), revision) => Some(Gate::Pipeline { revision }),
+            (_, Some(_)) => return Err(Error::input("--revision goes with `--gate pipeline`")),
+            (Some((word, _)), _) if word.eq_ignore_ascii_case("smoke") => Some(Gate::Smoke),
+            (path, _) => path.map(|(path, _)| Gate::Script { path: path.clone() }),
+        };
+        let replaces_default = !(self.add || self.remove || self.replace.is_some());
+        Ok(Request { profile: self.profile.clone(), edit, replaces_default, gate })
+    }
+}
+
+pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
+    let (site, request) = (Site::open(context).await?, arguments.request()?);
+    let (fleet, host, apt) = (&site.fleet(), context.host()?, context.apt()?);
+    let upgrade = async {
+        let goal = &Goal::new(
+            &context.directory,
+            &site.lab,
+            (&host, &apt, &site.engine),
+            Purpose::Compare,
+        )
+        .await?;
+        let proposal = fleet.propose_upgrade(goal, request).await?;
+        let (text, mut document) = examine(&site, &proposal).await?;
+        if proposal.rollout.members.is_empty() {
+            document["ending"] = "unchanged".into();
+            return context.output.report(
+                &format!("nothing to upgrade: the workers have {}", proposal.rollout.to),
+                document,
+            );
+        } else if arguments.manner.dry_run {
+            document["dry_run"] = true.into();
+            return context.output.report(&text, document);
+        }
+
+        ui::say(text + "\n");
+        let Arguments { repeat, healthy_for, pause, .. } = arguments;
+        let pace = Pace {
+            healthy_for: healthy_for.duration(),
+            repeat,
+            pauses: pause,
+            ..arguments.manner.pace()
+        };
+        let session =
+            Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
+        let entry = Driver { fleet, goal, pace, session }.carry_out(proposal).await?;
+        let done = rollout::report(context, entry.as_ref(), document)?;
+        Ok(if entry.is_some_and(|it| it.ending == Ending::Reverted) {
+            Fault::Work.into()
+        } else {
+            done
+        })
+    };
+    if arguments.manner.dry_run { upgrade.await } else { fleet.alone(upgrade).await }
+}
+
+/// The plan, with what changes in the image and what `doctor` says of that.
+async fn examine(
+    Site { context, engine, .. }: &Site<'_>,
+    proposal: &Proposal,
+) -> Result<(String, Value)> {
+    let Proposal { from, to: Some((image, to)), profiles, .. } = proposal else {
+        return Ok(rollout::plan(proposal, ""));
+    };
+    let machine = Machine::observe(context.host()?, &context.home()?).await?;
+    if engine.image(&Built::planned(&image.name, to).tag).await?.is_none() {
+        upgrade::require_room(&machine, from, to)?;
+    }
+    let changes = differences(&Facts::of_lock(from), &Facts::of_lock(to));
+    let findings = upgrade::support(&machine, profiles, image);
+    let mut details: String = changes.iter().map(|change| format!("  {change}\n")).collect();
+    let names = Vec::from_iter(profiles.iter().map(|profile| &profile.name));
+    details.extend(findings.iter().map(|finding| doctor::show(finding, &names)));
+    let (text, mut document) = rollout::plan(proposal, &details);
+    (document["changes"], document["findings"]) = (json!(changes), json!(findings));
+    Ok((text, document))
+}

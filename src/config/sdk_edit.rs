@@ -1,0 +1,231 @@
+//! An SDK replaced, added or removed in the text of an image's file, which keeps its comments.
+
+use serde::{Deserialize, Serialize};
+use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
+
+use super::directory::plain;
+use super::{Image, Line, SdkKind, SdkVersion, web_url};
+use crate::archive::Compression;
+use crate::error::{Error, Result};
+use crate::ui;
+
+const SOURCE_KEYS: [&str; 6] = ["debian", "therock", "path", "url", "key", "packages"];
+
+/// With both versions, one takes the other's place. Applying it twice changes nothing more.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SdkEdit {
+    pub kind: SdkKind,
+    pub old: Option<SdkVersion>,
+    pub new: Option<SdkVersion>,
+    /// `debian:RELEASE`, a URL or a path, in place of the old one's source.
+    pub source: Option<Line>,
+}
+
+impl SdkEdit {
+    /// Makes it replace the image's default version, unless the image has the new one already.
+    pub fn replacing_default(self, image: &Image) -> Self {
+        let of_kind = || image.sdks().filter(|sdk| sdk.kind == self.kind);
+        let same = of_kind().find(|sdk| is(&self.new, &sdk.keys.version));
+        let default = image.default_rocm().filter(|it| it.kind == self.kind).or(of_kind().next());
+        Self { old: same.or(default).map(|sdk| sdk.keys.version), ..self }
+    }
+
+    /// Whether the image has the version that is to go. If not, the edit must have been made.
+    pub fn check(&self, image: &Image) -> Result<()> {
+        let versions = image.sdks().filter(|sdk| sdk.kind == self.kind).map(|sdk| sdk.keys.version);
+        let versions = Vec::from_iter(versions);
+        match &self.old {
+            Some(old) if !versions.iter().any(|it| is(&self.old, it) || is(&self.new, it)) => {
+                let has = (!versions.is_empty()).then(|| format!("it has {}", ui::list(&versions)));
+                Err(Error::input(format!("the image has no {} {old}", self.kind.title()))
+                    .hint_if(has))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the old version has gone. One that an image inherits is not in its text.
+    pub fn has_worked(&self, image: &Image) -> bool {
+        let stays = |it: &SdkVersion| is(&self.old, it) && !is(&self.new, it);
+        !image.sdks().any(|sdk| sdk.kind == self.kind && stays(&sdk.keys.version))
+    }
+
+    pub fn apply(&self, text: &str) -> Result<String> {
+        let mut document: DocumentMut = plain(text).parse().map_err(Error::input)?;
+        let key = spelling(document.as_table(), &self.kind.to_string());
+        let list = document.entry(&key).or_insert(Item::ArrayOfTables(Default::default()));
+        self.edit_list(list)?;
+
+        let (top, default) = (document.as_table_mut(), "default-rocm");
+        if self.kind == SdkKind::Rocm && self.is_old(version(top, default)) {
+            match &self.new {
+                Some(new) => set(top, default, new),
+                None => drop(top.remove(&spelling(top, default))),
+            }
+        }
+        let edited = document.to_string();
+        Ok(if text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
+    }
+
+    fn is_old(&self, version: Option<SdkVersion>) -> bool {
+        version.is_some_and(|it| is(&self.old, &it))
+    }
+
+    /// It is `[[rocm]]` tables, or a list of inline ones.
+    fn edit_list(&self, list: &mut Item) -> Result<()> {
+        let tables = (0..).map_while(|index: usize| list.get(index)?.as_table_like());
+        let versions = Vec::from_iter(tables.map(|table| version(table, "version")));
+        let old = versions.iter().position(|it| self.is_old(it.clone()));
+        let has_new = versions.iter().flatten().any(|it| is(&self.new, it));
+        let index = match (old, &self.new, &mut *list) {
+            (Some(index), Some(new), _) if !has_new || is(&self.old, new) => index,
+            (Some(index), _, Item::ArrayOfTables(tables)) => return Ok(drop(tables.remove(index))),
+            (Some(index), _, list) => {
+                return Ok(drop(list.as_array_mut().map(|it| it.remove(index))));
+            }
+            (None, Some(_), list) if self.old.is_none() && !has_new => {
+                append_copy(list);
+                versions.len()
+            }
+            _ => return Ok(()),
+        };
+        let table = list.get_mut(index).and_then(Item::as_table_like_mut);
+        table.zip(self.new.as_ref()).map_or(Ok(()), |(table, new)| self.rewrite(table, new))
+    }
+
+    fn rewrite(&self, table: &mut dyn TableLike, new: &SdkVersion) -> Result<()> {
+        let old = text(table, "version").unwrap_or_default();
+        if self.source.is_none() && old.parse().is_ok_and(|old| is(&Some(old), new)) {
+            return Ok(());
+        }
+        set(table, "version", new);
+        table.remove(&spelling(table, "sha256"));
+        for key in ["path", "url", "link"] {
+            let Some(before) = text(table, key) else { continue };
+            let is_one_version =
+                key == "path" || key == "url" && Compression::of_tar(&before).is_ok();
+            if before.contains(&old) {
+                set(table, key, &before.replace(&old, new));
+            } else if is_one_version && self.source.is_none() {
+                let title = self.kind.title();
+                return Err(Error::input(format!(
+                    "{title} {old} is at {before}, which says nothing of where {new} is"
+                ))
+                .hint("say that with --from PATH, --from URL or --from debian:RELEASE"));
+            }
+        }
+        if let Some(source) = &self.source {
+            let (key, value) = match source.strip_prefix("debian:") {
+                Some(release) => ("debian", release),
+                None => (if web_url(source).is_ok() { "url" } else { "path" }, &**source),
+            };
+            if text(table, key).is_none() {
+                SOURCE_KEYS.iter().for_each(|other| drop(table.remove(&spelling(table, other))));
+            }
+            set(table, key, value);
+        }
+        Ok(())
+    }
+}
+
+fn is(wanted: &Option<SdkVersion>, version: &SdkVersion) -> bool {
+    wanted.as_ref().is_some_and(|it| it.in_full() == version.in_full())
+}
+
+/// The last table's keys without their comments, and without its `link`, which two cannot share.
+fn append_copy(list: &mut Item) {
+    let last = (0..).map_while(|index: usize| list.get(index)?.as_table_like()).last();
+    let mut copy = Table::new();
+    for (key, item) in last.iter().flat_map(|table| table.iter()) {
+        if let (Ok(value), false) = (item.clone().into_value(), key.eq_ignore_ascii_case("link")) {
+            copy.insert(key, value.decorated(" ", "").into());
+        }
+    }
+    match list {
+        Item::ArrayOfTables(tables) => tables.push(copy),
+        list => list
+            .as_array_mut()
+            .into_iter()
+            .for_each(|it: &mut Array| it.push(copy.clone().into_inline_table())),
+    }
+}
+
+/// A key as the table has it.
+fn spelling(table: &dyn TableLike, key: &str) -> String {
+    let mut typed = table.iter().map(|(typed, _)| typed);
+    typed
+        .find(|it| it.trim().to_lowercase().replace(['_', ' '], "-") == key)
+        .unwrap_or(key)
+        .to_owned()
+}
+
+fn text(table: &dyn TableLike, key: &str) -> Option<String> {
+    Some(table.get(&spelling(table, key))?.as_str()?.trim().to_owned())
+}
+
+fn version(table: &dyn TableLike, key: &str) -> Option<SdkVersion> {
+    text(table, key)?.parse().ok()
+}
+
+fn set(table: &mut dyn TableLike, key: &str, text: &str) {
+    let (key, mut value) = (spelling(table, key), Value::from(text));
+    match table.get_mut(&key).and_then(Item::as_value_mut) {
+        Some(old) => {
+            *value.decor_mut() = old.decor().clone();
+            *old = value;
+        }
+        None => drop(table.insert(&key, value.into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `words` is the old version, the new one and the source, each or `-`.
+    fn edit(words: &str, text: &str) -> Result<String> {
+        let words = Vec::from_iter(words.split(' '));
+        let (old, new, source) =
+            (words[0].parse().ok(), words[1].parse().ok(), words[2].parse().ok());
+        let edit = SdkEdit { kind: SdkKind::Rocm, old, new, source };
+        let once = edit.apply(text)?;
+        assert_eq!(edit.apply(&once)?, once);
+        Ok(once)
+    }
+
+    #[test]
+    fn an_edit_changes_its_sdk_and_nothing_else() {
+        for (words, before, after) in [
+            (
+                "6.4 7.1.1 -",
+                "Default_ROCm = '6.4.0'\r\n# Why\r\n[[ROCm]]\r\nVersion = '6.4' # old\r\npath = 'r-6.4'\r\nsha256 = 'f'\r\n",
+                "Default_ROCm = \"7.1.1\"\r\n# Why\r\n[[ROCm]]\r\nVersion = \"7.1.1\" # old\r\npath = \"r-7.1.1\"\r\n",
+            ),
+            (
+                "5.7.1 6.4.3 debian:forky",
+                "[[rocm]]\nversion = '5.7.1'\npath = 'x'\n",
+                "[[rocm]]\nversion = \"6.4.3\"\ndebian = \"forky\"\n",
+            ),
+            (
+                "- 7.0 -",
+                "[[rocm]] # one\nversion = '6.4' # two\nlink = '/x'\n",
+                "[[rocm]] # one\nversion = '6.4' # two\nlink = '/x'\n\n[[rocm]]\nversion = \"7.0\"\n",
+            ),
+            ("- 7.0 -", "extends = 'hip'\n", "extends = 'hip'\n\n[[rocm]]\nversion = \"7.0\"\n"),
+            (
+                "7.0 - -",
+                "rocm = [{ version = '6.4' }, { version = '7.0' }]\n",
+                "rocm = [{ version = '6.4' }]\n",
+            ),
+        ] {
+            assert_eq!(edit(words, before).unwrap(), after);
+        }
+    }
+
+    #[test]
+    fn the_old_files_are_not_taken_for_the_new_version() {
+        let error =
+            edit("6.4 7.0 -", "[[rocm]]\nversion = '6.4'\npath = 'vendor/rocm'").unwrap_err();
+        assert!(error.report().contains("--from PATH"));
+    }
+}

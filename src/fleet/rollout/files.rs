@@ -1,0 +1,90 @@
+//! What a rollout does to the lab's files, which is nothing until it has ended.
+
+use super::{Retreat, Rollout};
+use crate::config::{Directory, Name, Noun, SdkEdit};
+use crate::error::{Doing, Result};
+use crate::fleet::journal::Journal;
+use crate::image::Lock;
+use crate::run::deployed;
+use crate::store::replace_file;
+use crate::ui;
+
+/// A shipped image gets a file of its own.
+pub fn edited(directory: &Directory, image: &Name, edit: &SdkEdit) -> Result<String> {
+    let shipped =
+        || Noun::Image.shipped().find(|(name, _)| name == image).map(|(_, text)| text.to_owned());
+    edit.apply(&directory.image_file(image)?.1.or_else(shipped).unwrap_or_default())
+}
+
+/// Doing it twice changes nothing more.
+pub fn conclude(directory: &Directory, rollout: &Rollout, journal: &Journal) -> Result<()> {
+    let Rollout { image, from, to, edit, retreat, .. } = rollout;
+    let lock = match retreat {
+        None => {
+            if let Some(edit) = edit {
+                let (path, _) = directory.image_file(image)?;
+                replace_file(&path, edited(directory, image, edit)?.as_bytes())?;
+            }
+            deployed::lock(directory, to.lock)?
+        }
+        // An upgrade that was killed at its very end has written them.
+        Some(retreat)
+            if *retreat == Retreat::Rollback
+                || edit.is_some() && has_moved_on(directory, rollout)? =>
+        {
+            let lock = deployed::lock(directory, from.lock)?;
+            restore(directory, rollout, &lock, journal)?;
+            lock
+        }
+        Some(_) => return Ok(()),
+    };
+    lock.write(&directory.lock_path(image))
+}
+
+fn has_moved_on(directory: &Directory, Rollout { image, to, .. }: &Rollout) -> Result<bool> {
+    let (Some(lock), image) = (deployed::find_lock(directory, to.lock)?, directory.image(image)?)
+    else {
+        return Ok(false);
+    };
+    Ok(lock.is_of(&image, lock.arch()))
+}
+
+/// Text that botyard did not write is kept beside the file. Where the old text is not known, or its
+/// parents have changed, the lock says what the image was.
+fn restore(
+    directory: &Directory,
+    Rollout { image, edit, to, .. }: &Rollout,
+    lock: &Lock,
+    journal: &Journal,
+) -> Result<()> {
+    let is_restored = || directory.image(image).is_ok_and(|it| lock.is_of(&it, lock.arch()));
+    if is_restored() {
+        return Ok(());
+    }
+    let (path, current) = directory.image_file(image)?;
+    let aside = path.with_extension("toml.rolled-back");
+    if let Some(text) =
+        current.as_ref().filter(|_| edit.is_none() && journal.files.get(&to.lock) != Some(&current))
+    {
+        replace_file(&aside, text.as_bytes())?;
+        ui::say(format_args!("Your edits are kept in {}", directory.shown(&aside)));
+    }
+    match journal.files.get(&lock.digest()) {
+        Some(Some(text)) => replace_file(&path, text.as_bytes())?,
+        Some(None) if current.is_some() => {
+            std::fs::remove_file(&path).doing(format_args!("remove {}", path.display()))?
+        }
+        _ => {}
+    }
+    if !is_restored() {
+        replace_file(
+            &path,
+            toml::to_string(&lock.image).expect("an image is plain data").as_bytes(),
+        )?;
+        ui::warn(format_args!(
+            "{} is written from the lock, since its old text no longer gives that image",
+            directory.shown(&path)
+        ));
+    }
+    Ok(())
+}

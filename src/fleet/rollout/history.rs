@@ -1,0 +1,81 @@
+//! The rollouts that have ended, and what they say of an image's past.
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::plan::Version;
+use super::{Retreat, Rollout};
+use crate::config::Name;
+use crate::store::Digest;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub image: Name,
+    pub who: String,
+    pub began: Timestamp,
+    pub ended: Timestamp,
+    pub from: Version,
+    pub to: Version,
+    pub ending: Ending,
+    /// Of one that was reverted.
+    pub why: Option<String>,
+    pub records: Vec<[PathBuf; 2]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Upgraded,
+    /// The workers have `from` again.
+    Reverted,
+    RolledBack,
+}
+
+impl From<Rollout> for Entry {
+    fn from(Rollout { image, who, began, from, to, records, retreat, .. }: Rollout) -> Self {
+        let (ending, why, from, to) = match retreat {
+            None => (Ending::Upgraded, None, from, to),
+            Some(Retreat::Failure { why }) => (Ending::Reverted, Some(why), from, to),
+            Some(Retreat::Abandoned { who }) => {
+                (Ending::Reverted, Some(format!("{who} rolled it back")), from, to)
+            }
+            Some(Retreat::Rollback) => (Ending::RolledBack, None, to, from),
+        };
+        Self { image, who, began, ended: Timestamp::now(), from, to, ending, why, records }
+    }
+}
+
+impl Display for Entry {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { image, from, to, .. } = self;
+        match self.ending {
+            Ending::Upgraded => write!(formatter, "upgraded {image} from {from} to {to}"),
+            Ending::RolledBack => write!(formatter, "rolled {image} back from {from} to {to}"),
+            Ending::Reverted => {
+                write!(formatter, "reverted the upgrade of {image} from {from} to {to}")
+            }
+        }
+    }
+}
+
+/// Whether the image's last rollout was of this lock, and did not end well.
+pub fn has_refused(history: &[Entry], image: &Name, lock: Digest) -> bool {
+    let last = history.iter().rfind(|entry| entry.image == *image);
+    last.is_some_and(|entry| entry.ending == Ending::Reverted && entry.to.lock == lock)
+}
+
+/// The last version but `current` that was healthy everywhere, and has not been rolled back since.
+pub fn before(history: &[Entry], image: &Name, current: Digest) -> Option<Version> {
+    let mut healthy: Vec<&Version> = Vec::new();
+    for Entry { from, to, ending, .. } in history.iter().filter(|entry| entry.image == *image) {
+        match ending {
+            Ending::Upgraded => healthy.extend([from, to]),
+            Ending::RolledBack => while healthy.pop_if(|last| *last != to).is_some() {},
+            Ending::Reverted => {}
+        }
+    }
+    healthy.into_iter().rfind(|version| version.lock != current).cloned()
+}

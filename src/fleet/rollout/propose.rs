@@ -1,0 +1,269 @@
+//! What an `upgrade` or a `rollback` would do. All of its bad input is found here, and nothing changes.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
+use super::plan::Member;
+use super::{Gate, Progress, Retreat, Rollout, files, history};
+use crate::config::{Image, Loaded, Name, Profile, SdkEdit, WorkerName};
+use crate::error::{Error, Result};
+use crate::fleet::goal::{Crew, require_worker};
+use crate::fleet::order::Survey;
+use crate::fleet::{Fleet, Goal, Intent, Order, State};
+use crate::image::{Lock, Locking, Policy};
+use crate::run::deployed;
+use crate::store::Digest;
+use crate::ui;
+
+pub struct Request {
+    pub profile: Name,
+    pub edit: Option<SdkEdit>,
+    /// The edit's old version is the image's default one.
+    pub replaces_default: bool,
+    /// The smoke suite, or that of the rollout that is under way.
+    pub gate: Option<Gate>,
+}
+
+pub struct Proposal {
+    pub rollout: Rollout,
+    pub from: Lock,
+    /// None on the way back.
+    pub to: Option<(Loaded<Image>, Lock)>,
+    /// All that have the image.
+    pub profiles: Vec<Loaded<Profile>>,
+    pub held: Vec<WorkerName>,
+}
+
+/// The workers that have one image.
+struct Users<'a> {
+    fleet: &'a Fleet<'a>,
+    goal: &'a Goal<'a>,
+    survey: Survey<'a>,
+    image: &'a Loaded<Image>,
+}
+
+impl Fleet<'_> {
+    pub async fn propose_upgrade(&self, goal: &Goal<'_>, request: Request) -> Result<Proposal> {
+        let users = Users::of(self, goal, &request.profile).await?;
+        let (journal, directory) = (&users.survey.journal, goal.directory);
+        if journal.goal.is_none() {
+            return Err(Error::environment("the lab is down, so no worker can be upgraded")
+                .hint("run `botyard up` first"));
+        }
+        if let Some(rollout) = &journal.rollout {
+            return users.resume(rollout, request).await;
+        }
+        let Request { edit, replaces_default, gate, .. } = request;
+        let edit =
+            edit.map(|it| if replaces_default { it.replacing_default(users.image) } else { it });
+        edit.iter().try_for_each(|edit| edit.check(users.image))?;
+        let from = deployed::lock(directory, users.lock_in_service()?)?;
+        let gate = gate.unwrap_or(Gate::Smoke);
+        let (image, to) = users.candidate(edit.as_ref(), &gate).await?;
+        let members = users.members(&to)?;
+        let rollout = Rollout { edit, gate, members, ..users.rollout(&from, &to) };
+        Ok(users.proposal(rollout, from, Some((image, to))))
+    }
+
+    pub async fn propose_rollback(&self, goal: &Goal<'_>, profile: &Name) -> Result<Proposal> {
+        let users = Users::of(self, goal, profile).await?;
+        let (journal, name) = (&users.survey.journal, &users.image.name);
+        let mut rollout = match &journal.rollout {
+            Some(rollout) if rollout.image != *name => return Err(under_way(rollout)),
+            Some(rollout) => rollout.clone(),
+            None => {
+                let current = deployed::lock(goal.directory, users.lock_in_service()?)?;
+                let earlier = history::before(&journal.history, name, current.digest())
+                    .ok_or_else(|| {
+                        Error::input(format!("the image `{name}` has had no upgrade to roll back"))
+                    })?;
+                let earlier = deployed::lock(goal.directory, earlier.lock)?;
+                let moved = |member| Member { is_canary: false, progress: Progress::New, ..member };
+                let members = users.members(&earlier)?.into_iter().map(moved).collect();
+                Rollout {
+                    members,
+                    retreat: Some(Retreat::Rollback),
+                    ..users.rollout(&earlier, &current)
+                }
+            }
+        };
+        rollout.retreat.get_or_insert(Retreat::Abandoned { who: users.who() });
+        let from = deployed::lock(goal.directory, rollout.from.lock)?;
+        Ok(users.proposal(rollout, from, None))
+    }
+}
+
+impl<'a> Users<'a> {
+    async fn of(fleet: &'a Fleet<'a>, goal: &'a Goal<'a>, profile: &Name) -> Result<Self> {
+        let crew =
+            goal.crews.iter().find(|crew| crew.group.profile == *profile).ok_or_else(|| {
+                let known = BTreeSet::from_iter(goal.crews.iter().map(|crew| &*crew.group.profile));
+                Error::input(format!("no worker of the lab has the profile `{profile}`"))
+                    .hint(ui::choices(profile, &Vec::from_iter(known)))
+            })?;
+        let survey =
+            fleet.survey(&Order { intent: Intent::Roll(goal), names: Vec::new() }, false).await?;
+        Ok(Self { fleet, goal, survey, image: &crew.image })
+    }
+
+    /// Other profiles may have the same image, and would get the change from the next `up`.
+    fn crews(&self) -> impl Iterator<Item = &'a Crew<'a>> {
+        self.goal.crews.iter().filter(|crew| crew.image.name == self.image.name)
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'a WorkerName> {
+        self.crews().flat_map(|crew| &crew.group.names)
+    }
+
+    fn lock_in_service(&self) -> Result<Digest> {
+        let (lab, name) = (self.fleet.lab, &self.image.name);
+        if self.names().all(|name| lab.holds(name)) {
+            return Err(Error::input(format!(
+                "lab.toml holds back every worker that has the image `{name}`"
+            )));
+        }
+        let is_left_out = |name: &WorkerName| lab.holds(name) || lab.names().all(|it| it != name);
+        self.survey.journal.lock_in_service(name, is_left_out).ok_or_else(|| {
+            Error::environment(format!("no worker has run in the image `{name}`"))
+                .hint("run `botyard up` first")
+        })
+    }
+
+    async fn resume(&self, rollout: &Rollout, request: Request) -> Result<Proposal> {
+        let is_same = |asked: &SdkEdit| {
+            let old = rollout
+                .edit
+                .as_ref()
+                .and_then(|it| it.old.clone())
+                .filter(|_| request.replaces_default);
+            rollout.edit == Some(SdkEdit { old: asked.old.clone().or(old), ..asked.clone() })
+        };
+        let is_asked_back =
+            matches!(rollout.retreat, Some(Retreat::Abandoned { .. } | Retreat::Rollback));
+        if rollout.image != self.image.name || is_asked_back || !request.edit.iter().all(is_same) {
+            return Err(under_way(rollout));
+        }
+        let (directory, mut rollout) = (self.goal.directory, rollout.clone());
+        rollout.gate = request.gate.unwrap_or(rollout.gate);
+        let to = match deployed::find_lock(directory, rollout.to.lock)? {
+            _ if rollout.retreat.is_some() => None,
+            Some(lock) => Some((Loaded::detached(rollout.image.clone(), lock.image.clone()), lock)),
+            // No worker has had it yet, so it may come out newer.
+            None => Some(self.candidate(rollout.edit.as_ref(), &rollout.gate).await?),
+        };
+        rollout.to = to.as_ref().map_or(rollout.to, |(_, lock)| lock.into());
+        let from = deployed::lock(directory, rollout.from.lock)?;
+        Ok(self.proposal(rollout, from, to))
+    }
+
+    async fn candidate(
+        &self,
+        edit: Option<&SdkEdit>,
+        gate: &Gate,
+    ) -> Result<(Loaded<Image>, Lock)> {
+        let (&Goal { directory, apt, .. }, name, host) =
+            (self.goal, &self.image.name, self.fleet.engine.arch);
+        let text = edit.map(|edit| files::edited(directory, name, edit)).transpose()?;
+        let image = directory.image_as(name, text.as_deref())?;
+        if edit.is_some_and(|edit| !edit.has_worked(&image)) {
+            return Err(Error::input(format!(
+                "`{name}` has that version from the image that it extends"
+            ))
+            .hint("edit that file, and run `upgrade` with no version"));
+        }
+        for profile in self.crews().map(|crew| &crew.planned.profile) {
+            profile.fits(&image, host)?;
+            gate.bot(directory, profile, &image)?;
+        }
+        let lock = Locking { apt, directory, image: &image, host }.lock(Policy::Preview).await?;
+        require_worker(&image, &lock).map(|()| (image, lock))
+    }
+
+    /// Those that are to get `lock`. Each profile has a canary for each architecture.
+    fn members(&self, lock: &Lock) -> Result<Vec<Member>> {
+        let (survey, digest) = (&self.survey, lock.digest());
+        let is_due = |name: &&WorkerName| {
+            !self.fleet.lab.holds(name)
+                && survey.journal.lock_of(name, &self.image.name) != Some(digest)
+        };
+        let member = |name: &WorkerName| Member {
+            name: name.clone(),
+            is_canary: false,
+            was_healthy: matches!(
+                survey.state(name),
+                State::Starting | State::Attached | State::Building
+            ),
+            progress: Progress::Old,
+        };
+        let mut members = Vec::from_iter(self.names().filter(is_due).map(member));
+        if self.lock_in_service()? == digest {
+            members.retain(|it| survey.is_running(&it.name));
+        }
+        members.sort_by_key(|member| !member.was_healthy);
+        let mut kinds = BTreeSet::new();
+        for member in &mut members {
+            let kind = survey
+                .post(&member.name)
+                .map(|it| (&it.worker.profile, it.worker.arch(&it.job.profile)));
+            member.is_canary = kind.is_some_and(|kind| kinds.insert(kind));
+        }
+        if kinds.is_empty() && !members.is_empty() {
+            return Err(
+                Error::environment("no worker has its device").hint("`botyard status` says why")
+            );
+        }
+        members.sort_by_key(|member| !member.is_canary);
+        Ok(members)
+    }
+
+    fn rollout(&self, from: &Lock, to: &Lock) -> Rollout {
+        let (edit, members, has_paused, records, retreat) = Default::default();
+        let (image, who, began, gate) =
+            (self.image.name.clone(), self.who(), Timestamp::now(), Gate::Smoke);
+        Rollout {
+            image,
+            who,
+            began,
+            from: from.into(),
+            to: to.into(),
+            edit,
+            gate,
+            members,
+            has_paused,
+            records,
+            retreat,
+        }
+    }
+
+    fn proposal(
+        &self,
+        rollout: Rollout,
+        from: Lock,
+        to: Option<(Loaded<Image>, Lock)>,
+    ) -> Proposal {
+        let mut profiles = Vec::from_iter(self.crews().map(|crew| crew.planned.profile.clone()));
+        profiles.dedup_by_key(|profile| profile.name.clone());
+        let held = self.names().filter(|name| self.fleet.lab.holds(name)).cloned().collect();
+        Proposal { rollout, from, to, profiles, held }
+    }
+
+    fn who(&self) -> String {
+        let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+        let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+        format!("{user}@{}", sysinfo::System::host_name().unwrap_or_default())
+    }
+}
+
+fn under_way(Rollout { image, who, from, to, retreat, .. }: &Rollout) -> Error {
+    let hint = match retreat {
+        None | Some(Retreat::Failure { .. }) => {
+            "`upgrade` with no version goes on with it, and `rollback` undoes it"
+        }
+        Some(_) => "`rollback` goes on with it",
+    };
+    Error::environment(format!(
+        "another rollout is under way: {who}'s of {image}, between {from} and {to}"
+    ))
+    .hint(hint)
+}
