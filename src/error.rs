@@ -98,10 +98,9 @@ impl Error {
             term::emit_into_string(&term::Config::default(), &file, &diagnostic).ok()
         });
         let report = pointed.unwrap_or_else(|| format!("error: {}", self.message));
-        match &self.hint {
-            Some(hint) => format!("{}\nhint: {hint}", report.trim_end()),
-            None => report.trim_end().to_owned(),
-        }
+        let hint = String::from_iter(self.hint.iter().map(|hint| format!("\nhint: {hint}")));
+        // It may quote someone else's file.
+        crate::ui::printable(&format!("{}{hint}", report.trim_end()))
     }
 }
 

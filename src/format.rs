@@ -11,7 +11,8 @@ pub fn parse<T: DeserializeOwned>(json: &[u8], known: u32) -> Result<T> {
         version: u32,
     }
 
-    match serde_json::from_slice::<Header>(json).map_err(Error::input)?.version {
+    let foreign = |error| Error::input(format!("it is not in botyard's JSON format: {error}"));
+    match serde_json::from_slice::<Header>(json).map_err(foreign)?.version {
         version if version == known => serde_json::from_slice(json).map_err(Error::input),
         other => Err(Error::input(format!("it has format version {other}"))
             .hint(format!("this botyard reads version {known}; use a newer one"))),

@@ -93,9 +93,15 @@ fn history(
                 .hint("name a checkout that has both revisions with --source"));
         }
     };
-    let (good, bad) =
-        (checkout::commit(&repository, &arguments.good)?, checkout::commit(&repository, &bad)?);
-    checkout::history(&repository, &good, &bad)
+    let find = |flag: &str, revision: &Line| {
+        checkout::commit(&repository, revision).map_err(|_| {
+            Error::input(format!("LLVM's history has no {revision}, the revision of {flag}"))
+                .hint("give a commit's hash; a shallow clone needs `git fetch --unshallow`")
+        })
+    };
+    let history =
+        checkout::history(&repository, &find("--good", &arguments.good)?, &find("--bad", &bad)?);
+    history.map_err(|error| error.hint("--good is the older revision, and --bad the newer"))
 }
 
 fn report(

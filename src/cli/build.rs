@@ -25,7 +25,7 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
-    let output = arguments.output.map(|file| context.output_file(file)).transpose()?;
+    let output = arguments.output.map(|file| context.output_file(file, &[])).transpose()?;
     let (apt, engine) = (&context.apt()?, &Engine::connect().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let lock = Locking { apt, directory, image: &image, host: engine.arch }.lock(policy).await?;

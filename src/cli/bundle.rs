@@ -9,13 +9,13 @@ use serde_json::json;
 use super::Context;
 use crate::config::ScriptFile;
 use crate::error::Result;
-use crate::replay::{Case, bundle, trust};
+use crate::replay::{bundle, trust};
 use crate::run::Gatherer;
 use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    record: PathBuf,
+    record: String,
     /// [default: PROFILE.bundle]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -26,11 +26,13 @@ pub struct Arguments {
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (directory, apt) = (&context.directory, &context.apt()?);
-    let record = bundle::open(&directory.root.join(&arguments.record), &apt.downloader.store)?;
-    let case = Case::from(record.clone());
-    trust::require_consent(&case, directory, arguments.trust)?;
-    let path = context
-        .output_file(arguments.output.unwrap_or_else(|| format!("{}.bundle", case.name).into()))?;
+    let input = context.record_at(&arguments.record)?;
+    let (record, case) = bundle::open(&input, &apt.downloader.store, &context.records()?)?;
+    trust::require_consent(&case, directory, &apt.downloader.store, arguments.trust)?;
+    let path = context.output_file(
+        arguments.output.unwrap_or_else(|| format!("{}.bundle", case.name).into()),
+        &[input],
+    )?;
     let gatherer = Gatherer { apt, directory, distro: case.lock.image.distro };
     let files = bundle::write(record, &case, &gatherer, &path).await?;
 

@@ -5,6 +5,7 @@ use super::job::named;
 use crate::apt::Apt;
 use crate::config::{Line, Name, Source, web_url};
 use crate::error::{Error, Result};
+use crate::record::Revision;
 use crate::replay::{Case, Lookup, Replacements, Variations, bundle, trust};
 use crate::ui;
 
@@ -55,29 +56,40 @@ pub struct Arguments {
 impl Arguments {
     pub async fn open(
         &self,
-        Context { directory, .. }: &Context,
+        context @ Context { directory, .. }: &Context,
         apt: &Apt,
         is_bisection: bool,
     ) -> Result<(Case, Variations)> {
         let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
         let case = match web_url(&self.origin) {
             Ok(page) => Lookup { apt, directory, profile, deployed }.case(&page).await?,
-            Err(_) if profile.is_some() || deployed.is_some() => {
-                return Err(Error::input("--profile and --deployed go with a build's URL"));
-            }
             Err(_) => {
-                bundle::open(&directory.root.join(&self.origin), &apt.downloader.store)?.into()
+                let path = context.record_at(&self.origin)?;
+                if profile.is_some() || deployed.is_some() {
+                    return Err(Error::input("--profile and --deployed go with a build's URL"));
+                }
+                bundle::open(&path, &apt.downloader.store, &context.records()?)?.1
             }
         };
         if case.original.build.as_ref().is_some_and(|build| build.is_guess) {
             ui::warn(guess(&case));
         }
+        if let (Some(network), None) =
+            (case.network.as_ref().filter(|it| *it != "none"), &self.network)
+        {
+            ui::warn(format_args!(
+                "the original ran on the network `{}`, which only --network joins",
+                ui::harmless(network)
+            ));
+        }
         let (mut needed, moves) = (case.clone(), is_bisection || !self.revision.is_empty());
-        needed.sources.retain(|name, it| {
-            let is_stored = it.archive.is_some_and(|it| apt.downloader.store.has(it)) && !moves;
-            !is_stored && self.source.iter().all(|(given, _)| given != name)
-        });
-        trust::require_consent(&needed, directory, self.trust)?;
+        needed.sources.retain(|name, _| self.source.iter().all(|(given, _)| given != name));
+        // No server is asked for what a bundle has brought.
+        let is_brought = |it: &Revision| {
+            it.blobs().all(|it| case.brought.contains(&it.sha256)) && it.archive.is_some()
+        };
+        needed.sources.retain(|_, revision| moves || !is_brought(revision));
+        trust::require_consent(&needed, directory, &apt.downloader.store, self.trust)?;
 
         let (sources, revisions, patches) =
             (self.source.clone(), self.revision.clone(), self.patch.clone());

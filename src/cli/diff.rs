@@ -28,9 +28,13 @@ enum Kind {
 }
 
 pub async fn run(context: &Context, Arguments { old, new }: Arguments) -> Result<ExitCode> {
-    if [&old, &new].iter().any(|word| word.to_lowercase().ends_with(".json")) {
-        let read = |word| Record::read(&context.directory.root.join(word));
-        return of_records(context, &read(old)?, &read(new)?);
+    let is_record = |word: &String| {
+        word.to_lowercase().ends_with(".json")
+            || context.directory.root.join(word).is_dir() && context.records_at(word).is_ok()
+    };
+    if is_record(&old) || is_record(&new) {
+        let read = |word| Record::read(&context.record_at(word)?);
+        return of_records(context, &read(&old)?, &read(&new)?);
     }
     let ((old_kind, old), (new_kind, new)) =
         (read(context, &old).await?, read(context, &new).await?);

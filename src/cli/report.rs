@@ -4,11 +4,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use serde_json::json;
-use walkdir::WalkDir;
 
 use super::Context;
-use crate::config::Directory;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::page::{self, Run};
 use crate::record::{Record, junit};
 use crate::store::replace_file;
@@ -17,7 +15,7 @@ use crate::store::replace_file;
 pub struct Arguments {
     /// Records, or folders with records in them
     #[arg(value_name = "RECORD", required = true)]
-    records: Vec<PathBuf>,
+    records: Vec<String>,
     /// Write the page here [default with neither option: report.html]
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -31,8 +29,12 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
         (None, None) => [Some("report.html".into()), Some("junit.xml".into())],
         (html, junit) => [html, junit],
     };
-    let [html, xml] = files.map(|file| file.map(|it| context.output_file(it)).transpose());
-    let (html, xml, runs) = (html?, xml?, read(&context.directory, &records)?);
+    let paths =
+        records.iter().map(|typed| context.records_at(typed)).collect::<Result<Vec<_>>>()?.concat();
+    let [html, xml] = files.map(|file| file.map(|it| context.output_file(it, &paths)).transpose());
+    let read =
+        |path: &PathBuf| Ok((Record::read(path)?, path.canonicalize()?.display().to_string()));
+    let (html, xml, runs) = (html?, xml?, paths.iter().map(read).collect::<Result<Vec<Run>>>()?);
     if let Some(path) = &html {
         replace_file(path, page::document(&runs).as_bytes())?;
     }
@@ -45,22 +47,4 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
         &String::from_iter(lines),
         json!({"html": html, "junit": xml, "records": runs.len()}),
     )
-}
-
-fn read(directory: &Directory, paths: &[PathBuf]) -> Result<Vec<Run>> {
-    let mut runs = Vec::new();
-    for path in paths {
-        let before = runs.len();
-        for found in WalkDir::new(directory.root.join(path)).sort_by_file_name() {
-            let found = found.map_err(Error::input)?;
-            if found.path().is_file() && (found.depth() == 0 || found.file_name() == "record.json")
-            {
-                runs.push((Record::read(found.path())?, directory.shown(found.path())));
-            }
-        }
-        if runs.len() == before {
-            return Err(Error::input(format!("there is no record.json in {}", path.display())));
-        }
-    }
-    Ok(runs)
 }

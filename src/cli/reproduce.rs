@@ -43,6 +43,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     }
 
     replay.prepare(&variations, &context.directory, apt).await?;
+    replay.clear().await?;
     let differences = replay.differences();
     let session =
         Session::begin(&context.records()?, &replay.job.profile.name, arguments.case.verbose)?;
@@ -127,6 +128,8 @@ fn conclusion(case: &Case, findings: &[Finding]) -> &'static str {
         _ if !case.original.has_failed() => "The original had no failure.",
         _ if old().all(|it| it == Verdict::Same) => "Reproduced:",
         _ if old().any(|it| it == Verdict::Same) => "Reproduced in part:",
+        _ if old().any(|it| it == Verdict::Different) => "It fails, but not in the same way:",
+        _ if old().any(|it| it == Verdict::NotRun) => "Cannot tell, since not all of it ran:",
         _ => "Not reproduced:",
     }
 }

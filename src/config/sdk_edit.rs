@@ -79,9 +79,10 @@ impl SdkEdit {
         let has_new = versions.iter().flatten().any(|it| is(&self.new, it));
         let index = match (old, &self.new, &mut *list) {
             (Some(index), Some(new), _) if !has_new || is(&self.old, new) => index,
-            (Some(index), _, Item::ArrayOfTables(tables)) => return Ok(drop(tables.remove(index))),
             (Some(index), _, list) => {
-                return Ok(drop(list.as_array_mut().map(|it| it.remove(index))));
+                list.as_array_of_tables_mut().map(|tables| tables.remove(index));
+                list.as_array_mut().map(|tables| tables.remove(index));
+                return Ok(());
             }
             (None, Some(_), list) if self.old.is_none() && !has_new => {
                 append_copy(list);

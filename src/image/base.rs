@@ -36,8 +36,12 @@ struct Plain {
 
 impl Builder<'_> {
     pub(super) async fn base_layer(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Blob> {
-        let inputs =
-            Digest::of_value(&("base", lock.version, lock.is_linux32(), content(&lock.packages)));
+        // A lock may be someone else's, so this covers all in it that can shape the layer.
+        let names = Vec::from_iter(lock.packages.iter().map(|package| &package.name));
+        let packages =
+            (names, content(&lock.packages), content(lock.installer_for(self.engine.arch)?));
+        let platform = (lock.image.distro, lock.arch(), lock.is_linux32());
+        let inputs = Digest::of_value(&("base", lock.version, platform, packages));
         let work = async {
             let packages = prepare(self.apt, &lock.packages);
             let scaffold = self.scaffold_tag(scaffolds, inputs)?;

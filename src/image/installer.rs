@@ -64,7 +64,11 @@ impl Builder<'_> {
     }
 
     pub(super) async fn start_on_scaffold(&self, lock: &Lock, tag: &str) -> Result<Installer> {
-        self.start(lock, tag, &["/bin/cat"], &IN_MEMORY[..1], &[]).await
+        // With NVIDIA's runtime, the image's own value would ask for devices.
+        let no_gpus = [("NVIDIA_VISIBLE_DEVICES", "void")];
+        let asks = lock.image.env.keys().any(|name| &**name == no_gpus[0].0);
+        self.start(lock, tag, &["/bin/cat"], &IN_MEMORY[..1], if asks { &no_gpus } else { &[] })
+            .await
     }
 
     async fn start(

@@ -113,6 +113,12 @@ impl Range {
         self.skipping(|step| step.part == part)
     }
 
+    /// None if it has no such step.
+    pub fn tests_onward(&self) -> Option<Self> {
+        let before = &self.steps[..self.steps.iter().position(|step| step.runs_tests)?];
+        Some(self.skipping(|step| before.iter().any(|it| it.name == step.name)))
+    }
+
     pub fn skipping(&self, is_skipped: impl Fn(&PlannedStep) -> bool) -> Self {
         let (skipped, kept): (Vec<_>, _) = self.steps.iter().cloned().partition(is_skipped);
         let skips = skipped.iter().map(|step| format!("--skip={}", step.name));

@@ -7,14 +7,16 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::Record;
 use crate::error::{Error, Result};
-use crate::pipeline::{Status, Step, Test};
+use crate::pipeline::{Status, Step, Test, failed_steps};
 use crate::ui::printable;
 
 pub fn document<'a>(records: impl IntoIterator<Item = &'a Record>) -> Result<String> {
     let mut report = Report::new("botyard");
     for record in records {
         // A build that broke has no failed test, and must not look green.
-        let mut suites = BTreeMap::from([("steps", record.steps.iter().map(of_step).collect())]);
+        let failed = failed_steps(&record.steps);
+        let steps = record.steps.iter().filter(|it| it.status <= Status::Warnings).chain(failed);
+        let mut suites = BTreeMap::from([("steps", steps.map(of_step).collect())]);
         for test in &record.tests {
             let cases: &mut Vec<_> =
                 suites.entry(test.sdk.as_deref().unwrap_or("tests")).or_default();
@@ -32,10 +34,11 @@ pub fn document<'a>(records: impl IntoIterator<Item = &'a Record>) -> Result<Str
 }
 
 fn of_step(step: &Step) -> TestCase {
-    let status = match step.status {
+    let mut status = match step.status {
         Status::Success | Status::Warnings => TestCaseStatus::success(),
         Status::Failure | Status::Exception => TestCaseStatus::non_success(NonSuccessKind::Error),
     };
+    status.set_message("the step failed; its output is in the run's log");
     case("steps", &step.name, Some(step.seconds), status)
 }
 

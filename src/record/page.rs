@@ -11,7 +11,7 @@ use crate::ui::{self, printable};
 const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
-/// A record, and its path as the user gave it.
+/// A record, and its path.
 pub type Run = (Record, String);
 
 /// The index of a run, and one of its SDKs.

@@ -54,7 +54,7 @@ impl Record {
         if let Some(CacheUse { hits, misses }) =
             self.ccache.filter(|used| *used != CacheUse::default())
         {
-            let all = hits + misses;
+            let (hits, all) = (u128::from(hits), u128::from(hits) + u128::from(misses));
             parts.push(format!("ccache hit {hits} of {all} ({}%)", 100 * hits / all));
         }
         parts.join("; ")

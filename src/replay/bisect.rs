@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Replay, Variations, Verdict};
+use super::{Finding, Original, Replay, Variations, Verdict};
 use crate::apt::Apt;
 use crate::config::{Directory, LLVM, Line, Name, Setting};
 use crate::error::{Doing, Error, Result};
+use crate::pipeline::{Test, failed_steps};
 use crate::record::Ending;
 use crate::run::{Finished, Session};
 use crate::store::{Digest, replace_file};
@@ -20,13 +21,13 @@ const VERSION: u32 = 1;
 /// What lit says where the failed tests are not there yet.
 const NO_SUCH_TEST: &str = "filter did not match any tests";
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mark {
     Good,
-    Bad,
     /// It does not get as far as the failure.
     Skip,
+    Bad,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,6 +90,7 @@ pub struct Answer {
 
 impl Bisection<'_> {
     pub async fn run(&mut self, starts_afresh: bool) -> Result<Answer> {
+        self.replay.clear().await?;
         let path = self.notes_path();
         let mut notes = match std::fs::read(&path) {
             Ok(json) if !starts_afresh => {
@@ -124,7 +126,12 @@ impl Bisection<'_> {
         let (Replay { case, job, worker, .. }, given) =
             (&self.replay, &self.variations.replacements);
         let others = given.sources.iter().filter(|(name, _)| &**name != LLVM);
-        let inputs = (&case.sources, Vec::from_iter(others), &given.revisions, &given.patches);
+        let patches = given
+            .patches
+            .iter()
+            .map(|(name, path)| (name, std::fs::read(self.directory.root.join(&**path)).ok()));
+        let inputs =
+            (&case.sources, Vec::from_iter(others), &given.revisions, Vec::from_iter(patches));
         let failures = (&case.original.failed_tests, &case.original.failed_steps);
         let setting =
             (job.lock.digest(), &job.script.text, &job.profile.env, worker.arch(&job.profile));
@@ -151,37 +158,13 @@ impl Bisection<'_> {
         loop {
             let run =
                 replay.run(&range, &self.session.part(&format!("{commit:.12}-{round}"))).await?;
-            match self.mark(&run)? {
+            match mark(&self.replay.case.original, &run)? {
                 Mark::Good if round < self.repeat => {
-                    (range, round) = (replay.again(&run)?, round + 1)
+                    (range, round) = (replay.tests_again(), round + 1)
                 }
                 mark => return Ok(Trial { mark, record: run.record_path }),
             }
         }
-    }
-
-    fn mark(&self, Finished { record, log, .. }: &Finished) -> Result<Mark> {
-        match &record.ending {
-            Ending::Interrupted => {
-                return Err(Session::interrupted());
-            }
-            Ending::Error { message } => return Err(Error::environment(message)),
-            _ => {}
-        }
-        let findings = self.replay.case.original.judge(record);
-        let has = |verdict| findings.iter().any(|it| it.verdict == verdict);
-        // The commit that broke a test may be the one that added it.
-        let is_absent = || {
-            let ran_others = |step: &String| record.tests.iter().any(|test| test.step == *step);
-            findings.iter().any(|it| it.test.is_some() && ran_others(&it.step))
-                || std::fs::read(log)
-                    .is_ok_and(|log| String::from_utf8_lossy(&log).contains(NO_SUCH_TEST))
-        };
-        Ok(match () {
-            _ if has(Verdict::Same) || has(Verdict::Different) => Mark::Bad,
-            _ if !has(Verdict::NotRun) || record.passed || is_absent() => Mark::Good,
-            _ => Mark::Skip,
-        })
     }
 
     fn refusal(&self, end: usize, Trial { mark, record }: &Trial) -> Error {
@@ -191,8 +174,54 @@ impl Bisection<'_> {
         };
         let (commit, mark, record) = (&self.commits[end].0, mark.words(), record.display());
         Error::work(format!("the revision of {flag}, {commit:.12}, {mark}; see {record}"))
-            .hint(hint)
+            .hint(format!("{hint}; --restart tries it again"))
     }
+}
+
+fn mark(original: &Original, Finished { record, log, .. }: &Finished) -> Result<Mark> {
+    let has_failed = |name: &str| failed_steps(&record.steps).iter().any(|step| step.name == name);
+    let is_generated =
+        record.profile.script.is_none() && record.sources.values().all(|it| it.patch.is_none());
+    match &record.ending {
+        Ending::Interrupted => return Err(Session::interrupted()),
+        Ending::Error { message } => return Err(Error::environment(message)),
+        _ if is_generated && (has_failed("probe") || has_failed("sources")) => {
+            return Err(Error::environment(format!(
+                "the run could not begin; see {}",
+                log.display()
+            )));
+        }
+        ending @ (Ending::OutOfMemory | Ending::Silent { .. })
+            if original.ending.as_ref() != Some(ending) =>
+        {
+            return Ok(Mark::Skip);
+        }
+        _ => {}
+    }
+    let log = std::fs::read(log)?;
+    // The commit that broke a test may be the one that added it.
+    let is_absent = |finding: &Finding| {
+        let is_its = |step: &String| finding.step.is_empty() || finding.step == *step;
+        let steps = record.steps.iter().filter(|step| is_its(&step.name));
+        let mut logs =
+            steps.flat_map(|step| log.get(step.log.start as usize..step.log.end as usize));
+        record.passed
+            || finding.test.is_some() && record.tests.iter().any(|test| is_its(&test.step))
+            || logs.any(|log| String::from_utf8_lossy(log).contains(NO_SUCH_TEST))
+    };
+    let is_unbuilt = |finding: &Finding| {
+        let has = |tests: &[Test]| {
+            tests.iter().any(|it| it.code == "NOEXE" && Some(&it.name) == finding.test.as_ref())
+        };
+        has(&record.tests) && !has(&original.failed_tests)
+    };
+    let of = |finding: &Finding| match finding.verdict {
+        Verdict::Different if is_unbuilt(finding) => Mark::Skip,
+        Verdict::Same | Verdict::Different => Mark::Bad,
+        Verdict::NotRun if !is_absent(finding) => Mark::Skip,
+        _ => Mark::Good,
+    };
+    Ok(original.judge(record).iter().map(of).max().unwrap_or(Mark::Good))
 }
 
 impl Mark {

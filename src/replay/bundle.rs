@@ -17,7 +17,7 @@ use crate::config::Source;
 use crate::error::{Doing, Error, Result};
 use crate::record::Record;
 use crate::run::{Gatherer, checkout};
-use crate::store::{Blob, Store, replace_file_with};
+use crate::store::{Blob, Digest, Store, replace_file_with};
 use crate::{format, ui};
 
 const VERSION: u32 = 1;
@@ -42,7 +42,7 @@ pub async fn write(
     let store = &gatherer.apt.downloader.store;
     for (name, recorded) in &case.sources {
         let archived = async {
-            let mut revision = as_recorded(name, recorded, gatherer).await?;
+            let mut revision = as_recorded(case, name, recorded, gatherer).await?;
             if let (Source::Git { revision: wanted, .. }, Some(url), None) =
                 (&revision.source, trust::server(&revision.source), revision.archive)
             {
@@ -82,24 +82,37 @@ pub async fn write(
     Ok(inputs.len())
 }
 
-/// A record, or a bundle's once its inputs are in the store.
-pub fn open(path: &Path, store: &Store) -> Result<Record> {
+/// A record, or a bundle's once its inputs are in the store. `records` has the user's own.
+pub fn open(path: &Path, store: &Store, records: &Path) -> Result<(Record, Case)> {
     // A tar begins with the name of its first file.
     let mut start = [0; CONTENTS.len()];
-    match File::open(path) {
+    let (record, brought) = match File::open(path) {
         Ok(file) if file.read_exact_at(&mut start, 0).is_ok() && start == CONTENTS.as_bytes() => {
-            unpack(file, store).doing(format_args!("read the bundle {}", path.display()))
+            unpack(file, store).doing(format_args!("read the bundle {}", path.display()))?
         }
-        _ => Record::read(path),
-    }
+        _ => {
+            let record = Record::read(path)?;
+            let is_own = is_among(&std::fs::read(path)?, &records.join(&*record.profile_name));
+            let brought = record.files().filter(|_| is_own).collect();
+            (record, brought)
+        }
+    };
+    Ok((record.clone(), Case { brought, ..record.into() }))
 }
 
-fn unpack(file: File, store: &Store) -> Result<Record> {
+fn is_among(record: &[u8], folder: &Path) -> bool {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten();
+    let mut alike =
+        files.filter(|it| it.metadata().is_ok_and(|it| it.len() == record.len() as u64));
+    alike.any(|it| std::fs::read(it.path()).is_ok_and(|own| own == record))
+}
+
+fn unpack(file: File, store: &Store) -> Result<(Record, BTreeSet<Digest>)> {
     let damaged = |what: &Path, how: &str| {
         Error::input(format!("it is damaged: {} {how}", ui::harmless(&what.to_string_lossy())))
             .hint("copy it again")
     };
-    let (mut awaited, mut record) = (None, None);
+    let (mut awaited, mut record, mut brought) = (None, None, BTreeSet::new());
     read_tar(BufReader::new(file), |entry, content| {
         let Some(awaited) = &mut awaited else {
             let mut json = Vec::new();
@@ -112,6 +125,7 @@ fn unpack(file: File, store: &Store) -> Result<Record> {
         let (Some(blob), Kind::File { .. }) = (awaited.remove(&entry.path), entry.kind) else {
             return Ok(());
         };
+        brought.insert(blob.sha256);
         let mut draft = store.draft()?;
         io::copy(&mut content.take(blob.size), &mut draft)?;
         match draft.keep_if(|found| found == blob)? == blob {
@@ -120,7 +134,7 @@ fn unpack(file: File, store: &Store) -> Result<Record> {
         }
     })?;
     match (awaited.unwrap_or_default().first_key_value(), record) {
-        (None, Some(record)) => Record::read(&store.path(record.sha256)),
+        (None, Some(record)) => Ok((Record::read(&store.path(record.sha256))?, brought)),
         (missing, _) => {
             Err(damaged(missing.map_or(Path::new(RECORD), |(path, _)| path), "is missing"))
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 use super::{Case, Variations};
-use crate::config::{GPU_ARCH, GpuWish, Limits, Profile, Setting, Size};
+use crate::config::{GPU_ARCH, GpuWish, Limits, Profile, Sdk, Setting, Size};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::pipeline::{Part, Range, Script, literal};
@@ -60,8 +60,9 @@ fn limits(case: &Case, host: &Host) -> Limits {
 /// test each time; and a Ninja target may start it for suites that have none.
 pub fn lit_filter(case: &Case) -> Option<[(&'static str, String); 2]> {
     let patterns = case.original.failed_tests.iter().map(|test| {
-        literal(&without_version(&test.name.replace('\0', ""), test.sdk.as_deref()))
-            .replace(r"\*", ".*")
+        let name = test.name.replace('\0', "");
+        let blank = |name: String, sdk: Sdk| without_version(&name, Some(&sdk.name()));
+        literal(&case.lock.image.sdks().fold(name, blank)).replace(r"\*", ".*")
     });
     let patterns = Vec::from_iter(BTreeSet::from_iter(patterns)).join("|");
     let own = case.profile.env.iter().find(|(name, _)| &***name == "LIT_OPTS");
@@ -104,7 +105,10 @@ pub fn workers(
         Ok(plan?.workers.remove(0))
     };
     let Some(wish) = profile.devices().filter(|_| !case.is_shared_build) else {
-        return Ok(vec![plan(None)?]);
+        return match variations.gpu {
+            Some(_) => Err(Error::input("--gpu was given, and the original used no GPU")),
+            None => Ok(vec![plan(None)?]),
+        };
     };
     let usable = host.gpus.iter().filter(|gpu| gpu.vendor == wish.vendor && gpu.problem.is_none());
     let (matching, others): (Vec<&Gpu>, Vec<&Gpu>) =

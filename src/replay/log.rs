@@ -40,7 +40,14 @@ impl StepLog {
                 self.commits.insert(name.to_owned(), commit.to_owned());
             }
             _ if self.failed_tests.len() < MOST_TESTS => {
-                self.failed_tests.extend(failed_test(line, step))
+                // A test is run once for each SDK, and the line does not say with which.
+                let is_new = |new: &Test| {
+                    self.failed_tests
+                        .iter()
+                        .all(|it| (&it.step, &it.name) != (&new.step, &new.name))
+                };
+                let test = failed_test(line, step).filter(is_new);
+                self.failed_tests.extend(test);
             }
             _ => {}
         }

@@ -6,6 +6,7 @@
 pub mod bisect;
 mod build;
 pub mod bundle;
+mod evidence;
 mod fit;
 mod log;
 mod master;
@@ -14,7 +15,7 @@ mod supply;
 pub mod trust;
 mod verdict;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use build::Lookup;
 pub use stage::{Replay, Variations};
@@ -43,7 +44,10 @@ pub struct Case {
     pub sources: BTreeMap<Name, Revision>,
     pub gpu_arch: Option<GpuArch>,
     pub share: Option<Share>,
-    pub is_offline: bool,
+    /// It is joined only if it is `none`.
+    pub network: Option<String>,
+    /// The files of the store that came with it: in its bundle, or as the user's own run.
+    pub brought: BTreeSet<Digest>,
     pub original: Original,
 }
 
@@ -54,8 +58,10 @@ pub struct Original {
     pub failed_tests: Vec<Test>,
     pub failed_steps: Vec<String>,
     pub ending: Option<Ending>,
+    /// `failed_steps` are a master's own, which no profile has.
+    pub has_foreign_steps: bool,
     pub conditions: Facts,
-    pub build: Option<build::Build>,
+    pub build: Option<evidence::Build>,
 }
 
 impl From<Record> for Case {
@@ -74,11 +80,13 @@ impl From<Record> for Case {
             sources: record.sources,
             gpu_arch: record.env.get(GPU_ARCH).and_then(|arch| arch.parse().ok()),
             share: Some(record.share),
-            is_offline: record.network.as_deref() == Some("none"),
+            network: record.network,
+            brought: BTreeSet::new(),
             original: Original {
                 failed_tests: record.tests.into_iter().filter(Test::failed).collect(),
                 failed_steps: failed_steps.map(|step| step.name.clone()).collect(),
                 ending: Some(record.ending),
+                has_foreign_steps: false,
                 conditions,
                 build: None,
             },

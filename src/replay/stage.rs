@@ -4,7 +4,7 @@ use super::fit::{edited, lit_filter, range, workers};
 use super::{Case, Replacements};
 use crate::apt::Apt;
 use crate::config::{Directory, Loaded};
-use crate::engine::{Engine, Life};
+use crate::engine::{self, Engine, Life};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::image::{Difference, differences};
@@ -59,7 +59,7 @@ impl<'a> Replay<'a> {
         profile.name = case.name.with_prefix("reproduce-");
         let mut job =
             Job::planned(engine, &apt.downloader.store, host, (profile, script), case.lock.clone());
-        job.network = variations.network.clone().or(case.is_offline.then(|| "none".to_owned()));
+        job.network = variations.network.clone().or(case.network.clone().filter(|it| it == "none"));
         if let Some(network) = &job.network {
             engine.require_network(network).await?;
         }
@@ -93,6 +93,18 @@ impl<'a> Replay<'a> {
         }
     }
 
+    /// The last reproduction's sources may have been the user's own, and are not for this one to read.
+    pub async fn clear(&self) -> Result<()> {
+        let labels = engine::labels("work", &[("profile", &self.worker.profile)]);
+        let volumes = self.job.engine.volumes().await?.into_iter().filter(|it| !it.is_in_use);
+        for volume in volumes
+            .filter(|it| it.labels.iter().filter(|(key, _)| *key != "botyard.gpu").eq(&labels))
+        {
+            self.job.engine.remove_volume(&volume.name).await?;
+        }
+        Ok(())
+    }
+
     /// From the original to this.
     pub fn differences(&self) -> Vec<Difference> {
         let Self { case, job, worker, .. } = self;
@@ -103,6 +115,9 @@ impl<'a> Replay<'a> {
         if let Some(image) = case.image {
             then.add("image digest".into(), image, None);
             now.add("image digest".into(), job.image.config_digest, None);
+        }
+        for (facts, network) in [(&mut then, &case.network), (&mut now, &job.network)] {
+            facts.add_values("network", &serde_json::json!(network));
         }
         if case.script.as_ref().is_some_and(|text| *text != job.script.text) {
             then.add("script".into(), "the original's", None);
@@ -119,19 +134,27 @@ impl<'a> Replay<'a> {
         outcome.workers.remove(0)
     }
 
-    /// The steps that `run` failed in, or else the original, with what the run has left.
-    pub fn again(&self, run: &Finished) -> Result<Range> {
+    /// The first step that `run` failed in, or else the original, with what the run has left.
+    fn again(&self, run: &Finished) -> Result<Range> {
         let now = failed_steps(&run.record.steps).into_iter();
         let mut failed = now.map(|step| &*step.name).chain(self.case.original.troubled_steps());
         let step = failed.find(|name| self.job.script.has_step(name));
         self.job.script.range(step.filter(|_| !self.job.is_emulated_32_bit()), step)
     }
 
+    /// The range from its first step that runs tests.
+    pub fn tests_again(&self) -> Range {
+        self.range
+            .tests_onward()
+            .filter(|_| !self.job.is_emulated_32_bit())
+            .unwrap_or(self.range.clone())
+    }
+
     /// Gives the shell's exit status.
     pub async fn shell(&self, run: &Finished) -> Result<i64> {
         let filter = lit_filter(self.case).into_iter().flatten();
         let filter = filter.filter(|(name, _)| !run.record.env.contains_key(*name));
-        let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+        let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
         let words = filter.map(|(name, value)| format!("{name}={}", quote(&value)));
         let words = words.chain([SCRIPT.to_owned()]).chain(self.again(run)?.arguments);
         let again = Vec::from_iter(words).join(" ");

@@ -9,6 +9,7 @@ use crate::config::{Line, Name, Source};
 use crate::error::{Doing, Error, Result};
 use crate::record::Revision;
 use crate::run::Gatherer;
+use crate::store::Blob;
 use crate::ui;
 
 /// The user's own words, and so the only paths that are opened.
@@ -39,17 +40,18 @@ impl Replacements {
         gatherer: &Gatherer<'_>,
     ) -> Result<BTreeMap<Name, Revision>> {
         let mut supplied = BTreeMap::new();
-        for (name, recorded) in &case.sources {
-            let revision = self.one(name, recorded, gatherer).await;
+        for name in case.sources.keys() {
+            let revision = self.one(case, name, gatherer).await;
             supplied.insert(name.clone(), revision.doing(format_args!("get the source `{name}`"))?);
         }
         Ok(supplied)
     }
 
-    async fn one(&self, name: &Name, recorded: &Revision, from: &Gatherer<'_>) -> Result<Revision> {
+    async fn one(&self, case: &Case, name: &Name, from: &Gatherer<'_>) -> Result<Revision> {
+        let recorded = &case.sources[name];
         let given = of(&self.sources, name);
         let mut revision = match (given, of(&self.revisions, name)) {
-            (None, None) => as_recorded(name, recorded, from).await?,
+            (None, None) => as_recorded(case, name, recorded, from).await?,
             (Some(source), None) => from.gather(source).await?,
             (_, Some(revision)) => {
                 let git = match given {
@@ -87,11 +89,17 @@ pub(super) fn is_commit(text: &str) -> bool {
 }
 
 pub(super) async fn as_recorded(
+    case: &Case,
     name: &Name,
     recorded: &Revision,
     gatherer: &Gatherer<'_>,
 ) -> Result<Revision> {
-    if recorded.archive.is_some_and(|it| gatherer.apt.downloader.store.has(it)) {
+    // A public source is found by its origin, so its hash cannot name some other file of the store.
+    let is_public = matches!(recorded.source, Source::Debian { .. } | Source::Shipped { .. });
+    let is_at_hand = |it: Blob| {
+        gatherer.apt.downloader.store.has(it) && (!is_public || case.brought.contains(&it.sha256))
+    };
+    if recorded.archive.is_some_and(is_at_hand) {
         return Ok(recorded.clone());
     }
     let found = match (&recorded.source, &recorded.file) {

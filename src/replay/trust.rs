@@ -8,13 +8,20 @@ use super::Case;
 use crate::apt::Repository;
 use crate::config::{Directory, Image, Location, Noun, Source, local_path};
 use crate::error::{Error, Result};
+use crate::record::Revision;
+use crate::store::{Blob, Store};
 use crate::ui;
 
 /// botyard takes SDKs from these hosts, and those under them, unasked.
 const VENDORS: [&str; 3] = ["amd.com", "developer.download.nvidia.com", "repo.radeon.com"];
 
 /// Asks about the strangers, unless the user has said to trust them.
-pub fn require_consent(case: &Case, directory: &Directory, is_given: bool) -> Result<()> {
+pub fn require_consent(
+    case: &Case,
+    directory: &Directory,
+    store: &Store,
+    is_given: bool,
+) -> Result<()> {
     let known = known(directory)?;
     let is_known = |text: &str| {
         let is_under = |it: &String| {
@@ -25,10 +32,15 @@ pub fn require_consent(case: &Case, directory: &Directory, is_given: bool) -> Re
         };
         known.iter().any(is_under) || text.parse().is_ok_and(|url| is_vendors(&url))
     };
-    let strangers = needs(case).into_iter().filter(|(text, _)| !is_known(text));
+    let mut strangers = needs(case);
+    strangers.retain(|text, _| !is_known(text));
+    // git reads an address in its own way, so nothing but the very same text will do.
+    let servers = case.sources.values().flat_map(|it| server(&it.source));
+    strangers.extend(servers.filter(|url| !known.contains(url)).map(|url| (url, "the git server")));
+    strangers.extend(private_files(case, store).map(|name| (name, "your own stored copy of")));
     let list: String =
-        strangers.map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(&text))).collect();
-    let found = format!("it takes code from sources that botyard does not know:{list}");
+        strangers.iter().map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(text))).collect();
+    let found = format!("it needs things that botyard does not know or would not share:{list}");
     if list.is_empty() {
         return Ok(());
     } else if is_given {
@@ -49,9 +61,23 @@ fn needs(Case { lock, sources, .. }: &Case) -> BTreeMap<String, &'static str> {
     let downloads = lock.inputs.keys().filter(|it| matches!(it, Location::Url(_)));
     needs.extend(downloads.map(|url| (url.to_string(), "the file")));
     needs.extend(lock.image.keys().map(|(_, key)| (key.fingerprint.to_string(), "the key")));
-    let servers = sources.values().flat_map(|it| server(&it.source));
-    needs.extend(servers.map(|url| (url, "the git server")));
     needs
+}
+
+/// A hash would be enough to have one of these put into a container.
+fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = String> {
+    let inputs =
+        case.lock.inputs.iter().filter(|(location, _)| matches!(location, Location::Path(_)));
+    let inputs = inputs.map(|(location, input)| (location.to_string(), input.blob));
+    let blobs = |it: &'a Revision| {
+        let is_public = matches!(it.source, Source::Debian { .. } | Source::Shipped { .. });
+        it.archive.filter(|_| !is_public).into_iter().chain(it.patch)
+    };
+    let sources = case.sources.iter().flat_map(move |(name, it)| {
+        blobs(it).map(move |blob| (format!("the source {name}"), blob))
+    });
+    let is_private = |blob: &Blob| store.has(*blob) && !case.brought.contains(&blob.sha256);
+    inputs.chain(sources).filter(move |(_, blob)| is_private(blob)).map(|(name, _)| name)
 }
 
 /// What the shipped files and the working directory's name.

@@ -66,6 +66,9 @@ impl Original {
             |step: &str| self.failed_tests.iter().any(|it| it.step == step || it.step.is_empty());
         for name in self.failed_steps.iter().filter(|step| !has_tests(step)) {
             let verdict = match run.steps.iter().find(|step| step.name == *name) {
+                // Which of the profile's steps it stands for is not known.
+                None if self.has_foreign_steps && run.passed => Verdict::Passes,
+                None if self.has_foreign_steps => Verdict::Different,
                 None => Verdict::NotRun,
                 Some(step) if step.status <= Status::Warnings => Verdict::Passes,
                 Some(_) if self.ending.as_ref().is_none_or(|it| *it == run.ending) => Verdict::Same,

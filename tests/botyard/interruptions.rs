@@ -1,36 +1,13 @@
 //! `up`, killed or run twice at once.
 
-use std::process::{Child, Stdio};
-
-use crate::support::{Lab, Master, Outcome, Tripwire, wait_until};
-
-/// An `up` that can make only so many changes to the engine.
-struct Doomed(Child, Tripwire);
-
-impl Doomed {
-    fn start(lab: &Lab, changes: isize) -> Self {
-        let (mut up, wire) = (lab.command("up"), Tripwire::after(changes));
-        up.env("DOCKER_HOST", wire.address()).stdout(Stdio::null()).stderr(Stdio::null());
-        Self(up.spawn().unwrap(), wire)
-    }
-
-    /// Kills it where it stands. False if it has come to its end by itself.
-    fn kill(mut self) -> bool {
-        wait_until("it can go no further", || {
-            self.1.is_tripped() || self.0.try_wait().unwrap().is_some()
-        });
-        self.0.kill().unwrap();
-        assert_eq!(self.0.wait().unwrap().success(), !self.1.is_tripped());
-        self.1.is_tripped()
-    }
-}
+use crate::support::{Doomed, Lab, Master, Outcome, wait_until};
 
 #[test]
 fn a_first_up_that_is_killed_after_any_action_is_finished_by_the_next() {
     let lab = Lab::with_workers(1, "");
     let master = Master::start(&lab);
     let killed = |changes: &isize| {
-        let was_killed = Doomed::start(&lab, *changes).kill();
+        let was_killed = Doomed::start(&lab, "up", *changes).kill();
         lab.run("up").ok();
         assert!(lab.containers().len() == 1 && master.is_attached(&lab.worker(0)));
         lab.run("down --volumes").ok();
@@ -51,7 +28,7 @@ fn a_replacement_that_is_killed_after_any_action_is_finished_and_loses_no_build(
             &format!("VERSION = {}", changes - 1),
             &format!("VERSION = {changes}"),
         );
-        let doomed = Doomed::start(&lab, *changes);
+        let doomed = Doomed::start(&lab, "up", *changes);
         wait_until("it waits", || doomed.1.is_tripped() || lab.is_asked_to_leave(0));
         // If it was stopped short of asking, the next one has the running build to deal with.
         let (was_killed, up) = if doomed.1.is_tripped() {

@@ -28,6 +28,7 @@ mod sdks;
 mod smoke;
 mod support;
 mod toolchains;
+mod upgrades;
 mod upstream_scripts;
 mod vendors;
 mod workers;

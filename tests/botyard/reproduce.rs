@@ -126,6 +126,8 @@ fn a_record_reaches_nothing_of_this_machine() {
     let lab = Lab::llvm();
     Upstream::new(&lab).profile("");
     let record = lab.write("git/llvm-project/clang/driver.c", "#error\n").fail("");
+    lab.write("theirs.json", record.to_string());
+    lab.run("reproduce theirs.json").exits(2).says("your own stored copy of the source llvm");
     let with = |pointer: &str, value: Value, options: &str| {
         let (mut edited, other) = (record.clone(), lab.stranger("record.json"));
         *edited.pointer_mut(pointer).unwrap() = value;
@@ -141,7 +143,10 @@ fn a_record_reaches_nothing_of_this_machine() {
     with("/lock/package/0/repository", json!("http://127.0.0.1:1/"), "")
         .exits(2)
         .says("the repository http://127.0.0.1:1/");
-    with("/profile_name", json!("../up"), "").exits(2).says("is not a name");
+    with("/profile_name", json!("../up\u{1b}]0;"), "")
+        .exits(2)
+        .says("is not a name")
+        .never_says("\u{1b}");
 
     let container = |pointer, value| {
         with(pointer, value, "--dry-run --json").ok().json()["workers"][0]["container"].take()

@@ -172,11 +172,15 @@ impl Driver<'_> {
             (Entry::from(rollout.clone()), directory.image_file(&rollout.image)?);
         self.fleet
             .amend(|journal| {
-                let Rollout { image, from, to, members, retreat, .. } = rollout;
-                let lock = if retreat.is_some() { from.lock } else { to.lock };
-                let has = Deployment { image, lock };
-                journal.images.extend(members.into_iter().map(|member| (member.name, has.clone())));
-                journal.files.extend(retreat.is_none().then_some((lock, text)));
+                for member in &rollout.members {
+                    let lock =
+                        if rollout.retreat.is_some() { member.from } else { rollout.to.lock };
+                    journal.images.insert(
+                        member.name.clone(),
+                        Deployment { image: rollout.image.clone(), lock },
+                    );
+                }
+                journal.files.extend(rollout.retreat.is_none().then_some((rollout.to.lock, text)));
                 journal.history.push(entry.clone());
                 journal.rollout = None;
             })

@@ -11,9 +11,13 @@ use crate::ui;
 
 /// A shipped image gets a file of its own.
 pub fn edited(directory: &Directory, image: &Name, edit: &SdkEdit) -> Result<String> {
+    edited_text(directory.image_file(image)?.1, image, edit)
+}
+
+fn edited_text(own: Option<String>, image: &Name, edit: &SdkEdit) -> Result<String> {
     let shipped =
         || Noun::Image.shipped().find(|(name, _)| name == image).map(|(_, text)| text.to_owned());
-    edit.apply(&directory.image_file(image)?.1.or_else(shipped).unwrap_or_default())
+    edit.apply(&own.or_else(shipped).unwrap_or_default())
 }
 
 /// Doing it twice changes nothing more.
@@ -53,7 +57,7 @@ fn has_moved_on(directory: &Directory, Rollout { image, to, .. }: &Rollout) -> R
 /// parents have changed, the lock says what the image was.
 fn restore(
     directory: &Directory,
-    Rollout { image, edit, to, .. }: &Rollout,
+    Rollout { image, edit, .. }: &Rollout,
     lock: &Lock,
     journal: &Journal,
 ) -> Result<()> {
@@ -63,13 +67,14 @@ fn restore(
     }
     let (path, current) = directory.image_file(image)?;
     let aside = path.with_extension("toml.rolled-back");
-    if let Some(text) =
-        current.as_ref().filter(|_| edit.is_none() && journal.files.get(&to.lock) != Some(&current))
-    {
+    let old = journal.files.get(&lock.digest());
+    let written =
+        old.zip(edit.as_ref()).and_then(|(old, edit)| edited_text(old.clone(), image, edit).ok());
+    if let Some(text) = current.as_ref().filter(|_| current != written) {
         replace_file(&aside, text.as_bytes())?;
         ui::say(format_args!("Your edits are kept in {}", directory.shown(&aside)));
     }
-    match journal.files.get(&lock.digest()) {
+    match old {
         Some(Some(text)) => replace_file(&path, text.as_bytes())?,
         Some(None) if current.is_some() => {
             std::fs::remove_file(&path).doing(format_args!("remove {}", path.display()))?

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::Version;
 use super::{Retreat, Rollout};
-use crate::config::Name;
+use crate::config::{Name, SdkEdit};
 use crate::store::Digest;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub struct Entry {
     pub ended: Timestamp,
     pub from: Version,
     pub to: Version,
+    /// What botyard itself did to the image's file.
+    pub edit: Option<SdkEdit>,
     pub ending: Ending,
     /// Of one that was reverted.
     pub why: Option<String>,
@@ -35,7 +37,7 @@ pub enum Ending {
 }
 
 impl From<Rollout> for Entry {
-    fn from(Rollout { image, who, began, from, to, records, retreat, .. }: Rollout) -> Self {
+    fn from(Rollout { image, who, began, from, to, edit, records, retreat, .. }: Rollout) -> Self {
         let (ending, why, from, to) = match retreat {
             None => (Ending::Upgraded, None, from, to),
             Some(Retreat::Failure { why }) => (Ending::Reverted, Some(why), from, to),
@@ -44,7 +46,7 @@ impl From<Rollout> for Entry {
             }
             Some(Retreat::Rollback) => (Ending::RolledBack, None, to, from),
         };
-        Self { image, who, began, ended: Timestamp::now(), from, to, ending, why, records }
+        Self { image, who, began, ended: Timestamp::now(), from, to, edit, ending, why, records }
     }
 }
 

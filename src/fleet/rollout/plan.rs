@@ -71,6 +71,8 @@ pub enum Retreat {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: WorkerName,
+    /// The rollout's own, unless the worker had been left behind.
+    pub from: Digest,
     pub is_canary: bool,
     /// One that was failing already cannot fail the upgrade.
     pub was_healthy: bool,
@@ -101,9 +103,10 @@ pub enum Step {
 impl Rollout {
     /// None for a worker that is no member.
     pub fn lock_of(&self, name: &WorkerName) -> Option<Digest> {
-        Some(match self.member(name)?.progress {
+        let member = self.member(name)?;
+        Some(match member.progress {
             Progress::Moving | Progress::New => self.to.lock,
-            Progress::Old | Progress::Testing | Progress::Returning => self.from.lock,
+            Progress::Old | Progress::Testing | Progress::Returning => member.from,
         })
     }
 
@@ -181,6 +184,7 @@ mod tests {
             let (count, canaries) = (random.usize(1..12), random.usize(1..4));
             let member = |index| Member {
                 name: format!("w{index}").parse().unwrap(),
+                from: Digest::of(b"old"),
                 is_canary: index < canaries,
                 was_healthy: true,
                 progress: Progress::Old,

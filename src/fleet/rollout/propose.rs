@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::plan::Member;
-use super::{Gate, Progress, Retreat, Rollout, files, history};
+use super::{Ending, Gate, Progress, Retreat, Rollout, files, history};
 use crate::config::{Image, Loaded, Name, Profile, SdkEdit, WorkerName};
 use crate::error::{Error, Result};
 use crate::fleet::goal::{Crew, require_worker};
@@ -58,10 +58,12 @@ impl Fleet<'_> {
         let edit =
             edit.map(|it| if replaces_default { it.replacing_default(users.image) } else { it });
         edit.iter().try_for_each(|edit| edit.check(users.image))?;
-        let from = deployed::lock(directory, users.lock_in_service()?)?;
+        let in_service = users.lock_in_service()?;
         let gate = gate.unwrap_or(Gate::Smoke);
         let (image, to) = users.candidate(edit.as_ref(), &gate).await?;
         let members = users.members(&to)?;
+        let laggard = members.first().filter(|_| in_service == to.digest());
+        let from = deployed::lock(directory, laggard.map_or(in_service, |member| member.from))?;
         let rollout = Rollout { edit, gate, members, ..users.rollout(&from, &to) };
         Ok(users.proposal(rollout, from, Some((image, to))))
     }
@@ -79,10 +81,20 @@ impl Fleet<'_> {
                         Error::input(format!("the image `{name}` has had no upgrade to roll back"))
                     })?;
                 let earlier = deployed::lock(goal.directory, earlier.lock)?;
-                let moved = |member| Member { is_canary: false, progress: Progress::New, ..member };
+                let moved = |member| Member {
+                    from: earlier.digest(),
+                    is_canary: false,
+                    progress: Progress::New,
+                    ..member
+                };
                 let members = users.members(&earlier)?.into_iter().map(moved).collect();
+                let upgrade = journal
+                    .history
+                    .iter()
+                    .rfind(|it| it.to.lock == current.digest() && it.ending == Ending::Upgraded);
                 Rollout {
                     members,
+                    edit: upgrade.and_then(|it| it.edit.clone()),
                     retreat: Some(Retreat::Rollback),
                     ..users.rollout(&earlier, &current)
                 }
@@ -182,13 +194,14 @@ impl<'a> Users<'a> {
 
     /// Those that are to get `lock`. Each profile has a canary for each architecture.
     fn members(&self, lock: &Lock) -> Result<Vec<Member>> {
-        let (survey, digest) = (&self.survey, lock.digest());
+        let (survey, digest, in_service) = (&self.survey, lock.digest(), self.lock_in_service()?);
         let is_due = |name: &&WorkerName| {
             !self.fleet.lab.holds(name)
                 && survey.journal.lock_of(name, &self.image.name) != Some(digest)
         };
         let member = |name: &WorkerName| Member {
             name: name.clone(),
+            from: survey.journal.lock_of(name, &self.image.name).unwrap_or(in_service),
             is_canary: false,
             was_healthy: matches!(
                 survey.state(name),
@@ -197,7 +210,7 @@ impl<'a> Users<'a> {
             progress: Progress::Old,
         };
         let mut members = Vec::from_iter(self.names().filter(is_due).map(member));
-        if self.lock_in_service()? == digest {
+        if in_service == digest {
             members.retain(|it| survey.is_running(&it.name));
         }
         members.sort_by_key(|member| !member.was_healthy);

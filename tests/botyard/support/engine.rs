@@ -17,7 +17,8 @@ pub fn sh_in(image: &str, script: &str) -> String {
 
 /// Removes what a test left under its own name.
 pub fn clean_up(name: &str) {
-    let of_reproductions = format!("--quiet --filter label=botyard.profile=reproduce-{name}");
+    let [of_reproductions, of_gates] = ["reproduce", "upgrade"]
+        .map(|it| format!("--quiet --filter label=botyard.profile={it}-{name}"));
     let [of_profile, of_lab] =
         ["profile", "lab"].map(|key| format!("--quiet --filter label=botyard.{key}={name}"));
     let images = format!("images --format {{{{.Repository}}}}:{{{{.Tag}}}} botyard/{name}");
@@ -25,6 +26,8 @@ pub fn clean_up(name: &str) {
         (format!("ps --all {of_profile}"), "rm --force"),
         (format!("ps --all {of_lab}"), "rm --force"),
         (format!("volume ls {of_profile}"), "volume rm"),
+        (format!("ps --all {of_gates}"), "rm --force"),
+        (format!("volume ls {of_gates}"), "volume rm"),
         (format!("volume ls {of_reproductions}"), "volume rm"),
         (format!("volume ls {of_lab}"), "volume rm"),
         (images, "rmi"),

@@ -201,11 +201,9 @@ impl Lab {
     /// Runs the lab's own profile, which must fail, and copies its first record to `record.json`.
     #[track_caller]
     pub fn fail(&self, options: &str) -> Value {
-        let record = Self::record(
-            &self.run(&format!("run @ --json {options}")).exits(1).json()["workers"][0],
-        );
-        self.write("record.json", record.to_string());
-        record
+        let worker = &self.run(&format!("run @ --json {options}")).exits(1).json()["workers"][0];
+        fs::copy(worker["record"].as_str().unwrap(), self.path("record.json")).unwrap();
+        Self::record(worker)
     }
 
     /// Someone else's directory, with an empty home and a copy of one of this lab's files.

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -89,7 +90,10 @@ impl Master {
     /// One of the REST interface's collections.
     pub fn list(&self, path: &str) -> Vec<Value> {
         let answer: Value = serde_json::from_str(&self.curl(path, &[])).unwrap();
-        answer[path.rsplit('/').next().unwrap()].as_array().unwrap().clone()
+        answer[path.rsplit('/').next().unwrap().split('?').next().unwrap()]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub fn worker(&self, name: &str) -> Value {
@@ -128,6 +132,33 @@ impl Master {
             build["results"].as_u64().unwrap(),
             self.curl(&format!("logs/{}/raw", logs[0]["logid"]), &[]),
         )
+    }
+
+    /// Keeps a request waiting while `work` goes on, and every build must end green. Gives the fewest
+    /// workers that were attached at once.
+    #[track_caller]
+    pub fn keeps_busy(&self, work: impl FnOnce() + Send) -> usize {
+        let mut fewest = usize::MAX;
+        std::thread::scope(|scope| {
+            let work = scope.spawn(work);
+            while !work.is_finished() {
+                if self.list("buildrequests?claimed=false").is_empty() {
+                    self.request("", "slow");
+                }
+                fewest = fewest.min(
+                    self.list("workers")
+                        .iter()
+                        .filter(|it| it["connected_to"] != json!([]))
+                        .count(),
+                );
+                std::thread::sleep(Duration::from_millis(250));
+            }
+        });
+        wait_until("the builds have ended", || self.list("builds?complete=false").is_empty());
+        let results =
+            Vec::from_iter(self.list("builds").into_iter().map(|it| it["results"].clone()));
+        assert!(!results.is_empty() && results.iter().all(|it| it == 0), "{results:?}");
+        fewest
     }
 
     #[track_caller]

@@ -23,7 +23,7 @@ pub use outcome::Outcome;
 pub use repository::{Repository, Signer, TOY_LISTS, toy_mirror};
 pub use roots::{CUDA, ROCM, write_root};
 pub use server::{Answer, Server};
-pub use tripwire::Tripwire;
+pub use tripwire::Doomed;
 pub use upstream::{GitServer, Upstream};
 
 /// A name that no other test has, in this process or another.

@@ -4,11 +4,14 @@
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering};
 use std::thread;
 
 use tempfile::TempDir;
+
+use super::{Lab, wait_until};
 
 pub struct Tripwire {
     folder: TempDir,
@@ -37,6 +40,27 @@ impl Tripwire {
     /// A change has been held back.
     pub fn is_tripped(&self) -> bool {
         self.left.load(Ordering::SeqCst) < 0
+    }
+}
+
+/// A command that can make only so many changes to the engine.
+pub struct Doomed(Child, pub Tripwire);
+
+impl Doomed {
+    pub fn start(lab: &Lab, arguments: &str, changes: isize) -> Self {
+        let (mut command, wire) = (lab.command(arguments), Tripwire::after(changes));
+        command.env("DOCKER_HOST", wire.address()).stdout(Stdio::null()).stderr(Stdio::null());
+        Self(command.spawn().unwrap(), wire)
+    }
+
+    /// Kills it where it stands. False if it has come to its end by itself.
+    pub fn kill(mut self) -> bool {
+        wait_until("it can go no further", || {
+            self.1.is_tripped() || self.0.try_wait().unwrap().is_some()
+        });
+        self.0.kill().unwrap();
+        assert_eq!(self.0.wait().unwrap().success(), !self.1.is_tripped());
+        self.1.is_tripped()
     }
 }
 

@@ -14,6 +14,7 @@ if [[ $BUILDBOT_REVISION == held ]]; then
   touch /tmp/held
   until rm /tmp/released 2>/dev/null; do sleep 0.1; done
 fi
+if [[ $BUILDBOT_REVISION == slow ]]; then sleep 1.5; fi
 if [[ $BUILDBOT_REVISION == red ]]; then echo @@@STEP_FAILURE@@@; fi
 "#;
 

@@ -1,0 +1,149 @@
+//! What a master has kept of a build: its revision, its worker's variables, and what failed.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::log::StepLog;
+use super::master::{Log, Master};
+use super::supply::is_commit;
+use super::{Case, Original};
+use crate::config::{GPU_ARCH, LLVM, ScriptFile, Setting, Source};
+use crate::error::{Error, Result};
+use crate::image::Facts;
+use crate::record::Revision;
+use crate::ui;
+use crate::worker::SCRIPT;
+
+/// Buildbot's results FAILURE and EXCEPTION.
+const RED: [u8; 2] = [2, 4];
+const HEADER_LINES: u64 = 300;
+/// Of a longer log, the end is read.
+const MOST_LINES: u64 = 1_000_000;
+
+#[derive(Clone, Default, Serialize)]
+pub struct Build {
+    pub builder: String,
+    pub number: u64,
+    pub revision: Option<String>,
+    pub worker: String,
+    /// The worker's description of itself, as it is now.
+    pub host: String,
+    pub failed: Vec<FailedStep>,
+    /// Nothing says what the build ran in.
+    pub is_guess: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub struct FailedStep {
+    pub name: String,
+    pub command: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Step {
+    stepid: u64,
+    name: String,
+    results: Option<u8>,
+}
+
+/// What a build's steps have said.
+#[derive(Default)]
+pub struct Evidence {
+    pub variables: BTreeMap<String, String>,
+    commits: BTreeMap<String, String>,
+    original: Original,
+}
+
+/// With the build's id.
+pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)> {
+    let found: Value = master.one(path, "builds", "property=*").await?;
+    let builder: Value =
+        master.one(&format!("builders/{}", found["builderid"]), "builders", "").await?;
+    let worker: Value =
+        master.one(&format!("workers/{}", found["workerid"]), "workers", "").await?;
+    let text = |value: &Value| value.as_str().map(str::to_owned).filter(|it| !it.is_empty());
+    let revision =
+        ["got_revision", "revision"].iter().find_map(|it| text(&found["properties"][it][0]));
+    let build = Build {
+        builder: text(&builder["name"]).unwrap_or_default(),
+        number: found["number"].as_u64().unwrap_or_default(),
+        revision,
+        worker: text(&worker["name"]).unwrap_or_default(),
+        host: text(&worker["workerinfo"]["host"]).unwrap_or_default(),
+        ..Build::default()
+    };
+    Ok((build, found["buildid"].as_u64().unwrap_or_default()))
+}
+
+/// Reads the failed steps' logs, and the others' headers until one has had variables.
+pub async fn read_steps(master: &Master<'_>, id: u64, build: &mut Build) -> Result<Evidence> {
+    let _bar = ui::bar("Reading the build's logs {elapsed}");
+    let mut evidence = Evidence::default();
+    for step in master.all::<Step>(&format!("builds/{id}/steps"), "steps").await? {
+        let has_failed = step.results.is_some_and(|result| RED.contains(&result));
+        if !has_failed && !evidence.variables.is_empty() {
+            continue;
+        }
+        let mut said = StepLog::new();
+        for log in
+            master.all::<Log>(&format!("steps/{}/logs", step.stepid), "logs").await?.iter().take(1)
+        {
+            let rest = HEADER_LINES.max(log.num_lines.saturating_sub(MOST_LINES))..log.num_lines;
+            for lines in std::iter::once(0..HEADER_LINES).chain(has_failed.then_some(rest)) {
+                master.read(log, lines, |is_header, line| said.add(is_header, line)).await?;
+            }
+        }
+        evidence.variables.append(&mut said.variables);
+        evidence.commits.append(&mut said.commits);
+        if has_failed {
+            build.failed.push(FailedStep { name: step.name, command: said.command.take() });
+            evidence.original.failed_tests.append(&mut said.failed_tests);
+            evidence.original.failed_steps.extend(said.failed_steps());
+        }
+    }
+    Ok(evidence)
+}
+
+impl Evidence {
+    pub fn apply(self, case: &mut Case, build: Build) -> Result<()> {
+        let Self { variables, mut commits, mut original } = self;
+        commits.extend(
+            build
+                .revision
+                .iter()
+                .filter(|it| is_commit(it))
+                .map(|it| (LLVM.to_owned(), it.clone())),
+        );
+        for (name, Revision { source, commit, .. }) in &mut case.sources {
+            let Source::Git { revision, .. } = source else { continue };
+            *commit = commits.get(&**name).cloned();
+            if let (Some(wanted), LLVM) = (&build.revision, &**name) {
+                *revision = wanted.parse().map_err(Error::input)?;
+            }
+        }
+        if matches!(case.profile.script, Some(ScriptFile::Own(_))) {
+            for (name, value) in variables.iter().filter(|(name, _)| name.starts_with("BUILDBOT_"))
+            {
+                case.profile.env.insert(
+                    name.parse().map_err(Error::input)?,
+                    Setting::Text(value.replace('\0', "")),
+                );
+            }
+        } else if build.failed.iter().any(|it| it.command.as_deref() != Some(SCRIPT)) {
+            // The master's own steps are not the profile's.
+            original.failed_tests.iter_mut().for_each(|test| test.step.clear());
+            original.has_foreign_steps = true;
+            original.failed_steps = build.failed.iter().map(|step| step.name.clone()).collect();
+        }
+        case.gpu_arch = variables.get(GPU_ARCH).and_then(|arch| arch.parse().ok());
+
+        let kernel = build.host.split_once(": Linux ").and_then(|(_, rest)| rest.split(' ').next());
+        let known = json!({"device": {"arch": case.gpu_arch}, "host": {"kernel": kernel}, "jobs": variables.get("BOTYARD_JOBS")});
+        let mut conditions = Facts::default();
+        conditions.add_values("", &known);
+        case.original = Original { conditions, build: Some(build), ..original };
+        Ok(())
+    }
+}
