@@ -38,14 +38,15 @@ pub struct Journal {
     /// The containers that have been asked to leave, which cannot be taken back.
     pub leaving: BTreeSet<String>,
     /// What each worker last ran in.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<WorkerName, Deployment>,
     /// For each deployed lock, its image's file. None where that was the shipped one.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<Digest, Option<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     /// Oldest first.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Entry>,
 }
 
