@@ -39,7 +39,7 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
         replace_file(path, page::document(&runs).as_bytes())?;
     }
     if let Some(path) = &xml {
-        replace_file(path, junit::document(runs.iter().map(|(record, _)| record))?.as_bytes())?;
+        replace_file(path, junit::document(runs.iter().map(|(record, _)| record)).as_bytes())?;
     }
     let lines =
         html.iter().chain(&xml).map(|path| format!("wrote {}\n", context.directory.shown(path)));

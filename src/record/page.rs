@@ -76,7 +76,7 @@ pub fn document(runs: &[Run]) -> String {
             }
         }
     };
-    printable(&page.into_string())
+    page.into_string().replace(|c: char| c.is_control() && !"\n\t".contains(c), "")
 }
 
 impl Row<'_> {
@@ -116,13 +116,13 @@ fn grid(runs: &[Run], columns: &BTreeSet<Column>, rows: &[Row]) -> Markup {
             tr { @for (_, sdk) in &columns { th.quiet { (sdk.unwrap_or_default()) } } }
             @for (index, row) in rows.iter().enumerate() {
                 tr {
-                    td.name { (row.name) " " span.quiet { (row.step) } }
+                    td.name { (printable(&row.name)) " " span.quiet { (row.step) } }
                     @for column in &columns {
                         @match row.cells.get(column) {
                             Some(test) if test.failed() => td.bad { a href={ "#test-" (index) } { (test.code) } },
                             Some(test) if test.passed() && test.compile_only => td.warnings { "built" },
                             Some(test) if test.passed() => td.good { (test.code.to_lowercase()) },
-                            Some(test) => td.quiet { (test.code.to_lowercase()) },
+                            Some(test) => td.quiet title=(test.code) { "skip" },
                             None => td {},
                         }
                     }
@@ -165,7 +165,7 @@ fn outputs(runs: &[Run], index: usize, row: &Row) -> Markup {
         places.entry(test.output.as_deref().unwrap_or_default()).or_default().push(place);
     }
     html! {
-        h3 id={ "test-" (index) } { (row.name) }
+        h3 id={ "test-" (index) } { (printable(&row.name)) }
         @for (output, places) in places {
             p.quiet { (ui::list(places)) }
             pre { (printable(output)) }

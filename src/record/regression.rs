@@ -56,7 +56,7 @@ impl TestChange {
 const STEPS: &str = "a step";
 
 impl Record {
-    fn outcomes(&self) -> Vec<Test> {
+    pub(super) fn steps_as_tests(&self) -> Vec<Test> {
         let failed = failed_steps(&self.steps);
         let as_test = |step: &Step| {
             let code = match failed.iter().any(|it| std::ptr::eq(*it, step)) {
@@ -68,10 +68,15 @@ impl Record {
                 step: STEPS.into(),
                 name: step.name.clone(),
                 code: code.into(),
+                seconds: Some(step.seconds),
                 ..Test::default()
             })
         };
-        self.tests.iter().cloned().chain(self.steps.iter().filter_map(as_test)).collect()
+        self.steps.iter().filter_map(as_test).collect()
+    }
+
+    fn outcomes(&self) -> Vec<Test> {
+        [self.tests.clone(), self.steps_as_tests()].concat()
     }
 
     /// A generated script's steps are no tests, and nor is compiling.

@@ -115,6 +115,7 @@ fn of_test(old: &Test, new: Option<&Test>) -> Verdict {
 fn gist(output: &str) -> impl Iterator<Item = String> {
     let is_stable = |word: &&str| {
         let is_time = word
+            .trim_matches(|c: char| c.is_ascii_punctuation())
             .strip_suffix('s')
             .is_some_and(|it| it.trim_end_matches('m').parse::<f64>().is_ok());
         !(word.contains("0x") || word.contains("/tmp/") || word.starts_with("==") || is_time)

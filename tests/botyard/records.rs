@@ -47,7 +47,9 @@ fn names_and_output_stay_text_in_the_page_and_the_xml() {
     lab.run("report runs").ok();
 
     let read = "import xml.etree.ElementTree as tree
-case = tree.parse('junit.xml').find('.//testcase[failure]')
+root = tree.parse('junit.xml').getroot()
+assert list(root.attrib) == ['name'], 'the schema allows few others'
+case = root.find('.//testcase[@classname=\"check\"][failure]')
 print(case.get('name'), case[0].text)";
     assert_eq!(
         lab.write("read.py", read).sh("python3 read.py"),
