@@ -10,7 +10,9 @@ use super::output::table;
 use crate::config::Timeout;
 use crate::error::Result;
 use crate::fleet::Patience;
-use crate::fleet::rollout::{Ending, Entry, Overview, Pace, Progress, Proposal, Rollout};
+use crate::fleet::rollout::{
+    Ending, Entry, Judgement, Overview, Pace, Progress, Proposal, Rollout,
+};
 use crate::ui;
 
 const MOST_ENTRIES: usize = 5;
@@ -80,7 +82,7 @@ pub fn plan(Proposal { rollout, held, .. }: &Proposal, details: &str) -> (String
 
 /// `entry` is None for one that has paused.
 pub fn report(context: &Context, entry: Option<&Entry>, mut document: Value) -> Result<ExitCode> {
-    let Some(entry @ Entry { ending, why, records, .. }) = entry else {
+    let Some(entry @ Entry { ending, why, gates, .. }) = entry else {
         document["ending"] = "paused".into();
         return context.output.report(
             "paused after the canary; the same command goes on, and `rollback` undoes it",
@@ -89,18 +91,16 @@ pub fn report(context: &Context, entry: Option<&Entry>, mut document: Value) -> 
     };
     let mut lines = vec![entry.to_string()];
     lines.extend(why.iter().map(|why| format!("  because {why}")));
-    if let (Ending::Reverted, Some([old, new])) = (ending, records.last()) {
-        let difference = old.ancestors().nth(3).unwrap_or(old).join("difference");
-        let path = new.to_string_lossy();
-        lines.push(format!(
-            "  old record: {}\n  new record: {path}\n  difference: {}\n  botyard reproduce {}",
-            old.display(),
-            difference.display(),
-            shlex::try_quote(&path).unwrap_or_default()
-        ));
+    if let (Ending::Reverted, Some(Judgement { old, new, difference, failure })) =
+        (ending, gates.last())
+    {
+        let paths = [("old record", old), ("new record", new), ("difference", difference)];
+        lines.extend(paths.map(|(title, path)| format!("  {title}: {}", path.display())));
+        let quoted = shlex::try_quote(&new.to_string_lossy()).unwrap_or_default().into_owned();
+        lines.extend(failure.iter().map(|_| format!("  botyard reproduce {quoted}")));
     }
-    (document["ending"], document["why"], document["records"]) =
-        (json!(ending), json!(why), json!(records));
+    (document["ending"], document["why"], document["gates"]) =
+        (json!(ending), json!(why), json!(gates));
     context.output.report(&lines.join("\n"), document)
 }
 

@@ -14,7 +14,7 @@ use std::path::Path;
 pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
 use jiff::Timestamp;
-pub use regression::regressions;
+pub use regression::{regressions, take_flakes};
 use serde::{Deserialize, Serialize};
 
 use crate::apt::RemoteFile;

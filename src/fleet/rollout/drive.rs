@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::gate::{Judgement, Trial};
+use super::gate::Trial;
 use super::plan::Step;
 use super::{Entry, Progress, Proposal, Retreat, Rollout, files};
 use crate::config::WorkerName;
@@ -13,6 +13,7 @@ use crate::image::{Builder, Lock};
 use crate::run::{Session, deployed};
 use crate::ui;
 
+const PAUSED: &str = "the rollout is paused; the same command goes on with it";
 const HEALTH_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Pace {
@@ -57,9 +58,14 @@ impl Driver<'_> {
                 (Step::Test(name), Some(to)) => self.test(&mut rollout, name, to).await?,
                 (Step::Test(_), None) => unreachable!("a retreat tests nothing"),
                 (Step::Settle(names, progress), _) => {
-                    match session.unless_interrupted(self.settle(&rollout, &names)).await? {
-                        Some(why) if rollout.retreat.is_none() => turn_back(&mut rollout, why),
-                        trouble => {
+                    let trouble = session.unless_interrupted(self.settle(&rollout, &names)).await?;
+                    match (trouble, &rollout.retreat) {
+                        (Some(why), None) => turn_back(&mut rollout, why),
+                        (Some(why), Some(Retreat::Rollback)) => {
+                            return Err(Error::work(format!("the rollback is paused: {why}"))
+                                .hint("mend or drain that worker, and run this again"));
+                        }
+                        (trouble, _) => {
                             trouble.iter().for_each(ui::warn);
                             rollout.mark(&names, progress);
                         }
@@ -85,9 +91,7 @@ impl Driver<'_> {
     async fn converge(&self, names: &[WorkerName]) -> Result<Vec<(WorkerName, Error)>> {
         match self.fleet.converge(&self.order(names), self.pace.patience).await {
             Ok(outcome) => Ok(outcome.errors.into_iter().collect()),
-            Err(error) => {
-                Err(error.hint("the rollout is paused; the same command goes on with it"))
-            }
+            Err(error) => Err(error.hint(PAUSED)),
         }
     }
 
@@ -107,20 +111,25 @@ impl Driver<'_> {
             }
             Err(error) => Err(error),
         };
-        match judged.doing("run the gate") {
+        let judgement = match judged {
+            Ok(judgement) => judgement,
             Err(error) if error.fault == Fault::Work => return Err(error),
-            Err(error) => turn_back(rollout, error.to_string()),
-            Ok(Judgement { records, failure }) => {
-                rollout.records.push(records);
-                match failure {
-                    Some(why) => turn_back(rollout, format!("on {}, {why}", names[0])),
-                    None => {
-                        deployed::keep_lock(directory, to)?;
-                        rollout.mark(&names, Progress::Moving);
-                    }
-                }
+            // That says nothing of the image, and the canary need not wait for the cure.
+            Err(error) => {
+                rollout.mark(&names, Progress::Old);
+                self.save(rollout).await?;
+                session.unless_interrupted(self.converge(&names)).await?;
+                return Err(error.hint(PAUSED)).doing("run the gate");
+            }
+        };
+        match &judgement.failure {
+            Some(why) => turn_back(rollout, format!("on {}, {why}", names[0])),
+            None => {
+                deployed::keep_lock(directory, to)?;
+                rollout.mark(&names, Progress::Moving);
             }
         }
+        rollout.gates.push(judgement);
         Ok(())
     }
 
@@ -136,6 +145,10 @@ impl Driver<'_> {
             return Ok(Some(error.to_string()));
         }
 
+        // Those that moved earlier are still on trial.
+        let earlier =
+            rollout.members.iter().filter(|it| it.progress == Progress::New && !is_retreat);
+        let names = &Vec::from_iter(earlier.map(|it| &it.name).chain(names).cloned());
         let (order, began, waiting) = (self.order(names), Instant::now(), ui::Waiting::new());
         let first = self.fleet.survey(&order, true).await?;
         loop {

@@ -1,5 +1,7 @@
 //! What a rollout does to the lab's files, which is nothing until it has ended.
 
+use std::path::PathBuf;
+
 use super::{Retreat, Rollout};
 use crate::config::{Directory, Name, Noun, SdkEdit};
 use crate::error::{Doing, Result};
@@ -66,11 +68,15 @@ fn restore(
         return Ok(());
     }
     let (path, current) = directory.image_file(image)?;
-    let aside = path.with_extension("toml.rolled-back");
     let old = journal.files.get(&lock.digest());
     let written =
         old.zip(edit.as_ref()).and_then(|(old, edit)| edited_text(old.clone(), image, edit).ok());
     if let Some(text) = current.as_ref().filter(|_| current != written) {
+        let mut names =
+            (1..).map(|number| path.with_extension(format!("toml.rolled-back-{number}")));
+        let is_free =
+            |it: &PathBuf| !it.exists() || std::fs::read_to_string(it).is_ok_and(|it| it == *text);
+        let aside = names.find(is_free).expect("numbers do not end");
         replace_file(&aside, text.as_bytes())?;
         ui::say(format_args!("Your edits are kept in {}", directory.shown(&aside)));
     }

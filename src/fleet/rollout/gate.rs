@@ -9,7 +9,7 @@ use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, S
 use crate::error::{Error, Result};
 use crate::image::{Lock, differences};
 use crate::pipeline::Script;
-use crate::record::{Comparison, Ending, Record, TestChange, regressions};
+use crate::record::{Comparison, Ending, Record, TestChange, regressions, take_flakes};
 use crate::run::{Finished, Job, Session};
 use crate::store::replace_file;
 use crate::ui;
@@ -81,8 +81,12 @@ pub(super) struct Trial<'a> {
     worker: Worker,
 }
 
-pub(super) struct Judgement {
-    pub records: [PathBuf; 2],
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Judgement {
+    /// The paths of the two records, and of what differs between them.
+    pub old: PathBuf,
+    pub new: PathBuf,
+    pub difference: PathBuf,
     /// Why the new image does not pass.
     pub failure: Option<String>,
 }
@@ -120,16 +124,7 @@ impl<'a> Trial<'a> {
             }
             ui::say(format_args!("Repeating the gate for {}", names(&regressed)));
             new = self.run(&self.new, session, &format!("new-{round}")).await?;
-            let again = regressions(&old.record, &new.record);
-            let is_steady = |it: &TestChange| {
-                again.iter().any(|other| {
-                    (&other.step, &other.sdk, &other.name) == (&it.step, &it.sdk, &it.name)
-                })
-            };
-            let flakes: Vec<_> = regressed.extract_if(.., |it| !is_steady(it)).collect();
-            // A step is red whichever of its tests fails.
-            regressed
-                .retain(|it| !it.is_step() || flakes.iter().all(|flake| flake.step != it.name));
+            let flakes = take_flakes(&mut regressed, &old.record, &new.record);
             if !flakes.is_empty() {
                 ui::warn(format_args!(
                     "passing over what fails only now and then: {}",
@@ -147,7 +142,7 @@ impl<'a> Trial<'a> {
             ),
             _ => None,
         };
-        Ok(Judgement { records: [old.record_path, new.record_path], failure })
+        Ok(Judgement { old: old.record_path, new: new.record_path, difference, failure })
     }
 
     async fn run(&self, job: &Job<'_>, session: &Session, name: &str) -> Result<Finished> {

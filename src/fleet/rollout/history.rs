@@ -1,13 +1,12 @@
 //! The rollouts that have ended, and what they say of an image's past.
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::plan::Version;
-use super::{Retreat, Rollout};
+use super::{Judgement, Retreat, Rollout};
 use crate::config::{Name, SdkEdit};
 use crate::store::Digest;
 
@@ -24,7 +23,7 @@ pub struct Entry {
     pub ending: Ending,
     /// Of one that was reverted.
     pub why: Option<String>,
-    pub records: Vec<[PathBuf; 2]>,
+    pub gates: Vec<Judgement>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,7 +36,7 @@ pub enum Ending {
 }
 
 impl From<Rollout> for Entry {
-    fn from(Rollout { image, who, began, from, to, edit, records, retreat, .. }: Rollout) -> Self {
+    fn from(Rollout { image, who, began, from, to, edit, gates, retreat, .. }: Rollout) -> Self {
         let (ending, why, from, to) = match retreat {
             None => (Ending::Upgraded, None, from, to),
             Some(Retreat::Failure { why }) => (Ending::Reverted, Some(why), from, to),
@@ -46,7 +45,7 @@ impl From<Rollout> for Entry {
             }
             Some(Retreat::Rollback) => (Ending::RolledBack, None, to, from),
         };
-        Self { image, who, began, ended: Timestamp::now(), from, to, edit, ending, why, records }
+        Self { image, who, began, ended: Timestamp::now(), from, to, edit, ending, why, gates }
     }
 }
 
@@ -63,10 +62,10 @@ impl Display for Entry {
     }
 }
 
-/// Whether the image's last rollout was of this lock, and did not end well.
+/// Whether this lock's last rollout did not end well.
 pub fn has_refused(history: &[Entry], image: &Name, lock: Digest) -> bool {
-    let last = history.iter().rfind(|entry| entry.image == *image);
-    last.is_some_and(|entry| entry.ending == Ending::Reverted && entry.to.lock == lock)
+    let last = history.iter().rfind(|entry| entry.image == *image && entry.to.lock == lock);
+    last.is_some_and(|entry| entry.ending == Ending::Reverted)
 }
 
 /// The last version but `current` that was healthy everywhere, and has not been rolled back since.
@@ -74,6 +73,8 @@ pub fn before(history: &[Entry], image: &Name, current: Digest) -> Option<Versio
     let mut healthy: Vec<&Version> = Vec::new();
     for Entry { from, to, ending, .. } in history.iter().filter(|entry| entry.image == *image) {
         match ending {
+            // It was only of workers that had been left behind.
+            Ending::Upgraded if healthy.last() == Some(&to) => {}
             Ending::Upgraded => healthy.extend([from, to]),
             Ending::RolledBack => while healthy.pop_if(|last| *last != to).is_some() {},
             Ending::Reverted => {}

@@ -9,7 +9,7 @@ mod plan;
 mod propose;
 
 pub use drive::{Driver, Pace};
-pub use gate::Gate;
+pub use gate::{Gate, Judgement};
 pub use history::{Ending, Entry, has_refused};
 pub use plan::{Progress, Retreat, Rollout};
 pub use propose::{Proposal, Request};

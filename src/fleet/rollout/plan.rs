@@ -1,12 +1,11 @@
 //! Where each worker of a rollout stands, and what comes next.
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Gate;
+use super::{Gate, Judgement};
 use crate::config::{Name, SdkEdit, WorkerName};
 use crate::image::Lock;
 use crate::store::Digest;
@@ -49,8 +48,7 @@ pub struct Rollout {
     pub members: Vec<Member>,
     /// It has stopped after the canaries, and does not stop there again.
     pub has_paused: bool,
-    /// The gates' records: of the old image, then of the new.
-    pub records: Vec<[PathBuf; 2]>,
+    pub gates: Vec<Judgement>,
     pub retreat: Option<Retreat>,
 }
 
@@ -190,7 +188,7 @@ mod tests {
                 progress: Progress::Old,
             };
             let version = |text: &[u8]| Version { lock: Digest::of(text), sdks: Vec::new() };
-            let (who, began, edit, has_paused, records, retreat) = Default::default();
+            let (who, began, edit, has_paused, gates, retreat) = Default::default();
             let rollout = Rollout {
                 image: "hip".parse().unwrap(),
                 from: version(b"old"),
@@ -201,7 +199,7 @@ mod tests {
                 began,
                 edit,
                 has_paused,
-                records,
+                gates,
                 retreat,
             };
             let names = rollout.members.iter().map(|it| it.name.clone());

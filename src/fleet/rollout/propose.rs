@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::plan::Member;
 use super::{Ending, Gate, Progress, Retreat, Rollout, files, history};
 use crate::config::{Image, Loaded, Name, Profile, SdkEdit, WorkerName};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::fleet::goal::{Crew, require_worker};
 use crate::fleet::order::Survey;
 use crate::fleet::{Fleet, Goal, Intent, Order, State};
@@ -61,7 +61,8 @@ impl Fleet<'_> {
         let in_service = users.lock_in_service()?;
         let gate = gate.unwrap_or(Gate::Smoke);
         let (image, to) = users.candidate(edit.as_ref(), &gate).await?;
-        let members = users.members(&to)?;
+        let mut members = users.members(&to)?;
+        users.choose_canaries(&mut members)?;
         let laggard = members.first().filter(|_| in_service == to.digest());
         let from = deployed::lock(directory, laggard.map_or(in_service, |member| member.from))?;
         let rollout = Rollout { edit, gate, members, ..users.rollout(&from, &to) };
@@ -81,12 +82,8 @@ impl Fleet<'_> {
                         Error::input(format!("the image `{name}` has had no upgrade to roll back"))
                     })?;
                 let earlier = deployed::lock(goal.directory, earlier.lock)?;
-                let moved = |member| Member {
-                    from: earlier.digest(),
-                    is_canary: false,
-                    progress: Progress::New,
-                    ..member
-                };
+                let moved =
+                    |member| Member { from: earlier.digest(), progress: Progress::New, ..member };
                 let members = users.members(&earlier)?.into_iter().map(moved).collect();
                 let upgrade = journal
                     .history
@@ -157,6 +154,17 @@ impl<'a> Users<'a> {
             return Err(under_way(rollout));
         }
         let (directory, mut rollout) = (self.goal.directory, rollout.clone());
+        if rollout.retreat.is_none() {
+            rollout
+                .members
+                .retain(|it| it.progress != Progress::Old || !self.fleet.lab.holds(&it.name));
+            self.choose_canaries(&mut rollout.members)?;
+            // One that has failed during a pause must prove itself again.
+            let has_failed =
+                |it: &&mut Member| matches!(self.survey.state(&it.name), State::Failed(..));
+            let moved = rollout.members.iter_mut().filter(|it| it.progress == Progress::New);
+            moved.filter(has_failed).for_each(|member| member.progress = Progress::Moving);
+        }
         rollout.gate = request.gate.unwrap_or(rollout.gate);
         let to = match deployed::find_lock(directory, rollout.to.lock)? {
             _ if rollout.retreat.is_some() => None,
@@ -188,11 +196,20 @@ impl<'a> Users<'a> {
             profile.fits(&image, host)?;
             gate.bot(directory, profile, &image)?;
         }
-        let lock = Locking { apt, directory, image: &image, host }.lock(Policy::Preview).await?;
+        let locked = Locking { apt, directory, image: &image, host }.lock(Policy::Preview).await;
+        let lock = locked.map_err(|error| match (error.advice(), edit) {
+            (Some(advice), Some(SdkEdit { new: Some(_), source: None, .. }))
+                if error.fault == Fault::Input =>
+            {
+                let hint = format!("{advice}; --from names another source");
+                error.hint(hint)
+            }
+            _ => error,
+        })?;
         require_worker(&image, &lock).map(|()| (image, lock))
     }
 
-    /// Those that are to get `lock`. Each profile has a canary for each architecture.
+    /// Those that are to get `lock`.
     fn members(&self, lock: &Lock) -> Result<Vec<Member>> {
         let (survey, digest, in_service) = (&self.survey, lock.digest(), self.lock_in_service()?);
         let is_due = |name: &&WorkerName| {
@@ -213,13 +230,22 @@ impl<'a> Users<'a> {
         if in_service == digest {
             members.retain(|it| survey.is_running(&it.name));
         }
-        members.sort_by_key(|member| !member.was_healthy);
+        Ok(members)
+    }
+
+    /// One for each profile and architecture, and those come first.
+    fn choose_canaries(&self, members: &mut [Member]) -> Result<()> {
+        members.sort_by_key(|member| (!member.is_canary, !member.was_healthy));
         let mut kinds = BTreeSet::new();
-        for member in &mut members {
-            let kind = survey
-                .post(&member.name)
-                .map(|it| (&it.worker.profile, it.worker.arch(&it.job.profile)));
-            member.is_canary = kind.is_some_and(|kind| kinds.insert(kind));
+        for Member { name, is_canary, .. } in members.iter_mut() {
+            let Some(service) = self.survey.post(name) else {
+                ui::warn(format_args!(
+                    "{name} has no usable device, so the gate cannot speak for it"
+                ));
+                continue;
+            };
+            *is_canary =
+                kinds.insert((&service.worker.profile, service.worker.arch(&service.job.profile)));
         }
         if kinds.is_empty() && !members.is_empty() {
             return Err(
@@ -227,11 +253,11 @@ impl<'a> Users<'a> {
             );
         }
         members.sort_by_key(|member| !member.is_canary);
-        Ok(members)
+        Ok(())
     }
 
     fn rollout(&self, from: &Lock, to: &Lock) -> Rollout {
-        let (edit, members, has_paused, records, retreat) = Default::default();
+        let (edit, members, has_paused, gates, retreat) = Default::default();
         let (image, who, began, gate) =
             (self.image.name.clone(), self.who(), Timestamp::now(), Gate::Smoke);
         Rollout {
@@ -244,7 +270,7 @@ impl<'a> Users<'a> {
             gate,
             members,
             has_paused,
-            records,
+            gates,
             retreat,
         }
     }
