@@ -10,6 +10,7 @@ use crate::config::Name;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::image::{Builder, Locking, Policy};
+use crate::run::deployed;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -30,7 +31,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let lock = Locking { apt, directory, image: &image, host: engine.arch }.lock(policy).await?;
     let builder = Builder { apt, engine };
-    let built = builder.build(&image.name, &lock).await?;
+    let built = builder.obtain(&image.name, &lock, deployed::pushed(directory, &lock)?).await?;
     if let Some(path) = output {
         builder.save(&image.name, &lock, &path).await?;
     }

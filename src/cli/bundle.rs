@@ -27,7 +27,9 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (directory, apt) = (&context.directory, &context.apt()?);
     let input = context.record_at(&arguments.record)?;
-    let (record, case) = bundle::open(&input, &apt.downloader.store, &context.records()?)?;
+    let (mut record, mut case) = bundle::open(&input, &apt.downloader.store, &context.records()?)?;
+    // A bundle needs no registry.
+    (record.image.reference, case.reference) = (None, None);
     trust::require_consent(&case, directory, &apt.downloader.store, arguments.trust)?;
     let path = context.output_file(
         arguments.output.unwrap_or_else(|| format!("{}.bundle", case.name).into()),

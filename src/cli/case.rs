@@ -39,6 +39,9 @@ pub struct Arguments {
     /// Go on if the image comes out with another digest than the original's
     #[arg(long)]
     any_image: bool,
+    /// Build the image, though the original's is in a registry
+    #[arg(long)]
+    no_pull: bool,
     /// For a URL: run this profile, whatever the build ran
     #[arg(long)]
     profile: Option<Name>,
@@ -61,7 +64,7 @@ impl Arguments {
         is_bisection: bool,
     ) -> Result<(Case, Variations)> {
         let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
-        let case = match web_url(&self.origin) {
+        let mut case = match web_url(&self.origin) {
             Ok(page) => Lookup { apt, directory, profile, deployed }.case(&page).await?,
             Err(_) => {
                 let path = context.record_at(&self.origin)?;
@@ -71,6 +74,7 @@ impl Arguments {
                 bundle::open(&path, &apt.downloader.store, &context.records()?)?.1
             }
         };
+        case.reference.take_if(|_| self.no_pull);
         if case.original.build.as_ref().is_some_and(|build| build.is_guess) {
             ui::warn(guess(&case));
         }

@@ -1,14 +1,16 @@
 //! `botyard export`
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use serde_json::json;
 
-use super::Context;
-use crate::config::{Master, Name, Timeout};
-use crate::error::Result;
+use super::{CommandLine, Context};
+use crate::config::{FileKind, Master, Name, Timeout};
+use crate::error::{Doing, Result};
 use crate::export::buildbot;
+use crate::export::kubernetes::Cluster;
 use crate::export::systemd::Unit;
 
 /// What a unit must be told, since systemd hands on nothing of a login's.
@@ -37,18 +39,54 @@ pub enum Format {
         #[arg(long, value_name = "TIME")]
         deadline: Option<Timeout>,
     },
+    /// The lab's workers as Kubernetes manifests
+    Kubernetes {
+        /// One run of this profile's pipeline as a Job instead
+        #[arg(long, value_name = "PROFILE")]
+        job: Option<Name>,
+        /// The group that may open a GPU's device nodes on the cluster's machines
+        #[arg(long, value_name = "GID")]
+        device_group: Vec<u32>,
+    },
+    /// The JSON Schema of a file, for editors
+    Schema {
+        #[arg(value_name = "image|profile|lab")]
+        kind: FileKind,
+    },
+    /// Write a manual page for each command into DIR
+    Man {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
 }
 
 pub fn run(context: &Context, format: Format) -> Result<ExitCode> {
-    let (directory, lab) = (&context.directory, context.directory.lab()?);
+    let (directory, lab) = (&context.directory, || context.directory.lab());
     let (file, text) = match format {
-        Format::Buildbot { master: false, .. } => (None, buildbot::zorg_entries(directory, &lab)?),
+        Format::Buildbot { master: false, .. } => {
+            (None, buildbot::zorg_entries(directory, &lab()?)?)
+        }
         Format::Buildbot { web, .. } => {
-            (Some("master.cfg".to_owned()), buildbot::master_file(directory, &lab, &web)?)
+            (Some("master.cfg".to_owned()), buildbot::master_file(directory, &lab()?, &web)?)
         }
         Format::Systemd { deadline } => {
-            let unit = unit(context, &lab.name, deadline)?;
+            let name = lab()?.name;
+            let unit = unit(context, &name, deadline)?;
             (Some(unit.file_name()), unit.text())
+        }
+        Format::Kubernetes { job, device_group } => {
+            let cluster = Cluster { directory, lab: &lab()?, device_groups: &device_group };
+            (None, job.map_or_else(|| cluster.workers(), |profile| cluster.job(&profile))?)
+        }
+        Format::Schema { kind } => {
+            (Some(format!("{kind}.schema.json")), format!("{:#}", kind.schema().as_value()))
+        }
+        Format::Man { folder } => {
+            let folder = directory.root.join(folder);
+            let written = std::fs::create_dir_all(&folder)
+                .and_then(|()| clap_mangen::generate_to(CommandLine::command(), &folder));
+            written.doing(format_args!("write to {}", folder.display()))?;
+            (None, format!("wrote the manual pages to {}", directory.shown(&folder)))
         }
     };
     context.output.report(&text, json!({"file": file, "text": text}))

@@ -5,6 +5,7 @@ mod build;
 mod bundle;
 mod case;
 mod check;
+mod completions;
 mod context;
 mod diff;
 mod doctor;
@@ -20,6 +21,7 @@ mod lock;
 mod logs;
 mod output;
 mod prune;
+mod push;
 mod report;
 mod reproduce;
 mod rollback;
@@ -41,7 +43,7 @@ use crate::error::Result;
 
 /// Turns a Linux machine into LLVM test workers, one container for each GPU
 #[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = AFTER_HELP)]
+#[command(version = VERSION, max_term_width = 100, after_help = AFTER_HELP)]
 pub struct CommandLine {
     #[command(subcommand)]
     command: Command,
@@ -56,6 +58,7 @@ pub struct CommandLine {
     json: bool,
 }
 
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (", env!("BOTYARD_COMMIT"), ")");
 const GLOBAL: &str = "Options of every command";
 
 const AFTER_HELP: &str = "\
@@ -83,6 +86,8 @@ enum Command {
     Lock(lock::Arguments),
     /// Build an image, and load it into the engine
     Build(build::Arguments),
+    /// Send an image and its lock to a registry, from which the lab then pulls it
+    Push(push::Arguments),
     /// Show what differs between two records, two locks, or the files of two images
     Diff(diff::Arguments),
     /// Run a profile's pipeline, in one container for each GPU
@@ -115,11 +120,13 @@ enum Command {
     Upgrade(upgrade::Arguments),
     /// Return workers to the last image that was healthy everywhere
     Rollback(rollback::Arguments),
-    /// Print the lab in another tool's format
+    /// Print the lab, or botyard's own manual, in another tool's format
     #[command(subcommand)]
     Export(export::Format),
     /// Remove the stored files, images and volumes that nothing uses
     Prune(prune::Arguments),
+    /// Print the script with which a shell completes botyard's commands
+    Completions(completions::Arguments),
 }
 
 impl CommandLine {
@@ -150,7 +157,9 @@ impl CommandLine {
             Command::Down(arguments) => down::run(&context, arguments).await,
             Command::Upgrade(arguments) => upgrade::run(&context, arguments).await,
             Command::Rollback(arguments) => rollback::run(&context, arguments).await,
+            Command::Push(arguments) => push::run(&context, arguments).await,
             Command::Export(format) => export::run(&context, format),
+            Command::Completions(arguments) => completions::run(&context, arguments),
         }
     }
 }

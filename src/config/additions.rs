@@ -1,5 +1,6 @@
 //! What an image takes from beyond its distribution: repositories, their keys, and files.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::words::checked_text;
@@ -7,7 +8,7 @@ use super::{ImagePath, Line, Location, PublicUrl};
 use crate::store::Digest;
 
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ExtraRepository {
     pub url: PublicUrl,
@@ -22,7 +23,7 @@ pub struct ExtraRepository {
 
 /// An OpenPGP key. Only its fingerprint is trusted, so its file can come from anywhere.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Key {
     pub path: Option<Line>,
@@ -46,7 +47,7 @@ checked_text!(Fingerprint, |text| {
 
 /// A file, a directory, or an archive to unpack.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddedFile {
     pub path: Option<Line>,

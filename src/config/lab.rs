@@ -6,12 +6,15 @@ use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, OneOrMany, SerializeDisplay, serde_as};
 use url::Url;
 
 use super::words::checked_text;
-use super::{GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Setting, Size, Variable};
+use super::{
+    GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Registry, Setting, Size, Variable,
+};
 use crate::error::{Error, Result};
 
 pub const LAB_FILE: &str = "lab.toml";
@@ -30,7 +33,7 @@ checked_text!(
     }
 );
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Lab {
     /// What marks its containers. Absent: one made from the directory's path.
@@ -40,12 +43,14 @@ pub struct Lab {
     /// Where `deployed/` is served.
     pub deployed_url: Option<PublicUrl>,
     pub network: Option<Line>,
+    /// Where `push` sends images.
+    pub registry: Option<Registry>,
     #[serde(default)]
     pub workers: Vec<Group>,
 }
 
 #[serde_as]
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Group {
     pub profile: Name,
@@ -58,6 +63,7 @@ pub struct Group {
     /// Empty: every device that the profile takes.
     #[serde(default)]
     #[serde_as(as = "OneOrMany<_>")]
+    #[schemars(with = "serde_json::Value")]
     pub device: Vec<Line>,
     /// Narrows the devices, and speaks for those that do not say theirs.
     pub arch: Option<GpuArch>,
@@ -75,7 +81,7 @@ pub struct Group {
 }
 
 /// The workers of a group that stay on the image that they have.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false or a list of the group's names")]
 pub enum Hold {
     All(bool),

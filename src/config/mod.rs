@@ -10,6 +10,8 @@ mod password;
 mod platform;
 mod profile;
 mod quantity;
+mod registry;
+pub(crate) mod schema;
 mod sdk;
 mod sdk_edit;
 mod source;
@@ -28,6 +30,8 @@ pub use profile::{
     Vendor,
 };
 pub use quantity::{Size, Timeout};
+pub use registry::{Reference, Registry};
+pub use schema::FileKind;
 pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};
 pub use sdk_edit::SdkEdit;
 pub use source::{Shipped, Source, local_path};

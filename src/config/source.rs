@@ -1,11 +1,12 @@
 //! Where a profile's source code comes from.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::words::words;
 use super::{Distro, Line, PublicUrl, web_url};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys", untagged)]
 pub enum Source {
     Git {
@@ -40,7 +41,7 @@ words! {
 }
 
 /// A source as it is typed. Reading it in two steps gives a wrong key its own message.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
     git: Option<Line>,

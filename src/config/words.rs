@@ -17,6 +17,8 @@ macro_rules! words {
             $($(#[$doc])* $member,)+
         }
 
+        $crate::config::schema::described!($name => {"enum": [$($proper $(, $other)*),+]});
+
         impl std::fmt::Display for $name {
             fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 formatter.pad(match self {
@@ -48,6 +50,7 @@ macro_rules! checked_text {
         $(#[$about])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde_with::SerializeDisplay, serde_with::DeserializeFromStr)]
+        #[derive(schemars::JsonSchema)]
         pub struct $name(String);
 
         impl std::str::FromStr for $name {
@@ -134,7 +137,7 @@ checked_text!(
 );
 
 /// The value of a variable or a CMake option. TOML's numbers and booleans need no quotes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(untagged)]
 pub enum Setting {
     Text(String),

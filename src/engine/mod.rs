@@ -7,6 +7,7 @@ mod found;
 mod images;
 mod inventory;
 mod pipe;
+mod registry;
 mod spec;
 
 use std::collections::BTreeMap;

@@ -29,6 +29,7 @@ reactor: Any = twisted.internet.reactor
 
 HERE = Path(__file__).parent
 DRAIN = HERE / "drain"
+ATTACHED = HERE / "attached"
 SETTINGS = json.loads((HERE / "settings.json").read_text(encoding="utf-8"))
 BASE = Path(SETTINGS["base"])
 MASTER = f"{SETTINGS['host']}:{SETTINGS['port']}"
@@ -70,6 +71,7 @@ class Log:
         phase = {"state": state, **details}
         if phase != self.phase:
             self.phase = phase
+            mark_attached(state in ("attached", "building"))
             self.say(": ".join(phase.values()))
             self.measure()
 
@@ -81,6 +83,15 @@ class Log:
     def report(self) -> None:
         print(SETTINGS["report_prefix"] + json.dumps(self.phase | self.figures), flush=True)
         self.lines_since_report = 0
+
+
+def mark_attached(is_attached: bool) -> None:
+    """For Kubernetes, which reads no logs. Under an engine the folder is root's."""
+    if os.access(HERE, os.W_OK):
+        if is_attached:
+            ATTACHED.touch()
+        else:
+            ATTACHED.unlink(missing_ok=True)
 
 
 def cache_use() -> dict[str, int] | None:

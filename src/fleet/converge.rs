@@ -74,7 +74,9 @@ impl Fleet<'_> {
         if let Some(goal) = order.goal() {
             let services = first.wishes.keys().flat_map(|name| first.service(name));
             let jobs = BTreeMap::from_iter(services.map(|it| (it.job_key(), &it.job)));
-            jobs.values().try_for_each(|job| deployed::keep(goal.directory, job))?;
+            jobs.values().try_for_each(|job| {
+                deployed::keep(goal.directory, &job.lock, &job.profile, &job.script)
+            })?;
         }
 
         let (ready, asked, removed, tried, outcome) = Default::default();
@@ -145,7 +147,7 @@ impl<'a> Course<'a> {
                     is_going_back && matches!(it.source, Source::Debian { .. })
                 };
                 let kept = BTreeMap::from_iter(job.sources.extract_if(.., is_kept));
-                deployed::keep(goal.directory, &service.job)?;
+                deployed::keep(goal.directory, &job.lock, &job.profile, &job.script)?;
                 entry
                     .insert(job.made_ready(goal.directory, goal.apt, true).await?)
                     .sources

@@ -1,5 +1,6 @@
 //! Long-lived Buildbot workers: what a lab file wants, what a host has, and the way between them.
 
+pub mod agent;
 mod bind;
 mod converge;
 mod goal;

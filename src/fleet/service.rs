@@ -1,30 +1,24 @@
 //! A long-lived worker's container: that of a run, with the agent as its command.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::rc::Rc;
 
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
+use super::agent::{self, Facts, LAUNCH, PROGRAM, PYTHON};
 use super::goal::Crew;
-use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
 use super::plan::{Fingerprint, Wish};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Lab, WorkerName};
 use crate::engine::{Container, ContainerSpec, Mount};
 use crate::error::Result;
-use crate::image::{EXCHANGE, USER, WORK};
+use crate::image::{EXCHANGE, USER};
 use crate::run::Job;
 use crate::run::deployed::profile_digest;
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Worker};
-
-const AGENT: &str = include_str!("agent.py");
-const PYTHON: &str = "/usr/bin/python3";
-/// Upstream's builders call `python`, which Debian leaves to another package.
-const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
 
 pub struct Service<'a> {
     pub lab: &'a Lab,
@@ -54,33 +48,23 @@ impl Service<'_> {
         let spec = self.container(job)?;
         let aspects = [
             ("image", json!((&spec.image, self.is_due))),
-            ("profile", json!(profile_digest(job))),
+            ("profile", json!(profile_digest(&job.profile, &job.script))),
             ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
             ("limits", json!(self.worker.share)),
             ("master", json!((self.lab.master_of(self.crew.group), &spec.network))),
             ("password", json!((salt, self.crew.passwords[self.name].reveal()))),
-            (Fingerprint::REST, json!((&spec, self.settings(job), &job.script.probe, AGENT))),
+            (Fingerprint::REST, json!((&spec, self.settings(job), &job.script.probe, PROGRAM))),
         ];
         let digest =
             |(aspect, value): (&str, Value)| (aspect.to_owned(), Digest::of_value(&value).short());
         Ok(Fingerprint(aspects.map(digest).into()))
     }
 
-    /// The master prints a worker's variables at the top of each step's log, and keeps that for good.
     fn container(&self, job: &Job) -> Result<ContainerSpec> {
         let mut spec = job.container(&self.worker)?;
         spec.is_service = true;
         spec.command = ["/bin/sh", "-c", LAUNCH, PYTHON].map(String::from).into();
-        // Nothing would ever empty it.
-        spec.env.remove("CCACHE_STATSLOG");
-        let usual = [
-            ("BUILDBOT_JOBS", self.worker.share.jobs.to_string()),
-            // Without these, ccache misses on all that uses LLVM's precompiled headers.
-            ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
-        ];
-        for (name, value) in usual.into_iter().chain(self.provenance(job)) {
-            spec.env.entry(name.to_owned()).or_insert(value);
-        }
+        agent::amend(&mut spec.env, &self.worker.share, self.provenance(job));
         Ok(spec)
     }
 
@@ -105,7 +89,7 @@ impl Service<'_> {
     async fn send_agent(&self, job: &Job<'_>, container: &Container) -> Result<()> {
         let probe = self.worker.gpu.as_ref().and(job.script.probe.clone()).unwrap_or_default();
         let files = [
-            ("agent.py", AGENT.to_owned()),
+            ("agent.py", PROGRAM.to_owned()),
             ("probe.sh", probe),
             ("settings.json", self.settings(job).to_string()),
             ("password", self.crew.passwords[self.name].reveal().to_owned()),
@@ -127,21 +111,16 @@ impl Service<'_> {
     }
 
     fn settings(&self, job: &Job) -> Value {
-        let master = self.lab.master_of(self.crew.group);
-        json!({
-            "name": self.name,
-            "host": master.host,
-            "port": master.port,
-            "cores": self.worker.share.cpus.0.len(),
-            "base": format!("{WORK}/buildbot"),
-            "info": self.info(job),
-            "report_prefix": REPORT_PREFIX,
-            "lines_between_reports": LINES_BETWEEN_REPORTS,
-        })
+        agent::settings(
+            self.name,
+            self.lab.master_of(self.crew.group),
+            &self.worker.share,
+            self.info(job),
+        )
     }
 
     /// The files of `info/`. llvm-zorg's CUDA builders read `gpu_arch` and `test_suite_externals`.
-    fn info(&self, job: &Job) -> BTreeMap<String, String> {
+    fn info(&self, job: &Job) -> Facts {
         let Worker { gpu, share, .. } = &self.worker;
         let mut info = vec![("admin", self.lab.admin.to_string())];
         let mut host = vec![
@@ -163,17 +142,11 @@ impl Service<'_> {
         info.push(("host", host.join("\n")));
         info.push(("image", format!("{} {}", job.image.tag, job.image.config_digest)));
         info.extend(self.provenance(job));
-        info.into_iter().map(|(name, text)| (name.to_lowercase(), text)).collect()
+        info
     }
 
-    fn provenance(&self, job: &Job) -> Vec<(&'static str, String)> {
-        let mut facts = vec![
-            ("BOTYARD_IMAGE", job.image.config_digest.to_string()),
-            ("BOTYARD_LOCK", job.lock.digest().to_string()),
-            ("BOTYARD_PROFILE", profile_digest(job).to_string()),
-        ];
-        facts.extend(self.lab.deployed_url.iter().map(|url| ("BOTYARD_DEPLOYED", url.to_string())));
-        facts
+    fn provenance(&self, job: &Job) -> Facts {
+        agent::provenance(self.lab, job.image.config_digest, &job.lock, (&job.profile, &job.script))
     }
 }
 

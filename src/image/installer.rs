@@ -108,7 +108,8 @@ impl Builder<'_> {
             }
             _ => Ok(()),
         })?;
-        self.load(Manifest::of_installer(tag, self.engine.arch, layer.finish()?.keep()?)).await
+        self.load(Manifest::of_files(tag, "installer", self.engine.arch, layer.finish()?.keep()?))
+            .await
     }
 }
 

@@ -85,8 +85,11 @@ impl Lock {
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
-        let body = toml::to_string(self).expect("a lock is plain data");
-        replace_file(path, format!("{HEADING}{body}").as_bytes())
+        replace_file(path, self.text().as_bytes())
+    }
+
+    pub fn text(&self) -> String {
+        format!("{HEADING}{}", toml::to_string(self).expect("a lock is plain data"))
     }
 
     /// Names the image as it was asked for, and the content of its inputs; not the mirror, nor the

@@ -12,6 +12,7 @@ mod lock;
 mod native;
 mod oci;
 mod pin;
+mod registry;
 mod scaffold;
 mod sdk;
 
@@ -26,11 +27,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 pub use lock::Lock;
 use oci::Manifest;
 pub use pin::{Locking, Policy};
+pub use registry::Pushed;
 use scaffold::Scaffolds;
 use serde::{Deserialize, Serialize};
 
 use crate::apt::Apt;
-use crate::config::{Arch, Name};
+use crate::config::{Arch, Name, Reference};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::store::{Blob, Digest, Store, Topic, replace_file_with};
@@ -49,6 +51,9 @@ pub struct Built {
     pub tag: String,
     pub config_digest: Digest,
     pub diff_ids: Vec<Digest>,
+    /// Its place in a registry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
 }
 
 impl Built {
@@ -58,7 +63,12 @@ impl Built {
     }
 
     fn of(tag: String, lock: &Lock, diff_ids: Vec<Digest>) -> Self {
-        Self { tag, config_digest: Digest::of(&oci::config(lock, &diff_ids)), diff_ids }
+        Self {
+            tag,
+            config_digest: Digest::of(&oci::config(lock, &diff_ids)),
+            diff_ids,
+            reference: None,
+        }
     }
 }
 

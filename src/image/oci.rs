@@ -79,8 +79,9 @@ impl Manifest {
         Self::new(tag, lock.arch(), settings(lock, scaffold::labels(tag)), layers)
     }
 
-    pub fn of_installer(tag: &str, host: Arch, layer: Blob) -> Self {
-        Self::new(tag, host, json!({"Labels": engine::labels("installer", &[])}), vec![layer])
+    /// One that is not for workers.
+    pub fn of_files(tag: &str, kind: &str, host: Arch, layer: Blob) -> Self {
+        Self::new(tag, host, json!({"Labels": engine::labels(kind, &[])}), vec![layer])
     }
 
     /// With no layer at all.

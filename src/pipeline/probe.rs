@@ -28,7 +28,7 @@ pub fn render(profile: &Profile) -> Option<String> {
 probe() {{
   echo '@@@BUILD_STEP probe@@@'
   identify_{vendor}
-  echo \"The container has one GPU, and it is $BOTYARD_GPU.\"
+  echo \"The container has one GPU, and it is ${{BOTYARD_GPU:-the one that it was given}}.\"
   {launch}
 }}
 {call}

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
 # The device probe. $BOTYARD_GPU is the device that the worker is for: DOMAIN:BUS:SLOT.FUNCTION[-pN].
+# It is empty where Kubernetes chooses the device.
 # Up to the launch it runs no other program, so it costs a container's start next to nothing.
 set -u
 shopt -s nullglob
@@ -20,6 +21,7 @@ one_node() {
 identify_amd() {
   local domain bus slot function partition file key value
   one_node /dev/dri/renderD*
+  [[ $BOTYARD_GPU ]] || return 0
   IFS=':.-' read -r domain bus slot function partition <<<"$BOTYARD_GPU"
   partition=${partition#p}
   for file in "${BOTYARD_HOST_ROOT:-}"/sys/{class,devices/virtual}/kfd/kfd/topology/nodes/*/properties; do
@@ -38,6 +40,7 @@ identify_amd() {
 identify_nvidia() {
   local information=${BOTYARD_HOST_ROOT:-}/proc/driver/nvidia/gpus/$BOTYARD_GPU/information
   one_node /dev/nvidia[0-9]*
+  [[ $BOTYARD_GPU ]] || return 0
   [[ -r $information && $(<"$information") =~ Device\ Minor:[[:space:]]*([0-9]+) && ${BASH_REMATCH[1]} == "$minor" ]] ||
     fail "/dev/nvidia$minor is not the node of $BOTYARD_GPU; nodes can move when the host restarts"
 }

@@ -9,7 +9,7 @@ use super::master::Master;
 use crate::apt::Apt;
 use crate::config::{Arch, Directory, LLVM, Name, Noun, Profile, web_url};
 use crate::error::{Doing, Error, Result};
-use crate::image::{Lock, Locking, Policy};
+use crate::image::{Lock, Locking, Policy, Pushed};
 use crate::pipeline::Script;
 use crate::run::deployed::{self, DeployedProfile};
 use crate::store::{Digest, join_url, public_url};
@@ -54,6 +54,9 @@ impl Lookup<'_> {
         lock: Digest,
         profile: Digest,
     ) -> Result<Case> {
+        if let Some(url) = site.and_then(|site| web_url(site).ok()) {
+            ui::say(format_args!("The lab keeps what it has deployed at {}", public_url(&url)));
+        }
         let (lock_file, profile_file) =
             (deployed::lock_file(lock), deployed::profile_file(profile));
         let (lock_text, json) =
@@ -70,7 +73,14 @@ impl Lookup<'_> {
         let read = format::parse(&json, DeployedProfile::VERSION);
         let DeployedProfile { name, profile, script, .. } =
             read.doing(format_args!("read {profile_file}"))?;
-        Ok(Case::of_files(name, profile, script, found))
+        // Most labs push nothing.
+        let pushed = self.fetch(site, &deployed::pushed_file(lock)).await.ok();
+        let pushed: Option<Pushed> =
+            pushed.map(|json| format::parse(&json, Pushed::VERSION)).transpose()?;
+        Ok(Case {
+            reference: pushed.map(|it| it.reference),
+            ..Case::of_files(name, profile, script, found)
+        })
     }
 
     /// A directory is read only if the user has named it, or is in it.
@@ -90,7 +100,6 @@ impl Lookup<'_> {
             ))
             .hint(hint));
         };
-        ui::say(format_args!("Fetching {}", public_url(&url)));
         let bytes = self.apt.downloader.read_current(&url).await.map_err(|it| it.hint(hint))?;
         bytes.ok_or_else(|| Error::environment(format!("the lab no longer has {url}")).hint(hint))
     }
@@ -109,7 +118,8 @@ impl Lookup<'_> {
 
 impl Case {
     fn of_files(name: Name, profile: Profile, script: String, lock: Lock) -> Self {
-        let (last_step, image, sources, gpu_arch, share, brought, original) = Default::default();
+        let (last_step, image, reference, sources, gpu_arch, share, brought, original) =
+            Default::default();
         let (is_shared_build, network, script) = (false, None, Some(script));
         let mut case = Self {
             name,
@@ -119,6 +129,7 @@ impl Case {
             is_shared_build,
             lock,
             image,
+            reference,
             sources,
             gpu_arch,
             share,

@@ -22,7 +22,7 @@ pub use stage::{Replay, Variations};
 pub use supply::Replacements;
 pub use verdict::{Finding, Verdict};
 
-use crate::config::{GPU_ARCH, GpuArch, Name, Profile, Source};
+use crate::config::{GPU_ARCH, GpuArch, Name, Profile, Reference, Source};
 use crate::image::{Facts, Lock};
 use crate::pipeline::{Test, failed_steps};
 use crate::record::{Ending, Record, Revision};
@@ -41,6 +41,8 @@ pub struct Case {
     pub is_shared_build: bool,
     pub lock: Lock,
     pub image: Option<Digest>,
+    /// Where that image can be pulled.
+    pub reference: Option<Reference>,
     pub sources: BTreeMap<Name, Revision>,
     pub gpu_arch: Option<GpuArch>,
     pub share: Option<Share>,
@@ -77,6 +79,7 @@ impl From<Record> for Case {
             profile: record.profile,
             lock: record.lock,
             image: Some(record.image.config_digest),
+            reference: record.image.reference,
             sources: record.sources,
             gpu_arch: record.env.get(GPU_ARCH).and_then(|arch| arch.parse().ok()),
             share: Some(record.share),

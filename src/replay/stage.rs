@@ -7,7 +7,7 @@ use crate::config::{Directory, Loaded};
 use crate::engine::{self, Engine, Life};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::image::{Difference, differences};
+use crate::image::{Built, Difference, differences};
 use crate::pipeline::{Range, Script, failed_steps};
 use crate::record::{conditions, revisions};
 use crate::run::{Finished, Gatherer, Job, Session};
@@ -59,6 +59,7 @@ impl<'a> Replay<'a> {
         profile.name = case.name.with_prefix("reproduce-");
         let mut job =
             Job::planned(engine, &apt.downloader.store, host, (profile, script), case.lock.clone());
+        job.image.reference = case.reference.clone();
         job.network = variations.network.clone().or(case.network.clone().filter(|it| it == "none"));
         if let Some(network) = &job.network {
             engine.require_network(network).await?;
@@ -79,7 +80,11 @@ impl<'a> Replay<'a> {
                 variations.replacements.supply(self.case, &gatherer),
                 self.job.made_ready(directory, apt, false)
             )?;
-            (sources, ready.image, ready.is_emulated)
+            (
+                sources,
+                Built { reference: self.case.reference.clone(), ..ready.image },
+                ready.is_emulated,
+            )
         };
         let built = self.job.image.config_digest;
         match self.case.image {

@@ -6,7 +6,7 @@ use url::Url;
 
 use super::Case;
 use crate::apt::Repository;
-use crate::config::{Directory, Image, Location, Noun, Source, local_path};
+use crate::config::{Directory, Image, Location, Noun, Reference, Source, local_path};
 use crate::error::{Error, Result};
 use crate::record::Revision;
 use crate::store::{Blob, Store};
@@ -37,6 +37,12 @@ pub fn require_consent(
     // git reads an address in its own way, so nothing but the very same text will do.
     let servers = case.sources.values().flat_map(|it| server(&it.source));
     strangers.extend(servers.filter(|url| !known.contains(url)).map(|url| (url, "the git server")));
+    let registry = directory.lab().ok().and_then(|lab| lab.value.registry);
+    let is_own =
+        |it: &&Reference| registry.as_ref().is_some_and(|own| it.starts_with(&format!("{own}/")));
+    strangers.extend(
+        case.reference.iter().filter(|it| !is_own(it)).map(|it| (it.to_string(), "the image")),
+    );
     strangers.extend(private_files(case, store).map(|name| (name, "your own stored copy of")));
     let list: String =
         strangers.iter().map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(text))).collect();

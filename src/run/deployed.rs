@@ -4,10 +4,11 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::Job;
-use crate::config::{Directory, Name, Profile};
-use crate::error::{Error, Result};
-use crate::image::Lock;
+use crate::config::{Directory, Loaded, Name, Profile};
+use crate::error::{Doing, Error, Result};
+use crate::format;
+use crate::image::{Lock, Pushed};
+use crate::pipeline::Script;
 use crate::store::{Digest, replace_file};
 
 pub const FOLDER: &str = "deployed";
@@ -33,11 +34,16 @@ pub fn profile_file(digest: Digest) -> String {
     format!("{}.json", digest.hex())
 }
 
-pub fn keep(directory: &Directory, job: &Job) -> Result<()> {
-    keep_lock(directory, &job.lock)?;
-    let profile = directory.root.join(FOLDER).join(profile_file(profile_digest(job)));
-    if !profile.exists() {
-        replace_file(&profile, profile_text(job).as_bytes())?;
+pub fn keep(
+    directory: &Directory,
+    lock: &Lock,
+    profile: &Loaded<Profile>,
+    script: &Script,
+) -> Result<()> {
+    keep_lock(directory, lock)?;
+    let path = directory.root.join(FOLDER).join(profile_file(profile_digest(profile, script)));
+    if !path.exists() {
+        replace_file(&path, profile_text(profile, script).as_bytes())?;
     }
     Ok(())
 }
@@ -59,11 +65,28 @@ pub fn lock(directory: &Directory, digest: Digest) -> Result<Lock> {
     })
 }
 
-pub fn profile_digest(job: &Job) -> Digest {
-    Digest::of(profile_text(job).as_bytes())
+pub fn pushed_file(lock: Digest) -> String {
+    format!("{}.pushed", lock.hex())
 }
 
-fn profile_text(Job { profile, script, .. }: &Job) -> String {
+pub fn keep_pushed(directory: &Directory, lock: &Lock, pushed: &Pushed) -> Result<()> {
+    keep_lock(directory, lock)?;
+    let path = directory.root.join(FOLDER).join(pushed_file(lock.digest()));
+    replace_file(&path, format!("{:#}\n", json!(pushed)).as_bytes())
+}
+
+/// Where `push` has sent this lock's image, if it has.
+pub fn pushed(directory: &Directory, lock: &Lock) -> Result<Option<Pushed>> {
+    let path = directory.root.join(FOLDER).join(pushed_file(lock.digest()));
+    let read = || format::parse(&std::fs::read(&path)?, Pushed::VERSION);
+    path.exists().then(read).transpose().doing(format_args!("read {}", directory.shown(&path)))
+}
+
+pub fn profile_digest(profile: &Loaded<Profile>, script: &Script) -> Digest {
+    Digest::of(profile_text(profile, script).as_bytes())
+}
+
+fn profile_text(profile: &Loaded<Profile>, script: &Script) -> String {
     let whole = DeployedProfile {
         version: DeployedProfile::VERSION,
         name: profile.name.clone(),

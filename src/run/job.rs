@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 
 use futures_util::future::try_join_all;
 
+use super::deployed;
 use super::sources::Gatherer;
 use crate::apt::Apt;
 use crate::archive::{Writer, read_tar};
@@ -65,7 +66,7 @@ impl<'a> Job<'a> {
         Self { network: self.network.clone(), ..planned }
     }
 
-    /// Builds the image while it gathers the sources.
+    /// Builds or pulls the image while it gathers the sources.
     pub async fn made_ready(
         &self,
         directory: &Directory,
@@ -74,7 +75,18 @@ impl<'a> Job<'a> {
     ) -> Result<Self> {
         let build = async {
             let builder = Builder { apt, engine: self.engine };
-            let built = builder.build(&self.profile.image, &self.lock).await?;
+            let built = match &self.image.reference {
+                Some(reference) => builder.pull(&self.lock, reference).await?,
+                None => {
+                    builder
+                        .obtain(
+                            &self.profile.image,
+                            &self.lock,
+                            deployed::pushed(directory, &self.lock)?,
+                        )
+                        .await?
+                }
+            };
             let is_emulated = builder.is_emulated(&built.tag, &self.lock).await?;
             self.store.note(Topic::Profiles, &self.profile.name)?;
             Ok((built, is_emulated))

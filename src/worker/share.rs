@@ -24,7 +24,7 @@ pub struct Share {
 
 impl Share {
     /// It can keep `cores` of its CPUs busy.
-    fn new(cpus: CpuSet, cores: usize, memory: u64, limits: &Limits) -> Self {
+    pub fn new(cpus: CpuSet, cores: usize, memory: u64, limits: &Limits) -> Self {
         let fitting = |need: u64, most: usize| ((memory / need) as usize).min(most).max(1);
         let jobs = limits.jobs.map_or(fitting(MEMORY_TO_COMPILE, cores), NonZeroUsize::get);
         let link_jobs = limits.link_jobs.map_or(fitting(MEMORY_TO_LINK, jobs), NonZeroUsize::get);

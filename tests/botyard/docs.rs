@@ -23,3 +23,30 @@ fn every_toml_block_in_the_manual_is_valid() {
     }
     assert!(blocks > 0);
 }
+
+#[test]
+fn the_manual_has_every_command_and_flag() {
+    let lab = Lab::new();
+    let manual = lab.sh(&format!("cat '{}'/docs/*.md", env!("CARGO_MANIFEST_DIR")));
+    let (mut commands, mut missing) = (vec![String::new()], Vec::new());
+    while let Some(command) = commands.pop() {
+        let help = lab.run(&format!("{command} -h")).ok().stdout;
+        let listed = help
+            .split("Commands:\n")
+            .skip(1)
+            .flat_map(|rest| rest.lines().take_while(|it| !it.is_empty()));
+        let names = listed
+            .filter(|line| !line.starts_with("   "))
+            .flat_map(|line| line.split_whitespace().next());
+        commands
+            .extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
+
+        let words = help.split(|c: char| !c.is_alphanumeric() && c != '-');
+        let flags = words.filter(|word| word.starts_with("--") && *word != "--help");
+        missing.extend(
+            flags.filter(|flag| !manual.contains(flag)).map(|flag| format!("{command} {flag}")),
+        );
+        missing.extend((!manual.contains(&format!("`{}", command.trim()))).then_some(command));
+    }
+    assert_eq!(missing, [""; 0]);
+}

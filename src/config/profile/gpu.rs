@@ -1,5 +1,6 @@
 //! `[gpu]`: the devices that a profile wants.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::config::words::words;
@@ -41,7 +42,7 @@ impl Vendor {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct GpuWish {
     pub vendor: Vendor,

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 
 pub use gpu::{GpuWish, Launch, Vendor};
 pub use limits::Limits;
+use schemars::JsonSchema;
 pub use script::{ScriptFile, UpstreamScript};
 use serde::{Deserialize, Serialize};
 pub use stages::{Build, Check, Exclusions, External, GpuRuntime, OnFailure, TestSuite};
@@ -28,7 +29,7 @@ pub const TOOLCHAIN: &str = "toolchain";
 /// The variable that holds a worker's architecture.
 pub const GPU_ARCH: &str = "BOTYARD_GPU_ARCH";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Profile {
     #[serde(default)]

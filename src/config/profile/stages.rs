@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{SOLLVE, TEST_SUITE, Vendor, known};
 use crate::config::words::words;
 use crate::config::{Line, Name, Setting};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct Build {
     pub projects: Subprojects,
@@ -48,7 +49,7 @@ impl Default for Build {
 }
 
 /// Top directories of llvm-project, as they were typed.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Subprojects(Vec<Line>);
 
 impl Subprojects {
@@ -90,7 +91,7 @@ impl OnFailure {
 pub type Exclusions = BTreeMap<Line, Line>;
 
 /// Tests that come with LLVM: a Ninja `target`, or a directory of its build tree for `lit`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Check {
     pub target: Option<Line>,
@@ -135,7 +136,7 @@ impl External {
 }
 
 /// A CMake project that is built with the compiler under test, and run with lit.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct TestSuite {
     pub name: Name,

@@ -42,7 +42,8 @@ impl Driver<'_> {
         let (to, session) = (to.map(|(_, lock)| lock), &self.session);
         if let Some(lock) = &to {
             let builder = Builder { apt: self.goal.apt, engine: self.fleet.engine };
-            session.unless_interrupted(builder.build(&rollout.image, lock)).await?;
+            let pushed = deployed::pushed(self.goal.directory, lock)?;
+            session.unless_interrupted(builder.obtain(&rollout.image, lock, pushed)).await?;
         }
         loop {
             let pauses = self.pace.pauses

@@ -3,10 +3,7 @@
 //! Their "clang" is a program that starts the image's with `BY_NEW_CLANG` defined. The test-suite's
 //! program does not compile without that.
 
-use std::net::TcpStream;
-use std::process::{Child, Command};
-
-use super::{Lab, docker, free_port};
+use super::{Daemon, Lab, docker, free_port};
 
 const LLVM: &str = r#"
 cmake_minimum_required(VERSION 3.20)
@@ -74,7 +71,7 @@ file(WRITE ${CMAKE_BINARY_DIR}/SingleSource/hello.test "RUN: ${CMAKE_BINARY_DIR}
 /// Serves a lab's `git/` on loopback, which a container reaches on the network `host`.
 pub struct GitServer {
     pub url: String,
-    process: Child,
+    _daemon: Daemon,
 }
 
 impl GitServer {
@@ -83,16 +80,8 @@ impl GitServer {
         // `git daemon` would be a child of the process that is killed.
         let daemon = format!("{}/git-daemon", lab.sh("git --exec-path").trim());
         let options = format!("--export-all --listen=127.0.0.1 --port={port} --base-path=git");
-        let process = lab.surround(Command::new(daemon).args(options.split(' '))).spawn().unwrap();
-        super::wait_until("git listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { url: format!("git://127.0.0.1:{port}"), process }
-    }
-}
-
-impl Drop for GitServer {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.process.wait().unwrap();
+        let daemon = Daemon::start(lab, &format!("{daemon} {options}"), port);
+        Self { url: format!("git://127.0.0.1:{port}"), _daemon: daemon }
     }
 }
 

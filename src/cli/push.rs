@@ -1,0 +1,39 @@
+//! `botyard push`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::Context;
+use crate::config::{Name, Registry};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::image::{Builder, Locking, Policy};
+use crate::run::deployed;
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    image: Name,
+    /// [default: lab.toml's]
+    #[arg(long, value_name = "HOST[/PATH]")]
+    registry: Option<Registry>,
+}
+
+pub async fn run(context: &Context, Arguments { image, registry }: Arguments) -> Result<ExitCode> {
+    let directory = &context.directory;
+    let of_lab =
+        (registry.is_none() && directory.has_lab()).then(|| directory.lab()).transpose()?;
+    let registry = registry.or(of_lab.and_then(|lab| lab.value.registry)).ok_or_else(|| {
+        Error::input("no registry is named").hint("give --registry, or `registry` in lab.toml")
+    })?;
+    let (image, apt, engine) =
+        (&directory.image(&image)?, &context.apt()?, &Engine::connect().await?);
+    let lock = Locking { apt, directory, image, host: engine.arch }.lock(Policy::Keep).await?;
+    let (pushed, sent) = Builder { apt, engine }.push(&image.name, &lock, &registry).await?;
+    deployed::keep_pushed(directory, &lock, &pushed)?;
+
+    ui::say(format_args!("Sent {} that the registry lacked", ui::count(sent, "layer")));
+    let document = json!({"reference": pushed.reference, "config_digest": pushed.config_digest, "layers_sent": sent});
+    context.output.report(&pushed.reference, document)
+}

@@ -1,0 +1,55 @@
+//! JSON Schemas of the three files, for editors. They have each key in its proper spelling only.
+
+use schemars::Schema;
+use serde_json::json;
+
+use super::words::words;
+use super::{Image, Lab, Launch, Master, Profile, PublicUrl, Request, Size, Timeout, Toolchain};
+use crate::store::Digest;
+
+words! {
+    FileKind, "kind of file" {
+        Image = "image",
+        Profile = "profile",
+        Lab = "lab",
+    }
+}
+
+impl FileKind {
+    pub fn schema(self) -> Schema {
+        let generator = schemars::generate::SchemaSettings::draft07().into_generator();
+        let mut schema = match self {
+            Self::Image => generator.into_root_schema_for::<Image>(),
+            Self::Profile => generator.into_root_schema_for::<Profile>(),
+            Self::Lab => return generator.into_root_schema_for::<Lab>(),
+        };
+        // A parent may have any of the keys.
+        schema.remove("required");
+        if let Some(gpu) =
+            schema.pointer_mut("/definitions/GpuWish").and_then(|it| it.as_object_mut())
+        {
+            gpu.remove("required");
+        }
+        schema.ensure_object()["properties"]["extends"] = json!({"type": "string", "description": format!("The {self} that this one starts from.")});
+        schema
+    }
+}
+
+/// For a type that parses itself.
+macro_rules! described {
+    ($($name:ty),+ => $schema:tt) => {$(
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    )+};
+}
+pub(crate) use described;
+
+described!(Digest, Master, PublicUrl, Request, Size, Timeout, Toolchain => {"type": "string"});
+described!(Launch => {"type": ["boolean", "string"]});

@@ -1,0 +1,179 @@
+//! A lab as Kubernetes manifests: a StatefulSet for each group, whose pods take its names in order;
+//! or one run as a Job.
+
+use serde_json::{Value, json};
+
+use super::pod::Bot;
+use crate::config::{Directory, Lab, Loaded, Name};
+use crate::error::{Error, Result};
+use crate::fleet::agent;
+use crate::run::deployed;
+use crate::store::Digest;
+use crate::ui;
+
+/// How long a stopping pod may go on with its build, in seconds.
+const GRACE: u32 = 12 * 3600;
+const SECRETS: &str = "/etc/botyard-passwords";
+
+/// A pod's host name ends in its number. The agent's files are those of an engine's worker.
+const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin; rm -f agent/drain
+ln -sf /etc/botyard/script .; ln -sf "$0" bin/python; ln -sf /etc/botyard/agent.py /etc/botyard/probe.sh agent
+ln -sf "/etc/botyard/$number.json" agent/settings.json
+tr -d '\r\n' <"/etc/botyard-passwords/$number" >agent/password; cd /work
+"#;
+/// The pod ends when the agent does, and this with it.
+const DRAIN: &str = "touch /botyard/agent/drain; exec sleep infinity";
+const RUN: &str = "bash /etc/botyard/probe.sh && exec /etc/botyard/script";
+
+pub struct Cluster<'a> {
+    pub directory: &'a Directory,
+    pub lab: &'a Loaded<Lab>,
+    pub device_groups: &'a [u32],
+}
+
+impl Cluster<'_> {
+    pub fn workers(&self) -> Result<String> {
+        let groups = (0..self.lab.workers.len()).map(|index| self.group(index));
+        Ok(yaml(groups.collect::<Result<Vec<_>>>()?.concat()))
+    }
+
+    fn group(&self, index: usize) -> Result<[Value; 2]> {
+        let (lab, group) = (self.lab, &self.lab.workers[index]);
+        let (master, mut bot) = (lab.master_of(group), Bot::of_group(self.directory, lab, index)?);
+        if master.is_loopback() {
+            let error = Error::input(format!("to a pod, {master} would be itself"));
+            return Err(error.at(lab
+                .place_of(&["workers", &index.to_string(), "master"])
+                .or(lab.place_of(&["master"]))));
+        }
+        if let Some(source) = bot.local_source() {
+            ui::warn(format_args!(
+                "a pod cannot get the source `{source}`, so `{}` suits only a builder with its own steps",
+                group.profile
+            ));
+        }
+        deployed::keep(self.directory, &bot.lock, &bot.profile, &bot.script)?;
+        let provenance = agent::provenance(
+            lab,
+            bot.pushed.config_digest,
+            &bot.lock,
+            (&bot.profile, &bot.script),
+        );
+        let mut info = vec![
+            ("admin", lab.admin.to_string()),
+            ("host", format!("A Kubernetes pod, in {}", bot.pushed.reference)),
+        ];
+        info.extend(bot.gpu_arch.iter().map(|arch| ("gpu_arch", arch.to_string())));
+        info.extend(
+            bot.lock.image.sdks().next().map(|_| ("test_suite_externals", "/Externals".to_owned())),
+        );
+        info.extend(provenance.clone());
+        agent::amend(&mut bot.container.env, &bot.share, provenance);
+        let launch = format!("{SET_UP}{}", agent::LAUNCH);
+        bot.container.command =
+            ["/bin/bash", "-c", &launch, agent::PYTHON].map(String::from).into();
+
+        let mut files =
+            json!({"script": bot.script.text, "probe.sh": bot.probe(), "agent.py": agent::PROGRAM});
+        for (number, name) in group.names.iter().enumerate() {
+            files[format!("{number}.json")] =
+                agent::settings(name, master, &bot.share, info.clone()).to_string().into();
+        }
+        let name = object_name(&group.names[0]);
+        let mut pod = bot.pod(&name, self.device_groups);
+        let keys = group
+            .names
+            .iter()
+            .enumerate()
+            .map(|(number, name)| json!({"key": name, "path": number.to_string()}));
+        let secret = json!({"secretName": object_name(&format!("{}-passwords", lab.name)), "items": Vec::from_iter(keys)});
+        append(&mut pod["volumes"], json!({"name": "passwords", "secret": secret}));
+        append(
+            &mut pod["containers"][0]["volumeMounts"],
+            json!({"name": "passwords", "mountPath": SECRETS, "readOnly": true}),
+        );
+        pod["containers"][0]["lifecycle"] =
+            json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", DRAIN]}}});
+        // A roll goes on to the next pod only when the master has this one.
+        pod["containers"][0]["readinessProbe"] =
+            json!({"exec": {"command": ["test", "-e", "/botyard/agent/attached"]}});
+        pod["terminationGracePeriodSeconds"] = GRACE.into();
+
+        let labels = json!({"botyard.kind": "worker", "botyard.group": name});
+        let spec = json!({
+            "replicas": group.names.len(),
+            "serviceName": name,
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": labels},
+            // A pod is replaced when its template changes, and not when its ConfigMap does.
+            "template": {"metadata": {"labels": labels, "annotations": {"botyard.files": Digest::of_value(&files)}}, "spec": pod},
+            "volumeClaimTemplates": [{"metadata": {"name": "ccache"}, "spec": bot.claim()}],
+        });
+        Ok([
+            object("v1", "ConfigMap", &name, "data", files),
+            object("apps/v1", "StatefulSet", &name, "spec", spec),
+        ])
+    }
+
+    /// With the limits and the architecture of the profile's first group.
+    pub fn job(&self, profile: &Name) -> Result<String> {
+        let index = self.lab.workers.iter().position(|group| group.profile == *profile);
+        let index = index.ok_or_else(|| {
+            Error::input(format!("no group of the lab has the profile `{profile}`"))
+        })?;
+        let mut bot = Bot::of_group(self.directory, self.lab, index)?;
+        if let Some(source) = bot.local_source() {
+            return Err(Error::input(format!("a pod cannot get the source `{source}`"))
+                .hint("take it from a git server"));
+        }
+        bot.container.command = ["/bin/bash", "-c", RUN].map(String::from).into();
+        let name = object_name(&format!("{profile}-run"));
+        let mut pod = bot.pod(&name, self.device_groups);
+        append(
+            &mut pod["volumes"],
+            json!({"name": "ccache", "persistentVolumeClaim": {"claimName": name}}),
+        );
+        pod["restartPolicy"] = "Never".into();
+        Ok(yaml(vec![
+            object(
+                "v1",
+                "ConfigMap",
+                &name,
+                "data",
+                json!({"script": bot.script.text, "probe.sh": bot.probe()}),
+            ),
+            object("v1", "PersistentVolumeClaim", &name, "spec", bot.claim()),
+            object(
+                "batch/v1",
+                "Job",
+                &name,
+                "spec",
+                json!({"backoffLimit": 0, "template": {"spec": pod}}),
+            ),
+        ]))
+    }
+}
+
+/// A StatefulSet's may have 52 letters, digits and dashes. One that has to be changed gets a digest,
+/// to keep it apart from the others.
+fn object_name(text: &str) -> String {
+    let plain = format!("{:.39}", text.to_lowercase().replace(['_', '.'], "-"));
+    if plain == text && !plain.ends_with('-') {
+        plain
+    } else {
+        format!("{plain}-{}", Digest::of(text.as_bytes()).short())
+    }
+}
+
+fn object(api: &str, kind: &str, name: &str, key: &str, body: Value) -> Value {
+    json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, key: body})
+}
+
+fn append(list: &mut Value, item: Value) {
+    list.as_array_mut().expect("a pod has that list").push(item);
+}
+
+/// JSON is YAML, and has no `no` or `1e3` that a reader could take for other than text.
+fn yaml(objects: Vec<Value>) -> String {
+    objects.iter().map(|object| format!("---\n{object:#}\n")).collect()
+}

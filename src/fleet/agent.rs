@@ -1,0 +1,68 @@
+//! What the agent, `agent.py`, is given, wherever its container runs.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
+use crate::config::{Lab, Loaded, Master, Profile, WorkerName};
+use crate::image::{Lock, WORK};
+use crate::pipeline::Script;
+use crate::run::deployed::profile_digest;
+use crate::store::Digest;
+use crate::worker::Share;
+
+pub const PROGRAM: &str = include_str!("agent.py");
+pub const PYTHON: &str = "/usr/bin/python3";
+/// For a shell, with `PYTHON` as `$0`. Upstream's builders call `python`, which Debian leaves to
+/// another package, so `/botyard/bin` has a link.
+pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
+
+pub type Facts = Vec<(&'static str, String)>;
+
+/// `settings.json`. `info` has the files of Buildbot's `info/`.
+pub fn settings(name: &WorkerName, master: &Master, share: &Share, info: Facts) -> Value {
+    let info =
+        BTreeMap::from_iter(info.into_iter().map(|(file, text)| (file.to_lowercase(), text)));
+    json!({
+        "name": name,
+        "host": master.host,
+        "port": master.port,
+        "cores": share.cpus.0.len(),
+        "base": format!("{WORK}/buildbot"),
+        "info": info,
+        "report_prefix": REPORT_PREFIX,
+        "lines_between_reports": LINES_BETWEEN_REPORTS,
+    })
+}
+
+/// All that it takes to make a build's environment again.
+pub fn provenance(
+    lab: &Lab,
+    image: Digest,
+    lock: &Lock,
+    (profile, script): (&Loaded<Profile>, &Script),
+) -> Facts {
+    let mut facts = vec![
+        ("BOTYARD_IMAGE", image.to_string()),
+        ("BOTYARD_LOCK", lock.digest().to_string()),
+        ("BOTYARD_PROFILE", profile_digest(profile, script).to_string()),
+    ];
+    facts.extend(lab.deployed_url.iter().map(|url| ("BOTYARD_DEPLOYED", url.to_string())));
+    facts
+}
+
+/// Makes a run's variables a worker's. The master prints them at the top of each step's log, and keeps
+/// that for good.
+pub fn amend(env: &mut BTreeMap<String, String>, share: &Share, provenance: Facts) {
+    // Nothing would ever empty it.
+    env.remove("CCACHE_STATSLOG");
+    let usual = [
+        ("BUILDBOT_JOBS", share.jobs.to_string()),
+        // Without these, ccache misses on all that uses LLVM's precompiled headers.
+        ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
+    ];
+    for (name, value) in usual.into_iter().chain(provenance) {
+        env.entry(name.to_owned()).or_insert(value);
+    }
+}

@@ -1,0 +1,74 @@
+//! A built image in a registry: beside it, its lock as an image of one file.
+
+use serde::{Deserialize, Serialize};
+
+use super::oci::{self, Manifest};
+use super::{Builder, Built, Lock, tag};
+use crate::archive::Writer;
+use crate::config::{Name, Reference, Registry};
+use crate::error::{Error, Result};
+use crate::store::{Digest, Topic};
+use crate::ui;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pushed {
+    version: u32,
+    pub reference: Reference,
+    pub config_digest: Digest,
+}
+
+impl Pushed {
+    pub const VERSION: u32 = 1;
+}
+
+impl Builder<'_> {
+    /// With how many of its layers were sent.
+    pub async fn push(
+        &self,
+        name: &Name,
+        lock: &Lock,
+        registry: &Registry,
+    ) -> Result<(Pushed, usize)> {
+        let Built { tag, config_digest, .. } = self.build(name, lock).await?;
+        let (repository, version) = (format!("{registry}/{name}"), lock.digest().short());
+        let _bar = ui::bar("Pushing {elapsed}");
+        let (reference, sent) = self.engine.push(&tag, &repository, &version).await?;
+
+        let mut layer = Writer::new(self.store().draft()?, 0);
+        layer.file(format!("{name}.lock"), 0o644, lock.text().as_bytes())?;
+        let carrier = format!("{tag}.lock");
+        self.load(Manifest::of_files(&carrier, "lock", lock.arch(), layer.finish()?.keep()?))
+            .await?;
+        let pushed = self.engine.push(&carrier, &repository, &format!("{version}.lock")).await;
+        self.engine.remove_image(&carrier).await.and(pushed)?;
+        Ok((Pushed { version: Pushed::VERSION, reference, config_digest }, sent))
+    }
+
+    /// It has no tag yet, so nothing takes it for the lock's image unasked.
+    pub async fn pull(&self, lock: &Lock, reference: &Reference) -> Result<Built> {
+        if self.engine.image(reference).await?.is_none() {
+            ui::say(format_args!("Pulling {reference}"));
+            self.engine.pull(reference).await?;
+        }
+        let image = self.engine.image(reference).await?.filter(|it| it.labels == oci::labels(lock));
+        let image =
+            image.ok_or_else(|| Error::environment(format!("{reference} is not of this lock")))?;
+        Ok(Built {
+            reference: Some(reference.clone()),
+            ..Built::of(reference.to_string(), lock, image.diff_ids)
+        })
+    }
+
+    /// Pulls the image if it has been pushed, and builds it otherwise.
+    pub async fn obtain(&self, name: &Name, lock: &Lock, pushed: Option<Pushed>) -> Result<Built> {
+        let (Some(Pushed { reference, .. }), tag) = (pushed, tag(name, lock)) else {
+            return self.build(name, lock).await;
+        };
+        if self.loaded(&tag, lock).await?.is_none() {
+            self.pull(lock, &reference).await?;
+            self.store().note(Topic::Images, &tag)?;
+            self.engine.tag(&reference, &tag).await?;
+        }
+        Ok(Built { reference: Some(reference), ..self.build(name, lock).await? })
+    }
+}
