@@ -7,10 +7,12 @@ use serde_json::json;
 
 use super::output::table;
 use super::{Context, status};
+use crate::apt::Apt;
 use crate::config::{Lab, Loaded, Timeout, WorkerName};
 use crate::engine::Engine;
 use crate::error::{Error, Fault, Result};
 use crate::fleet::{Change, Fleet, Goal, Intent, Order, Patience, Purpose, Reason, State};
+use crate::host::Host;
 use crate::image::Policy;
 use crate::ui;
 
@@ -54,6 +56,15 @@ impl<'a> Site<'a> {
         Fleet { engine: &self.engine, lab: &self.lab }
     }
 
+    pub async fn goal<'s>(
+        &'s self,
+        host: &'s Host,
+        apt: &'s Apt,
+        purpose: Purpose,
+    ) -> Result<Goal<'s>> {
+        Goal::new(&self.context.directory, &self.lab, (host, apt, &self.engine), purpose).await
+    }
+
     /// The workers that were typed, or all. They include any that have left the lab file.
     pub async fn names(&self, typed: &[String]) -> Result<Vec<WorkerName>> {
         let mut known: Vec<WorkerName> = self.lab.names().cloned().collect();
@@ -79,10 +90,10 @@ impl<'a> Site<'a> {
         manner: &Manner,
         locked: bool,
     ) -> Result<ExitCode> {
-        let Self { context, lab, engine } = self;
+        let Self { context, lab, .. } = self;
         let (host, apt) = (context.host()?, context.apt()?);
         let purpose = Purpose::Start(Policy::of(locked, manner.dry_run));
-        let goal = Goal::new(&context.directory, lab, (&host, &apt, engine), purpose).await?;
+        let goal = self.goal(&host, &apt, purpose).await?;
         let intent = if undrained.is_some() { Intent::Undrain(&goal) } else { Intent::Up(&goal) };
         let order = Order { intent, names: undrained.unwrap_or_default() };
         if manner.dry_run {

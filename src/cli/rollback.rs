@@ -6,8 +6,8 @@ use super::fleet::Site;
 use super::{Context, rollout};
 use crate::config::Name;
 use crate::error::Result;
+use crate::fleet::Purpose;
 use crate::fleet::rollout::Driver;
-use crate::fleet::{Goal, Purpose};
 use crate::run::Session;
 use crate::ui;
 
@@ -22,13 +22,7 @@ pub async fn run(context: &Context, Arguments { profile, manner }: Arguments) ->
     let site = Site::open(context).await?;
     let (fleet, host, apt) = (&site.fleet(), context.host()?, context.apt()?);
     let rollback = async {
-        let goal = &Goal::new(
-            &context.directory,
-            &site.lab,
-            (&host, &apt, &site.engine),
-            Purpose::Compare,
-        )
-        .await?;
+        let goal = &site.goal(&host, &apt, Purpose::Compare).await?;
         let proposal = fleet.propose_rollback(goal, &profile).await?;
         let (text, mut document) = rollout::plan(&proposal, "");
         if manner.dry_run {

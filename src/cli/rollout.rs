@@ -32,17 +32,11 @@ pub struct Manner {
 }
 
 impl Manner {
-    /// With no gate and no time of watching.
+    /// With no gate.
     pub fn pace(&self) -> Pace {
         let patience =
             self.deadline.map_or(Patience::Unlimited, |it| Patience::GiveUpAfter(it.duration()));
-        Pace {
-            batch: self.batch.get(),
-            patience,
-            healthy_for: Default::default(),
-            repeat: 0,
-            pauses: false,
-        }
+        Pace { batch: self.batch.get(), patience, repeat: 0, pauses: false }
     }
 }
 
@@ -85,7 +79,7 @@ pub fn report(context: &Context, entry: Option<&Entry>, mut document: Value) -> 
     let Some(entry @ Entry { ending, why, gates, .. }) = entry else {
         document["ending"] = "paused".into();
         return context.output.report(
-            "paused after the canary; the same command goes on, and `rollback` undoes it",
+            "paused after the canary; `upgrade` without --pause goes on, and `rollback` undoes it",
             document,
         );
     };

@@ -11,7 +11,7 @@ use super::{Context, rollout};
 use crate::config::Name;
 use crate::error::Result;
 use crate::export::prometheus;
-use crate::fleet::{Goal, Purpose, Reason, State, Status};
+use crate::fleet::{Purpose, Reason, State, Status};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -25,8 +25,7 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let site = Site::open(context).await?;
     let (lab, host, apt) = (&site.lab, context.host()?, context.apt()?);
-    let goal =
-        Goal::new(&context.directory, lab, (&host, &apt, &site.engine), Purpose::Compare).await;
+    let goal = site.goal(&host, &apt, Purpose::Compare).await;
     let compared = async { site.fleet().status(Some(goal.as_ref().map_err(Clone::clone)?)).await };
     let workers = match compared.await {
         Ok(workers) => workers,

@@ -9,8 +9,8 @@ use super::{Context, doctor, rollout};
 use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
 use crate::doctor::{Machine, upgrade};
 use crate::error::{Error, Fault, Result};
+use crate::fleet::Purpose;
 use crate::fleet::rollout::{Driver, Ending, Gate, Pace, Proposal, Request};
-use crate::fleet::{Goal, Purpose};
 use crate::image::{Built, Facts, differences};
 use crate::run::Session;
 use crate::ui;
@@ -51,9 +51,9 @@ pub struct Arguments {
     /// Run the gate again up to this often, to tell a flake from a regression
     #[arg(long, value_name = "TIMES", default_value = "2")]
     repeat: usize,
-    /// How long each new worker must stay attached before the next is touched
-    #[arg(long, value_name = "TIME", default_value = "1m")]
-    healthy_for: Timeout,
+    /// How long each new worker must stay attached before the next is touched [default: 1m]
+    #[arg(long, value_name = "TIME")]
+    healthy_for: Option<Timeout>,
     /// Stop once the canaries have the new image
     #[arg(long)]
     pause: bool,
@@ -83,7 +83,13 @@ impl Arguments {
             (path, _) => path.map(|(path, _)| Gate::Script { path: path.clone() }),
         };
         let replaces_default = !(self.add || self.remove || self.replace.is_some());
-        Ok(Request { profile: self.profile.clone(), edit, replaces_default, gate })
+        Ok(Request {
+            profile: self.profile.clone(),
+            edit,
+            replaces_default,
+            gate,
+            healthy_for: self.healthy_for,
+        })
     }
 }
 
@@ -91,13 +97,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (site, request) = (Site::open(context).await?, arguments.request()?);
     let (fleet, host, apt) = (&site.fleet(), context.host()?, context.apt()?);
     let upgrade = async {
-        let goal = &Goal::new(
-            &context.directory,
-            &site.lab,
-            (&host, &apt, &site.engine),
-            Purpose::Compare,
-        )
-        .await?;
+        let goal = &site.goal(&host, &apt, Purpose::Compare).await?;
         let proposal = fleet.propose_upgrade(goal, request).await?;
         let (text, mut document) = examine(&site, &proposal).await?;
         if proposal.rollout.members.is_empty() {
@@ -112,13 +112,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         }
 
         ui::say(text + "\n");
-        let Arguments { repeat, healthy_for, pause, .. } = arguments;
-        let pace = Pace {
-            healthy_for: healthy_for.duration(),
-            repeat,
-            pauses: pause,
-            ..arguments.manner.pace()
-        };
+        let Arguments { repeat, pause, .. } = arguments;
+        let pace = Pace { repeat, pauses: pause, ..arguments.manner.pace() };
         let session =
             Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
         let entry = Driver { fleet, goal, pace, session }.carry_out(proposal).await?;

@@ -6,7 +6,6 @@ use std::rc::Rc;
 
 use super::bind::{Seat, bind};
 use super::journal::Journal;
-use super::rollout::has_refused;
 use super::service::Service;
 use crate::apt::Apt;
 use crate::config::{
@@ -15,16 +14,12 @@ use crate::config::{
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::image::{Lock, Locking, Policy};
+use crate::image::Policy;
 use crate::pipeline::Script;
-use crate::run::{Job, deployed};
+use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Demand, Registration, Worker};
-
-const WORKER_PACKAGE: &str = "buildbot-worker";
-/// What upstream's builders take for granted.
-const ASSUMED_PACKAGES: [&str; 3] = ["ccache", "git", "python3-psutil"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -36,10 +31,10 @@ pub enum Purpose {
 
 pub struct Goal<'a> {
     pub(super) directory: &'a Directory,
-    lab: &'a Loaded<Lab>,
+    pub(super) lab: &'a Loaded<Lab>,
     pub(super) apt: &'a Apt,
     host: &'a Host,
-    purpose: Purpose,
+    pub(super) purpose: Purpose,
     pub(super) crews: Vec<Crew<'a>>,
     /// How many rollouts had ended when the files were read.
     rollouts: usize,
@@ -102,6 +97,12 @@ impl<'a> Goal<'a> {
             crews: Vec::new(),
             rollouts: journal.history.len(),
         };
+        if let (Some(rollout), Purpose::Start(_)) = (&journal.rollout, purpose) {
+            ui::warn(format_args!(
+                "a rollout of `{}` has not ended, and its workers stay as it has them",
+                rollout.image
+            ));
+        }
         let mut read = Vec::new();
         for (index, group) in lab.workers.iter().enumerate() {
             goal.require_this_host(group).map_err(|error| lab.blame(index, "host", error))?;
@@ -137,37 +138,6 @@ impl<'a> Goal<'a> {
     fn passwords(&self, group: &Group) -> Result<BTreeMap<WorkerName, Password>> {
         let read = |name| Password::read(self.directory, &group.password_path(name));
         group.names.iter().map(|name| Ok((name.clone(), read(name)?))).collect()
-    }
-
-    /// The lock, and whether it is stale. Once an image is in service, only an upgrade locks it again.
-    async fn lock(
-        &self,
-        image: &Loaded<Image>,
-        engine: &Engine,
-        journal: &Journal,
-    ) -> Result<(Lock, bool)> {
-        let (apt, directory, name) = (self.apt, self.directory, &image.name);
-        let is_refused = |lock: &Lock| has_refused(&journal.history, name, lock.digest());
-        let Purpose::Start(policy) = self.purpose else {
-            let missing = || Error::input(format!("the image `{name}` has no lock"));
-            let lock = Lock::of(directory, name)?.ok_or_else(missing)?;
-            let is_stale = !lock.is_of(image, engine.arch) || is_refused(&lock);
-            return Ok((lock, is_stale));
-        };
-        let locking = Locking { apt, directory, image, host: engine.arch };
-        if journal.lock_in_service(name, |_| false).is_some()
-            && let Some(lock) = Lock::of(directory, name)?
-            && (is_refused(&lock)
-                || policy != Policy::Locked && locking.survey().await?.verdict().is_err())
-        {
-            ui::warn(format_args!(
-                "the image `{name}` has changed, and its workers keep the one that they have; \
-                 `botyard upgrade` rolls the change out"
-            ));
-            return Ok((lock, true));
-        }
-        let lock = locking.lock(policy).await?;
-        require_worker(image, &lock).map(|()| (lock, false))
     }
 
     /// The files of the images whose locks are fresh, by those locks' digests.
@@ -255,43 +225,4 @@ impl<'a> Goal<'a> {
         }
         Ok(posts)
     }
-
-    fn lock_for(&self, name: &WorkerName, crew: &Crew, journal: &Journal) -> Option<Digest> {
-        let image = &crew.image.name;
-        let of_others = || journal.lock_in_service(image, |name| self.lab.holds(name));
-        let own = journal.lock_for(name, image, crew.is_stale || crew.group.holds(name));
-        own.or_else(|| of_others().filter(|_| crew.is_stale))
-    }
-
-    fn job(&self, crew: &Crew<'a>, lock: Option<Digest>) -> Result<Job<'a>> {
-        match lock.filter(|digest| *digest != crew.planned.lock.digest()) {
-            Some(digest) => self.job_with(crew, deployed::lock(self.directory, digest)?),
-            None if crew.is_stale => self.job_with(crew, crew.planned.lock.clone()),
-            None => Ok(crew.planned.clone()),
-        }
-    }
-
-    /// A script checks the machine, so one for another lock may differ.
-    fn job_with(&self, Crew { planned, image, .. }: &Crew<'a>, lock: Lock) -> Result<Job<'a>> {
-        let mut job = planned.with_lock(lock);
-        let (typed, locked) = (image.settled(job.engine.arch), &job.lock.image);
-        if (typed.arch, typed.personality) != (locked.arch, locked.personality) {
-            job.script = Script::of(self.directory, &job.profile, locked)?;
-        }
-        Ok(job)
-    }
-}
-
-pub(super) fn require_worker(image: &Loaded<Image>, lock: &Lock) -> Result<()> {
-    let name = &image.name;
-    if !lock.has_package(WORKER_PACKAGE) {
-        return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
-            .at(image.place_of(&["packages"]))
-            .hint("add it to the image's `packages`"));
-    }
-    let lacks = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|it| !lock.has_package(it)));
-    if !lacks.is_empty() {
-        ui::warn(format_args!("LLVM's builders need {}, which `{name}` lacks", ui::list(lacks)));
-    }
-    Ok(())
 }

@@ -2,10 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::goal::Crew;
 use super::journal::Journal;
-use crate::config::{Name, WorkerName};
-use crate::engine::{Found, Life};
+use super::rollout::has_refused;
+use super::{Goal, Purpose};
+use crate::config::{Image, Loaded, Name, WorkerName};
+use crate::engine::{Engine, Found, Life};
+use crate::error::{Error, Result};
+use crate::image::{Lock, Locking, Policy};
+use crate::pipeline::Script;
+use crate::run::{Job, deployed};
 use crate::store::Digest;
+use crate::ui;
+
+const WORKER_PACKAGE: &str = "buildbot-worker";
+/// What upstream's builders take for granted.
+const ASSUMED_PACKAGES: [&str; 3] = ["ccache", "git", "python3-psutil"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
@@ -65,4 +77,89 @@ impl Journal {
     pub(super) fn is_canary(&self, name: &WorkerName) -> bool {
         self.rollout.as_ref().is_some_and(|rollout| rollout.is_testing(name))
     }
+}
+
+impl<'a> Goal<'a> {
+    /// The lock, and whether it is stale. Once an image is in service, only an upgrade locks it again.
+    pub(super) async fn lock(
+        &self,
+        image: &Loaded<Image>,
+        engine: &Engine,
+        journal: &Journal,
+    ) -> Result<(Lock, bool)> {
+        let (apt, directory, name) = (self.apt, self.directory, &image.name);
+        let is_refused = |lock: &Lock| has_refused(&journal.history, name, lock.digest());
+        let Purpose::Start(policy) = self.purpose else {
+            let missing = || {
+                Error::input(format!("the image `{name}` has no lock"))
+                    .hint("run `botyard up` first")
+            };
+            let lock = Lock::of(directory, name)?.ok_or_else(missing)?;
+            let is_stale = !lock.is_of(image, engine.arch) || is_refused(&lock);
+            return Ok((lock, is_stale));
+        };
+        let locking = Locking { apt, directory, image, host: engine.arch };
+        if journal.lock_in_service(name, |_| false).is_some()
+            && let Some(lock) = Lock::of(directory, name)?
+            && (is_refused(&lock)
+                || policy != Policy::Locked && locking.survey().await?.verdict().is_err())
+        {
+            let why = match is_refused(&lock) {
+                true => {
+                    "is one that an upgrade has turned down, so its workers keep the one that they have; only `botyard upgrade` tries it again"
+                }
+                false => {
+                    "has changed, and its workers keep the one that they have; `botyard upgrade` rolls the change out"
+                }
+            };
+            ui::warn(format_args!("the image `{name}` {why}"));
+            return Ok((lock, true));
+        }
+        let lock = locking.lock(policy).await?;
+        require_worker(image, &lock).map(|()| (lock, false))
+    }
+
+    pub(super) fn lock_for(
+        &self,
+        name: &WorkerName,
+        crew: &Crew,
+        journal: &Journal,
+    ) -> Option<Digest> {
+        let image = &crew.image.name;
+        let of_others = || journal.lock_in_service(image, |name| self.lab.holds(name));
+        let own = journal.lock_for(name, image, crew.is_stale || crew.group.holds(name));
+        own.or_else(|| of_others().filter(|_| crew.is_stale))
+    }
+
+    pub(super) fn job(&self, crew: &Crew<'a>, lock: Option<Digest>) -> Result<Job<'a>> {
+        match lock.filter(|digest| *digest != crew.planned.lock.digest()) {
+            Some(digest) => self.job_with(crew, deployed::lock(self.directory, digest)?),
+            None if crew.is_stale => self.job_with(crew, crew.planned.lock.clone()),
+            None => Ok(crew.planned.clone()),
+        }
+    }
+
+    /// A script checks the machine, so one for another lock may differ.
+    fn job_with(&self, Crew { planned, image, .. }: &Crew<'a>, lock: Lock) -> Result<Job<'a>> {
+        let mut job = planned.with_lock(lock);
+        let (typed, locked) = (image.settled(job.engine.arch), &job.lock.image);
+        if (typed.arch, typed.personality) != (locked.arch, locked.personality) {
+            job.script = Script::of(self.directory, &job.profile, locked)?;
+        }
+        Ok(job)
+    }
+}
+
+pub(super) fn require_worker(image: &Loaded<Image>, lock: &Lock) -> Result<()> {
+    let name = &image.name;
+    if !lock.has_package(WORKER_PACKAGE) {
+        return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
+            .at(image.place_of(&["packages"]))
+            .hint("add it to the image's `packages`"));
+    }
+    let lacks = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|it| !lock.has_package(it)));
+    if !lacks.is_empty() {
+        ui::warn(format_args!("LLVM's builders need {}, which `{name}` lacks", ui::list(lacks)));
+    }
+    Ok(())
 }

@@ -170,7 +170,8 @@ fn up_agrees_with_an_upgrade_by_hand_and_held_and_drained_workers_stay_so() {
     assert_eq!(versions(&lab), ["drained", "6.4.3", "7.1.1", "6.4.3"]);
     lab.run("status --host-root host").ok().says(": paused, begun by ");
 
-    upgrade(&lab, "--pause").ok();
+    upgrade(&lab, "--pause").ok().says("paused after the canary");
+    lab.run("upgrade @ --host-root host").ok().says(" for 1s");
     assert_eq!(versions(&lab), ["drained", "6.4.3", "7.1.1", "7.1.1"]);
     lab.run("undrain --host-root host").ok();
     assert_eq!(versions(&lab), ["7.1.1", "6.4.3", "7.1.1", "7.1.1"]);
@@ -196,6 +197,9 @@ fn an_upgrade_pauses_at_its_deadline_keeps_others_out_and_prune_keeps_its_way_ba
 
     upgrade(&lab, "--rocm 7.1.1 --add").ok();
     assert_eq!(lab.lock(&lab.name)["root"].as_object().unwrap().len(), 2);
+    drop(master);
+    wait_until("the worker has noticed", || lab.states(TREE) == ["failed"]);
+    upgrade(&lab, "--rocm 7.1.1 --remove").exits(3).says("has no master");
     // With a store of its own, `prune` sees this lab alone.
     let lab = lab.with_empty_store();
     lab.sh(&format!("mkdir -p $BOTYARD_HOME/store/notes/images; printf %s {old} >$BOTYARD_HOME/store/notes/images/old"));

@@ -13,14 +13,13 @@ use crate::image::{Builder, Lock};
 use crate::run::{Session, deployed};
 use crate::ui;
 
-const PAUSED: &str = "the rollout is paused; the same command goes on with it";
+const PAUSED: &str = "the rollout is paused, and the worker that it is at stays off the master; the same command goes on";
 const HEALTH_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Pace {
     /// How many workers may be away at once.
     pub batch: usize,
     pub patience: Patience,
-    pub healthy_for: Duration,
     /// How often a gate is run again before a test counts as broken.
     pub repeat: usize,
     pub pauses: bool,
@@ -46,11 +45,8 @@ impl Driver<'_> {
             session.unless_interrupted(builder.obtain(&rollout.image, lock, pushed)).await?;
         }
         loop {
-            let pauses = self.pace.pauses
-                && !rollout.has_paused
-                && rollout.retreat.is_none()
-                && rollout.is_past_its_canaries();
-            rollout.has_paused |= pauses;
+            let pauses =
+                self.pace.pauses && rollout.retreat.is_none() && rollout.is_past_its_canaries();
             self.save(&rollout).await?;
             match (rollout.next(self.pace.batch), &to) {
                 _ if pauses => return Ok(None),
@@ -120,7 +116,10 @@ impl Driver<'_> {
                 rollout.mark(&names, Progress::Old);
                 self.save(rollout).await?;
                 session.unless_interrupted(self.converge(&names)).await?;
-                return Err(error.hint(PAUSED)).doing("run the gate");
+                return Err(error.hint(
+                    "the rollout is paused; the same command goes on, and `rollback` ends it",
+                ))
+                .doing("run the gate");
             }
         };
         match &judgement.failure {
@@ -169,10 +168,11 @@ impl Driver<'_> {
                     _ => {}
                 }
             }
-            if is_retreat || watched.is_empty() || began.elapsed() >= self.pace.healthy_for {
+            if is_retreat || watched.is_empty() || began.elapsed() >= rollout.healthy_for.duration()
+            {
                 return Ok(None);
             }
-            let time = ui::duration(self.pace.healthy_for.as_secs_f64());
+            let time = rollout.healthy_for;
             waiting.show(format!("Watching {} for {time}", ui::list(watched)));
             tokio::time::sleep(HEALTH_CHECK).await;
         }

@@ -8,7 +8,7 @@ use crate::apt::Apt;
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
 use crate::error::{Error, Result};
 use crate::image::{Lock, differences};
-use crate::pipeline::Script;
+use crate::pipeline::{Script, failed_steps};
 use crate::record::{Comparison, Ending, Record, TestChange, regressions, take_flakes};
 use crate::run::{Finished, Job, Session};
 use crate::store::replace_file;
@@ -137,9 +137,10 @@ impl<'a> Trial<'a> {
         replace_file(&difference, difference_of(&old.record, &new.record).as_bytes())?;
         let failure = match () {
             _ if !regressed.is_empty() => Some(format!("the new image breaks {}", names(&regressed))),
-            _ if !new.record.has_passed_a_test() => Some(
-                "the gate ran no test that passed; a script's tests are its step markers or lit's reports".to_owned(),
-            ),
+            _ if !new.record.has_passed_a_test() => Some(match failed_steps(&new.record.steps).first() {
+                Some(step) => format!("the gate ran no test that passed: its step `{}` fails in both images", ui::harmless(&step.name)),
+                None => "the gate ran no test; a script's tests are its step markers or lit's reports".to_owned(),
+            }),
             _ => None,
         };
         Ok(Judgement { old: old.record_path, new: new.record_path, difference, failure })
@@ -169,5 +170,15 @@ fn names(changes: &[TestChange]) -> String {
 fn difference_of(old: &Record, new: &Record) -> String {
     let changes = differences(&old.facts(), &new.facts());
     let tests = Comparison::new(old, new);
-    changes.iter().map(ToString::to_string).chain(tests.lines()).map(|line| line + "\n").collect()
+    let steps = regressions(old, new)
+        .into_iter()
+        .filter(TestChange::is_step)
+        .map(|step| format!("broke     {step}"));
+    changes
+        .iter()
+        .map(ToString::to_string)
+        .chain(tests.lines())
+        .chain(steps)
+        .map(|line| line + "\n")
+        .collect()
 }

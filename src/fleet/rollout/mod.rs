@@ -7,6 +7,7 @@ mod gate;
 mod history;
 mod plan;
 mod propose;
+mod users;
 
 pub use drive::{Driver, Pace};
 pub use gate::{Gate, Judgement};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Gate, Judgement};
-use crate::config::{Name, SdkEdit, WorkerName};
+use crate::config::{Name, SdkEdit, Timeout, WorkerName};
 use crate::image::Lock;
 use crate::store::Digest;
 use crate::ui;
@@ -44,10 +44,9 @@ pub struct Rollout {
     /// What is done to the image's file at the end.
     pub edit: Option<SdkEdit>,
     pub gate: Gate,
+    pub healthy_for: Timeout,
     /// In their order: the canaries first.
     pub members: Vec<Member>,
-    /// It has stopped after the canaries, and does not stop there again.
-    pub has_paused: bool,
     pub gates: Vec<Judgement>,
     pub retreat: Option<Retreat>,
 }
@@ -188,17 +187,17 @@ mod tests {
                 progress: Progress::Old,
             };
             let version = |text: &[u8]| Version { lock: Digest::of(text), sdks: Vec::new() };
-            let (who, began, edit, has_paused, gates, retreat) = Default::default();
+            let (who, began, edit, gates, retreat) = Default::default();
             let rollout = Rollout {
                 image: "hip".parse().unwrap(),
                 from: version(b"old"),
                 to: version(b"new"),
                 gate: Gate::Smoke,
+                healthy_for: Timeout::minutes(1),
                 members: (0..count).map(member).collect(),
                 who,
                 began,
                 edit,
-                has_paused,
                 gates,
                 retreat,
             };

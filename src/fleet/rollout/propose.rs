@@ -1,28 +1,25 @@
 //! What an `upgrade` or a `rollback` would do. All of its bad input is found here, and nothing changes.
 
-use std::collections::BTreeSet;
-
 use jiff::Timestamp;
 
 use super::plan::Member;
+use super::users::Users;
 use super::{Ending, Gate, Progress, Retreat, Rollout, files, history};
-use crate::config::{Image, Loaded, Name, Profile, SdkEdit, WorkerName};
+use crate::config::{Image, Loaded, Name, Profile, SdkEdit, Timeout, WorkerName};
 use crate::error::{Error, Fault, Result};
-use crate::fleet::goal::{Crew, require_worker};
-use crate::fleet::order::Survey;
-use crate::fleet::{Fleet, Goal, Intent, Order, State};
+use crate::fleet::images::require_worker;
+use crate::fleet::{Fleet, Goal, State};
 use crate::image::{Lock, Locking, Policy};
 use crate::run::deployed;
-use crate::store::Digest;
-use crate::ui;
 
 pub struct Request {
     pub profile: Name,
     pub edit: Option<SdkEdit>,
     /// The edit's old version is the image's default one.
     pub replaces_default: bool,
-    /// The smoke suite, or that of the rollout that is under way.
+    /// These default to the usual ones, or to those of the rollout that is under way.
     pub gate: Option<Gate>,
+    pub healthy_for: Option<Timeout>,
 }
 
 pub struct Proposal {
@@ -33,14 +30,6 @@ pub struct Proposal {
     /// All that have the image.
     pub profiles: Vec<Loaded<Profile>>,
     pub held: Vec<WorkerName>,
-}
-
-/// The workers that have one image.
-struct Users<'a> {
-    fleet: &'a Fleet<'a>,
-    goal: &'a Goal<'a>,
-    survey: Survey<'a>,
-    image: &'a Loaded<Image>,
 }
 
 impl Fleet<'_> {
@@ -54,7 +43,7 @@ impl Fleet<'_> {
         if let Some(rollout) = &journal.rollout {
             return users.resume(rollout, request).await;
         }
-        let Request { edit, replaces_default, gate, .. } = request;
+        let Request { edit, replaces_default, gate, healthy_for, .. } = request;
         let edit =
             edit.map(|it| if replaces_default { it.replacing_default(users.image) } else { it });
         edit.iter().try_for_each(|edit| edit.check(users.image))?;
@@ -65,7 +54,10 @@ impl Fleet<'_> {
         users.choose_canaries(&mut members)?;
         let laggard = members.first().filter(|_| in_service == to.digest());
         let from = deployed::lock(directory, laggard.map_or(in_service, |member| member.from))?;
-        let rollout = Rollout { edit, gate, members, ..users.rollout(&from, &to) };
+        users.require_master(&members)?;
+        let usual = users.rollout(&from, &to);
+        let healthy_for = healthy_for.unwrap_or(usual.healthy_for);
+        let rollout = Rollout { edit, gate, healthy_for, members, ..usual };
         Ok(users.proposal(rollout, from, Some((image, to))))
     }
 
@@ -103,42 +95,7 @@ impl Fleet<'_> {
     }
 }
 
-impl<'a> Users<'a> {
-    async fn of(fleet: &'a Fleet<'a>, goal: &'a Goal<'a>, profile: &Name) -> Result<Self> {
-        let crew =
-            goal.crews.iter().find(|crew| crew.group.profile == *profile).ok_or_else(|| {
-                let known = BTreeSet::from_iter(goal.crews.iter().map(|crew| &*crew.group.profile));
-                Error::input(format!("no worker of the lab has the profile `{profile}`"))
-                    .hint(ui::choices(profile, &Vec::from_iter(known)))
-            })?;
-        let survey =
-            fleet.survey(&Order { intent: Intent::Roll(goal), names: Vec::new() }, false).await?;
-        Ok(Self { fleet, goal, survey, image: &crew.image })
-    }
-
-    /// Other profiles may have the same image, and would get the change from the next `up`.
-    fn crews(&self) -> impl Iterator<Item = &'a Crew<'a>> {
-        self.goal.crews.iter().filter(|crew| crew.image.name == self.image.name)
-    }
-
-    fn names(&self) -> impl Iterator<Item = &'a WorkerName> {
-        self.crews().flat_map(|crew| &crew.group.names)
-    }
-
-    fn lock_in_service(&self) -> Result<Digest> {
-        let (lab, name) = (self.fleet.lab, &self.image.name);
-        if self.names().all(|name| lab.holds(name)) {
-            return Err(Error::input(format!(
-                "lab.toml holds back every worker that has the image `{name}`"
-            )));
-        }
-        let is_left_out = |name: &WorkerName| lab.holds(name) || lab.names().all(|it| it != name);
-        self.survey.journal.lock_in_service(name, is_left_out).ok_or_else(|| {
-            Error::environment(format!("no worker has run in the image `{name}`"))
-                .hint("run `botyard up` first")
-        })
-    }
-
+impl Users<'_> {
     async fn resume(&self, rollout: &Rollout, request: Request) -> Result<Proposal> {
         let is_same = |asked: &SdkEdit| {
             let old = rollout
@@ -165,6 +122,7 @@ impl<'a> Users<'a> {
             let moved = rollout.members.iter_mut().filter(|it| it.progress == Progress::New);
             moved.filter(has_failed).for_each(|member| member.progress = Progress::Moving);
         }
+        rollout.healthy_for = request.healthy_for.unwrap_or(rollout.healthy_for);
         rollout.gate = request.gate.unwrap_or(rollout.gate);
         let to = match deployed::find_lock(directory, rollout.to.lock)? {
             _ if rollout.retreat.is_some() => None,
@@ -209,55 +167,8 @@ impl<'a> Users<'a> {
         require_worker(&image, &lock).map(|()| (image, lock))
     }
 
-    /// Those that are to get `lock`.
-    fn members(&self, lock: &Lock) -> Result<Vec<Member>> {
-        let (survey, digest, in_service) = (&self.survey, lock.digest(), self.lock_in_service()?);
-        let is_due = |name: &&WorkerName| {
-            !self.fleet.lab.holds(name)
-                && survey.journal.lock_of(name, &self.image.name) != Some(digest)
-        };
-        let member = |name: &WorkerName| Member {
-            name: name.clone(),
-            from: survey.journal.lock_of(name, &self.image.name).unwrap_or(in_service),
-            is_canary: false,
-            was_healthy: matches!(
-                survey.state(name),
-                State::Starting | State::Attached | State::Building
-            ),
-            progress: Progress::Old,
-        };
-        let mut members = Vec::from_iter(self.names().filter(is_due).map(member));
-        if in_service == digest {
-            members.retain(|it| survey.is_running(&it.name));
-        }
-        Ok(members)
-    }
-
-    /// One for each profile and architecture, and those come first.
-    fn choose_canaries(&self, members: &mut [Member]) -> Result<()> {
-        members.sort_by_key(|member| (!member.is_canary, !member.was_healthy));
-        let mut kinds = BTreeSet::new();
-        for Member { name, is_canary, .. } in members.iter_mut() {
-            let Some(service) = self.survey.post(name) else {
-                ui::warn(format_args!(
-                    "{name} has no usable device, so the gate cannot speak for it"
-                ));
-                continue;
-            };
-            *is_canary =
-                kinds.insert((&service.worker.profile, service.worker.arch(&service.job.profile)));
-        }
-        if kinds.is_empty() && !members.is_empty() {
-            return Err(
-                Error::environment("no worker has its device").hint("`botyard status` says why")
-            );
-        }
-        members.sort_by_key(|member| !member.is_canary);
-        Ok(())
-    }
-
     fn rollout(&self, from: &Lock, to: &Lock) -> Rollout {
-        let (edit, members, has_paused, gates, retreat) = Default::default();
+        let (edit, members, gates, retreat) = Default::default();
         let (image, who, began, gate) =
             (self.image.name.clone(), self.who(), Timestamp::now(), Gate::Smoke);
         Rollout {
@@ -268,8 +179,8 @@ impl<'a> Users<'a> {
             to: to.into(),
             edit,
             gate,
+            healthy_for: Timeout::minutes(1),
             members,
-            has_paused,
             gates,
             retreat,
         }
