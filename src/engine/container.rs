@@ -14,7 +14,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
 use tokio::sync::Semaphore;
 
-use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe};
+use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe, when_settled};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
 
@@ -59,10 +59,15 @@ pub struct Streams {
 impl Engine {
     /// None if the name is taken.
     pub async fn try_create(&self, spec: &ContainerSpec) -> Result<Option<Container>> {
+        if self.is_podman {
+            self.create_volumes(spec).await?;
+        }
         let options =
             query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
         match self.docker.create_container(Some(options), spec.body()).await {
             Err(error) if has_status(&error, 409) => Ok(None),
+            // Podman says so in words alone.
+            Err(error) if error.to_string().contains("that name is already in use") => Ok(None),
             created => Ok(Some(self.container(created.doing("create a container")?.id))),
         }
     }
@@ -112,7 +117,7 @@ impl Container {
     }
 
     pub async fn ran_out_of_memory(&self) -> Result<bool> {
-        let state = self.docker.inspect_container(&self.id, None).await?.state;
+        let state = when_settled(|| self.docker.inspect_container(&self.id, None)).await?.state;
         Ok(state.and_then(|state| state.oom_killed) == Some(true))
     }
 

@@ -8,7 +8,8 @@ use futures_util::future::try_join_all;
 use futures_util::{Stream, TryStreamExt};
 use jiff::Timestamp;
 
-use super::{Container, Engine, Labels, if_found};
+use super::inventory::short_name;
+use super::{Container, Engine, Labels, if_found, when_settled};
 use crate::error::{Doing, Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -49,14 +50,14 @@ impl Found {
 impl Engine {
     /// By name or id.
     pub async fn find(&self, name: &str) -> Result<Option<Found>> {
-        let found = if_found(self.docker.inspect_container(name, None).await)?;
+        let found = if_found(when_settled(|| self.docker.inspect_container(name, None)).await)?;
         Ok(found.map(|found| {
             let (config, state) =
                 (found.config.unwrap_or_default(), found.state.unwrap_or_default());
             Found {
                 id: found.id.unwrap_or_default(),
                 name: found.name.unwrap_or_default().trim_start_matches('/').to_owned(),
-                image: config.image.unwrap_or_default(),
+                image: short_name(&config.image.unwrap_or_default()),
                 labels: config.labels.into_iter().flatten().collect(),
                 life: life(&state),
                 started: state.started_at.and_then(|it| it.parse().ok()).unwrap_or_default(),
@@ -70,8 +71,9 @@ impl Engine {
         let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed =
-            self.docker.list_containers(Some(options)).await.doing("list the containers")?;
+        let listed = when_settled(|| self.docker.list_containers(Some(options.clone())))
+            .await
+            .doing("list the containers")?;
         let found = listed.iter().flat_map(|it| &it.id).map(|id| self.find(id));
         Ok(try_join_all(found).await?.into_iter().flatten().collect())
     }

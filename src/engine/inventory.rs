@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::query_parameters as query;
 
-use super::{Engine, KIND, Labels, if_found};
+use super::{ContainerSpec, Engine, KIND, Labels, Mount, if_found, when_settled};
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
@@ -30,7 +30,13 @@ impl Engine {
             let is_in_use = containers.iter().any(|it| it.image_id.as_ref() == Some(&image.id));
             let labels = Labels::from_iter(image.labels);
             let item = |name| Item { name, labels: labels.clone(), is_in_use };
-            items.extend(image.repo_tags.into_iter().filter(|tag| tag != NO_TAG).map(item));
+            items.extend(
+                image
+                    .repo_tags
+                    .into_iter()
+                    .filter(|tag| tag != NO_TAG)
+                    .map(|tag| item(short_name(&tag))),
+            );
         }
         Ok(items)
     }
@@ -60,6 +66,20 @@ impl Engine {
         }
     }
 
+    /// Podman would make them for the container too, and leave out their labels.
+    pub(super) async fn create_volumes(&self, spec: &ContainerSpec) -> Result<()> {
+        for mount in &spec.mounts {
+            if let Mount::Volume { name, labels, .. } = mount {
+                let (name, labels) =
+                    (Some(name.clone()), Some(labels.clone().into_iter().collect()));
+                let volume =
+                    bollard::models::VolumeCreateRequest { name, labels, ..Default::default() };
+                self.docker.create_volume(volume).await.doing("create a volume")?;
+            }
+        }
+        Ok(())
+    }
+
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let removed = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await;
         if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))
@@ -69,7 +89,8 @@ impl Engine {
     pub async fn require_network(&self, name: &str) -> Result<()> {
         let networks = self.docker.list_networks(None).await.doing("list the networks")?;
         let known: Vec<String> = networks.into_iter().flat_map(|network| network.name).collect();
-        if known.iter().any(|it| it == name) {
+        // Podman has these two, and does not list them.
+        if ["host", "none"].contains(&name) || known.iter().any(|it| it == name) {
             return Ok(());
         }
         Err(Error::input(format!("the engine has no network called `{name}`"))
@@ -78,8 +99,19 @@ impl Engine {
 
     async fn containers(&self) -> Result<Vec<bollard::models::ContainerSummary>> {
         let options = query::ListContainersOptions { all: true, ..Default::default() };
-        self.docker.list_containers(Some(options)).await.doing("list the containers")
+        when_settled(|| self.docker.list_containers(Some(options.clone())))
+            .await
+            .doing("list the containers")
     }
+}
+
+/// Podman gives every name a registry.
+pub(super) fn short_name(image: &str) -> String {
+    image
+        .trim_start_matches("docker.io/")
+        .trim_start_matches("library/")
+        .trim_start_matches("localhost/")
+        .to_owned()
 }
 
 fn only_ours() -> Option<HashMap<String, Vec<String>>> {

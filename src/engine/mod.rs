@@ -59,6 +59,7 @@ pub struct Engine {
     /// Whether an archive may leave out the layers that the engine has. The containerd store may
     /// take such an archive and make a broken image of it.
     takes_partial_images: bool,
+    is_podman: bool,
 }
 
 impl Engine {
@@ -67,9 +68,9 @@ impl Engine {
         let greet = async {
             let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
             let docker = docker.negotiate_version().await?;
-            Ok((docker.info().await?, docker))
+            Ok((docker.info().await?, docker.version().await?, docker))
         };
-        let (info, docker) = greet.await.map_err(|error: EngineError| {
+        let (info, version, docker) = greet.await.map_err(|error: EngineError| {
             let cause = causes(&error);
             let hint = if cause.contains("ermission denied") {
                 "join the group that owns the socket (usually `docker`), and log in again"
@@ -92,6 +93,7 @@ impl Engine {
                 .flatten()
                 .flatten()
                 .any(|it| it.contains("containerd")),
+            is_podman: version.components.iter().flatten().any(|it| it.name.starts_with("Podman")),
             kernel: info.kernel_version.unwrap_or_default(),
             version: info.server_version.unwrap_or_default(),
             data_root: info.docker_root_dir.unwrap_or_default().into(),
@@ -136,4 +138,18 @@ fn if_found<T>(answer: Result<T, EngineError>) -> Result<Option<T>> {
         Err(error) if has_status(&error, 404) => Ok(None),
         answer => Ok(Some(answer?)),
     }
+}
+
+/// For a moment after its end, Podman gives a container a state that Docker's API does not have.
+async fn when_settled<T, F: Future<Output = Result<T, EngineError>>>(
+    ask: impl Fn() -> F,
+) -> Result<T, EngineError> {
+    for _ in 0..100 {
+        match ask().await {
+            Err(error) if causes(&error).contains("unknown variant `stopped`") => {}
+            answer => return answer,
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    ask().await
 }

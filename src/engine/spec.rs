@@ -174,6 +174,8 @@ impl Mount {
     /// Before API 1.46, only the short form can ask for `exec`.
     fn tmpfs(&self) -> Option<(String, String)> {
         let Self::Tmpfs { path, owner, mode } = self else { return None };
-        Some((path.clone(), format!("exec,size=100%,uid={owner},gid={owner},mode={mode:o}")))
+        // Podman knows no option for the owner, and root needs none.
+        let owner = if *owner == 0 { String::new() } else { format!(",uid={owner},gid={owner}") };
+        Some((path.clone(), format!("exec,size=100%,mode={mode:o}{owner}")))
     }
 }

@@ -91,7 +91,8 @@ impl Fleet<'_> {
         if !self.engine.has_own_volume(&name).await? {
             return Journal::first();
         }
-        let files = self.keeper().await?.download(FOLDER, read_files).await?;
+        // Without the dot, Podman begins the names of a volume's files with a slash.
+        let files = self.keeper().await?.download(&format!("{FOLDER}/."), read_files).await?;
         Journal::newest(&files.unwrap_or_default())
             .doing(format_args!("read the journal in {name}"))
     }

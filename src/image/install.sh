@@ -7,6 +7,8 @@
 #   install.sh EPOCH select            takes a list of paths on its input
 #   install.sh EPOCH export-selected   prints those as tar
 set -eu
+# Podman sets it, and some packages' scripts ask.
+unset container
 links=
 cd /
 umask 022
@@ -19,6 +21,8 @@ install_stage() {
   cd "/.botyard/files/stage-$1"
   # The Essential set is in place already, and its dependencies go in circles.
   if [ "$1" = 0 ]; then force=depends,unsafe-io; else force=unsafe-io; fi
+  # Podman leaves these in every container, and base-passwd would take them for the admin's.
+  if [ "$1" = 0 ]; then rm -f /etc/passwd /etc/group /etc/mtab; fi
   dpkg --install "--force-$force" --log=/dev/null -- *.deb
   rm -- *.deb
 }
