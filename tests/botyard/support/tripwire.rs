@@ -76,9 +76,10 @@ fn relay(mut client: UnixStream, left: &AtomicIsize) -> io::Result<()> {
             .any(|it| buffer[..length].starts_with(it.as_bytes()));
         if is_change && left.fetch_sub(1, Ordering::SeqCst) <= 0 {
             io::copy(&mut client, &mut io::sink())?;
-            break;
+            return engine.shutdown(Shutdown::Both);
         }
         engine.write_all(&buffer[..length])?;
     }
-    engine.shutdown(Shutdown::Both)
+    // A container's output goes on after its input has ended.
+    engine.shutdown(Shutdown::Write)
 }
