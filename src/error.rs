@@ -100,7 +100,7 @@ impl Error {
         let report = pointed.unwrap_or_else(|| format!("error: {}", self.message));
         let hint = String::from_iter(self.hint.iter().map(|hint| format!("\nhint: {hint}")));
         // It may quote someone else's file.
-        crate::ui::printable(&format!("{}{hint}", report.trim_end()))
+        crate::ui::without_controls(&format!("{}{hint}", report.trim_end()))
     }
 }
 

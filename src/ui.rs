@@ -80,11 +80,18 @@ pub fn harmless(line: &str) -> String {
     plain.chars().filter(|c| !c.is_control() || *c == '\t').take(300).collect()
 }
 
-/// Someone else's text, whole, with only the characters that XML and HTML allow.
+/// A program's output without its colours. A code that is cut short takes no more than its line with it.
 pub fn printable(text: &str) -> String {
-    let is_legal =
-        |c: &char| "\n\t".contains(*c) || !(c.is_control() || "\u{fffe}\u{ffff}".contains(*c));
-    console::strip_ansi_codes(text).chars().filter(is_legal).collect()
+    let lines = text.split('\n').map(console::strip_ansi_codes);
+    without_controls(&Vec::from_iter(lines).join("\n"))
+}
+
+/// With only the characters that XML and HTML allow, and that no terminal obeys.
+pub fn without_controls(text: &str) -> String {
+    text.replace(
+        |c: char| c.is_control() && !"\n\t".contains(c) || "\u{fffe}\u{ffff}".contains(c),
+        "",
+    )
 }
 
 /// `4.2s`, `3m07s` or `1h02m`.

@@ -214,8 +214,10 @@ mod tests {
 
     #[test]
     fn a_journal_of_version_1_opens_whole() {
-        let journal = serde_json::to_value(newest(&[FIRST]).unwrap()).unwrap();
-        assert_eq!(journal, serde_json::from_str::<Value>(FIRST).unwrap());
+        for text in [FIRST, include_str!("../../tests/formats/journal-1-rollout.json")] {
+            let journal = serde_json::to_value(newest(&[text]).unwrap()).unwrap();
+            assert_eq!(journal, serde_json::from_str::<Value>(text).unwrap());
+        }
     }
 
     #[test]

@@ -76,7 +76,7 @@ pub fn document(runs: &[Run]) -> String {
             }
         }
     };
-    page.into_string().replace(|c: char| c.is_control() && !"\n\t".contains(c), "")
+    ui::without_controls(&page.into_string())
 }
 
 impl Row<'_> {

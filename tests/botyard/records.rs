@@ -59,7 +59,7 @@ print(case.get('name'), case[0].text)";
     assert!(!page.contains("<script") && page.contains("botyard reproduce /"));
     assert!(page.find("z&lt;script&gt;").unwrap() < page.find("first").unwrap());
     lab.run("report runs --html runs/0/record.json").exits(2).says("which is being read");
-    lab.run("report report.html").exits(2).says("it is not in botyard's JSON format");
+    lab.run("report read.py").exits(2).says("it is not in botyard's JSON format");
     lab.run("diff runs runs/0").ok().says("no difference");
     lab.sh("mkdir empty");
     lab.run("report empty").exits(2).says("there is no record.json in empty");
