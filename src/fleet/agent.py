@@ -40,6 +40,7 @@ PAUSE_BETWEEN_STEPS = 2
 RETRY_LOGIN = 15
 RETRY_PROBE = 60
 RETRY_DRAIN = 10
+LONGEST_HANDOVER = 3
 LONGEST_LOGIN = 60
 LONGEST_PROBE = 600
 MEASURE_EVERY = 60
@@ -138,7 +139,8 @@ class Agent:
         self.is_watching_connection = False
         self.connection: Any = None
         self.began_connecting = time.monotonic()
-        self.last_command = self.last_drain_request = float("-inf")
+        self.last_command = self.next_drain_request = float("-inf")
+        self.earliest_leave: float | None = None
 
         password = (HERE / "password").read_text(encoding="utf-8")
         address = SETTINGS["host"], SETTINGS["port"]
@@ -232,11 +234,17 @@ class Agent:
         that it has not got has no build. One that is logging in may be about to get one."""
         if self.log.phase["state"] == "failed" and not self.is_logging_in:
             self.leave()
-        elif self.is_attached and now - self.last_drain_request > RETRY_DRAIN:
-            self.last_drain_request = now
+        elif self.is_attached and now >= self.next_drain_request:
+            self.next_drain_request = now + RETRY_DRAIN
+            self.earliest_leave = self.earliest_leave or now + LONGEST_HANDOVER
             self.worker.gracefulShutdown()
 
     def dismissed(self) -> None:
+        """A master that has chosen this worker for a build still takes it for idle, for a
+        moment. It chooses it for no other once it has been asked, so it is asked twice."""
+        if self.earliest_leave and time.monotonic() < self.earliest_leave:
+            self.next_drain_request = self.earliest_leave
+            return
         self.log.say("the master has let the worker go")
         self.status = 0
         # The master gets its answer first.

@@ -38,6 +38,30 @@ fn a_drain_lets_the_build_end_green_and_the_next_request_waits_for_undrain() {
 }
 
 #[test]
+fn a_drain_that_comes_while_the_master_is_handing_a_build_over_loses_none() {
+    let dawdle = r#"
+from buildbot.util import asyncSleep
+
+@defer.inlineCallbacks
+def dawdle(builder, chosen, request):
+    Path("chosen").touch()
+    while not chosen.worker._graceful:
+        yield asyncSleep(0.05)
+    yield asyncSleep(0.5)
+    return True
+
+BuildmasterConfig["builders"][0].canStartBuild = dawdle
+"#;
+    let lab = Lab::with_workers(1, "");
+    let master = Master::start_with(&lab, dawdle);
+    lab.run("up").ok();
+    let request = master.request("", "slow");
+    wait_until("the master has chosen the worker", || lab.path("master/chosen").exists());
+    lab.run("drain").ok();
+    assert_eq!(master.builds(request)[0]["results"], 0);
+}
+
+#[test]
 fn a_drain_outlives_a_restart_of_the_master() {
     let (lab, mut master, _) = at_work();
     lab.run("drain --no-wait").ok().says("is draining");
