@@ -206,7 +206,7 @@ fn an_upgrade_pauses_at_its_deadline_keeps_others_out_and_prune_keeps_its_way_ba
     assert_eq!(lab.run("prune --dry-run --json").ok().json()["images"], json!([]));
 }
 
-/// Trying every action takes a quarter of an hour, and `UPGRADE_STRIDE=1` asks for that.
+/// Trying every action takes half an hour, and `UPGRADE_STRIDE=1` asks for that.
 #[test]
 fn an_upgrade_that_is_killed_can_go_on_or_be_rolled_back_and_so_can_a_rollback() {
     let stride = std::env::var("UPGRADE_STRIDE").map_or(9, |it| it.parse().unwrap());
