@@ -76,6 +76,14 @@ impl Error {
         self
     }
 
+    /// Begins the message with the host that it is about, unless it names that already.
+    pub fn on(mut self, host: impl Display) -> Self {
+        if !self.message.contains(&host.to_string()) {
+            self.message = format!("{host}: {}", self.message);
+        }
+        self
+    }
+
     pub fn advice(&self) -> Option<&str> {
         self.hint.as_deref()
     }

@@ -12,6 +12,7 @@ mod fleet;
 mod format;
 mod host;
 mod image;
+mod link;
 mod pipeline;
 mod prune;
 mod record;

@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::Name;
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::image::{Builder, Locking, Policy};
 use crate::run::deployed;
@@ -27,10 +26,10 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
     let output = arguments.output.map(|file| context.output_file(file, &[])).transpose()?;
-    let (apt, engine) = (&context.apt()?, &Engine::connect().await?);
+    let (apt, engine) = (&context.apt()?, &context.engine().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let lock = Locking { apt, directory, image: &image, host: engine.arch }.lock(policy).await?;
-    let builder = Builder { apt, engine };
+    let builder = Builder { apt, engine, peers: &[] };
     let built = builder.obtain(&image.name, &lock, deployed::pushed(directory, &lock)?).await?;
     if let Some(path) = output {
         builder.save(&image.name, &lock, &path).await?;

@@ -65,7 +65,11 @@ impl Arguments {
     ) -> Result<(Case, Variations)> {
         let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
         let mut case = match web_url(&self.origin) {
-            Ok(page) => Lookup { apt, directory, profile, deployed }.case(&page).await?,
+            Ok(page) => {
+                Lookup { apt, directory, host: context.arch().await?, profile, deployed }
+                    .case(&page)
+                    .await?
+            }
             Err(_) => {
                 let path = context.record_at(&self.origin)?;
                 if profile.is_some() || deployed.is_some() {

@@ -1,27 +1,39 @@
-//! What every command starts from: the working directory, botyard's home, and the way to report.
+//! What every command starts from: the working directory, botyard's home, the host, and the way to report.
 
 use std::path::{self, Path, PathBuf};
 
+use tokio::sync::OnceCell;
 use walkdir::WalkDir;
 
 use super::output::Output;
 use crate::apt::{Apt, Mirrors};
-use crate::config::Directory;
+use crate::config::{Address, Arch, Directory};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::Host;
+use crate::link::Link;
 use crate::store::{Downloader, Store};
 
 pub struct Context {
     pub directory: Directory,
     pub output: Output,
+    /// The host that was named.
+    pub address: Option<Address>,
     pub host_root: PathBuf,
+    link: OnceCell<Link>,
 }
 
 impl Context {
     /// As with git and make, the command line's other paths start from `directory`.
-    pub fn new(directory: &Path, host_root: PathBuf, json: bool) -> Result<Self> {
+    pub fn new(
+        directory: &Path,
+        address: Option<Address>,
+        host_root: PathBuf,
+        json: bool,
+    ) -> Result<Self> {
         let directory = Directory::open(directory)?;
-        Ok(Self { host_root: directory.root.join(host_root), directory, output: Output { json } })
+        let (host_root, link) = (directory.root.join(host_root), OnceCell::new());
+        Ok(Self { directory, output: Output { json }, address, host_root, link })
     }
 
     /// A file that is to be written. It takes its name by a rename, which would replace a device or a link.
@@ -75,8 +87,29 @@ impl Context {
         }
     }
 
-    pub fn host(&self) -> Result<Host> {
-        Host::local(&self.host_root)
+    pub async fn link(&self) -> Result<&Link> {
+        self.link
+            .get_or_try_init(|| Link::open(self.address.as_ref().unwrap_or(&Address::Local)))
+            .await
+    }
+
+    pub async fn host(&self) -> Result<Host> {
+        Host::read(self.link().await?, &self.host_root).await
+    }
+
+    pub async fn arch(&self) -> Result<Arch> {
+        self.link().await?.arch().await
+    }
+
+    pub async fn engine(&self) -> Result<Engine> {
+        Engine::connect(self.link().await?).await
+    }
+
+    pub async fn explain(&self, error: Error) -> Error {
+        match self.link.get() {
+            Some(link) => link.explain(error).await,
+            None => error,
+        }
     }
 
     pub fn apt(&self) -> Result<Apt> {
@@ -89,6 +122,11 @@ impl Context {
 
     pub fn records(&self) -> Result<PathBuf> {
         Ok(self.home()?.join("records"))
+    }
+
+    /// Of the runs on other hosts whose results have not been fetched.
+    pub fn notes(&self) -> Result<PathBuf> {
+        Ok(self.home()?.join("underway"))
     }
 
     /// The store is data, not a cache: it may hold the last copy of a vendor's file.

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::image::{Facts, Lock, differences, facts_of_archive};
 use crate::record::{Comparison, Record};
@@ -65,7 +64,7 @@ async fn read(context: &Context, word: &str) -> Result<(Kind, Facts)> {
         return Ok((Kind::Image, facts_of_archive(&File::open(path)?).doing(reading)?));
     }
     if !path.exists() && word.contains(':') {
-        let (engine, mut archive) = (Engine::connect().await?, context.store()?.scratch()?);
+        let (engine, mut archive) = (context.engine().await?, context.store()?.scratch()?);
         if engine.image(word).await?.is_none() {
             return Err(Error::input(format!("the engine has no image {word}")));
         }

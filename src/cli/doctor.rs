@@ -26,7 +26,8 @@ pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result
         true => profiles.into_iter().collect(),
         false => directory.names(Noun::Profile)?.into_keys().collect(),
     };
-    let machine = Machine::observe(context.host()?, &context.home()?).await?;
+    let machine =
+        Machine::observe(context.link().await?, context.host().await?, &context.home()?).await?;
     let (mut bots, mut skipped) = (Vec::new(), BTreeMap::new());
     for name in &names {
         let loaded = directory.profile(name).and_then(|it| Ok((directory.image_of(&it)?, it)));

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use super::fleet::{Manner, Site};
+use super::fleet::Manner;
 use crate::error::Result;
-use crate::fleet::{Intent, Order};
+use crate::fleet::{Fleet, Intent, Order};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -20,20 +20,28 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { manner, volumes }: Arguments) -> Result<ExitCode> {
-    let site = Site::open(context).await?;
-    let fleet = site.fleet();
-    let order = Order { intent: Intent::Down, names: Vec::new() };
+    let (site, order) = (context.site().await?, Order { intent: Intent::Down, names: Vec::new() });
+    let take_down = async |fleet: &Fleet<'_>| {
+        if manner.dry_run {
+            return Ok((
+                fleet.preview(&order).await?,
+                if volumes { fleet.volumes().await? } else { Vec::new() },
+            ));
+        }
+        let changes =
+            fleet.converge(&order, manner.patience()).await?.changes.into_values().collect();
+        Ok((changes, if volumes { fleet.forget().await? } else { Vec::new() }))
+    };
+    let (changes, volumes): (Vec<_>, Vec<_>) =
+        site.each(&site.fleets(), take_down).await?.into_iter().unzip();
+    let (changes, volumes) = (changes.concat(), volumes.concat());
     if manner.dry_run {
-        let volumes = if volumes { fleet.volumes().await? } else { Vec::new() };
-        return site.show_plan(&order, &volumes).await;
+        return context.show_plan(&site, &changes, &volumes);
     }
-    let changes =
-        Vec::from_iter(fleet.converge(&order, manner.patience()).await?.changes.into_values());
-    let volumes = if volumes { fleet.forget().await? } else { Vec::new() };
     let text = format!(
         "removed {} and {}",
         ui::count(changes.len(), "worker"),
         ui::count(volumes.len(), "volume")
     );
-    context.output.report(&text, json!({"changes": changes, "volumes": volumes}))
+    context.report_on(&site, &text, json!({"changes": changes, "volumes": volumes}))
 }

@@ -2,10 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::fleet::{Manner, Site};
-use super::{Context, status};
+use super::fleet::{Chosen, Manner};
+use super::{Context, status, up};
 use crate::error::Result;
-use crate::fleet::{Intent, Order, Patience};
+use crate::fleet::{Fleet, Intent, Order, Patience};
 
 #[derive(clap::Args)]
 #[group(id = "workers")]
@@ -27,19 +27,25 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { workers, no_wait }: Arguments) -> Result<ExitCode> {
-    let (site, Workers { names, manner }) = (Site::open(context).await?, workers);
-    let patience = if no_wait { Patience::None } else { manner.patience() };
-    let order = Order { intent: Intent::Drain, names: site.names(&names).await? };
+    let (site, manner) = (context.site_of(&workers.names).await?, workers.manner);
+    let (chosen, mut fleets) = (Chosen::find(&site, &workers.names).await?, site.fleets());
+    chosen.keep_hosts(&mut fleets);
+    let order = |fleet: &Fleet| Order { intent: Intent::Drain, names: chosen.on(fleet) };
     if manner.dry_run {
-        return site.show_plan(&order, &[]).await;
+        let changes = site.each(&fleets, async |fleet| fleet.preview(&order(fleet)).await).await?;
+        return context.show_plan(&site, &changes.concat(), &[]);
     }
-    let workers = site.fleet().converge(&order, patience).await?.workers;
+    let patience = if no_wait { Patience::None } else { manner.patience() };
+    let outcomes =
+        site.each(&fleets, async |fleet| fleet.converge(&order(fleet), patience).await).await?;
+    let workers = outcomes.into_iter().flat_map(|outcome| outcome.workers).collect();
+    let workers = site.complete(workers, |name| chosen.all().any(|it| it == name));
     let lines =
         workers.iter().map(|worker| format!("{} is {}\n", worker.name, worker.state.word()));
-    context.output.report(&String::from_iter(lines), status::document(&site.lab.name, &workers))
+    context.report_on(&site, &String::from_iter(lines), status::document(&site.lab.name, &workers))
 }
 
 pub async fn undo(context: &Context, Workers { names, manner }: Workers) -> Result<ExitCode> {
-    let site = Site::open(context).await?;
-    site.bring_up(Some(site.names(&names).await?), &manner, false).await
+    let site = context.site_of(&names).await?;
+    up::bring_up(context, &site, Some(&Chosen::find(&site, &names).await?), &manner, false).await
 }

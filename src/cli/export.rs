@@ -7,8 +7,8 @@ use clap::CommandFactory;
 use serde_json::json;
 
 use super::{CommandLine, Context};
-use crate::config::{FileKind, Master, Name, Timeout};
-use crate::error::{Doing, Result};
+use crate::config::{Address, FileKind, Lab, Loaded, Master, Name, Timeout};
+use crate::error::{Doing, Error, Result};
 use crate::export::buildbot;
 use crate::export::kubernetes::Cluster;
 use crate::export::systemd::Unit;
@@ -70,8 +70,8 @@ pub fn run(context: &Context, format: Format) -> Result<ExitCode> {
             (Some("master.cfg".to_owned()), buildbot::master_file(directory, &lab()?, &web)?)
         }
         Format::Systemd { deadline } => {
-            let name = lab()?.name;
-            let unit = unit(context, &name, deadline)?;
+            let lab = lab()?;
+            let unit = unit(context, &lab, deadline)?;
             (Some(unit.file_name()), unit.text())
         }
         Format::Kubernetes { job, device_group } => {
@@ -93,16 +93,32 @@ pub fn run(context: &Context, format: Format) -> Result<ExitCode> {
 }
 
 /// It runs botyard as this command was run.
-fn unit<'a>(context: &'a Context, lab: &'a Name, deadline: Option<Timeout>) -> Result<Unit<'a>> {
+fn unit<'a>(
+    context: &'a Context,
+    lab: &'a Loaded<Lab>,
+    deadline: Option<Timeout>,
+) -> Result<Unit<'a>> {
     let (directory, text) = (&context.directory.root, |path: &Path| path.display().to_string());
     let mut command = vec![text(&std::env::current_exe()?), "-C".to_owned(), text(directory)];
     if context.host_root != Path::new("/") {
         command.extend(["--host-root".to_owned(), text(&context.host_root)]);
+    }
+    // This machine's shutdown must not drain the others.
+    if context.address.is_some()
+        || lab.workers.iter().any(|it| matches!(it.address(), Ok(Address::Ssh(_))))
+    {
+        if lab.part_on(&Address::Local).workers.is_empty()
+            || matches!(context.address, Some(Address::Ssh(_)))
+        {
+            return Err(Error::input("a unit is for the workers of the machine that has botyard")
+                .hint("after another host's reboot its engine starts them again, and `botyard up` mends the rest"));
+        }
+        command.extend(["--host", "local"].map(String::from));
     }
     let mut variables = vec![("BOTYARD_HOME", text(&context.home()?))];
     variables
         .extend(VARIABLES.into_iter().flat_map(|name| Some((name, std::env::var(name).ok()?))));
     let user = Some(rustix::process::getuid()).filter(|user| !user.is_root());
     let user = user.map(|user| user.as_raw().to_string());
-    Ok(Unit { lab, command, directory, user, variables, deadline })
+    Ok(Unit { lab: &lab.name, command, directory, user, variables, deadline })
 }

@@ -1,19 +1,18 @@
-//! What the commands on long-lived workers share: the lab, their flags, and their report.
+//! What the commands on long-lived workers share: their flags, the hosts and workers that are meant, and
+//! their report.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::Context;
 use super::output::table;
-use super::{Context, status};
 use crate::apt::Apt;
-use crate::config::{Lab, Loaded, Timeout, WorkerName};
-use crate::engine::Engine;
-use crate::error::{Error, Fault, Result};
-use crate::fleet::{Change, Fleet, Goal, Intent, Order, Patience, Purpose, Reason, State};
-use crate::host::Host;
-use crate::image::Policy;
+use crate::config::{Address, Lab, Loaded, Timeout, WorkerName};
+use crate::error::{Error, Result};
+use crate::fleet::{Change, Fleet, Goal, Patience, Purpose, Site};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -40,91 +39,110 @@ impl Manner {
     }
 }
 
-/// The lab file, and the engine that its workers are on.
-pub struct Site<'a> {
-    pub context: &'a Context,
-    pub lab: Loaded<Lab>,
-    pub engine: Engine,
-}
-
-impl<'a> Site<'a> {
-    pub async fn open(context: &'a Context) -> Result<Self> {
-        Ok(Self { context, lab: context.directory.lab()?, engine: Engine::connect().await? })
+impl Context {
+    /// The lab's hosts, or the one that was named.
+    pub async fn site(&self) -> Result<Site> {
+        self.site_of(&[]).await
     }
 
-    pub fn fleet(&self) -> Fleet<'_> {
-        Fleet { engine: &self.engine, lab: &self.lab }
-    }
-
-    pub async fn goal<'s>(
-        &'s self,
-        host: &'s Host,
-        apt: &'s Apt,
-        purpose: Purpose,
-    ) -> Result<Goal<'s>> {
-        Goal::new(&self.context.directory, &self.lab, (host, apt, &self.engine), purpose).await
-    }
-
-    /// The workers that were typed, or all. They include any that have left the lab file.
-    pub async fn names(&self, typed: &[String]) -> Result<Vec<WorkerName>> {
-        let mut known: Vec<WorkerName> = self.lab.names().cloned().collect();
-        let mut others = self.fleet().containers().await?;
-        others.retain(|name, _| !known.contains(name));
-        known.extend(others.into_keys());
-        let find = |word: &String| {
-            known.iter().find(|name| name.eq_ignore_ascii_case(word.trim())).cloned().ok_or_else(
-                || {
-                    let known = Vec::from_iter(known.iter().map(|name| &**name));
-                    Error::input(format!("the lab has no worker called `{word}`"))
-                        .hint(ui::choices(word, &known))
-                },
-            )
+    /// Only those that have these workers, if the file says which they are.
+    pub async fn site_of(&self, typed: &[String]) -> Result<Site> {
+        let lab = self.directory.lab()?;
+        let has = |lab: &Lab, word: &String| {
+            lab.names().any(|name| name.eq_ignore_ascii_case(word.trim()))
         };
-        if typed.is_empty() { Ok(known.clone()) } else { typed.iter().map(find).collect() }
+        let mut hosts =
+            self.address.clone().map_or_else(|| lab.hosts(), |host| Ok([host].into()))?;
+        if self.address.is_none() && !typed.is_empty() && typed.iter().all(|word| has(&lab, word)) {
+            hosts.retain(|host| typed.iter().any(|word| has(&lab.part_on(host), word)));
+        }
+        Site::open(lab, hosts).await
     }
 
-    /// `up`, or with `undrained`, `undrain` of those workers.
-    pub async fn bring_up(
+    pub async fn goals<'a>(
+        &'a self,
+        site: &'a Site,
+        apt: &'a Apt,
+        purpose: Purpose,
+    ) -> Result<Vec<Goal<'a>>> {
+        site.goals((&self.directory, apt), &self.host_root, purpose).await
+    }
+
+    /// Adds the hosts to a report. The exit status is that of the worst failure among them.
+    pub fn report_on(&self, site: &Site, text: &str, mut document: Value) -> Result<ExitCode> {
+        let failures = Vec::from_iter(site.parts.keys().map(|host| (host, site.failure(host))));
+        let entry = |(host, failure): &(_, Option<Error>)| json!({"host": host, "error": failure.as_ref().map(Error::to_json)});
+        document["hosts"] = failures.iter().map(entry).collect();
+        let done = self.output.report(text, document)?;
+        Ok(failures
+            .iter()
+            .flat_map(|(_, it)| it)
+            .map(|it| it.fault)
+            .max()
+            .map_or(done, ExitCode::from))
+    }
+
+    pub fn show_plan(
         &self,
-        undrained: Option<Vec<WorkerName>>,
-        manner: &Manner,
-        locked: bool,
+        site: &Site,
+        changes: &[Change],
+        volumes: &[String],
     ) -> Result<ExitCode> {
-        let Self { context, lab, .. } = self;
-        let (host, apt) = (context.host()?, context.apt()?);
-        let purpose = Purpose::Start(Policy::of(locked, manner.dry_run));
-        let goal = self.goal(&host, &apt, purpose).await?;
-        let intent = if undrained.is_some() { Intent::Undrain(&goal) } else { Intent::Up(&goal) };
-        let order = Order { intent, names: undrained.unwrap_or_default() };
-        if manner.dry_run {
-            return self.show_plan(&order, &[]).await;
-        }
-
-        let outcome = self.fleet().converge(&order, manner.patience()).await?;
-        let mut workers = outcome.workers;
-        for worker in &mut workers {
-            if let Some(error) = outcome.errors.get(&worker.name) {
-                ui::say(error.report());
-                worker.state = State::Failed(Reason::Container, error.to_string());
-            }
-        }
-        let passed = !workers.iter().any(|it| matches!(it.state, State::Failed(..) | State::Down));
-        let mut document = status::document(&lab.name, &workers);
-        document["passed"] = passed.into();
-        document["changes"] = json!(Vec::from_iter(outcome.changes.values()));
-        let done = context.output.report(&status::text(&workers), document)?;
-        Ok(if passed { done } else { Fault::Environment.into() })
-    }
-
-    pub async fn show_plan(&self, order: &Order<'_>, volumes: &[String]) -> Result<ExitCode> {
-        let changes = self.fleet().preview(order).await?;
         let row = |Change { name, action, why }: &Change| {
             [name.to_string(), format!("{action:?}").to_lowercase(), why.clone()]
         };
         let mut text = table(["WORKER", "ACTION", "WHY"], changes.iter().map(row));
         text.extend(volumes.iter().map(|name| format!("\nremove the volume {name}")));
-        self.context
-            .output
-            .report(&text, json!({"dry_run": true, "changes": changes, "volumes": volumes}))
+        self.report_on(
+            site,
+            &text,
+            json!({"dry_run": true, "changes": changes, "volumes": volumes}),
+        )
+    }
+}
+
+/// The workers that were typed, or all. They include any that have left the lab file.
+pub struct Chosen(BTreeMap<Address, Vec<WorkerName>>);
+
+impl Chosen {
+    pub async fn find(site: &Site, typed: &[String]) -> Result<Self> {
+        let listed = |(host, part): (&Address, &Loaded<Lab>)| {
+            (host.clone(), part.names().cloned().collect())
+        };
+        let mut known: BTreeMap<_, Vec<WorkerName>> = site.parts.iter().map(listed).collect();
+        let look = async |fleet: &Fleet<'_>| Ok((fleet.host.clone(), fleet.containers().await?));
+        for (host, containers) in site.each(&site.fleets(), look).await? {
+            let others = containers.into_keys().filter(|name| !site.parts[&host].has(name));
+            known.entry(host.clone()).or_default().extend(others);
+        }
+        let is_meant = |name: &WorkerName, word: &String| name.eq_ignore_ascii_case(word.trim());
+        if let Some(word) =
+            typed.iter().find(|word| !known.values().flatten().any(|name| is_meant(name, word)))
+        {
+            let known = Vec::from_iter(known.values().flatten().map(|name| &**name));
+            let place = match Vec::from_iter(site.parts.keys())[..] {
+                [host] if !site.absent().is_empty() => format!(" on {host}"),
+                _ => String::new(),
+            };
+            return Err(Error::input(format!("the lab has no worker called `{word}`{place}"))
+                .hint(ui::choices(word, &known)));
+        }
+        for names in known.values_mut() {
+            names.retain(|name| typed.is_empty() || typed.iter().any(|word| is_meant(name, word)));
+        }
+        Ok(Self(known))
+    }
+
+    pub fn on(&self, fleet: &Fleet) -> Vec<WorkerName> {
+        self.0[fleet.host].clone()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &WorkerName> {
+        self.0.values().flatten()
+    }
+
+    /// An order with no name would be for every worker.
+    pub fn keep_hosts<'a>(&self, hosts: &mut Vec<impl AsRef<Fleet<'a>>>) {
+        hosts.retain(|it| !self.0[it.as_ref().host].is_empty());
     }
 }

@@ -11,8 +11,8 @@ use crate::error::Result;
 use crate::host::Gpu;
 use crate::ui;
 
-pub fn run(context: &Context) -> Result<ExitCode> {
-    let host = context.host()?;
+pub async fn run(context: &Context) -> Result<ExitCode> {
+    let host = context.host().await?;
     host.warnings.iter().for_each(ui::warn);
     let driver = host.nvidia_driver.as_ref().map(|driver| &driver.version);
 

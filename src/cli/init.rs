@@ -5,14 +5,15 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Arch, LAB_FILE, Noun, Origin};
+use crate::config::{LAB_FILE, Noun, Origin};
 use crate::error::Result;
 use crate::fleet::starter;
 use crate::store::replace_file;
 
 /// Never touches a file that is there.
-pub fn run(context @ Context { directory, output, .. }: &Context) -> Result<ExitCode> {
-    let lab = starter::lab_file(&directory.lab_name(), &context.host()?, Arch::local()?);
+pub async fn run(context @ Context { directory, output, .. }: &Context) -> Result<ExitCode> {
+    let (host, arch) = tokio::try_join!(context.host(), context.arch())?;
+    let lab = starter::lab_file(&directory.lab_name(), &host, arch, context.address.as_ref());
     let (mut written, mut kept) = (Vec::new(), Vec::new());
     for noun in Noun::ALL {
         let origins = directory.names(noun)?;

@@ -85,7 +85,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn request(self, context: &Context) -> Result<Request> {
+    pub async fn request(self, context: &Context) -> Result<Request> {
         let choices = Choices {
             gpus: self.gpu,
             gpu_arch: self.gpu_arch,
@@ -97,7 +97,8 @@ impl Arguments {
             is_dry: self.dry_run,
         };
         let files = self.variant.load(&context.directory)?;
-        Request::new(&context.directory, &context.records()?, files, context.host()?, choices)
+        let host = tokio::try_join!(context.host(), context.arch())?;
+        Request::new(&context.directory, &context.records()?, files, host, choices)
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Arch, Name};
+use crate::config::Name;
 use crate::error::{Fault, Result};
 use crate::image::{Locking, Policy};
 
@@ -23,7 +23,8 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
-    let locking = Locking { apt: &context.apt()?, directory, image: &image, host: Arch::local()? };
+    let locking =
+        Locking { apt: &context.apt()?, directory, image: &image, host: context.arch().await? };
     let path = directory.lock_path(&image.name);
     if arguments.check {
         let survey = locking.survey().await?;

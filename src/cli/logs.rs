@@ -7,11 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, future, stream};
 use serde_json::json;
 
 use super::Context;
-use super::fleet::Site;
+use super::fleet::Chosen;
 use crate::config::WorkerName;
 use crate::engine::LogLine;
-use crate::error::Result;
-use crate::fleet::is_report;
+use crate::error::{Error, Result};
+use crate::fleet::{Fleet, is_report};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -31,39 +31,45 @@ pub async fn run(
     context: &Context,
     Arguments { names, follow, tail }: Arguments,
 ) -> Result<ExitCode> {
-    let site = Site::open(context).await?;
-    let (names, containers) = (site.names(&names).await?, site.fleet().containers().await?);
-    let mut logs = Vec::new();
-    for name in &names {
-        let Some(found) = containers.get(name) else {
-            ui::warn(format_args!("{name} has no container, and so no log"));
-            continue;
-        };
-        let log = site.engine.container(found.id.clone()).log(tail, follow);
-        logs.push(
-            log.try_filter(|line| future::ready(!is_report(line)))
-                .map_ok(move |it| (name, it))
-                .boxed(),
-        );
-    }
-    let show = |(name, line): &(&WorkerName, LogLine)| match names.len() {
+    let site = context.site_of(&names).await?;
+    let chosen = Chosen::find(&site, &names).await?;
+    let open = async |fleet: &Fleet<'_>| {
+        let (containers, mut logs) = (fleet.containers().await?, Vec::new());
+        for name in chosen.on(fleet) {
+            let Some(found) = containers.get(&name) else {
+                ui::warn(format_args!("{name} has no container, and so no log"));
+                continue;
+            };
+            let log = fleet.engine.container(found.id.clone()).log(tail, follow);
+            let log = log.try_filter(|line| future::ready(!is_report(line)));
+            logs.push(log.map_ok(move |line| (name.clone(), line)).boxed());
+        }
+        Ok::<_, Error>(stream::select_all(logs))
+    };
+    let show = |(name, line): &(WorkerName, LogLine)| match chosen.all().count() {
         1 => format!("{}\n", ui::harmless(&line.text)),
         _ => format!("{name} | {}\n", ui::harmless(&line.text)),
     };
 
-    let mut lines = stream::select_all(logs);
     if follow {
         // It also ends when the reader has seen enough.
-        while let Some(line) = lines.try_next().await?
-            && io::stdout().write_all(show(&line).as_bytes()).is_ok()
-        {}
-        return Ok(ExitCode::SUCCESS);
+        let print = async |fleet: &Fleet<'_>| {
+            let mut lines = open(fleet).await?;
+            while let Some(line) = lines.try_next().await?
+                && io::stdout().write_all(show(&line).as_bytes()).is_ok()
+            {}
+            Ok(())
+        };
+        site.each(&site.fleets(), print).await?;
+        return context.report_on(&site, "", json!({}));
     }
-    let mut lines: Vec<_> = lines.try_collect().await?;
+    let read = async |fleet: &Fleet<'_>| open(fleet).await?.try_collect::<Vec<_>>().await;
+    let mut lines = Vec::from_iter(site.each(&site.fleets(), read).await?.into_iter().flatten());
     lines.sort_by_key(|(_, line)| line.time);
     let entries =
         lines.iter().map(|(name, it)| json!({"worker": name, "time": it.time, "text": it.text}));
-    context.output.report(
+    context.report_on(
+        &site,
         &String::from_iter(lines.iter().map(show)),
         json!({"lines": Vec::from_iter(entries)}),
     )

@@ -5,6 +5,7 @@ mod build;
 mod bundle;
 mod case;
 mod check;
+mod collect;
 mod completions;
 mod context;
 mod diff;
@@ -39,6 +40,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use context::Context;
 
+use crate::config::Address;
 use crate::error::Result;
 
 /// Turns a Linux machine into LLVM test workers, one container for each GPU
@@ -50,6 +52,9 @@ pub struct CommandLine {
     /// Work in DIR
     #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", hide_default_value = true, help_heading = GLOBAL)]
     directory: PathBuf,
+    /// Work on this host; with a lab, on this one of its hosts alone
+    #[arg(long, global = true, value_name = "ssh://NAME", help_heading = GLOBAL)]
+    host: Option<Address>,
     /// Read the GPUs from sys/, proc/ and dev/ under DIR
     #[arg(long, global = true, value_name = "DIR", default_value = "/", hide_default_value = true, help_heading = GLOBAL)]
     host_root: PathBuf,
@@ -92,6 +97,8 @@ enum Command {
     Diff(diff::Arguments),
     /// Run a profile's pipeline, in one container for each GPU
     Run(run::Arguments),
+    /// Fetch the results of the runs that went on, on another host, after `run` had ended
+    Collect(collect::Arguments),
     /// Open a shell in the container that `run` would use
     Shell(shell::Arguments),
     /// Print a profile's script
@@ -131,35 +138,45 @@ enum Command {
 
 impl CommandLine {
     pub async fn run(self) -> Result<ExitCode> {
-        let context = Context::new(&self.directory, self.host_root, self.json)?;
-        match self.command {
-            Command::Init => init::run(&context),
-            Command::List => list::run(&context),
-            Command::Check => check::run(&context),
-            Command::Gpus => gpus::run(&context),
-            Command::Doctor(arguments) => doctor::run(&context, arguments).await,
-            Command::Lock(arguments) => lock::run(&context, arguments).await,
-            Command::Build(arguments) => build::run(&context, arguments).await,
-            Command::Diff(arguments) => diff::run(&context, arguments).await,
-            Command::Prune(arguments) => prune::run(&context, arguments).await,
-            Command::Run(arguments) => run::run(&context, arguments).await,
-            Command::Shell(arguments) => shell::run(&context, arguments).await,
-            Command::Script(arguments) => script::run(&context, arguments),
-            Command::Reproduce(arguments) => reproduce::run(&context, arguments).await,
-            Command::Bisect(arguments) => bisect::run(&context, arguments).await,
-            Command::Bundle(arguments) => bundle::run(&context, arguments).await,
-            Command::Report(arguments) => report::run(&context, arguments),
-            Command::Up(arguments) => up::run(&context, arguments).await,
-            Command::Status(arguments) => status::run(&context, arguments).await,
-            Command::Logs(arguments) => logs::run(&context, arguments).await,
-            Command::Drain(arguments) => drain::run(&context, arguments).await,
-            Command::Undrain(workers) => drain::undo(&context, workers).await,
-            Command::Down(arguments) => down::run(&context, arguments).await,
-            Command::Upgrade(arguments) => upgrade::run(&context, arguments).await,
-            Command::Rollback(arguments) => rollback::run(&context, arguments).await,
-            Command::Push(arguments) => push::run(&context, arguments).await,
-            Command::Export(format) => export::run(&context, format),
-            Command::Completions(arguments) => completions::run(&context, arguments),
+        let context = Context::new(&self.directory, self.host, self.host_root, self.json)?;
+        match self.command.run(&context).await {
+            Err(error) => Err(context.explain(error).await),
+            done => done,
+        }
+    }
+}
+
+impl Command {
+    async fn run(self, context: &Context) -> Result<ExitCode> {
+        match self {
+            Self::Init => init::run(context).await,
+            Self::List => list::run(context),
+            Self::Check => check::run(context),
+            Self::Gpus => gpus::run(context).await,
+            Self::Doctor(arguments) => doctor::run(context, arguments).await,
+            Self::Lock(arguments) => lock::run(context, arguments).await,
+            Self::Build(arguments) => build::run(context, arguments).await,
+            Self::Diff(arguments) => diff::run(context, arguments).await,
+            Self::Prune(arguments) => prune::run(context, arguments).await,
+            Self::Run(arguments) => run::run(context, arguments).await,
+            Self::Collect(arguments) => collect::run(context, arguments).await,
+            Self::Shell(arguments) => shell::run(context, arguments).await,
+            Self::Script(arguments) => script::run(context, arguments),
+            Self::Reproduce(arguments) => reproduce::run(context, arguments).await,
+            Self::Bisect(arguments) => bisect::run(context, arguments).await,
+            Self::Bundle(arguments) => bundle::run(context, arguments).await,
+            Self::Report(arguments) => report::run(context, arguments),
+            Self::Up(arguments) => up::run(context, arguments).await,
+            Self::Status(arguments) => status::run(context, arguments).await,
+            Self::Logs(arguments) => logs::run(context, arguments).await,
+            Self::Drain(arguments) => drain::run(context, arguments).await,
+            Self::Undrain(workers) => drain::undo(context, workers).await,
+            Self::Down(arguments) => down::run(context, arguments).await,
+            Self::Upgrade(arguments) => upgrade::run(context, arguments).await,
+            Self::Rollback(arguments) => rollback::run(context, arguments).await,
+            Self::Push(arguments) => push::run(context, arguments).await,
+            Self::Export(format) => export::run(context, format),
+            Self::Completions(arguments) => completions::run(context, arguments),
         }
     }
 }

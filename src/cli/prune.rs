@@ -6,13 +6,12 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::Context;
-use crate::config::Directory;
-use crate::engine::Engine;
+use crate::config::{Directory, Name};
 use crate::error::{Doing, Result};
-use crate::fleet::Fleet;
+use crate::fleet::Site;
 use crate::prune::{Surplus, Uses};
 use crate::run::deployed;
-use crate::store::{Store, Topic};
+use crate::store::{Digest, Store, Topic};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -29,11 +28,11 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (store, engine) = (context.store()?, Engine::connect().await?);
+    let (store, engine) = (context.store()?, context.engine().await?);
     store.take_alone()?;
     store.note(Topic::Labs, &context.directory.root.to_string_lossy())?;
     let mut uses = Uses::gather(&store, &context.records()?)?;
-    keep_workers_images(&store, &engine, &mut uses).await?;
+    keep_workers_images(&store, &mut uses).await?;
     if arguments.volumes {
         uses.profiles.clear();
     }
@@ -74,15 +73,15 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
 }
 
 /// Those that are held back have an older lock than their image's, and a rollback needs one.
-async fn keep_workers_images(store: &Store, engine: &Engine, uses: &mut Uses) -> Result<()> {
+async fn keep_workers_images(store: &Store, uses: &mut Uses) -> Result<()> {
     for directory in
         store.notes(Topic::Labs)?.iter().flat_map(|path| Directory::open(path.as_ref()))
     {
         if directory.has_lab() && directory.root.join(deployed::FOLDER).exists() {
-            let lab = &directory
-                .lab()
-                .doing(format_args!("tell what {} uses", directory.root.display()))?;
-            for (image, digest) in (Fleet { engine, lab }).locks_in_use().await? {
+            let in_use = locks_in_use(&directory).await;
+            for (image, digest) in
+                in_use.doing(format_args!("tell what {} uses", directory.root.display()))?
+            {
                 if let Some(lock) = deployed::find_lock(&directory, digest)? {
                     uses.add_lock(store, &image, &lock);
                 }
@@ -90,4 +89,11 @@ async fn keep_workers_images(store: &Store, engine: &Engine, uses: &mut Uses) ->
         }
     }
     Ok(())
+}
+
+async fn locks_in_use(directory: &Directory) -> Result<Vec<(Name, Digest)>> {
+    let lab = directory.lab()?;
+    let site = Site::open(lab.clone(), lab.hosts()?).await?;
+    let used = site.each(&site.fleets(), async |fleet| fleet.locks_in_use().await).await?;
+    site.parts.keys().find_map(|host| site.failure(host)).map_or(Ok(used.concat()), Err)
 }

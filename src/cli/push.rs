@@ -6,7 +6,6 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::{Name, Registry};
-use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::image::{Builder, Locking, Policy};
 use crate::run::deployed;
@@ -28,9 +27,10 @@ pub async fn run(context: &Context, Arguments { image, registry }: Arguments) ->
         Error::input("no registry is named").hint("give --registry, or `registry` in lab.toml")
     })?;
     let (image, apt, engine) =
-        (&directory.image(&image)?, &context.apt()?, &Engine::connect().await?);
+        (&directory.image(&image)?, &context.apt()?, &context.engine().await?);
     let lock = Locking { apt, directory, image, host: engine.arch }.lock(Policy::Keep).await?;
-    let (pushed, sent) = Builder { apt, engine }.push(&image.name, &lock, &registry).await?;
+    let (pushed, sent) =
+        Builder { apt, engine, peers: &[] }.push(&image.name, &lock, &registry).await?;
     deployed::keep_pushed(directory, &lock, &pushed)?;
 
     ui::say(format_args!("Sent {} that the registry lacked", ui::count(sent, "layer")));

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::{Context, case, job, run};
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::image::Difference;
 use crate::record::Ending;
@@ -35,7 +34,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         ends_at_failure: arguments.shell,
         ..variations
     };
-    let (host, engine) = (context.host()?, Engine::connect().await?);
+    let (host, engine) = (context.host().await?, context.engine().await?);
     let mut replay = Replay::plan(&case, &variations, (&host, apt, &engine)).await?;
     if arguments.case.dry_run {
         let container = replay.job.run_container(&replay.worker, &replay.range)?;
@@ -61,10 +60,9 @@ fn report(
     differences: &[Difference],
     finished: &Finished,
 ) -> Result<ExitCode> {
-    let Finished { title, record, log, record_path, .. } = finished;
+    let record = &finished.record;
     let findings = case.original.judge(record);
-    let mut lines = vec![record.summary(title, log)];
-    lines.push(format!("  log:    {}\n  record: {}\n", log.display(), record_path.display()));
+    let mut lines = vec![run::with_paths(finished) + "\n"];
     lines.extend(on_the_master(case));
     let is_same_image = case.image == Some(record.image.config_digest);
     lines.extend(

@@ -2,12 +2,10 @@
 
 use std::process::ExitCode;
 
-use super::fleet::Site;
 use super::{Context, rollout};
 use crate::config::Name;
 use crate::error::Result;
 use crate::fleet::Purpose;
-use crate::fleet::rollout::Driver;
 use crate::run::Session;
 use crate::ui;
 
@@ -19,21 +17,20 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { profile, manner }: Arguments) -> Result<ExitCode> {
-    let site = Site::open(context).await?;
-    let (fleet, host, apt) = (&site.fleet(), context.host()?, context.apt()?);
+    let (site, apt) = (context.site().await?, context.apt()?);
+    let session = Session::begin(&context.records()?, &profile, false)?;
     let rollback = async {
-        let goal = &site.goal(&host, &apt, Purpose::Compare).await?;
-        let proposal = fleet.propose_rollback(goal, &profile).await?;
+        let goals =
+            session.unless_interrupted(context.goals(&site, &apt, Purpose::Compare)).await?;
+        let proposal = site.propose_rollback(&goals, &profile).await?;
         let (text, mut document) = rollout::plan(&proposal, "");
         if manner.dry_run {
             document["dry_run"] = true.into();
-            return context.output.report(&text, document);
+            return context.report_on(&site, &text, document);
         }
         ui::say(text + "\n");
-        let session = Session::begin(&context.records()?, &profile, false)?;
-        let entry =
-            Driver { fleet, goal, pace: manner.pace(), session }.carry_out(proposal).await?;
-        rollout::report(context, entry.as_ref(), document)
+        let entry = proposal.carry_out(manner.pace(), session).await?;
+        rollout::report(context, &site, entry.as_ref(), document)
     };
-    if manner.dry_run { rollback.await } else { fleet.alone(rollback).await }
+    if manner.dry_run { rollback.await } else { site.alone(rollback).await }
 }

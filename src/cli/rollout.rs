@@ -9,10 +9,10 @@ use super::Context;
 use super::output::table;
 use crate::config::Timeout;
 use crate::error::Result;
-use crate::fleet::Patience;
 use crate::fleet::rollout::{
     Ending, Entry, Judgement, Overview, Pace, Progress, Proposal, Rollout,
 };
+use crate::fleet::{Patience, Site};
 use crate::ui;
 
 const MOST_ENTRIES: usize = 5;
@@ -66,19 +66,26 @@ fn members(rollout: &Rollout) -> String {
 }
 
 /// `details` go between the heading and the workers.
-pub fn plan(Proposal { rollout, held, .. }: &Proposal, details: &str) -> (String, Value) {
+pub fn plan(Proposal { rollout, held, absent, .. }: &Proposal, details: &str) -> (String, Value) {
     let mut text = format!("Rolling {}\n{details}\n{}", heading(rollout), members(rollout));
     text.extend((!held.is_empty()).then(|| format!("\nHeld back by lab.toml: {}", ui::list(held))));
+    text.extend((!absent.is_empty()).then(|| format!("\nLeft for later: {}", ui::list(absent))));
     let Rollout { image, from, to, members, retreat, .. } = rollout;
     let (from, to) = if retreat.is_some() { (to, from) } else { (from, to) };
     (text, json!({"image": image, "from": from, "to": to, "workers": members, "held": held}))
 }
 
 /// `entry` is None for one that has paused.
-pub fn report(context: &Context, entry: Option<&Entry>, mut document: Value) -> Result<ExitCode> {
+pub fn report(
+    context: &Context,
+    site: &Site,
+    entry: Option<&Entry>,
+    mut document: Value,
+) -> Result<ExitCode> {
     let Some(entry @ Entry { ending, why, gates, .. }) = entry else {
         document["ending"] = "paused".into();
-        return context.output.report(
+        return context.report_on(
+            site,
             "paused after the canary; `upgrade` without --pause goes on, and `rollback` undoes it",
             document,
         );
@@ -95,7 +102,7 @@ pub fn report(context: &Context, entry: Option<&Entry>, mut document: Value) -> 
     }
     (document["ending"], document["why"], document["gates"]) =
         (json!(ending), json!(why), json!(gates));
-    context.output.report(&lines.join("\n"), document)
+    context.report_on(site, &lines.join("\n"), document)
 }
 
 /// What `status` adds.

@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::{Context, job};
-use crate::engine::Engine;
 use crate::error::{Fault, Result};
 use crate::pipeline::{Part, Range, Tally};
 use crate::record::Ending;
@@ -33,9 +32,9 @@ pub async fn run(
     context: &Context,
     Arguments { job, from, to, verbose }: Arguments,
 ) -> Result<ExitCode> {
-    let request = job.request(context)?;
+    let request = job.request(context).await?;
     let range = request.script.range(from.as_deref(), to.as_deref())?;
-    let engine = Engine::connect().await?;
+    let engine = context.engine().await?;
     let apt = context.apt()?;
     let job = request.prepare(&context.directory, &apt, &engine, range.gets_sources()).await?;
     let builder = request.builder.filter(|_| range.has(Part::Build) || range.has(Part::Test));
@@ -43,6 +42,7 @@ pub async fn run(
         return show_plan(context, &job, builder.as_ref(), &request.workers, &range);
     }
 
+    let job = Job { notes: Some(context.notes()?).filter(|_| engine.link.is_remote()), ..job };
     let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
     let outcome = match builder {
         Some(builder) => job.build_once(builder, request.workers, &range, &session).await?,
@@ -102,13 +102,11 @@ pub fn fault_of(worker: &Finished) -> Option<Fault> {
 
 fn summary(Outcome { build, workers, idle }: &Outcome, folder: &Path) -> String {
     let mut lines = Vec::new();
-    for Finished { title, record, log, record_path, .. } in
+    for finished @ Finished { title, record, log, .. } in
         build.iter().chain(workers.iter().flatten())
     {
-        lines.push(record.summary(title, log));
-        if workers.len() <= 1 || !record.passed {
-            lines.push(format!("  log:    {}\n  record: {}", log.display(), record_path.display()));
-        }
+        let is_brief = workers.len() > 1 && record.passed;
+        lines.push(if is_brief { record.summary(title, log) } else { with_paths(finished) });
     }
     if !idle.is_empty() {
         lines.push(format!("no test ran on {}", ui::count(idle.len(), "GPU")));
@@ -121,6 +119,11 @@ fn summary(Outcome { build, workers, idle }: &Outcome, folder: &Path) -> String 
         ));
     }
     lines.join("\n")
+}
+
+pub fn with_paths(Finished { title, record, log, record_path, .. }: &Finished) -> String {
+    let summary = record.summary(title, log);
+    format!("{summary}\n  log:    {}\n  record: {}", log.display(), record_path.display())
 }
 
 pub fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {

@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use super::{Context, job};
-use crate::engine::Engine;
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -17,8 +16,8 @@ pub struct Arguments {
 
 /// Exits as the command did.
 pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Result<ExitCode> {
-    let request = job.request(context)?;
-    let engine = Engine::connect().await?;
+    let request = job.request(context).await?;
+    let engine = context.engine().await?;
     let mut job = request.prepare(&context.directory, &context.apt()?, &engine, true).await?;
     if let Some(builder) = &request.builder {
         job = job.borrowing_from(builder);

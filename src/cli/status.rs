@@ -5,13 +5,12 @@ use std::process::ExitCode;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
-use super::fleet::Site;
 use super::output::{cell, table};
 use super::{Context, rollout};
-use crate::config::Name;
+use crate::config::{Address, Name};
 use crate::error::Result;
 use crate::export::prometheus;
-use crate::fleet::{Purpose, Reason, State, Status};
+use crate::fleet::{Fleet, Goal, Purpose, Reason, State, Status};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -21,37 +20,48 @@ pub struct Arguments {
     prometheus: bool,
 }
 
-/// A lab that `up` would refuse still has workers to show.
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let site = Site::open(context).await?;
-    let (lab, host, apt) = (&site.lab, context.host()?, context.apt()?);
-    let goal = site.goal(&host, &apt, Purpose::Compare).await;
-    let compared = async { site.fleet().status(Some(goal.as_ref().map_err(Clone::clone)?)).await };
-    let workers = match compared.await {
-        Ok(workers) => workers,
-        Err(error) => {
-            let workers = site.fleet().status(None).await?;
-            if workers.iter().any(|worker| worker.image.is_some()) {
-                ui::warn(format_args!("cannot tell what differs from lab.toml: {error}"));
-            }
-            workers
-        }
+    let (site, apt) = (context.site().await?, context.apt()?);
+    let goals =
+        site.try_goals((&context.directory, &apt), &context.host_root, Purpose::Compare).await?;
+    let look = async |fleet: &Fleet<'_>| {
+        let (_, goal) =
+            goals.iter().find(|(it, _)| it.host == fleet.host).expect("each host has its try");
+        statuses(fleet, goal).await
     };
-    let mut document = document(&lab.name, &workers);
-    let rollouts = rollout::overview(&site.fleet().rollouts().await?, &mut document);
+    let workers = site.each(&site.fleets(), look).await?.into_iter().flatten().collect();
+    let workers = site.complete(workers, |_| true);
+    let mut document = document(&site.lab.name, &workers);
+    let rollouts = rollout::overview(&site.rollouts().await?, &mut document);
     let text = if arguments.prometheus {
-        prometheus::text(&lab.name, &workers)
+        prometheus::text(&site.lab.name, &workers)
     } else {
         text(&workers) + &rollouts
     };
-    context.output.report(&text, document)
+    context.report_on(&site, &text, document)
+}
+
+/// A lab that `up` would refuse still has workers to show.
+async fn statuses(fleet: &Fleet<'_>, goal: &Result<Goal<'_>>) -> Result<Vec<Status>> {
+    let compared = async { fleet.status(Some(goal.as_ref().map_err(Clone::clone)?)).await };
+    let error = match compared.await {
+        Ok(workers) => return Ok(workers),
+        Err(error) => error,
+    };
+    let workers = fleet.status(None).await?;
+    if workers.iter().any(|worker| worker.image.is_some()) {
+        ui::warn(format_args!("cannot tell what differs from lab.toml: {error}"));
+    }
+    Ok(workers)
 }
 
 pub fn text(workers: &[Status]) -> String {
+    let has_hosts = workers.iter().any(|worker| worker.host != Address::Local);
     let row = |worker: &Status| {
         let builder = worker.builder.iter().map(|name| format!(" ({})", ui::harmless(name)));
         [
             worker.name.to_string(),
+            if has_hosts { worker.host.to_string() } else { String::new() },
             cell(worker.gpu.as_ref()),
             cell(worker.image.as_ref()),
             format!("{}{}", worker.state.word(), String::from_iter(builder)),
@@ -65,7 +75,16 @@ pub fn text(workers: &[Status]) -> String {
             cell(hit_rate(worker).map(|rate| format!("{:.0}%", 100.0 * rate))),
         ]
     };
-    let heading = ["WORKER", "DEVICE", "IMAGE", "STATE", "DIFFERS", "FREE", "CCACHE"];
+    let heading = [
+        "WORKER",
+        if has_hosts { "HOST" } else { "" },
+        "DEVICE",
+        "IMAGE",
+        "STATE",
+        "DIFFERS",
+        "FREE",
+        "CCACHE",
+    ];
     let mut text = table(heading, workers.iter().map(row));
     for worker in workers {
         if let State::Failed(reason, detail) = &worker.state {
@@ -103,6 +122,7 @@ pub fn document(lab: &Name, workers: &[Status]) -> Value {
         };
         json!({
             "name": worker.name,
+            "host": worker.host,
             "profile": worker.profile,
             "gpu": worker.gpu,
             "image": worker.image,

@@ -2,15 +2,15 @@
 
 use std::process::ExitCode;
 
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::fleet::Site;
 use super::{Context, doctor, rollout};
 use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
 use crate::doctor::{Machine, upgrade};
 use crate::error::{Error, Fault, Result};
-use crate::fleet::Purpose;
-use crate::fleet::rollout::{Driver, Ending, Gate, Pace, Proposal, Request};
+use crate::fleet::rollout::{Ending, Gate, Pace, Proposal, Request};
+use crate::fleet::{Goal, Purpose};
 use crate::image::{Built, Facts, differences};
 use crate::run::Session;
 use crate::ui;
@@ -94,56 +94,67 @@ impl Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (site, request) = (Site::open(context).await?, arguments.request()?);
-    let (fleet, host, apt) = (&site.fleet(), context.host()?, context.apt()?);
+    let (request, site, apt) = (arguments.request()?, context.site().await?, context.apt()?);
+    let session =
+        Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
     let upgrade = async {
-        let goal = &site.goal(&host, &apt, Purpose::Compare).await?;
-        let proposal = fleet.propose_upgrade(goal, request).await?;
-        let (text, mut document) = examine(&site, &proposal).await?;
+        let goals =
+            session.unless_interrupted(context.goals(&site, &apt, Purpose::Compare)).await?;
+        let proposal = session.unless_interrupted(site.propose_upgrade(&goals, request)).await?;
+        let (text, mut document) = examine(context, &proposal).await?;
         if proposal.rollout.members.is_empty() {
             document["ending"] = "unchanged".into();
-            return context.output.report(
+            return context.report_on(
+                &site,
                 &format!("nothing to upgrade: the workers have {}", proposal.rollout.to),
                 document,
             );
         } else if arguments.manner.dry_run {
             document["dry_run"] = true.into();
-            return context.output.report(&text, document);
+            return context.report_on(&site, &text, document);
         }
 
         ui::say(text + "\n");
         let Arguments { repeat, pause, .. } = arguments;
         let pace = Pace { repeat, pauses: pause, ..arguments.manner.pace() };
-        let session =
-            Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
-        let entry = Driver { fleet, goal, pace, session }.carry_out(proposal).await?;
-        let done = rollout::report(context, entry.as_ref(), document)?;
+        let entry = proposal.carry_out(pace, session).await?;
+        let done = rollout::report(context, &site, entry.as_ref(), document)?;
         Ok(if entry.is_some_and(|it| it.ending == Ending::Reverted) {
             Fault::Work.into()
         } else {
             done
         })
     };
-    if arguments.manner.dry_run { upgrade.await } else { fleet.alone(upgrade).await }
+    if arguments.manner.dry_run { upgrade.await } else { site.alone(upgrade).await }
 }
 
 /// The plan, with what changes in the image and what `doctor` says of that.
-async fn examine(
-    Site { context, engine, .. }: &Site<'_>,
-    proposal: &Proposal,
-) -> Result<(String, Value)> {
-    let Proposal { from, to: Some((image, to)), profiles, .. } = proposal else {
+async fn examine(context: &Context, proposal: &Proposal<'_>) -> Result<(String, Value)> {
+    let Proposal { from, to: Some((image, to)), goals, .. } = proposal else {
         return Ok(rollout::plan(proposal, ""));
     };
-    let machine = Machine::observe(context.host()?, &context.home()?).await?;
-    if engine.image(&Built::planned(&image.name, to).tag).await?.is_none() {
-        upgrade::require_room(&machine, from, to)?;
-    }
     let changes = differences(&Facts::of_lock(from), &Facts::of_lock(to));
-    let findings = upgrade::support(&machine, profiles, image);
     let mut details: String = changes.iter().map(|change| format!("  {change}\n")).collect();
-    let names = Vec::from_iter(profiles.iter().map(|profile| &profile.name));
-    details.extend(findings.iter().map(|finding| doctor::show(finding, &names)));
+    let check = async |goal @ Goal { fleet, host, .. }: &Goal<'_>| {
+        let machine = Machine::observe(&fleet.engine.link, host.clone(), &context.home()?).await?;
+        if fleet.engine.image(&Built::planned(&image.name, to).tag).await?.is_none() {
+            upgrade::require_room(&machine, from, to)
+                .map_err(|it| if goals.len() > 1 { it.on(fleet.host) } else { it })?;
+        }
+        let profiles = goal.profiles_with(&image.name);
+        let findings = upgrade::support(&machine, &profiles, image);
+        let names = Vec::from_iter(profiles.iter().map(|profile| &profile.name));
+        let heading =
+            (goals.len() > 1 && !findings.is_empty()).then(|| format!("{}:\n", fleet.host));
+        let lines =
+            heading.into_iter().chain(findings.iter().map(|finding| doctor::show(finding, &names)));
+        Ok::<_, Error>((String::from_iter(lines), findings))
+    };
+    let mut findings = Vec::new();
+    for (lines, found) in try_join_all(goals.iter().map(|goal| check(goal))).await? {
+        details += &lines;
+        findings.extend(found);
+    }
     let (text, mut document) = rollout::plan(proposal, &details);
     (document["changes"], document["findings"]) = (json!(changes), json!(findings));
     Ok((text, document))

@@ -1,6 +1,6 @@
 //! `lab.toml`: which profiles run under which registered names, against which master.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
@@ -13,7 +13,8 @@ use url::Url;
 
 use super::words::checked_text;
 use super::{
-    GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Registry, Setting, Size, Variable,
+    Address, GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Registry, Setting, Size,
+    Variable,
 };
 use crate::error::{Error, Result};
 
@@ -53,7 +54,11 @@ pub struct Lab {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Group {
+    /// Its place in the file, which a part of the lab would not show.
+    #[serde(skip)]
+    position: Option<usize>,
     pub profile: Name,
+    /// `ssh://[USER@]NAME[:PORT][/SOCKET]`. Absent: this machine.
     pub host: Option<Line>,
     pub names: Vec<WorkerName>,
     /// `{name}` stands for each worker's.
@@ -99,6 +104,10 @@ impl Lab {
         self.workers.iter().flat_map(|group| &group.names)
     }
 
+    pub fn has(&self, name: &WorkerName) -> bool {
+        self.names().any(|it| it == name)
+    }
+
     pub fn holds(&self, name: &WorkerName) -> bool {
         self.workers.iter().any(|group| group.names.contains(name) && group.holds(name))
     }
@@ -117,14 +126,40 @@ impl Lab {
 impl Loaded<Lab> {
     /// Points an error at a key of the group with this index.
     pub fn blame(&self, index: usize, key: &str, error: Error) -> Error {
-        let index = index.to_string();
+        let index = self.workers[index].position.unwrap_or(index).to_string();
         let place = self.place_of(&["workers", &index, key]);
         error.at(place.or_else(|| self.place_of(&["workers", &index, "profile"])))
+    }
+
+    /// A lab with no worker has this machine, where some may be left.
+    pub fn hosts(&self) -> Result<BTreeSet<Address>> {
+        let hosts = (0..self.workers.len()).map(|index| self.host_of(index));
+        if self.workers.is_empty() { Ok([Address::Local].into()) } else { hosts.collect() }
+    }
+
+    fn host_of(&self, index: usize) -> Result<Address> {
+        self.workers[index].address().map_err(|complaint| {
+            let (message, hint) = complaint.split_once('\n').unwrap_or((&complaint, ""));
+            self.blame(index, "host", Error::input(message).hint(hint))
+        })
+    }
+
+    /// With only the groups of that host.
+    pub fn part_on(&self, host: &Address) -> Self {
+        let mut part = self.clone();
+        let groups = &mut part.value.workers;
+        groups.iter_mut().zip(0..).for_each(|(group, index)| group.position = Some(index));
+        groups.retain(|group| group.address().as_ref() == Ok(host));
+        part
     }
 
     pub(super) fn validate(&self) -> Result<()> {
         let mut seen = HashSet::new();
         for (index, group) in self.workers.iter().enumerate() {
+            // A bare name is right on the machine that has it, and the file may be read on any.
+            if group.host.as_ref().is_some_and(|host| host.contains([':', '@', '/'])) {
+                self.host_of(index)?;
+            }
             if group.names.is_empty() {
                 return Err(self.blame(index, "names", Error::input("a group needs a name")));
             }
@@ -150,6 +185,10 @@ impl Loaded<Lab> {
 }
 
 impl Group {
+    pub fn address(&self) -> Result<Address, String> {
+        self.host.as_deref().map_or(Ok(Address::Local), str::parse)
+    }
+
     pub fn holds(&self, name: &WorkerName) -> bool {
         match &self.hold {
             Hold::All(is_held) => *is_held,

@@ -1,6 +1,7 @@
 //! Image, profile and lab files, as checked types.
 
 mod additions;
+mod address;
 mod directory;
 mod document;
 mod image;
@@ -18,6 +19,7 @@ mod source;
 mod words;
 
 pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
+pub use address::{Address, Remote};
 pub use directory::{Directory, Loaded, Noun, Origin};
 pub use image::{Image, NamedInput, Request};
 pub use lab::{Group, LAB_FILE, Lab, Master, WorkerName};

@@ -1,7 +1,7 @@
 //! Gathers what the checks need. It starts no container, and leaves no file.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use rustix::fs::Access;
@@ -12,6 +12,7 @@ use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::host::{Gpu, Host};
 use crate::image::Locking;
+use crate::link::Link;
 use crate::store::{Downloader, Store};
 use crate::worker::{self, Worker};
 
@@ -33,6 +34,8 @@ pub struct Disk {
     pub path: PathBuf,
     pub free: u64,
     pub is_writable: bool,
+    /// None on another host.
+    pub device: Option<u64>,
 }
 
 /// A profile, as it would run on the machine.
@@ -46,19 +49,14 @@ pub struct Bot {
 }
 
 impl Machine {
-    pub async fn observe(host: Host, home: &Path) -> Result<Self> {
-        let engine = Engine::connect().await;
-        let arch = engine.as_ref().map_or_else(|_| Arch::local(), |engine| Ok(engine.arch))?;
-        // An engine in a virtual machine has its disk out of sight.
-        let data_root = engine.as_ref().ok().map(|it| &it.data_root).filter(|it| it.exists());
-        Ok(Self {
-            host,
-            arch,
-            has_32_bit_mode: has_32_bit_mode(arch),
-            home: Disk::at(home)?,
-            volumes: data_root.map(|path| Disk::at(path)).transpose()?,
-            engine,
-        })
+    pub async fn observe(link: &Link, host: Host, home: &Path) -> Result<Self> {
+        let engine = Engine::connect(link).await;
+        let (arch, volumes) = match &engine {
+            Ok(engine) => (engine.arch, Disk::of_engine(engine).await?),
+            Err(_) => (link.arch().await?, None),
+        };
+        let has_32_bit_mode = has_32_bit_mode(link, arch).await?;
+        Ok(Self { host, arch, has_32_bit_mode, home: Disk::at(home)?, volumes, engine })
     }
 
     /// Whether the profile is meant for a machine like this, with nothing emulated.
@@ -76,21 +74,31 @@ impl Machine {
 
 /// An arm64 kernel refuses the personality if the CPU lacks the mode. An amd64 kernel never does,
 /// but has this file only if it was built to run i386 programs.
-fn has_32_bit_mode(arch: Arch) -> bool {
-    match arch {
-        Arch::Amd64 => Path::new("/proc/sys/abi/vsyscall32").exists(),
-        _ => Command::new("linux32").arg("true").output().is_ok_and(|it| it.status.success()),
-    }
+async fn has_32_bit_mode(link: &Link, arch: Arch) -> Result<bool> {
+    let test =
+        if arch == Arch::Amd64 { "test -e /proc/sys/abi/vsyscall32" } else { "linux32 true" };
+    Ok(!link.sh(&format!("if {test}; then echo yes; fi"), &[]).await?.is_empty())
 }
 
 impl Disk {
+    /// None for an engine in a virtual machine, which has its disk out of sight.
+    async fn of_engine(Engine { link, data_root, .. }: &Engine) -> Result<Option<Self>> {
+        if !link.is_remote() {
+            return data_root.exists().then(|| Self::at(data_root)).transpose();
+        }
+        let script = r#"if [ -e "$1" ]; then echo $(($(stat -f -c '%a * %S' -- "$1"))); fi"#;
+        let free = link.sh(script, &[&data_root.to_string_lossy()]).await?.trim().parse().ok();
+        Ok(free.map(|free| Self { path: data_root.clone(), free, is_writable: true, device: None }))
+    }
+
     /// The directory need not be there yet.
     fn at(path: &Path) -> Result<Self> {
         let nearest = path.ancestors().find(|it| it.exists()).unwrap_or(path);
         let room = rustix::fs::statvfs(nearest).map_err(std::io::Error::from);
         let room = room.doing(format_args!("measure the disk at {}", path.display()))?;
         let is_writable = nearest.is_dir() && rustix::fs::access(nearest, Access::WRITE_OK).is_ok();
-        Ok(Self { path: path.to_owned(), free: room.f_bavail * room.f_frsize, is_writable })
+        let device = Some(nearest.metadata()?.dev());
+        Ok(Self { path: path.to_owned(), free: room.f_bavail * room.f_frsize, is_writable, device })
     }
 }
 

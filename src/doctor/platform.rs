@@ -2,26 +2,36 @@
 
 use super::{Bot, Finding, Machine, numbers};
 use crate::config::Arch;
-use crate::host::Emulator;
+use crate::host::{Emulator, Gpu};
 use crate::image::cannot_execute;
 use crate::ui;
 
-const OLDEST_DOCKER: &str = "20.10";
+/// Each with the oldest version that has been tried.
+const DOCKER: (&str, &str) = ("Docker", "20.10");
+const PODMAN: (&str, &str) = ("Podman", "4.3");
 
 pub fn engine(machine: &Machine) -> Vec<Finding> {
     match &machine.engine {
-        Ok(engine) => working_engine(&engine.version, &engine.missing_controllers),
+        Ok(engine) => {
+            let kind = if engine.is_podman { PODMAN } else { DOCKER };
+            let findings = working_engine(kind, &engine.version, &engine.missing_controllers);
+            findings.into_iter().chain(engine.is_rootless.then(|| rootless(machine))).collect()
+        }
         Err(error) => vec![Finding::of_error(error, "install Docker")],
     }
 }
 
-fn working_engine(version: &str, missing_controllers: &[&str]) -> Vec<Finding> {
-    let mut findings = vec![match numbers(version) < numbers(OLDEST_DOCKER) {
+fn working_engine(
+    (kind, oldest): (&str, &str),
+    version: &str,
+    missing_controllers: &[&str],
+) -> Vec<Finding> {
+    let mut findings = vec![match numbers(version) < numbers(oldest) {
         true => Finding::warning(
             format!("the engine's version, {version}, has not been tried"),
-            format!("install Docker {OLDEST_DOCKER} or newer"),
+            format!("install {kind} {oldest} or newer"),
         ),
-        false => Finding::ok(format!("Docker {version} answers")),
+        false => Finding::ok(format!("{kind} {version} answers")),
     }];
     if !missing_controllers.is_empty() {
         findings.push(Finding::warning(
@@ -30,6 +40,21 @@ fn working_engine(version: &str, missing_controllers: &[&str]) -> Vec<Finding> {
         ));
     }
     findings
+}
+
+/// The host's groups are not mapped into such an engine's containers, and its socket cannot keep them.
+fn rootless(Machine { host, .. }: &Machine) -> Finding {
+    let can = "the engine is rootless: it can build images and run workers";
+    if host.gpus.iter().any(Gpu::needs_a_group) {
+        return Finding::failure(
+            format!("{can}, but cannot give them a GPU that only a group may open"),
+            "use the engine that runs as root, or let everyone open the GPU's nodes",
+        );
+    }
+    Finding::warning(
+        format!("{can}, but those end at a logout, and no reboot brings them back"),
+        "run `loginctl enable-linger`, and `botyard up` after each boot",
+    )
 }
 
 pub fn execution(machine: &Machine, bot: &Bot) -> Vec<Finding> {
@@ -69,7 +94,7 @@ mod tests {
     #[test]
     fn an_old_engine_or_one_that_drops_limits_gets_a_warning() {
         let verdicts = |version, missing| {
-            working_engine(version, missing).iter().map(|it| it.verdict).collect::<Vec<_>>()
+            working_engine(DOCKER, version, missing).iter().map(|it| it.verdict).collect::<Vec<_>>()
         };
         assert_eq!(verdicts("20.10.24+dfsg1", &[]), [Ok]);
         assert_eq!(verdicts("19.03.15", &[]), [Warning]);

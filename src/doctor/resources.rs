@@ -90,7 +90,8 @@ mod tests {
     #[test]
     fn a_disk_that_is_nearly_full_fails_and_one_that_may_fill_warns() {
         let verdict = |free| {
-            let disk = Disk { path: "/volumes".into(), free: free * GIB, is_writable: true };
+            let disk =
+                Disk { path: "/volumes".into(), free: free * GIB, is_writable: true, device: None };
             room(&disk, 40 * GIB).verdict
         };
         assert_eq!([4, 39, 40].map(verdict), [Verdict::Failure, Verdict::Warning, Verdict::Ok]);

@@ -1,7 +1,6 @@
 //! What stands between a host and another image for the workers that it has.
 
 use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
 
 use bytesize::ByteSize;
 
@@ -35,8 +34,7 @@ pub fn support(
 
 /// The new layers are kept twice: in the store, and by the engine.
 pub fn require_room(Machine { home, volumes, .. }: &Machine, old: &Lock, new: &Lock) -> Result<()> {
-    let device = |disk: &Disk| disk.path.metadata().map(|status| status.dev()).ok();
-    let copies = if volumes.as_ref().is_some_and(|it| device(it) == device(home)) { 2 } else { 1 };
+    let copies = if volumes.as_ref().is_some_and(|it| it.device == home.device) { 2 } else { 1 };
     let needed = copies * new_bytes(old, new);
     match [home].into_iter().chain(volumes).find(|disk| disk.free < needed) {
         Some(Disk { path, free, .. }) => Err(Error::environment(format!(

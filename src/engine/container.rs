@@ -3,25 +3,22 @@
 use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::pin::Pin;
-use std::sync::Arc;
 
-use bollard::Docker;
 use bollard::models::{ChangeType, FilesystemChange};
 use bollard::query_parameters as query;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
-use tokio::sync::Semaphore;
 
 use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe, when_settled};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
+use crate::ui;
 
 pub struct Container {
-    pub(super) docker: Docker,
-    pub(super) id: String,
-    turns: Arc<Semaphore>,
+    pub engine: Engine,
+    pub id: String,
 }
 
 /// A path at which a container differs from its image.
@@ -62,14 +59,33 @@ impl Engine {
         if self.is_podman {
             self.create_volumes(spec).await?;
         }
+        let spec = self.without_lost_limits(spec.clone());
         let options =
             query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
-        match self.docker.create_container(Some(options), spec.body()).await {
+        match self.docker.create_container(Some(options), spec.body(self.is_podman)).await {
             Err(error) if has_status(&error, 409) => Ok(None),
             // Podman says so in words alone.
             Err(error) if error.to_string().contains("that name is already in use") => Ok(None),
             created => Ok(Some(self.container(created.doing("create a container")?.id))),
         }
+    }
+
+    /// Docker would drop them without a word, and Podman would not start the container.
+    fn without_lost_limits(&self, mut spec: ContainerSpec) -> ContainerSpec {
+        for controller in &self.missing_controllers {
+            let was_asked = match *controller {
+                "cpuset" => spec.cpus.take().is_some(),
+                "memory" => spec.memory.take().is_some(),
+                _ => spec.processes.take().is_some(),
+            };
+            if was_asked {
+                let place = self.link.whereabouts();
+                ui::warn(format_args!(
+                    "the engine{place} has no {controller} controller, so workers run without that limit"
+                ));
+            }
+        }
+        spec
     }
 
     pub async fn create(&self, spec: &ContainerSpec) -> Result<Container> {
@@ -79,21 +95,30 @@ impl Engine {
 
     /// The container with this id, whether or not it is still there.
     pub fn container(&self, id: String) -> Container {
-        Container { docker: self.docker.clone(), id, turns: self.turns.clone() }
+        Container { engine: self.clone(), id }
     }
 }
 
 impl Container {
     /// Attaches first, so that no output is lost.
     pub async fn start(&self, input: Input) -> Result<Streams> {
+        self.start_attached(input != Input::None, true).await
+    }
+
+    /// For one whose output the engine keeps. A listener that had fallen silent would hold it up.
+    pub async fn start_unheard(&self) -> Result<Streams> {
+        self.start_attached(true, false).await
+    }
+
+    async fn start_attached(&self, speaks: bool, listens: bool) -> Result<Streams> {
         let options = query::AttachContainerOptions {
             stream: true,
-            stdin: input != Input::None,
-            stdout: true,
-            stderr: true,
+            stdin: speaks,
+            stdout: listens,
+            stderr: listens,
             ..Default::default()
         };
-        let attached = self.docker.attach_container(&self.id, Some(options)).await;
+        let attached = self.engine.docker.attach_container(&self.id, Some(options)).await;
         let attached = attached.doing("attach to the container")?;
         self.start_detached().await?;
         let output = attached.output.map_ok(Output::from).map_err(Error::from).boxed();
@@ -101,13 +126,13 @@ impl Container {
     }
 
     pub async fn start_detached(&self) -> Result<()> {
-        let _turn = self.turns.acquire().await;
-        self.docker.start_container(&self.id, None).await.doing("start the container")
+        let _turn = self.engine.turns.acquire().await;
+        self.engine.docker.start_container(&self.id, None).await.doing("start the container")
     }
 
     /// The exit status.
     pub async fn wait(&self) -> Result<i64> {
-        match self.docker.wait_container(&self.id, None).try_next().await {
+        match self.engine.docker.wait_container(&self.id, None).try_next().await {
             Err(EngineError::DockerContainerWaitError { code, .. }) => Ok(code),
             answer => answer
                 .doing("wait for the container")?
@@ -117,20 +142,21 @@ impl Container {
     }
 
     pub async fn ran_out_of_memory(&self) -> Result<bool> {
-        let state = when_settled(|| self.docker.inspect_container(&self.id, None)).await?.state;
+        let state =
+            when_settled(|| self.engine.docker.inspect_container(&self.id, None)).await?.state;
         Ok(state.and_then(|state| state.oom_killed) == Some(true))
     }
 
     /// SIGTERM, then SIGKILL after `grace` seconds.
     pub async fn stop(&self, grace: i32) -> Result<()> {
         let options = query::StopContainerOptions { t: Some(grace), signal: None };
-        self.docker.stop_container(&self.id, Some(options)).await.doing("stop the container")
+        self.engine.docker.stop_container(&self.id, Some(options)).await.doing("stop the container")
     }
 
     /// Named volumes stay.
     pub async fn remove(&self) -> Result<()> {
         let options = query::RemoveContainerOptions { force: true, v: true, link: false };
-        match self.docker.remove_container(&self.id, Some(options)).await {
+        match self.engine.docker.remove_container(&self.id, Some(options)).await {
             // It has gone, or is going.
             Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
             removed => removed.doing("remove the container"),
@@ -138,7 +164,8 @@ impl Container {
     }
 
     pub async fn changes(&self) -> Result<Vec<Change>> {
-        let changes = self.docker.container_changes(&self.id).await.doing("list what changed")?;
+        let changes =
+            self.engine.docker.container_changes(&self.id).await.doing("list what changed")?;
         let change = |change: FilesystemChange| match change.kind {
             ChangeType::_2 => Change::Removed(change.path),
             _ => Change::Written(change.path),
@@ -148,7 +175,11 @@ impl Container {
 
     pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
         let options = query::ResizeContainerTTYOptions { w: columns.into(), h: rows.into() };
-        self.docker.resize_container_tty(&self.id, options).await.doing("resize the terminal")
+        self.engine
+            .docker
+            .resize_container_tty(&self.id, options)
+            .await
+            .doing("resize the terminal")
     }
 
     /// Unpacks the tar that `write` makes into `directory`.
@@ -161,9 +192,9 @@ impl Container {
             query::UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
         let send = async |body| {
             let body = bollard::body_stream(body);
-            Ok(self.docker.upload_to_container(&self.id, Some(options), body).await?)
+            Ok(self.engine.docker.upload_to_container(&self.id, Some(options), body).await?)
         };
-        let _turn = self.turns.acquire().await;
+        let _turn = self.engine.turns.acquire().await;
         pipe::sending(write, send).await.doing(format_args!("send files to {directory}"))
     }
 
@@ -191,7 +222,7 @@ impl Container {
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let options = query::DownloadFromContainerOptions { path: path.to_owned() };
-        let mut rest = self.docker.download_from_container(&self.id, Some(options)).boxed();
+        let mut rest = self.engine.docker.download_from_container(&self.id, Some(options)).boxed();
         let Some(first) = if_found(rest.try_next().await)? else { return Ok(None) };
         let bytes = futures_util::stream::iter(first.map(Ok)).chain(rest);
         let read = pipe::receiving(bytes.map_err(|error| Error::from(error).into()), read);

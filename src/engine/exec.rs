@@ -100,8 +100,8 @@ impl Container {
             attach_stderr: Some(true),
             ..Default::default()
         };
-        let id = self.docker.create_exec(&self.id, config).await?.id;
-        match self.docker.start_exec(&id, None).await? {
+        let id = self.engine.docker.create_exec(&self.id, config).await?.id;
+        match self.engine.docker.start_exec(&id, None).await? {
             StartExecResults::Attached { output, input } => {
                 let output = output.map_ok(Output::from).map_err(Error::from).boxed();
                 Ok((id, Streams { input, output }))
@@ -113,7 +113,7 @@ impl Container {
     async fn judge(&self, id: &str, last: &LastWords) -> Result<()> {
         let status = loop {
             // The streams can close a moment before the engine has the status.
-            let state = self.docker.inspect_exec(id).await?;
+            let state = self.engine.docker.inspect_exec(id).await?;
             match state.exit_code {
                 Some(status) if state.running != Some(true) => break status,
                 _ => tokio::time::sleep(std::time::Duration::from_millis(5)).await,

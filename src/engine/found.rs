@@ -1,16 +1,15 @@
-//! The containers that are there: what each is, how it is doing, and what it has printed.
+//! The containers that are there: what each is, and how it is doing.
 
 use std::collections::HashMap;
 
 use bollard::models::{ContainerState, ContainerStateStatusEnum as Status};
 use bollard::query_parameters as query;
 use futures_util::future::try_join_all;
-use futures_util::{Stream, TryStreamExt};
 use jiff::Timestamp;
 
 use super::inventory::short_name;
-use super::{Container, Engine, Labels, if_found, when_settled};
-use crate::error::{Doing, Error, Result};
+use super::{Engine, Labels, if_found, when_settled};
+use crate::error::{Doing, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Found {
@@ -21,6 +20,7 @@ pub struct Found {
     pub life: Life,
     /// The last time.
     pub started: Timestamp,
+    pub ended: Timestamp,
     /// Why the engine could not start it.
     pub error: Option<String>,
 }
@@ -33,11 +33,6 @@ pub enum Life {
     /// It failed with this status, and the engine is about to try again.
     Restarting(i64),
     Exited(i64),
-}
-
-pub struct LogLine {
-    pub time: Timestamp,
-    pub text: String,
 }
 
 impl Found {
@@ -61,6 +56,7 @@ impl Engine {
                 labels: config.labels.into_iter().flatten().collect(),
                 life: life(&state),
                 started: state.started_at.and_then(|it| it.parse().ok()).unwrap_or_default(),
+                ended: state.finished_at.and_then(|it| it.parse().ok()).unwrap_or_default(),
                 error: state.error.filter(|error| !error.is_empty()),
             }
         }))
@@ -76,29 +72,6 @@ impl Engine {
             .doing("list the containers")?;
         let found = listed.iter().flat_map(|it| &it.id).map(|id| self.find(id));
         Ok(try_join_all(found).await?.into_iter().flatten().collect())
-    }
-}
-
-impl Container {
-    /// A service's last lines, or all of them; and with `follow`, those to come until it stops.
-    pub fn log(
-        &self,
-        last: Option<usize>,
-        follow: bool,
-    ) -> impl Stream<Item = Result<LogLine>> + use<> {
-        let options = query::LogsOptions {
-            follow,
-            stdout: true,
-            stderr: true,
-            timestamps: true,
-            tail: last.map_or("all".to_owned(), |lines| lines.to_string()),
-            ..Default::default()
-        };
-        self.docker.logs(&self.id, Some(options)).map_err(Error::from).map_ok(|output| {
-            let line = output.to_string();
-            let (time, text) = line.split_once(' ').unwrap_or_default();
-            LogLine { time: time.parse().unwrap_or_default(), text: text.trim_end().to_owned() }
-        })
     }
 }
 

@@ -10,10 +10,13 @@ use super::{Engine, Labels, if_found, pipe};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
 
+const API_OF_DOCKER_25: usize = 44;
+
 /// What tells one image from another on every engine. Its `Id` does not.
 pub struct LoadedImage {
     pub labels: Labels,
     pub diff_ids: Vec<Digest>,
+    is_pulled: bool,
 }
 
 impl Engine {
@@ -24,13 +27,17 @@ impl Engine {
             LoadedImage {
                 labels: image.config.and_then(|it| it.labels).into_iter().flatten().collect(),
                 diff_ids: layers.iter().flat_map(|layer| layer.parse()).collect(),
+                is_pulled: image.repo_digests.iter().flatten().any(|it| !it.starts_with("botyard")),
             }
         }))
     }
 
-    /// How many of these layers, from the bottom up, an archive can leave out.
+    /// How many of these layers, from the bottom up, an archive can leave out. The containerd store allows
+    /// that from Docker 25 on. It knows a layer by its bytes, and has a pulled one compressed.
     pub async fn known_layers(&self, diff_ids: &[Digest]) -> Result<usize> {
-        if !self.takes_partial_images {
+        if self.has_containerd_store
+            && self.docker.client_version().minor_version < API_OF_DOCKER_25
+        {
             return Ok(0);
         }
         let images = self.images().await?;
@@ -38,7 +45,9 @@ impl Engine {
         let shared = |image: LoadedImage| {
             image.diff_ids.iter().zip(diff_ids).take_while(|(theirs, ours)| theirs == ours).count()
         };
-        Ok(images.into_iter().flatten().map(shared).max().unwrap_or(0))
+        let usable =
+            images.into_iter().flatten().filter(|it| !(self.has_containerd_store && it.is_pulled));
+        Ok(usable.map(shared).max().unwrap_or(0))
     }
 
     /// Makes an image of one layer, whose tar goes into the writer while the future runs. Unlike an
@@ -58,7 +67,7 @@ impl Engine {
         };
         let (writer, body) = pipe::channel();
         let import = async {
-            if self.takes_partial_images {
+            if !self.has_containerd_store {
                 let body = Some(bollard::body_stream(body));
                 self.docker.create_image(Some(options), body, None).count().await;
             }

@@ -1,11 +1,11 @@
 //! The container engine, in botyard's own terms. No other module names bollard.
 
-mod address;
 mod container;
 mod exec;
 mod found;
 mod images;
 mod inventory;
+mod log;
 mod pipe;
 mod registry;
 mod spec;
@@ -18,13 +18,15 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
 pub use container::{Change, Container, Output, Streams};
-pub use found::{Found, Life, LogLine};
+pub use found::{Found, Life};
 pub use inventory::Item;
+pub use log::{LogLine, Piece};
 pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;
 
 use crate::config::Arch;
 use crate::error::{Error, Result, causes};
+use crate::link::Link;
 
 /// The label that marks an image, a container or a volume as botyard's, and says what it is for.
 pub const KIND: &str = "botyard.kind";
@@ -45,6 +47,9 @@ pub fn labels(kind: &str, details: &[(&str, &str)]) -> Labels {
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
+    pub link: Link,
+    /// With `data_root`, it tells the engine from any other on the same kernel.
+    pub name: String,
     /// For the requests that keep the engine's cores busy. Dozens at once get in each other's way.
     turns: Arc<Semaphore>,
     pub arch: Arch,
@@ -56,44 +61,40 @@ pub struct Engine {
     pub missing_controllers: Vec<&'static str>,
     /// The devices that the engine can pass by CDI name.
     pub cdi_devices: Vec<String>,
-    /// Whether an archive may leave out the layers that the engine has. The containerd store may
-    /// take such an archive and make a broken image of it.
-    takes_partial_images: bool,
-    is_podman: bool,
+    has_containerd_store: bool,
+    pub is_podman: bool,
+    pub is_rootless: bool,
 }
 
 impl Engine {
-    pub async fn connect() -> Result<Self> {
-        let address = address::find()?;
+    pub async fn connect(link: &Link) -> Result<Self> {
+        let address = link.engine_address()?;
         let greet = async {
             let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
             let docker = docker.negotiate_version().await?;
             Ok((docker.info().await?, docker.version().await?, docker))
         };
-        let (info, version, docker) = greet.await.map_err(|error: EngineError| {
-            let cause = causes(&error);
-            let hint = if cause.contains("ermission denied") {
-                "join the group that owns the socket (usually `docker`), and log in again"
-            } else {
-                "start Docker, or point DOCKER_HOST at its socket"
-            };
-            Error::environment(format!("no container engine answers at {address}: {cause}"))
-                .hint(hint)
-        })?;
+        let (info, version, docker) =
+            greet.await.map_err(|error| silence(link, &address, &error))?;
         let controllers =
             [("cpuset", info.cpu_set), ("memory", info.memory_limit), ("pids", info.pids_limit)];
         let if_missing = |(name, is_there)| (is_there == Some(false)).then_some(name);
+        let is_podman = version.components.iter().flatten().any(|it| it.name.starts_with("Podman"));
         Ok(Self {
+            link: link.clone(),
+            // Podman makes up another id for each answer.
+            name: info.name.into_iter().chain(info.id.filter(|_| !is_podman)).collect(),
             docker: docker.with_timeout(PATIENCE),
             turns: Arc::new(Semaphore::new(2 * info.ncpu.unwrap_or(1).max(1) as usize)),
             arch: Arch::of_host(&info.architecture.unwrap_or_default())?,
-            takes_partial_images: !info
+            has_containerd_store: info
                 .driver_status
                 .iter()
                 .flatten()
                 .flatten()
                 .any(|it| it.contains("containerd")),
-            is_podman: version.components.iter().flatten().any(|it| it.name.starts_with("Podman")),
+            is_podman,
+            is_rootless: info.security_options.iter().flatten().any(|it| it == "name=rootless"),
             kernel: info.kernel_version.unwrap_or_default(),
             version: info.server_version.unwrap_or_default(),
             data_root: info.docker_root_dir.unwrap_or_default().into(),
@@ -106,6 +107,19 @@ impl Engine {
                 .collect(),
         })
     }
+}
+
+fn silence(link: &Link, address: &str, error: &EngineError) -> Error {
+    let cause = causes(error);
+    let hint = if link.is_remote() {
+        "start it there; that host's sshd must also allow forwarding"
+    } else if cause.contains("ermission denied") {
+        "join the group that owns the socket (usually `docker`), and log in again"
+    } else {
+        "start Docker, or point DOCKER_HOST at its socket"
+    };
+    let place = if link.is_remote() { &link.address.to_string() } else { address };
+    Error::environment(format!("no container engine answers at {place}: {cause}")).hint(hint)
 }
 
 impl From<EngineError> for Error {

@@ -34,6 +34,9 @@ pub struct ContainerSpec {
     pub remove_on_exit: bool,
     /// The engine keeps its log, and starts it again unless it exits with 0.
     pub is_service: bool,
+    /// The engine keeps all of its output, byte for byte.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_output: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -79,7 +82,7 @@ pub(super) fn assignments(env: &BTreeMap<String, String>) -> Vec<String> {
 }
 
 impl ContainerSpec {
-    pub(super) fn body(&self) -> api::ContainerCreateBody {
+    pub(super) fn body(&self, is_podman: bool) -> api::ContainerCreateBody {
         let has_input = Some(self.input != Input::None);
         api::ContainerCreateBody {
             image: Some(self.image.clone()),
@@ -92,15 +95,23 @@ impl ContainerSpec {
             open_stdin: has_input,
             stdin_once: has_input,
             tty: Some(self.input == Input::Terminal),
-            host_config: Some(self.host_config()),
+            host_config: Some(api::HostConfig {
+                log_config: Some(self.log_config(is_podman)),
+                ..self.host_config()
+            }),
             ..Default::default()
         }
     }
 
-    fn log_config(&self) -> api::HostConfigLogConfig {
-        let (driver, options): (_, &[_]) = match self.is_service {
-            true => ("json-file", &[("max-size", "10m"), ("max-file", "3")]),
-            false => ("none", &[]),
+    /// Docker's `json-file` replaces the bytes that are no UTF-8. Podman's is of another format.
+    fn log_config(&self, is_podman: bool) -> api::HostConfigLogConfig {
+        let (driver, options): (_, &[_]) = match (self.is_service, self.keeps_output) {
+            (true, _) => ("json-file", &[("max-size", "10m"), ("max-file", "3")]),
+            (_, true) if is_podman => ("json-file", &[]),
+            (_, true) => {
+                ("local", &[("max-size", "1000g"), ("max-file", "1"), ("compress", "false")])
+            }
+            _ => ("none", &[]),
         };
         let options = options.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         api::HostConfigLogConfig { typ: Some(driver.to_owned()), config: Some(options.collect()) }
@@ -123,7 +134,6 @@ impl ContainerSpec {
         api::HostConfig {
             init: Some(self.init),
             auto_remove: Some(self.remove_on_exit),
-            log_config: Some(self.log_config()),
             restart_policy: self.is_service.then_some(api::RestartPolicy {
                 name: Some(api::RestartPolicyNameEnum::ON_FAILURE),
                 maximum_retry_count: None,

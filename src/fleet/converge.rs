@@ -113,7 +113,7 @@ impl Fleet<'_> {
             }
             tokio::time::sleep((waited / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         };
-        let mut workers = last.statuses(self.lab);
+        let mut workers = last.statuses(self);
         workers.retain(|worker| order.names.is_empty() || order.names.contains(&worker.name));
         Ok(Outcome { workers, ..course.outcome })
     }

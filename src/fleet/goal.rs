@@ -1,17 +1,20 @@
-//! What a lab file asks of this host. All of its bad input is found here, before anything changes.
+//! What a lab file asks of each host. All of its bad input is found here, before anything changes.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::path::Path;
 use std::rc::Rc;
 
 use super::bind::{Seat, bind};
+use super::images::Locks;
 use super::journal::Journal;
 use super::service::Service;
+use super::{Fleet, Site};
 use crate::apt::Apt;
 use crate::config::{
-    Arch, Directory, Group, Image, Lab, Loaded, Password, Profile, Toolchain, WorkerName,
+    Address, Arch, Directory, Group, Image, Lab, Loaded, Name, Password, Profile, Toolchain,
+    WorkerName,
 };
-use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::image::Policy;
@@ -30,10 +33,10 @@ pub enum Purpose {
 }
 
 pub struct Goal<'a> {
+    pub fleet: Fleet<'a>,
+    pub host: Host,
     pub(super) directory: &'a Directory,
-    pub(super) lab: &'a Loaded<Lab>,
     pub(super) apt: &'a Apt,
-    host: &'a Host,
     pub(super) purpose: Purpose,
     pub(super) crews: Vec<Crew<'a>>,
     /// How many rollouts had ended when the files were read.
@@ -51,6 +54,8 @@ pub(super) struct Crew<'a> {
     pub planned: Job<'a>,
     /// That lock is not for the workers: its file has moved on, or an upgrade has turned it down.
     pub is_stale: bool,
+    /// The lock that the image's workers have, on this host or another.
+    pub in_service: Option<Digest>,
 }
 
 /// One name's place on the host.
@@ -73,71 +78,112 @@ pub fn bot_of(
         return Err(error.at(profile.place_of(&["toolchain"])));
     }
     let image = directory.image_of(&profile)?;
-    profile.fits(&image, Arch::local()?)?;
+    match lab.workers[index].address() {
+        Ok(Address::Local) => profile.fits(&image, Arch::local()?)?,
+        _ => profile.fits(&image, Arch::Arm64).or_else(|_| profile.fits(&image, Arch::Amd64))?,
+    }
     let script = Script::of(directory, &profile, &image)?;
     Ok((profile, image, script))
 }
 
-impl<'a> Goal<'a> {
-    pub async fn new(
-        directory: &'a Directory,
-        lab: &'a Loaded<Lab>,
-        (host, apt, engine): (&'a Host, &'a Apt, &'a Engine),
+impl Site {
+    /// One for each host that can have one. `gpu_root` is the same path on each.
+    pub async fn goals<'a>(
+        &'a self,
+        files: (&'a Directory, &'a Apt),
+        gpu_root: &Path,
         purpose: Purpose,
-    ) -> Result<Self> {
-        let fleet = super::Fleet { engine, lab };
-        let mut journal = fleet.journal().await?;
-        journal.learn(fleet.containers().await?.iter());
-        let mut goal = Self {
-            directory,
-            lab,
-            apt,
-            host,
-            purpose,
-            crews: Vec::new(),
-            rollouts: journal.history.len(),
+    ) -> Result<Vec<Goal<'a>>> {
+        let mut goals = Vec::new();
+        for (fleet, goal) in self.try_goals(files, gpu_root, purpose).await? {
+            goals.extend(self.go_without(fleet.host, goal)?);
+        }
+        Ok(goals)
+    }
+
+    pub async fn try_goals<'a>(
+        &'a self,
+        (directory, apt): (&'a Directory, &'a Apt),
+        gpu_root: &Path,
+        purpose: Purpose,
+    ) -> Result<Vec<(Fleet<'a>, Result<Goal<'a>>)>> {
+        let look = async |fleet: &Fleet<'a>| {
+            let (host, mut journal, containers) = tokio::try_join!(
+                Host::read(&fleet.engine.link, gpu_root),
+                fleet.journal(),
+                fleet.containers()
+            )?;
+            journal.learn(containers.iter());
+            Ok((*fleet, host, journal))
         };
-        if let (Some(rollout), Purpose::Start(_)) = (&journal.rollout, purpose) {
+        let seen = self.each(&self.fleets(), look).await?;
+        let joint =
+            Journal::joint(seen.iter().map(|(fleet, _, journal)| (&fleet.lab.value, journal)));
+        if let (Some(rollout), Purpose::Start(_)) = (&joint.rollout, purpose) {
             ui::warn(format_args!(
                 "a rollout of `{}` has not ended, and its workers stay as it has them",
                 rollout.image
             ));
         }
+        let (mut locks, mut goals) = (Locks::new(self, joint), Vec::new());
+        for (fleet, host, journal) in seen {
+            let (crews, rollouts) = (Vec::new(), journal.history.len());
+            let goal = Goal { fleet, host, directory, apt, purpose, crews, rollouts };
+            goals.push((fleet, goal.with_crews(journal, &mut locks).await));
+        }
+        Ok(goals)
+    }
+}
+
+impl<'a> AsRef<Fleet<'a>> for Goal<'a> {
+    fn as_ref(&self) -> &Fleet<'a> {
+        &self.fleet
+    }
+}
+
+impl<'a> Goal<'a> {
+    async fn with_crews(mut self, mut journal: Journal, locks: &mut Locks<'_>) -> Result<Self> {
+        let Fleet { engine, lab, peers, .. } = self.fleet;
         let mut read = Vec::new();
         for (index, group) in lab.workers.iter().enumerate() {
-            goal.require_this_host(group).map_err(|error| lab.blame(index, "host", error))?;
             let passwords =
-                goal.passwords(group).map_err(|it| lab.blame(index, "password-file", it));
-            read.push((group, bot_of(directory, lab, index)?, passwords?));
+                self.passwords(group).map_err(|it| lab.blame(index, "password-file", it));
+            let (profile, image, script) = bot_of(self.directory, lab, index)?;
+            profile.fits(&image, engine.arch)?;
+            read.push((group, (profile, image, script), passwords?));
         }
         let profiles = Vec::from_iter(read.iter().map(|(_, (profile, ..), _)| profile.devices()));
-        bind(lab, &profiles, host, &mut journal.devices)?;
+        bind(lab, &profiles, &self.host, &mut journal.devices)?;
 
         for (index, (group, (profile, image, script), passwords)) in read.into_iter().enumerate() {
-            let (lock, is_stale) = goal.lock(&image, engine, &journal).await?;
-            let mut planned =
-                Job::planned(engine, &apt.downloader.store, host, (profile, script), lock);
-            planned.network = lab.network_of(group);
-            if let (Some(network), Purpose::Start(_)) = (&planned.network, purpose) {
+            let (lock, is_stale) = locks.of(&self, &image).await?;
+            let planned = Job::planned(
+                engine,
+                &self.apt.downloader.store,
+                &self.host,
+                (profile, script),
+                lock,
+            );
+            let planned = Job { peers, network: lab.network_of(group), ..planned };
+            if let (Some(network), Purpose::Start(_)) = (&planned.network, self.purpose) {
                 engine.require_network(network).await?;
             }
-            goal.crews.push(Crew { index, group, passwords, image, planned, is_stale });
+            let in_service = locks.in_service(&image.name);
+            self.crews.push(Crew { index, group, passwords, image, planned, is_stale, in_service });
         }
-        Ok(goal)
-    }
-
-    fn require_this_host(&self, group: &Group) -> Result<()> {
-        let Some(host) = &group.host else { return Ok(()) };
-        if ["local", "localhost", &self.host.name].iter().any(|it| it.eq_ignore_ascii_case(host)) {
-            return Ok(());
-        }
-        Err(Error::input(format!("botyard cannot reach `{host}`: it works on this machine alone"))
-            .hint("leave `host` out, and give each machine a lab directory of its own"))
+        Ok(self)
     }
 
     fn passwords(&self, group: &Group) -> Result<BTreeMap<WorkerName, Password>> {
         let read = |name| Password::read(self.directory, &group.password_path(name));
         group.names.iter().map(|name| Ok((name.clone(), read(name)?))).collect()
+    }
+
+    pub fn profiles_with(&self, image: &Name) -> Vec<Loaded<Profile>> {
+        let crews = self.crews.iter().filter(|crew| crew.image.name == *image);
+        let by_name =
+            crews.map(|Crew { planned, .. }| (&planned.profile.name, planned.profile.clone()));
+        BTreeMap::from_iter(by_name).into_values().collect()
     }
 
     /// The files of the images whose locks are fresh, by those locks' digests.
@@ -155,7 +201,7 @@ impl<'a> Goal<'a> {
         let secrets = (salt, Vec::from_iter(passwords.map(Password::reveal)));
         let jobs = self.crews.iter().map(|crew| &crew.planned);
         let bots = jobs.map(|job| (&job.image.tag, &job.profile.value, &job.script.text));
-        Digest::of_value(&(&self.lab.value, Vec::from_iter(bots), secrets, &self.host.gpus))
+        Digest::of_value(&(&self.fleet.lab.value, Vec::from_iter(bots), secrets, &self.host.gpus))
     }
 
     /// Binds the names that have no device yet. A worker whose device is missing keeps its share, so
@@ -165,7 +211,7 @@ impl<'a> Goal<'a> {
             return Err(Error::work("an upgrade has ended since this began").hint("run it again"));
         }
         let devices = Vec::from_iter(self.crews.iter().map(|crew| crew.planned.profile.devices()));
-        let seats = bind(self.lab, &devices, self.host, &mut journal.devices)?;
+        let seats = bind(self.fleet.lab, &devices, &self.host, &mut journal.devices)?;
         let members =
             self.crews.iter().flat_map(|crew| crew.group.names.iter().map(move |it| (it, crew)));
         let (spare, seated): (Vec<_>, Vec<_>) =
@@ -176,7 +222,7 @@ impl<'a> Goal<'a> {
             limits: &crew.planned.profile.limits,
         });
         let mut warnings = self.host.warnings.clone();
-        let shares = worker::divide(self.host, &Vec::from_iter(demands), &mut warnings);
+        let shares = worker::divide(&self.host, &Vec::from_iter(demands), &mut warnings);
         if self.purpose != Purpose::Compare {
             warnings.iter().for_each(ui::warn);
         }
@@ -193,7 +239,7 @@ impl<'a> Goal<'a> {
                         slot: 0,
                         share,
                         registration: Some(Registration {
-                            lab: self.lab.name.clone(),
+                            lab: self.fleet.lab.name.clone(),
                             name: name.clone(),
                         }),
                     };
@@ -210,7 +256,7 @@ impl<'a> Goal<'a> {
                         && !crew.group.holds(name)
                         && journal.rollout.is_none();
                     Post::Filled(Box::new(Service {
-                        lab: self.lab,
+                        lab: self.fleet.lab,
                         name,
                         crew,
                         job,

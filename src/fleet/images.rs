@@ -1,13 +1,15 @@
 //! Which lock each worker gets. It is the image's own, unless that has not been through an upgrade.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::goal::Crew;
 use super::journal::Journal;
 use super::rollout::has_refused;
-use super::{Goal, Purpose};
-use crate::config::{Image, Loaded, Name, WorkerName};
-use crate::engine::{Engine, Found, Life};
+use super::{Goal, Purpose, Site};
+use crate::config::{Arch, Directory, Image, Loaded, Name, WorkerName};
+use crate::engine::{Found, Life};
 use crate::error::{Error, Result};
 use crate::image::{Lock, Locking, Policy};
 use crate::pipeline::Script;
@@ -79,28 +81,56 @@ impl Journal {
     }
 }
 
-impl<'a> Goal<'a> {
-    /// The lock, and whether it is stale. Once an image is in service, only an upgrade locks it again.
-    pub(super) async fn lock(
-        &self,
-        image: &Loaded<Image>,
-        engine: &Engine,
-        journal: &Journal,
-    ) -> Result<(Lock, bool)> {
-        let (apt, directory, name) = (self.apt, self.directory, &image.name);
-        let is_refused = |lock: &Lock| has_refused(&journal.history, name, lock.digest());
-        let Purpose::Start(policy) = self.purpose else {
+/// Each image's lock, settled once for all of a lab's hosts.
+pub(super) struct Locks<'a> {
+    site: &'a Site,
+    journal: Journal,
+    /// With the architecture of the host that asked first.
+    settled: BTreeMap<Name, (Arch, Result<(Lock, bool)>)>,
+}
+
+impl<'a> Locks<'a> {
+    pub fn new(site: &'a Site, journal: Journal) -> Self {
+        Self { site, journal, settled: BTreeMap::new() }
+    }
+
+    /// The lock, and whether it is stale.
+    pub async fn of(&mut self, goal: &Goal<'_>, image: &Loaded<Image>) -> Result<(Lock, bool)> {
+        let (name, arch) = (&image.name, goal.fleet.engine.arch);
+        if !self.settled.contains_key(name) {
+            self.settled.insert(name.clone(), (arch, self.settle(goal, image).await));
+        }
+        match &self.settled[name] {
+            (first, _) if *first != arch && image.arch.is_none() => Err(Error::input(format!(
+                "the image `{name}` has no `arch`, and both {first} and {arch} hosts use it"
+            ))
+            .hint(
+                "a lock is for one: give each kind of host an image that extends it with an `arch`",
+            )),
+            (_, settled) => settled.clone(),
+        }
+    }
+
+    pub fn in_service(&self, image: &Name) -> Option<Digest> {
+        self.journal.lock_in_service(image, |name| self.site.lab.holds(name))
+    }
+
+    /// Once an image is in service, only an upgrade locks it again.
+    async fn settle(&self, goal: &Goal<'_>, image: &Loaded<Image>) -> Result<(Lock, bool)> {
+        let (&Goal { apt, directory, .. }, name, host) =
+            (goal, &image.name, goal.fleet.engine.arch);
+        let is_refused = |lock: &Lock| has_refused(&self.journal.history, name, lock.digest());
+        let Purpose::Start(policy) = goal.purpose else {
             let missing = || {
                 Error::input(format!("the image `{name}` has no lock"))
                     .hint("run `botyard up` first")
             };
             let lock = Lock::of(directory, name)?.ok_or_else(missing)?;
-            let is_stale = !lock.is_of(image, engine.arch) || is_refused(&lock);
+            let is_stale = !lock.is_of(image, host) || is_refused(&lock);
             return Ok((lock, is_stale));
         };
-        let locking = Locking { apt, directory, image, host: engine.arch };
-        if journal.lock_in_service(name, |_| false).is_some()
-            && let Some(lock) = Lock::of(directory, name)?
+        let locking = Locking { apt, directory, image, host };
+        if let Some(lock) = self.lock_at_work(directory, name)?
             && (is_refused(&lock)
                 || policy != Policy::Locked && locking.survey().await?.verdict().is_err())
         {
@@ -119,16 +149,25 @@ impl<'a> Goal<'a> {
         require_worker(image, &lock).map(|()| (lock, false))
     }
 
+    /// The image's own lock, if some worker has the image. On an absent host, one may.
+    fn lock_at_work(&self, directory: &Directory, image: &Name) -> Result<Option<Lock>> {
+        let Some(lock) = Lock::of(directory, image)? else { return Ok(None) };
+        let is_at_work = self.in_service(image).is_some()
+            || !self.site.absent().is_empty()
+                && deployed::find_lock(directory, lock.digest())?.is_some();
+        Ok(is_at_work.then_some(lock))
+    }
+}
+
+impl<'a> Goal<'a> {
     pub(super) fn lock_for(
         &self,
         name: &WorkerName,
         crew: &Crew,
         journal: &Journal,
     ) -> Option<Digest> {
-        let image = &crew.image.name;
-        let of_others = || journal.lock_in_service(image, |name| self.lab.holds(name));
-        let own = journal.lock_for(name, image, crew.is_stale || crew.group.holds(name));
-        own.or_else(|| of_others().filter(|_| crew.is_stale))
+        let own = journal.lock_for(name, &crew.image.name, crew.is_stale || crew.group.holds(name));
+        own.or(crew.in_service.filter(|_| crew.is_stale))
     }
 
     pub(super) fn job(&self, crew: &Crew<'a>, lock: Option<Digest>) -> Result<Job<'a>> {

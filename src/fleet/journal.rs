@@ -12,7 +12,7 @@ use super::Fleet;
 use super::images::Deployment;
 use super::rollout::{Entry, Rollout};
 use crate::archive::{Kind, read_tar};
-use crate::config::WorkerName;
+use crate::config::{Lab, WorkerName};
 use crate::engine::{self, Container, ContainerSpec, Mount};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
@@ -65,6 +65,31 @@ impl Journal {
         let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
         let salt = hex::encode(random.map_err(Error::environment)?.expose());
         Ok(Self { salt, ..Self::default() })
+    }
+
+    /// What the hosts' journals say together of images and rollouts. Each comes with its host's part of
+    /// the lab, and has the last word on those workers.
+    pub(super) fn joint<'a>(parts: impl IntoIterator<Item = (&'a Lab, &'a Self)>) -> Self {
+        let (mut joint, mut copies) = (Self::default(), Vec::new());
+        for (lab, journal) in parts {
+            for (name, deployment) in &journal.images {
+                if lab.has(name) || !joint.images.contains_key(name) {
+                    joint.images.insert(name.clone(), deployment.clone());
+                }
+            }
+            joint.drained.extend(journal.drained.iter().cloned());
+            joint.files.extend(journal.files.clone());
+            journal.history.iter().for_each(|entry| joint.remember(entry.clone()));
+            copies.extend(journal.rollout.iter().map(|rollout| (lab, rollout)));
+        }
+        joint.history.sort_by_key(|entry| entry.ended);
+        Self { rollout: Rollout::joint(&copies), ..joint }
+    }
+
+    /// A rollout that was killed between two hosts' last writes ends a second time.
+    pub(super) fn remember(&mut self, entry: Entry) {
+        self.history.retain(|it| it.began != entry.began);
+        self.history.push(entry);
     }
 
     /// Writes go to two files in turn, so one that is cut off leaves the one before it.

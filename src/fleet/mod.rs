@@ -1,4 +1,4 @@
-//! Long-lived Buildbot workers: what a lab file wants, what a host has, and the way between them.
+//! Long-lived Buildbot workers: what a lab file wants, what its hosts have, and the way between them.
 
 pub mod agent;
 mod bind;
@@ -11,6 +11,7 @@ mod order;
 mod plan;
 pub mod rollout;
 mod service;
+mod site;
 pub mod starter;
 mod status;
 
@@ -20,16 +21,28 @@ pub use goal::{Goal, Purpose, bot_of};
 pub use observe::{Reason, is_report};
 pub use order::{Intent, Order};
 pub use plan::Change;
+pub use site::Site;
 pub use status::{State, Status};
 
-use crate::config::{Lab, Loaded};
+use crate::config::{Address, Lab, Loaded};
 use crate::engine::Engine;
 use crate::error::Result;
 
-/// One lab's workers on one engine.
+/// One lab's workers on one host.
+#[derive(Clone, Copy)]
 pub struct Fleet<'a> {
+    pub host: &'a Address,
     pub engine: &'a Engine,
+    /// Those of all its hosts.
+    peers: &'a [Engine],
+    /// With that host's groups alone.
     pub lab: &'a Loaded<Lab>,
+}
+
+impl<'a> AsRef<Fleet<'a>> for Fleet<'a> {
+    fn as_ref(&self) -> &Self {
+        self
+    }
 }
 
 impl Fleet<'_> {

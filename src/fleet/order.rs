@@ -89,7 +89,7 @@ impl<'a> Order<'a> {
             (_, Some(Post::Filled(service))) => service.wish(&journal.salt)?,
             (_, Some(Post::Unfit(why))) => Wish::Down(why.clone()),
             (_, Some(Post::Spare)) => Wish::Gone("no device is left for it".to_owned()),
-            (_, None) => Wish::Gone("it is not in lab.toml".to_owned()),
+            (_, None) => Wish::Gone("it is not in lab.toml for this host".to_owned()),
         }))
     }
 }

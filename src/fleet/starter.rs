@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Arch, Name, Vendor};
+use crate::config::{Address, Arch, Name, Vendor};
 use crate::host::{Gpu, Host};
 
-pub fn lab_file(name: &Name, host: &Host, arch: Arch) -> String {
+pub fn lab_file(name: &Name, host: &Host, arch: Arch, address: Option<&Address>) -> String {
+    let group = |profile, names: Vec<String>| group(profile, address, names);
     let mut kinds: BTreeMap<_, Vec<&Gpu>> = BTreeMap::new();
     for gpu in host.gpus.iter().filter(|gpu| gpu.problem.is_none()) {
         kinds.entry((gpu.vendor, gpu.arch.clone())).or_default().push(gpu);
@@ -15,7 +16,10 @@ pub fn lab_file(name: &Name, host: &Host, arch: Arch) -> String {
     for ((vendor, arch), gpus) in &kinds {
         let profile = if *vendor == Vendor::Amd { "hip" } else { "cuda" };
         let kind = arch.as_ref().map_or(vendor.to_string(), ToString::to_string);
-        groups += &group(profile, (0..gpus.len()).map(|index| format!("{prefix}-{kind}-{index}")));
+        groups += &group(
+            profile,
+            (0..gpus.len()).map(|index| format!("{prefix}-{kind}-{index}")).collect(),
+        );
         groups += &format!("device = {}\n", list(gpus.iter().map(|gpu| gpu.id.clone())));
         if arch.is_none() {
             groups += &format!("# arch = \"{}\" # they do not say theirs\n", vendor.usual_arch());
@@ -24,11 +28,11 @@ pub fn lab_file(name: &Name, host: &Host, arch: Arch) -> String {
     if kinds.is_empty() {
         groups = group(
             if arch == Arch::Arm64 { "armv8-quick" } else { "llvm" },
-            [format!("{prefix}-0")],
+            vec![format!("{prefix}-0")],
         );
     }
     format!(
-        r#"# This machine's long-lived Buildbot workers. `botyard up` starts them.
+        r#"# The lab's long-lived Buildbot workers. `botyard up` starts them.
 name = "{name}" # marks their containers; keep it while they run
 admin = "Your Name <you@example.org>"
 master = "localhost:9989" # one of your own; LLVM's staging master is lab.llvm.org:9994
@@ -37,10 +41,11 @@ master = "localhost:9989" # one of your own; LLVM's staging master is lab.llvm.o
     )
 }
 
-fn group(profile: &str, names: impl IntoIterator<Item = String>) -> String {
+fn group(profile: &str, address: Option<&Address>, names: Vec<String>) -> String {
+    let host = String::from_iter(address.map(|address| format!("host = \"{address}\"\n")));
     let names = list(names);
     format!(
-        "\n[[workers]]\nprofile = \"{profile}\"\nnames = {names}\npassword-file = \"secrets/{{name}}\"\n"
+        "\n[[workers]]\nprofile = \"{profile}\"\n{host}names = {names}\npassword-file = \"secrets/{{name}}\"\n"
     )
 }
 

@@ -6,8 +6,8 @@ use super::goal::Post;
 use super::observe::{Phase, Reason, Seen};
 use super::order::Survey;
 use super::plan::Wish;
-use super::{Fleet, Goal, Intent, Order};
-use crate::config::{Lab, WorkerName};
+use super::{Fleet, Goal, Intent, Order, Site};
+use crate::config::{Address, WorkerName};
 use crate::engine::Life;
 use crate::error::Result;
 use crate::pipeline::CacheUse;
@@ -24,11 +24,15 @@ pub enum State {
     Down,
     /// A name with no device.
     Spare,
+    /// Its host does not answer.
+    Unknown,
 }
 
 impl State {
-    pub const WORDS: [&str; 8] =
-        ["starting", "attached", "building", "draining", "drained", "failed", "down", "spare"];
+    pub const WORDS: [&str; 9] = [
+        "starting", "attached", "building", "draining", "drained", "failed", "down", "spare",
+        "unknown",
+    ];
 
     pub fn word(&self) -> &'static str {
         match self {
@@ -40,12 +44,14 @@ impl State {
             Self::Failed(..) => "failed",
             Self::Down => "down",
             Self::Spare => "spare",
+            Self::Unknown => "unknown",
         }
     }
 }
 
 pub struct Status {
     pub name: WorkerName,
+    pub host: Address,
     pub profile: Option<String>,
     pub gpu: Option<String>,
     pub image: Option<String>,
@@ -63,13 +69,48 @@ impl Fleet<'_> {
         // An order to drain nobody only looks.
         let intent = goal.map_or(Intent::Drain, Intent::Up);
         let order = Order { intent, names: Vec::new() };
-        Ok(self.survey(&order, false).await?.statuses(self.lab))
+        Ok(self.survey(&order, false).await?.statuses(self))
+    }
+}
+
+impl Site {
+    /// Adds the workers of the hosts that have failed, and puts all in the lab's order.
+    pub fn complete(
+        &self,
+        mut workers: Vec<Status>,
+        is_wanted: impl Fn(&WorkerName) -> bool,
+    ) -> Vec<Status> {
+        for (host, part) in self.parts.iter().filter(|(host, _)| self.failure(host).is_some()) {
+            for group in &part.workers {
+                workers.extend(group.names.iter().filter(|name| is_wanted(name)).map(|name| {
+                    let (gpu, image, builder, differences, free_disk, ccache) = Default::default();
+                    let (name, host, profile) =
+                        (name.clone(), host.clone(), Some(group.profile.to_string()));
+                    Status {
+                        name,
+                        host,
+                        profile,
+                        gpu,
+                        image,
+                        state: State::Unknown,
+                        builder,
+                        differences,
+                        free_disk,
+                        ccache,
+                    }
+                }));
+            }
+        }
+        workers.sort_by_key(|it| {
+            self.lab.names().position(|name| *name == it.name).unwrap_or(usize::MAX)
+        });
+        workers
     }
 }
 
 impl Survey<'_> {
     /// The lab's names in its own order, then any workers that it no longer has.
-    pub fn statuses(&self, lab: &Lab) -> Vec<Status> {
+    pub fn statuses(&self, Fleet { host, lab, .. }: &Fleet) -> Vec<Status> {
         let listed: BTreeSet<&WorkerName> = lab.names().collect();
         let names = lab.names().chain(self.sightings.keys().filter(|name| !listed.contains(name)));
 
@@ -79,6 +120,7 @@ impl Survey<'_> {
             let group = lab.workers.iter().find(|group| group.names.contains(name));
             Status {
                 name: name.clone(),
+                host: (*host).clone(),
                 profile: label("profile").or(group.map(|group| group.profile.to_string())),
                 gpu: label("gpu").or(self.journal.devices.get(name).map(|it| it.gpu.clone())),
                 image: seen.map(|seen| seen.container.image.clone()),

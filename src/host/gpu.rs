@@ -38,6 +38,7 @@ pub struct Node {
     pub path: String,
     /// The group that opens it, unless anyone may.
     pub group: Option<u32>,
+    pub is_open_to_all: bool,
 }
 
 impl Gpu {
@@ -81,12 +82,23 @@ impl Gpu {
                 self.rule_out(Problem::OwnerOnly(path));
             }
             Some(status) => {
+                let is_open_to_all = status.mode & OTHERS == OTHERS;
                 let group = (status.mode & GROUP == GROUP
-                    && (status.group != 0 || status.mode & OTHERS != OTHERS))
+                    && (status.group != 0 || !is_open_to_all))
                     .then_some(status.group);
-                self.nodes.push(Node { on_host: snapshot.root.join(name), path, group });
+                self.nodes.push(Node {
+                    on_host: snapshot.root.join(name),
+                    path,
+                    group,
+                    is_open_to_all,
+                });
             }
         }
+    }
+
+    /// A rootless engine maps none of the host's groups into its containers.
+    pub fn needs_a_group(&self) -> bool {
+        self.nodes.iter().any(|node| !node.is_open_to_all)
     }
 
     /// Whether a word on the command line means this device: its id, PCI address, UUID or architecture.

@@ -19,9 +19,13 @@ pub use gpu::Gpu;
 pub use nvidia::Driver;
 pub use pci::Card;
 pub use problem::Problem;
-use snapshot::Snapshot;
+use snapshot::{Snapshot, Wanted};
 
-use crate::error::{Doing, Error, Result};
+use crate::error::{Error, Result};
+use crate::link::Link;
+
+const NAME: &str = "proc/sys/kernel/hostname";
+const MEMORY: &str = "proc/meminfo";
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
@@ -46,23 +50,25 @@ pub struct Host {
 }
 
 impl Host {
-    /// This machine, with the GPUs that are under `gpu_root`.
-    pub fn local(gpu_root: &Path) -> Result<Self> {
-        let gpu_root =
-            gpu_root.canonicalize().ok().filter(|root| root.is_dir()).ok_or_else(|| {
-                Error::input(format!("the host root {} is not a directory", gpu_root.display()))
-            })?;
+    /// With the GPUs that are under `gpu_root` there.
+    pub async fn read(link: &Link, gpu_root: &Path) -> Result<Self> {
         let of_devices = [amd::FILES, cdi::FILES, nvidia::FILES, pci::FILES].concat();
-        let gpus = Snapshot::gather(&gpu_root, &of_devices);
-        let machine = Snapshot::gather(Path::new("/"), &[cpus::FILES, emulators::FILES].concat());
-        let mut system =
-            sysinfo::System::new().map_err(Error::environment).doing("read the host's memory")?;
-        system.refresh_memory();
-        let name = sysinfo::System::host_name().unwrap_or_default();
-        Ok(Self::parse(name, &gpus, &machine, system.total_memory()))
+        let of_machine =
+            [cpus::FILES, emulators::FILES, &[Wanted::Text(NAME), Wanted::Text(MEMORY)]].concat();
+        let (devices, machine) = tokio::try_join!(
+            Snapshot::take(link, gpu_root, &of_devices),
+            Snapshot::take(link, Path::new("/"), &of_machine),
+        )?;
+        let memory = memory(&machine).ok_or_else(|| {
+            Error::environment(format!(
+                "/{MEMORY}{} does not give the host's memory",
+                link.whereabouts()
+            ))
+        })?;
+        Ok(Self::parse(&devices, &machine, memory))
     }
 
-    fn parse(name: String, devices: &Snapshot, machine: &Snapshot, memory: u64) -> Self {
+    fn parse(devices: &Snapshot, machine: &Snapshot, memory: u64) -> Self {
         let mut warnings = Vec::new();
         let mut gpus = amd::gpus(devices, &mut warnings);
         gpus.extend(nvidia::gpus(devices));
@@ -71,7 +77,7 @@ impl Host {
         idle_cards.retain(|card| gpus.iter().all(|gpu| gpu.pci != card.pci));
         let nvidia_driver = Driver::parse(devices);
         Self {
-            name,
+            name: machine.text(NAME).unwrap_or_default().to_owned(),
             gpu_root: devices.root.clone(),
             cdi: cdi::specifications(devices, &gpus, nvidia_driver.as_ref()),
             gpus,
@@ -85,4 +91,9 @@ impl Host {
             memory,
         }
     }
+}
+
+fn memory(machine: &Snapshot) -> Option<u64> {
+    let total = machine.text(MEMORY)?.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    Some(total.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
 }

@@ -105,6 +105,8 @@ fn layer_key(lock: &Lock, position: usize) -> Digest {
 pub struct Builder<'a> {
     pub apt: &'a Apt,
     pub engine: &'a Engine,
+    /// The engines of a lab's hosts, which may be asked to make the layers.
+    pub peers: &'a [Engine],
 }
 
 impl Builder<'_> {
@@ -114,13 +116,16 @@ impl Builder<'_> {
         if let Some(built) = self.loaded(&tag, lock).await? {
             return Ok(built);
         }
-        let started = Instant::now();
-        ui::say(format_args!("Building {tag}"));
-        self.with_scaffolds(async |scaffolds| {
-            self.load(Manifest::of_image(&tag, lock, self.layers(lock, scaffolds).await?)).await
-        })
-        .await?;
-        ui::say(format_args!("Built {tag} in {}", ui::duration(started.elapsed().as_secs_f64())));
+        let (started, place) = (Instant::now(), self.engine.link.whereabouts());
+        ui::say(format_args!("Building {tag}{place}"));
+        let peers = self.peers.iter().filter(|peer| peer.link.is_up());
+        let maker = Self { engine: maker(lock.arch(), self.engine, peers, |it| it.arch), ..*self };
+        let make = async |scaffolds: &Scaffolds| {
+            self.load(Manifest::of_image(&tag, lock, maker.layers(lock, scaffolds).await?)).await
+        };
+        maker.with_scaffolds(make).await?;
+        let time = ui::duration(started.elapsed().as_secs_f64());
+        ui::say(format_args!("Built {tag}{place} in {time}"));
         self.loaded(&tag, lock).await?.ok_or_else(|| {
             Error::environment(format!("the engine took {tag}, and does not have it"))
         })
@@ -170,5 +175,31 @@ impl Builder<'_> {
 
     fn store(&self) -> &Store {
         &self.apt.downloader.store
+    }
+}
+
+/// The host that needs the image, unless it would need qemu and another would not.
+fn maker<T: Copy>(
+    image: Arch,
+    own: T,
+    peers: impl IntoIterator<Item = T>,
+    arch: fn(T) -> Arch,
+) -> T {
+    let mut hosts = [own].into_iter().chain(peers);
+    hosts.find(|host| arch(*host) == image.native_host()).unwrap_or(own)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layers_are_made_without_an_emulator_if_any_host_can() {
+        let (own, arm, other) =
+            (("own", Arch::Amd64), ("arm", Arch::Arm64), ("other", Arch::Amd64));
+        let chosen = |image, peers: &[_]| maker(image, own, peers.to_vec(), |it| it.1).0;
+        assert_eq!(chosen(Arch::Armhf, &[other, arm]), "arm");
+        assert_eq!(chosen(Arch::Armhf, &[other]), "own");
+        assert_eq!(chosen(Arch::I386, &[other, arm]), "own");
     }
 }

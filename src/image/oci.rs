@@ -124,8 +124,10 @@ impl Manifest {
         .to_string();
         let manifest_blob = Blob::of(manifest.as_bytes());
         let mut entry = describe("manifest.v1+json", &manifest_blob);
+        // containerd knows an image only by its full name.
+        let namespace = if self.tag.contains('/') { "" } else { "library/" };
         entry["annotations"] = json!({
-            "io.containerd.image.name": format!("docker.io/{}", self.tag),
+            "io.containerd.image.name": format!("docker.io/{namespace}{}", self.tag),
             "org.opencontainers.image.ref.name": self.tag.rsplit(':').next(),
         });
         let index = json!({"schemaVersion": 2, "manifests": [entry]});

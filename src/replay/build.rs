@@ -18,6 +18,7 @@ use crate::{format, ui};
 pub struct Lookup<'a> {
     pub apt: &'a Apt,
     pub directory: &'a Directory,
+    pub host: Arch,
     /// In place of what the build ran.
     pub profile: Option<Name>,
     /// A URL or a directory, in place of the one that the worker gave.
@@ -105,13 +106,12 @@ impl Lookup<'_> {
     }
 
     async fn guess(&self, builder: &str) -> Result<Case> {
-        let Self { apt, directory, .. } = *self;
+        let Self { apt, directory, host, .. } = *self;
         let name = self.profile.clone().unwrap_or_else(|| nearest(builder));
         let profile = directory.profile(&name)?;
         let image = &directory.image_of(&profile)?;
         let script = Script::of(directory, &profile, image)?;
-        let lock =
-            Locking { apt, directory, image, host: Arch::local()? }.lock(Policy::Preview).await?;
+        let lock = Locking { apt, directory, image, host }.lock(Policy::Preview).await?;
         Ok(Case::of_files(name, profile.value, script.text, lock))
     }
 }

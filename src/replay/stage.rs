@@ -169,7 +169,7 @@ impl<'a> Replay<'a> {
             ui::harmless(&again)
         ));
         let command = ["/bin/bash", "-c", SHELL, &again].map(String::from);
-        self.job.shell(std::slice::from_ref(&run.worker), &command).await
+        self.job.shell(&[Worker { slot: run.slot, ..self.worker.clone() }], &command).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
+use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
 
@@ -12,7 +13,7 @@ use crate::archive::{Writer, read_tar};
 use crate::config::{Directory, Loaded, Name, Profile, Source};
 use crate::engine::{Container, ContainerSpec, Engine};
 use crate::error::{Doing, Error, Result};
-use crate::host::Host;
+use crate::host::{Gpu, Host};
 use crate::image::{Builder, Built, EXCHANGE, Lock, WORK};
 use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
@@ -22,6 +23,8 @@ use crate::worker::{ARCHIVES, Loan, SCRIPT, Setting, Worker};
 #[derive(Clone)]
 pub struct Job<'a> {
     pub engine: &'a Engine,
+    /// Those of the lab's other hosts.
+    pub peers: &'a [Engine],
     pub store: Store,
     pub host: Host,
     pub profile: Loaded<Profile>,
@@ -32,6 +35,8 @@ pub struct Job<'a> {
     pub sources: BTreeMap<Name, Revision>,
     pub network: Option<String>,
     pub loan: Option<Loan>,
+    /// Where a run that may outlive botyard leaves a note for `collect`.
+    pub notes: Option<PathBuf>,
 }
 
 impl<'a> Job<'a> {
@@ -46,6 +51,7 @@ impl<'a> Job<'a> {
         let unknown = |(name, source)| (name, Revision::unknown(&source));
         Self {
             engine,
+            peers: &[],
             store: store.clone(),
             host: host.clone(),
             image: Built::planned(&profile.image, &lock),
@@ -53,6 +59,7 @@ impl<'a> Job<'a> {
             sources: profile.used_sources().into_iter().map(unknown).collect(),
             network: None,
             loan: None,
+            notes: None,
             profile,
             script,
             lock,
@@ -63,7 +70,7 @@ impl<'a> Job<'a> {
     pub fn with_lock(&self, lock: Lock) -> Self {
         let bot = (self.profile.clone(), self.script.clone());
         let planned = Self::planned(self.engine, &self.store, &self.host, bot, lock);
-        Self { network: self.network.clone(), ..planned }
+        Self { peers: self.peers, network: self.network.clone(), ..planned }
     }
 
     /// Builds or pulls the image while it gathers the sources.
@@ -74,7 +81,7 @@ impl<'a> Job<'a> {
         gets_sources: bool,
     ) -> Result<Self> {
         let build = async {
-            let builder = Builder { apt, engine: self.engine };
+            let builder = Builder { apt, engine: self.engine, peers: self.peers };
             let built = match &self.image.reference {
                 Some(reference) => builder.pull(&self.lock, reference).await?,
                 None => {
@@ -105,6 +112,11 @@ impl<'a> Job<'a> {
 
     /// The worker's container, with the variables that tell the script where its sources are.
     pub fn container(&self, worker: &Worker) -> Result<ContainerSpec> {
+        if self.engine.is_rootless && worker.gpu.as_ref().is_some_and(Gpu::needs_a_group) {
+            let message =
+                format!("a rootless engine cannot give a worker the GPU {}", worker.title());
+            return Err(Error::environment(message).hint("`botyard doctor` says what would help"));
+        }
         let mut spec = worker.container(&Setting {
             profile: &self.profile,
             image: &self.image.tag,
@@ -189,15 +201,6 @@ impl<'a> Job<'a> {
             upload.finish().map(drop)
         };
         container.upload(WORK, write).await
-    }
-
-    /// The sources, with the commits that the script found.
-    pub(super) fn revisions(&self, commits: &BTreeMap<String, String>) -> BTreeMap<Name, Revision> {
-        let mut sources = self.sources.clone();
-        for (name, revision) in &mut sources {
-            revision.commit = revision.commit.take().or(commits.get(&**name).cloned());
-        }
-        sources
     }
 }
 

@@ -10,16 +10,19 @@ mod request;
 mod session;
 mod shell;
 mod sources;
+mod underway;
 mod watch;
 
 use std::path::PathBuf;
 
 pub use job::Job;
+pub use once::BUILD;
 pub use request::{Choices, Request};
 pub use session::Session;
 pub use sources::Gatherer;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+pub use underway::Underway;
 
 use crate::engine::Container;
 use crate::error::Result;
@@ -30,7 +33,8 @@ use crate::worker::Worker;
 /// What a worker left.
 pub struct Finished {
     pub title: String,
-    pub worker: Worker,
+    /// The one that its worker found free.
+    pub slot: usize,
     pub record: Record,
     pub log: PathBuf,
     pub record_path: PathBuf,
@@ -61,5 +65,7 @@ fn listen_for_interrupt() -> Result<CancellationToken> {
 
 /// A container that will not go does not change a result, and the next run removes it.
 async fn release(container: &Container) {
-    container.remove().await.unwrap_or_else(ui::warn);
+    if container.engine.link.is_up() {
+        container.remove().await.unwrap_or_else(ui::warn);
+    }
 }

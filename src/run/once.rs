@@ -11,7 +11,7 @@ use crate::pipeline::{Part, Range};
 use crate::worker::Worker;
 
 /// The title of the shared build, and the folder of its record.
-const BUILD: &str = "build";
+pub const BUILD: &str = "build";
 
 impl Job<'_> {
     pub async fn build_once(

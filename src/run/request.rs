@@ -51,10 +51,10 @@ impl Request {
         directory: &Directory,
         records: &Path,
         (mut profile, image): (Loaded<Profile>, Loaded<Image>),
-        mut host: Host,
+        (mut host, arch): (Host, Arch),
         choices: Choices,
     ) -> Result<Self> {
-        profile.fits(&image, Arch::local()?)?;
+        profile.fits(&image, arch)?;
         require_clang(directory, &profile)?;
         let earlier = Earlier::find(&profile, directory, records)?;
         // The tests of offload and libc must be those of the compiler.

@@ -1,34 +1,30 @@
 //! Runs a range of a job's steps in a container for each worker, and keeps the logs and records.
 
-use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::progress::Progress;
-use super::watch::Watcher;
-use super::{Finished, Job, Outcome, listen_for_interrupt, release};
+use super::{Finished, Job, Outcome, Underway, listen_for_interrupt, release};
 use crate::config::Name;
 use crate::engine::{Container, ContainerSpec, Input};
-use crate::error::{Doing, Error, Result};
-use crate::pipeline::{Range, Reader, Results, Status, Test};
-use crate::record::{Ending, Installation, Machine, Record};
-use crate::ui;
-use crate::worker::{self, RESULTS, SCRIPT, Worker};
+use crate::error::{Error, Result};
+use crate::pipeline::Range;
+use crate::record::{Ending, Machine, Record};
+use crate::worker::{self, SCRIPT, Worker};
 
-/// The probe and the script come on the container's input, with a NUL between them, which costs the
-/// engine far less than an upload. The shell joins the two output streams, so their order is kept.
-const LAUNCH: &str = r#"exec 2>&1; IFS= read -rd '' probe; /bin/cat >"$0" && /bin/chmod +x "$0" && (eval "$probe") && exec "$0" "$@""#;
+/// The probe and the script come on the container's input, which costs the engine far less than an
+/// upload. A NUL ends each, so that half a script never runs. The shell joins the two output streams,
+/// so their order is kept.
+const LAUNCH: &str = r#"exec 2>&1; IFS= read -rd '' probe && IFS= read -rd '' script && printf %s "$script" >"$0" && /bin/chmod +x "$0" && (eval "$probe") && exec "$0" "$@""#;
 
 /// What the containers of one run have in common.
 pub struct Session {
     folder: PathBuf,
     /// Copy the logs to standard error.
-    echo: bool,
-    interrupt: CancellationToken,
+    pub(super) echo: bool,
+    pub(super) interrupt: CancellationToken,
 }
 
 impl Session {
@@ -36,7 +32,12 @@ impl Session {
         let stamp =
             format!("{}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), std::process::id());
         let folder = records.join(&**profile).join(stamp);
-        Ok(Self { folder, echo, interrupt: listen_for_interrupt()? })
+        Ok(Self { folder, ..Self::resume(echo)? })
+    }
+
+    /// For runs that have their folders already.
+    pub fn resume(echo: bool) -> Result<Self> {
+        Ok(Self { folder: PathBuf::new(), echo, interrupt: listen_for_interrupt()? })
     }
 
     /// For one of several runs that belong together.
@@ -70,7 +71,11 @@ impl Job<'_> {
     pub fn run_container(&self, worker: &Worker, range: &Range) -> Result<ContainerSpec> {
         let start = ["/bin/bash", "-c", LAUNCH, SCRIPT].map(String::from);
         let command = [&start, &range.arguments[..]].concat();
-        Ok(ContainerSpec { command, input: Input::Pipe, ..self.container(worker)? })
+        let mut spec = self.container(worker)?;
+        let notes = self.notes.iter().map(|folder| folder.display().to_string());
+        spec.labels.extend(notes.map(|folder| ("botyard.notes".to_owned(), folder)));
+        let keeps_output = self.engine.link.is_remote();
+        Ok(ContainerSpec { command, input: Input::Pipe, keeps_output, ..spec })
     }
 
     /// Starts no worker unless all can start. After that, each succeeds or fails by itself.
@@ -120,84 +125,60 @@ impl Job<'_> {
 
     pub(super) async fn run_one(
         &self,
-        claimed @ Claimed { worker, .. }: &Claimed,
+        Claimed { worker, container }: &Claimed,
         range: &Range,
         session: &Session,
         title: String,
         folder: &str,
     ) -> Result<Finished> {
-        let folder = session.folder.join(folder);
-        let (log, record_path) = (folder.join("log"), folder.join("record.json"));
-        let file = fs::create_dir_all(folder).and_then(|()| fs::File::create(&log));
-        let mut watcher = Watcher {
-            log: file.doing(format_args!("write {}", log.display()))?,
-            reader: Reader::new(),
-            progress: Progress::new(title.clone(), session.echo),
-            clock: Instant::now(),
-            silence: self.profile.limits.silence_timeout.duration(),
+        let own_volume = self.profile.toolchain.is_none().then(|| worker.work_volume());
+        let underway = Underway {
+            version: Underway::VERSION,
+            host: self.engine.link.address.clone(),
+            container: container.id.clone(),
+            title,
+            slot: worker.slot,
+            folder: session.folder.join(folder),
+            toolchain_volume: self.loan.as_ref().map(|loan| loan.volume.clone()).or(own_volume),
+            record: self.blank_record(worker, range)?,
         };
-        let started = Timestamp::now();
-        let failed = |error: Error| (Ending::Error { message: error.to_string() }, None);
-        let (ending, results) =
-            self.attempt(claimed, &mut watcher, &session.interrupt).await.unwrap_or_else(failed);
-        let results = results.unwrap_or_default();
-        results.problems.iter().for_each(|problem| ui::warn(format_args!("{title}: {problem}")));
+        let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
+        let input = format!("{probe}\0{}\0", self.script.text);
+        underway
+            .run(container, self.send_sources(container), &input, self.notes.as_deref(), session)
+            .await
+    }
 
-        let seconds = watcher.clock.elapsed().as_secs_f64();
-        let steps = watcher.reader.finish(ending != Ending::CLEAN, seconds);
-        let mark = |test| Test { compile_only: self.profile.compile_only, ..test };
-        let record = Record {
+    /// With all that is known before the run.
+    fn blank_record(&self, worker: &Worker, range: &Range) -> Result<Record> {
+        let (steps, ccache, installation, sdks, tests) = Default::default();
+        Ok(Record {
             version: Record::VERSION,
             botyard: env!("CARGO_PKG_VERSION").to_owned(),
-            passed: steps.iter().all(|step| step.status <= Status::Warnings),
+            passed: false,
             compile_only: range.is_compile_only,
-            ending,
-            started,
-            seconds,
+            ending: Ending::Interrupted,
+            started: Timestamp::now(),
+            seconds: 0.0,
             profile_name: self.profile.name.clone(),
             host: self.machine(),
             gpu: worker.gpu.clone(),
             share: worker.share.clone(),
             emulated: self.is_emulated,
             network: self.network.clone(),
-            sources: self.revisions(&results.commits),
+            sources: self.sources.clone(),
             steps,
-            ccache: results.ccache,
-            installation: results.build_id.and_then(|id| self.installation(worker, id)),
-            sdks: results.sdks,
-            tests: results.tests.into_iter().map(mark).collect(),
+            ccache,
+            installation,
+            sdks,
+            tests,
             profile: self.profile.value.clone(),
             script: self.script.text.clone(),
             arguments: range.arguments.clone(),
             env: self.container(worker)?.env,
             image: self.image.clone(),
             lock: self.lock.clone(),
-        };
-        record.write(&record_path)?;
-        Ok(Finished { title, worker: worker.clone(), record, log, record_path })
-    }
-
-    async fn attempt(
-        &self,
-        Claimed { worker, container }: &Claimed,
-        watcher: &mut Watcher,
-        interrupt: &CancellationToken,
-    ) -> Result<(Ending, Option<Results>)> {
-        if interrupt.run_until_cancelled(self.send_sources(container)).await.transpose()?.is_none()
-        {
-            return Ok((Ending::Interrupted, None));
-        }
-        let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
-        let input = format!("{probe}\0{}", self.script.text);
-        let ending = watcher.watch(container, &input, interrupt).await?;
-        Ok((ending, container.download(RESULTS, Results::read).await?))
-    }
-
-    /// None for a toolchain that is in no work volume.
-    fn installation(&self, worker: &Worker, id: String) -> Option<Installation> {
-        let own = self.profile.toolchain.is_none().then(|| worker.work_volume());
-        let volume = self.loan.as_ref().map(|loan| loan.volume.clone()).or(own)?;
-        Some(Installation { id, volume })
+        })
     }
 
     pub fn machine(&self) -> Machine {

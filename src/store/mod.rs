@@ -7,6 +7,7 @@ mod digest;
 mod download;
 mod upkeep;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use std::sync::Arc;
 pub use digest::{Blob, Digest, Hashing};
 pub use download::{Downloader, constant_url, join_url, public_url};
 use tempfile::NamedTempFile;
+use tokio::sync::Mutex;
 pub use upkeep::Topic;
 
 use crate::error::{Doing, Result};
@@ -30,6 +32,8 @@ pub struct Store {
     root: PathBuf,
     /// Everyone who uses the store holds this file's lock shared, so that nothing goes from under them.
     in_use: Arc<File>,
+    /// For each piece of work, so that the hosts of one command do it once between them.
+    turns: Arc<Mutex<HashMap<Digest, Arc<Mutex<()>>>>>,
 }
 
 impl Store {
@@ -42,7 +46,7 @@ impl Store {
             file.lock_shared().map(|()| file)
         };
         let in_use = open().doing(format_args!("open the store at {}", root.display()))?.into();
-        Ok(Self { root, in_use })
+        Ok(Self { root, in_use, turns: Arc::default() })
     }
 
     pub fn path(&self, digest: Digest) -> PathBuf {
@@ -90,6 +94,8 @@ impl Store {
         inputs: Digest,
         work: impl Future<Output = Result<Blob>>,
     ) -> Result<Blob> {
+        let turn = self.turns.lock().await.entry(inputs).or_default().clone();
+        let _turn = turn.lock().await;
         if let Some(result) = self.recall(inputs) {
             return Ok(result);
         }
@@ -152,4 +158,25 @@ pub fn replace_file_with(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>
         Ok(())
     };
     write().doing(format_args!("write {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_that_two_hosts_ask_for_at_once_is_done_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, times) = (Store::open(folder.path().to_owned()).unwrap(), Cell::new(0));
+        let work = async || {
+            times.set(times.get() + 1);
+            tokio::task::yield_now().await;
+            store.draft()?.keep()
+        };
+        let ask = || store.derive(Digest::of(b"inputs"), work());
+        tokio::try_join!(ask(), ask()).unwrap();
+        assert_eq!(times.get(), 1);
+    }
 }

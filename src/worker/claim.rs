@@ -1,6 +1,8 @@
 //! Claims. The engine lets one container have a name, so creating a worker's container claims its
 //! device and its volumes, for as long as the container exists.
 
+use std::path::Path;
+
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::Worker;
@@ -42,8 +44,18 @@ pub async fn try_claim(
     engine: &Engine,
     mut spec: ContainerSpec,
 ) -> Result<Result<Container, Found>> {
-    spec.labels.insert("botyard.owner".to_owned(), format!("{}@{}", std::process::id(), place()));
-    spec.labels.insert("botyard.boot".to_owned(), boot());
+    let (owner, connection) =
+        (format!("{}@{}", std::process::id(), place()), engine.link.connection());
+    let details =
+        [("owner", owner), ("boot", boot()), ("connection", connection.number.to_string())];
+    spec.labels
+        .extend(details.iter().map(|(key, value)| (format!("botyard.{key}"), value.clone())));
+    // This process could not let go of it when its connection dropped.
+    let is_left_over = |holder: &Found| {
+        let [owner, boot, connection] =
+            details.each_ref().map(|(key, it)| holder.label(key) == Some(it));
+        owner && boot && !connection && is_passing(holder)
+    };
     let name = spec.name.clone().unwrap_or_default();
     // The engine holds a name for a moment before a container can be inspected, and after.
     for _ in 0..50 {
@@ -51,7 +63,9 @@ pub async fn try_claim(
             return Ok(Ok(container));
         }
         match engine.find(&name).await? {
-            Some(holder) if gives_way(&holder) => engine.container(holder.id).remove().await?,
+            Some(holder) if gives_way(&holder) || is_left_over(&holder) => {
+                engine.container(holder.id).remove().await?
+            }
             Some(holder) => return Ok(Err(holder)),
             None => {}
         }
@@ -62,10 +76,19 @@ pub async fn try_claim(
 
 pub fn gives_way(holder: &Found) -> bool {
     match holder.label("kind") {
-        Some("run" | "lock") => has_lost_its_owner(holder),
         Some("worker") => matches!(holder.life, Life::Exited(_)),
-        _ => false,
+        _ => is_passing(holder) && has_lost_its_owner(holder),
     }
+}
+
+/// It is of use only to the command that made it.
+fn is_passing(holder: &Found) -> bool {
+    matches!(holder.label("kind"), Some("run" | "lock")) && !is_uncollected(holder)
+}
+
+/// Such a run has a note under its container's id, in the folder that its label names.
+fn is_uncollected(holder: &Found) -> bool {
+    holder.label("notes").is_some_and(|folder| Path::new(folder).join(&holder.id).exists())
 }
 
 fn busy(worker: &Worker, holder: &Found) -> Error {
@@ -86,6 +109,9 @@ fn busy(worker: &Worker, holder: &Found) -> Error {
         ),
         (None, Some(profile)) => in_use(format!("a run of `{profile}`, in {container}")).hint(
             match worker.registration {
+                _ if is_uncollected(holder) && has_lost_its_owner(holder) => {
+                    "`botyard collect` waits for it, and fetches its results"
+                }
                 Some(_) => "wait for it to end",
                 None => "wait for it to end, or choose other devices with --gpu",
             },

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use serde_json::Value;
+
 use crate::support::Lab;
 
 /// Each TOML block begins with a comment that names its file. A page's blocks make one lab.
@@ -22,6 +24,27 @@ fn every_toml_block_in_the_manual_is_valid() {
         }
     }
     assert!(blocks > 0);
+}
+
+#[test]
+fn the_manual_has_every_key_of_the_three_files() {
+    fn keys(schema: &Value) -> Vec<String> {
+        let own = schema["properties"].as_object().into_iter().flat_map(|it| it.keys().cloned());
+        let parts = schema.as_object().into_iter().flat_map(|it| it.values());
+        own.chain(parts.chain(schema.as_array().into_iter().flatten()).flat_map(keys)).collect()
+    }
+
+    let lab = Lab::new();
+    let manual = lab.sh(&format!("cat '{}'/docs/*.md", env!("CARGO_MANIFEST_DIR")));
+    let code = Vec::from_iter(manual.split('`').skip(1).step_by(2)).join(" ");
+    let words = Vec::from_iter(code.split(|c: char| !c.is_alphanumeric() && c != '-'));
+    for kind in ["image", "profile", "lab"] {
+        let schema = lab.run(&format!("export schema {kind}")).ok().stdout;
+        let mut keys = keys(&serde_json::from_str(&schema).unwrap());
+        assert!(!keys.is_empty());
+        keys.retain(|key| !words.contains(&&**key));
+        assert_eq!(keys, [""; 0], "{kind}");
+    }
 }
 
 #[test]

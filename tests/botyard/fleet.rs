@@ -45,6 +45,7 @@ fn four_workers_attach_and_each_builds_with_its_own_node_alone() {
     let before = lab.containers();
     assert_eq!(lab.run("up --json --host-root host").ok().json()["changes"], json!([]));
     assert_eq!(lab.containers(), before);
+    wait_until("the last build is over", || lab.states(TREE) == ["attached"; 4]);
     let sample =
         format!("{{lab=\"{}\",worker=\"{}\",state=\"attached\"}} 1\n", lab.name, lab.worker(3));
     lab.run("status --prometheus --host-root host").ok().says(&sample);

@@ -37,7 +37,8 @@ fn a_wrong_lab_is_refused_before_anything_changes() {
         ("secrets/{name}", "empty", "is empty"),
         ("secrets/{name}", "long", "more than one line"),
         ("'127.0.0.1:", "'http://127.0.0.1:", "is not HOST:PORT"),
-        ("env.VERSION = 0", "host = 'ssh://gpu-01'", "this machine alone"),
+        ("env.VERSION = 0", "host = 'elsewhere.invalid'", "is not a host's address"),
+        ("env.VERSION = 0", "host = 'ssh://-oProxyCommand=id'", "is not a host's address"),
         ("env.VERSION = 0", "devices = []", "did you mean `device`?"),
     ] {
         lab.write("lab.toml", &good).edit("lab.toml", old, new);

@@ -1,20 +1,24 @@
-//! Takes a rollout's steps. Each is in the journal before it begins.
+//! Takes a rollout's steps. Each is in the journals before it begins, so one that a dropped connection
+//! has spoilt is simply taken again.
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
+
+use futures_util::future::{join_all, select_all, try_join_all};
 
 use super::gate::Trial;
 use super::plan::Step;
 use super::{Entry, Progress, Proposal, Retreat, Rollout, files};
-use crate::config::WorkerName;
+use crate::config::{Address, WorkerName};
 use crate::error::{Doing, Error, Fault, Result};
 use crate::fleet::images::Deployment;
-use crate::fleet::{Fleet, Goal, Intent, Order, Patience, State};
+use crate::fleet::journal::Journal;
+use crate::fleet::{Goal, Patience};
 use crate::image::{Builder, Lock};
+use crate::link::Connection;
 use crate::run::{Session, deployed};
 use crate::ui;
 
-const PAUSED: &str = "the rollout is paused, and the worker that it is at stays off the master; the same command goes on";
-const HEALTH_CHECK: Duration = Duration::from_millis(500);
+const GOES_ON: &str = "the same command goes on once it answers; to go on without it, take its groups out of lab.toml";
 
 pub struct Pace {
     /// How many workers may be away at once.
@@ -26,96 +30,187 @@ pub struct Pace {
 }
 
 pub struct Driver<'a> {
-    pub fleet: &'a Fleet<'a>,
-    pub goal: &'a Goal<'a>,
-    pub pace: Pace,
-    pub session: Session,
+    /// Of the hosts that have the image.
+    goals: Vec<&'a Goal<'a>>,
+    /// Those whose connection stood when the step began.
+    pub(super) in_reach: Vec<&'a Goal<'a>>,
+    /// Those that have it too, and that this command has not had.
+    absent: BTreeSet<Address>,
+    pub(super) pace: Pace,
+    session: Session,
+}
+
+enum Next {
+    Step(Box<Rollout>),
+    Pause,
+    End(Box<Entry>),
+}
+
+impl<'a> Proposal<'a> {
+    /// None if it has paused after the canaries.
+    pub async fn carry_out(self, pace: Pace, session: Session) -> Result<Option<Entry>> {
+        let Self { mut rollout, to, goals, absent, .. } = self;
+        let mut driver = Driver { in_reach: Vec::new(), goals, absent, pace, session };
+        let to = to.map(|(_, lock)| lock);
+        if let Some(lock) = &to {
+            driver.session.unless_interrupted(driver.supply(&rollout, lock)).await?;
+        }
+        loop {
+            let hosts =
+                driver.goals.iter().map(|goal| (*goal, goal.fleet.engine.link.connection()));
+            let connections: Vec<Connection>;
+            (driver.in_reach, connections) = hosts.filter(|(_, it)| !it.has_dropped()).unzip();
+            let next = driver.step(rollout.clone(), to.as_ref()).await;
+
+            let has_gone_wrong = match &next {
+                Ok(Next::Step(after)) => {
+                    after.retreat != rollout.retreat && after.gates == rollout.gates
+                }
+                other => other.is_err(),
+            };
+            if has_gone_wrong
+                && join_all(connections.iter().map(Connection::is_to_blame)).await.contains(&true)
+            {
+                continue;
+            }
+            match next? {
+                Next::Step(after) => {
+                    if let (None, Some(Retreat::Failure { why })) =
+                        (&rollout.retreat, &after.retreat)
+                    {
+                        ui::say(format_args!("Going back: {why}"));
+                    }
+                    rollout = *after;
+                }
+                Next::Pause => return Ok(None),
+                Next::End(entry) => return Ok(Some(*entry)),
+            }
+        }
+    }
 }
 
 impl Driver<'_> {
-    /// None if it has paused after the canaries.
-    pub async fn carry_out(
-        &self,
-        Proposal { mut rollout, to, .. }: Proposal,
-    ) -> Result<Option<Entry>> {
-        let (to, session) = (to.map(|(_, lock)| lock), &self.session);
-        if let Some(lock) = &to {
-            let builder = Builder { apt: self.goal.apt, engine: self.fleet.engine };
-            let pushed = deployed::pushed(self.goal.directory, lock)?;
-            session.unless_interrupted(builder.obtain(&rollout.image, lock, pushed)).await?;
-        }
-        loop {
-            let pauses =
-                self.pace.pauses && rollout.retreat.is_none() && rollout.is_past_its_canaries();
-            self.save(&rollout).await?;
-            match (rollout.next(self.pace.batch), &to) {
-                _ if pauses => return Ok(None),
-                (Step::Finish, _) => return self.finish(rollout).await.map(Some),
-                (Step::Mark(names, progress), _) => rollout.mark(&names, progress),
-                (Step::Test(name), Some(to)) => self.test(&mut rollout, name, to).await?,
-                (Step::Test(_), None) => unreachable!("a retreat tests nothing"),
-                (Step::Settle(names, progress), _) => {
-                    let trouble = session.unless_interrupted(self.settle(&rollout, &names)).await?;
-                    match (trouble, &rollout.retreat) {
-                        (Some(why), None) => turn_back(&mut rollout, why),
-                        (Some(why), Some(Retreat::Rollback)) => {
-                            return Err(Error::work(format!("the rollback is paused: {why}"))
-                                .hint("mend or drain that worker, and run this again"));
-                        }
-                        (trouble, _) => {
-                            trouble.iter().for_each(ui::warn);
-                            rollout.mark(&names, progress);
-                        }
+    /// A host that is cut off meanwhile gets the image when its workers' turn comes.
+    async fn supply(&self, rollout: &Rollout, lock: &Lock) -> Result<()> {
+        let supply = async |Goal { fleet, apt, directory, .. }: &Goal<'_>| {
+            let (builder, connection) = (
+                Builder { apt, engine: fleet.engine, peers: fleet.peers },
+                fleet.engine.link.connection(),
+            );
+            match builder.obtain(&rollout.image, lock, deployed::pushed(directory, lock)?).await {
+                Err(error) if !connection.is_to_blame().await => Err(error),
+                _ => Ok(()),
+            }
+        };
+        join_all(self.goals.iter().map(|goal| supply(goal))).await.into_iter().collect()
+    }
+
+    async fn step(&self, mut rollout: Rollout, to: Option<&Lock>) -> Result<Next> {
+        self.save(&rollout).await?;
+        let is_in_reach =
+            |name: &WorkerName| self.in_reach.iter().any(|goal| goal.fleet.lab.has(name));
+        match (rollout.next(self.pace.batch, is_in_reach), to) {
+            _ if self.pace.pauses
+                && rollout.retreat.is_none()
+                && rollout.is_past_its_canaries() =>
+            {
+                return Ok(Next::Pause);
+            }
+            (Step::Finish, _) if self.has_all_hosts(&rollout) => {
+                return Ok(Next::End(self.finish(rollout).await?.into()));
+            }
+            (Step::Finish | Step::Wait, _) => self.session.unless_interrupted(self.wait()).await?,
+            (Step::Mark(names, progress), _) => rollout.mark(&names, progress),
+            (Step::Test(name), Some(to)) => self.test(&mut rollout, name, to).await?,
+            (Step::Test(_), None) => unreachable!("a retreat tests nothing"),
+            (Step::Settle(names, progress), _) => {
+                let trouble =
+                    self.session.unless_interrupted(self.settle(&rollout, &names)).await?;
+                match (trouble, &rollout.retreat) {
+                    (Some(why), None) => rollout.retreat = Some(Retreat::Failure { why }),
+                    (Some(why), Some(Retreat::Rollback)) => {
+                        return Err(Error::work(format!("the rollback is paused: {why}"))
+                            .hint("mend or drain that worker, and run this again"));
+                    }
+                    (trouble, _) => {
+                        trouble.iter().for_each(ui::warn);
+                        rollout.mark(&names, progress);
                     }
                 }
             }
         }
+        Ok(Next::Step(rollout.into()))
+    }
+
+    /// The files must not change while a host is behind, or its next `up` would move all of its workers at
+    /// once, with no gate. An upgrade that is being undone leaves them as they are.
+    fn has_all_hosts(&self, rollout: &Rollout) -> bool {
+        let changes_files = matches!(rollout.retreat, None | Some(Retreat::Rollback));
+        self.in_reach.len() == self.goals.len() && (self.absent.is_empty() || !changes_files)
+    }
+
+    async fn wait(&self) -> Result<()> {
+        let is_cut_off =
+            |goal: &&&Goal| self.in_reach.iter().all(|it| it.fleet.host != goal.fleet.host);
+        let returns = Vec::from_iter(
+            self.goals
+                .iter()
+                .filter(is_cut_off)
+                .map(|goal| Box::pin(goal.fleet.engine.link.restored())),
+        );
+        if returns.is_empty() {
+            let hosts = ui::list(&self.absent);
+            return Err(Error::environment(format!(
+                "the rollout is paused, with {hosts} still to do"
+            ))
+            .hint(GOES_ON));
+        }
+        select_all(returns).await.0.map_err(|error| error.hint(GOES_ON)).doing("end the rollout")
     }
 
     async fn save(&self, rollout: &Rollout) -> Result<()> {
-        self.fleet
-            .amend(|journal| {
-                journal.files.extend(self.goal.files());
-                journal.rollout = Some(rollout.clone());
-            })
-            .await
+        self.amend(|goal, journal| {
+            journal.files.extend(goal.files());
+            journal.rollout = Some(rollout.clone());
+        })
+        .await
     }
 
-    fn order(&self, names: &[WorkerName]) -> Order<'_> {
-        Order { intent: Intent::Roll(self.goal), names: names.to_vec() }
-    }
-
-    async fn converge(&self, names: &[WorkerName]) -> Result<Vec<(WorkerName, Error)>> {
-        match self.fleet.converge(&self.order(names), self.pace.patience).await {
-            Ok(outcome) => Ok(outcome.errors.into_iter().collect()),
-            Err(error) => Err(error.hint(PAUSED)),
-        }
+    /// No write is cut short by another's failure, which would leave its host locked.
+    async fn amend(&self, change: impl Fn(&Goal, &mut Journal)) -> Result<()> {
+        let amend =
+            async |goal: &&Goal<'_>| goal.fleet.amend(|journal| change(goal, journal)).await;
+        join_all(self.in_reach.iter().map(amend)).await.into_iter().collect()
     }
 
     async fn test(&self, rollout: &mut Rollout, canary: WorkerName, to: &Lock) -> Result<()> {
-        let (&Goal { directory, apt, .. }, session, names) = (self.goal, &self.session, [canary]);
-        let survey = self.fleet.survey(&self.order(&names), false).await?;
+        let (session, names) = (&self.session, [canary]);
+        let (&Goal { fleet, directory, apt, .. }, order) = self.orders(&names).remove(0);
+        let survey = fleet.survey(&order, false).await?;
         let Some(service) = survey.post(&names[0]) else {
-            turn_back(rollout, format!("the canary {} has lost its device", names[0]));
+            let why = format!("the canary {} has lost its device", names[0]);
+            rollout.retreat = Some(Retreat::Failure { why });
             return Ok(());
         };
         let prepare =
             Trial::prepare(&rollout.gate, (&service.job, &service.worker), to, directory, apt);
         let judged = match session.unless_interrupted(prepare).await {
             Ok(trial) => {
-                session.unless_interrupted(self.converge(&names)).await?;
+                session.unless_interrupted(self.converge(rollout, &names)).await?;
                 trial.judge(self.pace.repeat, &session.part(&names[0])).await
             }
             Err(error) => Err(error),
         };
         let judgement = match judged {
             Ok(judgement) => judgement,
-            Err(error) if error.fault == Fault::Work => return Err(error),
+            Err(error) if error.fault == Fault::Work || !fleet.engine.link.is_up() => {
+                return Err(error);
+            }
             // That says nothing of the image, and the canary need not wait for the cure.
             Err(error) => {
                 rollout.mark(&names, Progress::Old);
                 self.save(rollout).await?;
-                session.unless_interrupted(self.converge(&names)).await?;
+                session.unless_interrupted(self.converge(rollout, &names)).await?;
                 return Err(error.hint(
                     "the rollout is paused; the same command goes on, and `rollback` ends it",
                 ))
@@ -123,7 +218,9 @@ impl Driver<'_> {
             }
         };
         match &judgement.failure {
-            Some(why) => turn_back(rollout, format!("on {}, {why}", names[0])),
+            Some(why) => {
+                rollout.retreat = Some(Retreat::Failure { why: format!("on {}, {why}", names[0]) })
+            }
             None => {
                 deployed::keep_lock(directory, to)?;
                 rollout.mark(&names, Progress::Moving);
@@ -133,77 +230,28 @@ impl Driver<'_> {
         Ok(())
     }
 
-    /// Makes the workers what the journal says. Gives what is wrong with one that was healthy before.
-    async fn settle(&self, rollout: &Rollout, names: &[WorkerName]) -> Result<Option<String>> {
-        let is_retreat = rollout.retreat.is_some();
-        if is_retreat && self.fleet.journal().await?.goal.is_none() {
-            return Ok(None);
-        }
-        let counts = |name: &&WorkerName| rollout.member(name).is_some_and(|it| it.was_healthy);
-        if let Some((_, error)) = self.converge(names).await?.iter().find(|(name, _)| counts(&name))
-        {
-            return Ok(Some(error.to_string()));
-        }
-
-        // Those that moved earlier are still on trial.
-        let earlier =
-            rollout.members.iter().filter(|it| it.progress == Progress::New && !is_retreat);
-        let names = &Vec::from_iter(earlier.map(|it| &it.name).chain(names).cloned());
-        let (order, began, waiting) = (self.order(names), Instant::now(), ui::Waiting::new());
-        let first = self.fleet.survey(&order, true).await?;
-        loop {
-            let survey = self.fleet.survey(&order, true).await?;
-            let watched = Vec::from_iter(
-                names.iter().filter(counts).filter(|it| survey.service(it).is_some()),
-            );
-            for name in &watched {
-                let starts = [&first, &survey]
-                    .map(|it| it.sightings.get(*name).map(|seen| seen.container.started));
-                match survey.state(name) {
-                    State::Failed(_, why) => return Ok(Some(format!("{name} has failed: {why}"))),
-                    State::Down => return Ok(Some(format!("{name} has stopped"))),
-                    _ if starts[0] != starts[1] => {
-                        return Ok(Some(format!("{name} has crashed and started again")));
-                    }
-                    _ => {}
-                }
-            }
-            if is_retreat || watched.is_empty() || began.elapsed() >= rollout.healthy_for.duration()
-            {
-                return Ok(None);
-            }
-            let time = rollout.healthy_for;
-            waiting.show(format!("Watching {} for {time}", ui::list(watched)));
-            tokio::time::sleep(HEALTH_CHECK).await;
-        }
-    }
-
-    /// The files come first: an `up` that finds no rollout in the journal goes by them.
+    /// The files come first: an `up` that finds no rollout in its journal goes by them.
     async fn finish(&self, rollout: Rollout) -> Result<Entry> {
-        let directory = self.goal.directory;
-        files::conclude(directory, &rollout, &self.fleet.journal().await?)?;
+        let directory = self.goals[0].directory;
+        let journals = try_join_all(self.goals.iter().map(|goal| goal.fleet.journal())).await?;
+        let labs = self.goals.iter().map(|goal| &goal.fleet.lab.value);
+        files::conclude(directory, &rollout, &Journal::joint(labs.zip(&journals)))?;
         let (entry, (_, text)) =
             (Entry::from(rollout.clone()), directory.image_file(&rollout.image)?);
-        self.fleet
-            .amend(|journal| {
-                for member in &rollout.members {
-                    let lock =
-                        if rollout.retreat.is_some() { member.from } else { rollout.to.lock };
-                    journal.images.insert(
-                        member.name.clone(),
-                        Deployment { image: rollout.image.clone(), lock },
-                    );
-                }
-                journal.files.extend(rollout.retreat.is_none().then_some((rollout.to.lock, text)));
-                journal.history.push(entry.clone());
-                journal.rollout = None;
-            })
-            .await?;
+        self.amend(|goal, journal| {
+            for member in rollout.members.iter().filter(|it| goal.fleet.lab.has(&it.name)) {
+                let lock = if rollout.retreat.is_some() { member.from } else { rollout.to.lock };
+                journal
+                    .images
+                    .insert(member.name.clone(), Deployment { image: rollout.image.clone(), lock });
+            }
+            journal
+                .files
+                .extend(rollout.retreat.is_none().then(|| (rollout.to.lock, text.clone())));
+            journal.remember(entry.clone());
+            journal.rollout = None;
+        })
+        .await?;
         Ok(entry)
     }
-}
-
-fn turn_back(rollout: &mut Rollout, why: String) {
-    ui::say(format_args!("Going back: {why}"));
-    rollout.retreat = Some(Retreat::Failure { why });
 }

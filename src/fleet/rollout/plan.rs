@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Gate, Judgement};
-use crate::config::{Name, SdkEdit, Timeout, WorkerName};
+use crate::config::{Lab, Name, SdkEdit, Timeout, WorkerName};
 use crate::image::Lock;
 use crate::store::Digest;
 use crate::ui;
@@ -94,10 +94,36 @@ pub enum Step {
     Test(WorkerName),
     /// These are made what the journal says, and then have this progress.
     Settle(Vec<WorkerName>, Progress),
+    /// What is left to do is on hosts that are out of reach.
+    Wait,
     Finish,
 }
 
 impl Rollout {
+    /// One from the hosts' copies, each with its host's part of the lab. A host that was out of reach has
+    /// an old copy, which is still right about its own workers.
+    pub(in crate::fleet) fn joint(copies: &[(&Lab, &Self)]) -> Option<Self> {
+        let (_, newest) = *copies.iter().max_by_key(|(_, copy)| copy.gates.len())?;
+        let mut joint = newest.clone();
+        for (lab, copy) in copies.iter().filter(|(_, copy)| copy.is_same_as(newest)) {
+            joint.retreat = joint.retreat.or(copy.retreat.clone());
+            for member in &copy.members {
+                match joint.members.iter_mut().find(|it| it.name == member.name) {
+                    Some(known) if lab.has(&member.name) => *known = member.clone(),
+                    Some(_) => {}
+                    None => joint.members.push(member.clone()),
+                }
+            }
+        }
+        Some(joint)
+    }
+
+    /// The same change may have been begun twice, each time with the other hosts out of reach.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.began == other.began
+            || (&self.image, &self.from, &self.to) == (&other.image, &other.from, &other.to)
+    }
+
     /// None for a worker that is no member.
     pub fn lock_of(&self, name: &WorkerName) -> Option<Digest> {
         let member = self.member(name)?;
@@ -119,35 +145,50 @@ impl Rollout {
         self.members.iter().all(|it| !it.is_canary || it.progress == Progress::New)
     }
 
+    /// Those that are members already stay as they are.
+    pub fn admit(&mut self, members: impl IntoIterator<Item = Member>) {
+        for member in members {
+            if self.member(&member.name).is_none() {
+                self.members.push(member);
+            }
+        }
+    }
+
     pub fn mark(&mut self, names: &[WorkerName], progress: Progress) {
         let named = self.members.iter_mut().filter(|member| names.contains(&member.name));
         named.for_each(|member| member.progress = progress);
     }
 
-    /// What has been begun is ended first, so no more than `batch` workers are ever away.
-    pub fn next(&self, batch: usize) -> Step {
+    /// What has been begun is ended first, so no more than `batch` workers are ever away. Those that are
+    /// away on a host out of reach stay so, and count.
+    pub fn next(&self, batch: usize, is_in_reach: impl Fn(&WorkerName) -> bool) -> Step {
         use Progress::{Moving, New, Old, Returning, Testing};
 
         let first = |most: usize, is_it: &dyn Fn(&Member) -> bool| {
-            let names = self.members.iter().filter(|it| is_it(it)).map(|it| it.name.clone());
-            Some(Vec::from_iter(names.take(most))).filter(|names| !names.is_empty())
+            let members = self.members.iter().filter(|it| is_it(it) && is_in_reach(&it.name));
+            Some(Vec::from_iter(members.take(most).map(|it| it.name.clone())))
+                .filter(|names| !names.is_empty())
         };
+        let away = self.members.iter().filter(|it| ![Old, New].contains(&it.progress));
+        let room = batch.saturating_sub(away.count());
         let all = |wanted: &[Progress]| first(usize::MAX, &|it| wanted.contains(&it.progress));
-        let some = |wanted| first(batch, &|it| it.progress == wanted);
-        let step = if self.retreat.is_some() {
-            let away = all(&[Testing, Moving]).or_else(|| some(New));
-            all(&[Returning])
-                .map(|names| Step::Settle(names, Old))
-                .or(away.map(|names| Step::Mark(names, Returning)))
+        let some = |wanted| first(room, &|it| it.progress == wanted);
+        let (step, end) = if self.retreat.is_some() {
+            let turning = all(&[Testing, Moving]).or_else(|| some(New));
+            let settle = all(&[Returning]).map(|names| Step::Settle(names, Old));
+            (settle.or(turning.map(|names| Step::Mark(names, Returning))), Old)
         } else {
-            let canary = first(1, &|it| it.is_canary && it.progress == Old);
-            all(&[Testing])
+            let canary = first(room.min(1), &|it| it.is_canary && it.progress == Old);
+            let others = some(Old).filter(|_| self.is_past_its_canaries());
+            let step = all(&[Testing])
                 .map(|mut names| Step::Test(names.remove(0)))
                 .or(all(&[Moving]).map(|names| Step::Settle(names, New)))
                 .or(canary.map(|names| Step::Mark(names, Testing)))
-                .or(some(Old).map(|names| Step::Mark(names, Moving)))
+                .or(others.map(|names| Step::Mark(names, Moving)));
+            (step, New)
         };
-        step.unwrap_or(Step::Finish)
+        let has_ended = self.members.iter().all(|member| member.progress == end);
+        step.unwrap_or(if has_ended { Step::Finish } else { Step::Wait })
     }
 }
 
@@ -166,6 +207,8 @@ mod tests {
         rollout: Rollout,
         batch: usize,
         drained: BTreeSet<WorkerName>,
+        /// On hosts that cannot be reached for now.
+        cut_off: BTreeSet<WorkerName>,
         sightings: Sightings,
         leaving: BTreeSet<String>,
         tested: BTreeSet<WorkerName>,
@@ -203,8 +246,10 @@ mod tests {
             };
             let names = rollout.members.iter().map(|it| it.name.clone());
             let drained = names.filter(|_| random.u8(..6) == 0).collect();
-            let (batch, (sightings, leaving, tested)) = (random.usize(1..4), Default::default());
-            let mut world = Self { random, rollout, batch, drained, sightings, leaving, tested };
+            let (batch, (cut_off, sightings, leaving, tested)) =
+                (random.usize(1..4), Default::default());
+            let mut world =
+                Self { random, rollout, batch, drained, cut_off, sightings, leaving, tested };
             while world.act(None) {}
             world
         }
@@ -221,6 +266,7 @@ mod tests {
                 },
             };
             let names = self.rollout.members.iter().map(|it| &it.name);
+            let names = names.filter(|name| !self.cut_off.contains(*name));
             let names = names.filter(|name| only.is_none_or(|only| only.contains(name)));
             let wishes = Wishes::from_iter(names.map(|name| (name.clone(), wish(name))));
             let changes = plan(&wishes, &self.sightings, &self.leaving, &BTreeSet::new());
@@ -255,7 +301,8 @@ mod tests {
         /// One action of a command that knows nothing but the journal, as after a kill.
         fn advance(&mut self, fails: bool) -> bool {
             let failure = fails.then(|| Retreat::Failure { why: String::new() });
-            match self.rollout.next(self.batch) {
+            match self.rollout.next(self.batch, |name| !self.cut_off.contains(name)) {
+                Step::Wait => assert!(!self.cut_off.is_empty()),
                 Step::Finish => return false,
                 Step::Mark(names, progress) => self.rollout.mark(&names, progress),
                 Step::Test(name) if self.act(Some(std::slice::from_ref(&name))) => {}
@@ -285,17 +332,22 @@ mod tests {
     }
 
     #[test]
-    fn an_upgrade_converges_whatever_fails_and_whenever_it_is_killed_or_rolled_back() {
+    fn an_upgrade_converges_whatever_fails_and_whenever_it_is_killed_cut_off_or_rolled_back() {
         for seed in 0..300 {
             let mut world = World::new(seed);
             let (members, to) = (world.rollout.members.clone(), world.rollout.to.clone());
             let working =
                 Vec::from_iter(members.iter().filter(|it| !world.drained.contains(&it.name)));
             for turn in 0.. {
-                assert!(turn < 5000, "seed {seed} does not end");
+                assert!(turn < 20_000, "seed {seed} does not end");
                 match world.random.u8(..200) {
                     0 => world.rollout.retreat = Some(Retreat::Rollback),
-                    1..40 => drop(world.act(None)),
+                    1..30 => drop(world.act(None)),
+                    30..35 => world.cut_off.clear(),
+                    35..40 => {
+                        let host = members.iter().skip(world.random.usize(..3)).step_by(3);
+                        world.cut_off.extend(host.map(|it| it.name.clone()));
+                    }
                     luck if !world.advance(luck < 50) => break,
                     _ => {}
                 }

@@ -1,14 +1,16 @@
 //! What an `upgrade` or a `rollback` would do. All of its bad input is found here, and nothing changes.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::plan::Member;
 use super::users::Users;
 use super::{Ending, Gate, Progress, Retreat, Rollout, files, history};
-use crate::config::{Image, Loaded, Name, Profile, SdkEdit, Timeout, WorkerName};
+use crate::config::{Address, Image, Loaded, Name, SdkEdit, Timeout, WorkerName};
 use crate::error::{Error, Fault, Result};
 use crate::fleet::images::require_worker;
-use crate::fleet::{Fleet, Goal, State};
+use crate::fleet::{Goal, Site, State};
 use crate::image::{Lock, Locking, Policy};
 use crate::run::deployed;
 
@@ -22,25 +24,36 @@ pub struct Request {
     pub healthy_for: Option<Timeout>,
 }
 
-pub struct Proposal {
+pub struct Proposal<'a> {
     pub rollout: Rollout,
     pub from: Lock,
     /// None on the way back.
     pub to: Option<(Loaded<Image>, Lock)>,
-    /// All that have the image.
-    pub profiles: Vec<Loaded<Profile>>,
     pub held: Vec<WorkerName>,
+    /// Of the hosts that have the image.
+    pub goals: Vec<&'a Goal<'a>>,
+    /// Those that have it too, and are not at hand.
+    pub absent: BTreeSet<Address>,
 }
 
-impl Fleet<'_> {
-    pub async fn propose_upgrade(&self, goal: &Goal<'_>, request: Request) -> Result<Proposal> {
-        let users = Users::of(self, goal, &request.profile).await?;
-        let (journal, directory) = (&users.survey.journal, goal.directory);
-        if journal.goal.is_none() {
-            return Err(Error::environment("the lab is down, so no worker can be upgraded")
-                .hint("run `botyard up` first"));
+impl Site {
+    pub async fn propose_upgrade<'a>(
+        &'a self,
+        goals: &'a [Goal<'a>],
+        request: Request,
+    ) -> Result<Proposal<'a>> {
+        let users = Users::of(self, goals, &request.profile).await?;
+        let directory = users.goal().directory;
+        if let Some((goal, _)) =
+            users.hosts.iter().find(|(_, survey)| survey.journal.goal.is_none())
+        {
+            let place = goal.fleet.engine.link.whereabouts();
+            return Err(Error::environment(format!(
+                "the lab is down{place}, so no worker can be upgraded"
+            ))
+            .hint("run `botyard up` first"));
         }
-        if let Some(rollout) = &journal.rollout {
+        if let Some(rollout) = users.unfinished()? {
             return users.resume(rollout, request).await;
         }
         let Request { edit, replaces_default, gate, healthy_for, .. } = request;
@@ -50,7 +63,7 @@ impl Fleet<'_> {
         let in_service = users.lock_in_service()?;
         let gate = gate.unwrap_or(Gate::Smoke);
         let (image, to) = users.candidate(edit.as_ref(), &gate).await?;
-        let mut members = users.members(&to)?;
+        let mut members = users.members(to.digest())?;
         users.choose_canaries(&mut members)?;
         let laggard = members.first().filter(|_| in_service == to.digest());
         let from = deployed::lock(directory, laggard.map_or(in_service, |member| member.from))?;
@@ -61,12 +74,16 @@ impl Fleet<'_> {
         Ok(users.proposal(rollout, from, Some((image, to))))
     }
 
-    pub async fn propose_rollback(&self, goal: &Goal<'_>, profile: &Name) -> Result<Proposal> {
-        let users = Users::of(self, goal, profile).await?;
-        let (journal, name) = (&users.survey.journal, &users.image.name);
-        let mut rollout = match &journal.rollout {
-            Some(rollout) if rollout.image != *name => return Err(under_way(rollout)),
-            Some(rollout) => rollout.clone(),
+    pub async fn propose_rollback<'a>(
+        &'a self,
+        goals: &'a [Goal<'a>],
+        profile: &Name,
+    ) -> Result<Proposal<'a>> {
+        let users = Users::of(self, goals, profile).await?;
+        let (goal, journal, name) = (users.goal(), &users.journal, &users.image.name);
+        let mut rollout = match users.unfinished()? {
+            Some(rollout) if rollout.image != *name => return Err(under_way(&rollout)),
+            Some(rollout) => rollout,
             None => {
                 let current = deployed::lock(goal.directory, users.lock_in_service()?)?;
                 let earlier = history::before(&journal.history, name, current.digest())
@@ -74,29 +91,46 @@ impl Fleet<'_> {
                         Error::input(format!("the image `{name}` has had no upgrade to roll back"))
                     })?;
                 let earlier = deployed::lock(goal.directory, earlier.lock)?;
-                let moved =
-                    |member| Member { from: earlier.digest(), progress: Progress::New, ..member };
-                let members = users.members(&earlier)?.into_iter().map(moved).collect();
                 let upgrade = journal
                     .history
                     .iter()
                     .rfind(|it| it.to.lock == current.digest() && it.ending == Ending::Upgraded);
                 Rollout {
-                    members,
                     edit: upgrade.and_then(|it| it.edit.clone()),
                     retreat: Some(Retreat::Rollback),
                     ..users.rollout(&earlier, &current)
                 }
             }
         };
-        rollout.retreat.get_or_insert(Retreat::Abandoned { who: users.who() });
+        if *rollout.retreat.get_or_insert(Retreat::Abandoned { who: users.who() })
+            == Retreat::Rollback
+        {
+            let from = rollout.from.lock;
+            let moved = |member| Member { from, progress: Progress::New, ..member };
+            rollout.admit(users.members(from)?.into_iter().map(moved));
+        }
         let from = deployed::lock(goal.directory, rollout.from.lock)?;
         Ok(users.proposal(rollout, from, None))
     }
 }
 
-impl Users<'_> {
-    async fn resume(&self, rollout: &Rollout, request: Request) -> Result<Proposal> {
+impl<'a> Users<'a> {
+    /// Without the workers that have left the lab since.
+    fn unfinished(&self) -> Result<Option<Rollout>> {
+        let Some(mut rollout) = self.journal.rollout.clone() else { return Ok(None) };
+        for (goal, survey) in &self.hosts {
+            if let Some(other) =
+                survey.journal.rollout.as_ref().filter(|it| !it.is_same_as(&rollout))
+            {
+                return Err(under_way(other)
+                    .hint(format!("`rollback --host {}` undoes it", goal.fleet.host)));
+            }
+        }
+        rollout.members.retain(|member| self.lab.has(&member.name));
+        Ok(Some(rollout))
+    }
+
+    async fn resume(&self, mut rollout: Rollout, request: Request) -> Result<Proposal<'a>> {
         let is_same = |asked: &SdkEdit| {
             let old = rollout
                 .edit
@@ -108,17 +142,16 @@ impl Users<'_> {
         let is_asked_back =
             matches!(rollout.retreat, Some(Retreat::Abandoned { .. } | Retreat::Rollback));
         if rollout.image != self.image.name || is_asked_back || !request.edit.iter().all(is_same) {
-            return Err(under_way(rollout));
+            return Err(under_way(&rollout));
         }
-        let (directory, mut rollout) = (self.goal.directory, rollout.clone());
+        let directory = self.goal().directory;
         if rollout.retreat.is_none() {
-            rollout
-                .members
-                .retain(|it| it.progress != Progress::Old || !self.fleet.lab.holds(&it.name));
+            rollout.members.retain(|it| it.progress != Progress::Old || !self.lab.holds(&it.name));
+            // Their host may have been absent until now.
+            rollout.admit(self.members(rollout.to.lock)?);
             self.choose_canaries(&mut rollout.members)?;
             // One that has failed during a pause must prove itself again.
-            let has_failed =
-                |it: &&mut Member| matches!(self.survey.state(&it.name), State::Failed(..));
+            let has_failed = |it: &&mut Member| matches!(self.state(&it.name), State::Failed(..));
             let moved = rollout.members.iter_mut().filter(|it| it.progress == Progress::New);
             moved.filter(has_failed).for_each(|member| member.progress = Progress::Moving);
         }
@@ -141,7 +174,7 @@ impl Users<'_> {
         gate: &Gate,
     ) -> Result<(Loaded<Image>, Lock)> {
         let (&Goal { directory, apt, .. }, name, host) =
-            (self.goal, &self.image.name, self.fleet.engine.arch);
+            (self.goal(), &self.image.name, self.goal().fleet.engine.arch);
         let text = edit.map(|edit| files::edited(directory, name, edit)).transpose()?;
         let image = directory.image_as(name, text.as_deref())?;
         if edit.is_some_and(|edit| !edit.has_worked(&image)) {
@@ -191,11 +224,10 @@ impl Users<'_> {
         rollout: Rollout,
         from: Lock,
         to: Option<(Loaded<Image>, Lock)>,
-    ) -> Proposal {
-        let mut profiles = Vec::from_iter(self.crews().map(|crew| crew.planned.profile.clone()));
-        profiles.dedup_by_key(|profile| profile.name.clone());
-        let held = self.names().filter(|name| self.fleet.lab.holds(name)).cloned().collect();
-        Proposal { rollout, from, to, profiles, held }
+    ) -> Proposal<'a> {
+        let held = self.names().filter(|name| self.lab.holds(name)).cloned().collect();
+        let goals = self.hosts.iter().map(|(goal, _)| *goal).collect();
+        Proposal { rollout, from, to, held, goals, absent: self.absent.clone() }
     }
 
     fn who(&self) -> String {

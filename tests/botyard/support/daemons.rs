@@ -15,13 +15,17 @@ pub struct Daemon(Child);
 
 impl Daemon {
     pub fn start(lab: &Lab, command: &str, port: u16) -> Self {
+        Self::start_at(lab, command, "127.0.0.1", port)
+    }
+
+    fn start_at(lab: &Lab, command: &str, address: &str, port: u16) -> Self {
         let (words, log) = (shlex::split(command).unwrap(), format!("{port}.log"));
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stderr(File::create(lab.path(&log)).unwrap());
         let mut daemon = Self(lab.surround(&mut command).spawn().unwrap());
         wait_until("it listens", || {
             assert!(daemon.0.try_wait().unwrap().is_none(), "{}", lab.read(&log));
-            TcpStream::connect(("127.0.0.1", port)).is_ok()
+            TcpStream::connect((address, port)).is_ok()
         });
         daemon
     }
@@ -42,8 +46,12 @@ pub struct Registry {
 
 impl Registry {
     pub fn start(lab: Lab) -> (Lab, Self) {
+        Self::start_at(lab, "127.0.0.1")
+    }
+
+    pub fn start_at(lab: Lab, address: &str) -> (Lab, Self) {
         let port = free_port();
-        let host = format!("127.0.0.1:{port}");
+        let host = format!("{address}:{port}");
         let settings = format!(
             "{{version: 0.1, log: {{accesslog: {{disabled: true}}}}, http: {{addr: '{host}'}},
                storage: {{filesystem: {{rootdirectory: '{}'}}}}, auth: {{htpasswd: {{realm: lab, path: logins}}}}}}",
@@ -55,9 +63,10 @@ impl Registry {
             "docker/config.json",
             format!(r#"{{"auths": {{"{host}": {{"auth": "bGFiOnNlY3JldA=="}}}}}}"#),
         );
-        let daemon = Daemon::start(
+        let daemon = Daemon::start_at(
             &lab,
             &format!("'{TOOLS}/registry/usr/bin/docker-registry' serve registry.yml"),
+            address,
             port,
         );
         let settings = lab.path("docker");

@@ -10,7 +10,7 @@ use crate::store::Digest;
 
 const USUAL: &str = "unix:///var/run/docker.sock";
 
-pub fn find() -> Result<String> {
+pub fn engine_address() -> Result<String> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     if let Some(address) = variable("DOCKER_HOST") {
         return Ok(address);

@@ -1,0 +1,64 @@
+//! `botyard collect`
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use super::{Context, run};
+use crate::config::Address;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::link::Link;
+use crate::run::{BUILD, Finished, Session, Underway};
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Show the scripts' output in place of the progress
+    #[arg(long, short)]
+    verbose: bool,
+}
+
+pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<ExitCode> {
+    let (notes, session) = (&context.notes()?, &Session::resume(verbose)?);
+    let mut by_host: BTreeMap<Address, Vec<Underway>> = BTreeMap::new();
+    for run in Underway::abandoned(notes)? {
+        by_host.entry(run.host.clone()).or_default().push(run);
+    }
+    by_host.retain(|address, _| context.address.as_ref().is_none_or(|chosen| chosen == address));
+    let collect = async |(address, runs): (Address, Vec<Underway>)| {
+        let connect = async { Engine::connect(&Link::open(&address).await?).await };
+        match session.unless_interrupted(connect).await {
+            Ok(engine) => {
+                join_all(runs.into_iter().map(|run| run.collect(&engine, notes, session))).await
+            }
+            Err(error) => vec![Err(error)],
+        }
+    };
+    let outcomes =
+        Vec::from_iter(join_all(by_host.into_iter().map(collect)).await.into_iter().flatten());
+
+    let finished = || outcomes.iter().flatten();
+    let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err().cloned());
+    let errors = Vec::from_iter(errors.chain(finished().filter_map(untested)));
+    errors.iter().for_each(|error| ui::say(error.report()));
+    let fault = finished().filter_map(run::fault_of).chain(errors.iter().map(|it| it.fault)).max();
+    let text = match outcomes.is_empty() {
+        true => "no run is waiting to be collected".to_owned(),
+        false => Vec::from_iter(finished().map(run::with_paths)).join("\n"),
+    };
+    let document =
+        json!({"passed": fault.is_none(), "workers": Vec::from_iter(finished().map(run::entry))});
+    let done = context.output.report(&text, document)?;
+    Ok(fault.map_or(done, ExitCode::from))
+}
+
+/// It is botyard that starts the workers once the build that they share has ended.
+fn untested(Finished { title, record, record_path, .. }: &Finished) -> Option<Error> {
+    (title == BUILD && record.installation.is_some()).then(|| {
+        Error::work(format!("`{}` has been built, and no GPU has tested it", record.profile_name))
+            .hint(format!("run it again with `--toolchain {}`", record_path.display()))
+    })
+}

@@ -1,0 +1,23 @@
+# shellcheck shell=sh
+# usage: find-engine.sh [SOCKET]. Prints `open`, `closed` or `missing`, and where the engine listens.
+usual=/var/run/docker.sock
+place=${1:-${DOCKER_HOST:-$(docker context inspect --format '{{.Endpoints.docker.Host}}' 2>/dev/null)}}
+place=${place#unix://}
+
+# Only if nobody has chosen an engine may another stand in for it.
+if [ -z "${1:-}${DOCKER_HOST:-}" ] && [ "${place:-$usual}" = $usual ]; then
+  place=$usual
+  for other in "${XDG_RUNTIME_DIR:-}/docker.sock" "${XDG_RUNTIME_DIR:-}/podman/podman.sock" /run/podman/podman.sock; do
+    if [ ! -S "$place" ] && [ -S "$other" ]; then place=$other; fi
+  done
+fi
+
+if [ "$place" != "${place#tcp://}" ]; then
+  echo "open ${place#tcp://}"
+elif [ ! -S "$place" ]; then
+  echo "missing $place"
+elif [ -w "$place" ]; then
+  echo "open $place"
+else
+  echo "closed $place"
+fi

@@ -1,0 +1,184 @@
+//! One container's run, from its start to its record. On another host it needs no botyard meanwhile:
+//! a note in `BOTYARD_HOME` then has all that it takes to collect the results.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::progress::Progress;
+use super::watch::Watcher;
+use super::{Finished, Session, release};
+use crate::config::Address;
+use crate::engine::{Container, Engine, Life};
+use crate::error::{Doing, Error, Result};
+use crate::pipeline::{Results, Status, Test};
+use crate::record::{Ending, Installation, Record};
+use crate::store::replace_file;
+use crate::worker::RESULTS;
+use crate::{format, ui};
+
+#[derive(Serialize, Deserialize)]
+pub struct Underway {
+    pub(super) version: u32,
+    pub host: Address,
+    /// Its id, which is also the note's name.
+    pub(super) container: String,
+    pub title: String,
+    pub(super) slot: usize,
+    /// For the log and the record.
+    pub(super) folder: PathBuf,
+    /// None for a toolchain that is in no work volume.
+    pub(super) toolchain_volume: Option<String>,
+    pub(super) record: Record,
+}
+
+impl Underway {
+    pub(super) const VERSION: u32 = 1;
+
+    /// Those that have a note, and that no botyard is watching.
+    pub fn abandoned(notes: &Path) -> Result<Vec<Self>> {
+        let mut abandoned = Vec::new();
+        for note in fs::read_dir(notes).into_iter().flatten() {
+            let path = note?.path();
+            // Any other is a note half written.
+            if path
+                .file_name()
+                .is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
+            {
+                let run: Self = format::parse(&fs::read(&path)?, Self::VERSION)
+                    .doing(format_args!("read {}", path.display()))?;
+                let log = File::open(run.log());
+                let is_watched =
+                    log.is_ok_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)));
+                abandoned.extend((!is_watched).then_some(run));
+            }
+        }
+        abandoned.sort_by(|left, right| left.folder.cmp(&right.folder));
+        Ok(abandoned)
+    }
+
+    pub(super) async fn run(
+        self,
+        container: &Container,
+        prepare: impl Future<Output = Result<()>>,
+        input: &str,
+        notes: Option<&Path>,
+        session: &Session,
+    ) -> Result<Finished> {
+        let mut watcher = self.watcher(session)?;
+        let attempt = async {
+            if session.interrupt.run_until_cancelled(prepare).await.transpose()?.is_none() {
+                return Ok(Ending::Interrupted);
+            }
+            if let Some(notes) = notes {
+                let note = serde_json::to_vec(&self).expect("a note is plain data");
+                replace_file(&notes.join(&self.container), &note)?;
+            }
+            watcher.watch(container, input, &session.interrupt).await
+        };
+        let ending = attempt.await;
+        self.conclude(container, watcher, ending, notes).await
+    }
+
+    /// Waits for its end, if need be.
+    pub async fn collect(
+        self,
+        engine: &Engine,
+        notes: &Path,
+        session: &Session,
+    ) -> Result<Finished> {
+        let container = engine.container(self.container.clone());
+        if engine.find(&container.id).await?.is_none_or(|it| it.life == Life::Created) {
+            self.forget(notes)?;
+            let (title, log) = (&self.title, self.log());
+            return Err(Error::environment(format!(
+                "{} no longer has the run of {title}",
+                self.host
+            ))
+            .hint(format!("what was seen of it is in {}", log.display())));
+        }
+        let mut watcher = self.watcher(session)?;
+        let ending = watcher.follow(&container, &session.interrupt).await;
+        let finished = self.conclude(&container, watcher, ending, Some(notes)).await?;
+        release(&container).await;
+        Ok(finished)
+    }
+
+    /// The log's lock says that somebody is watching.
+    fn watcher(&self, session: &Session) -> Result<Watcher> {
+        let open = || {
+            fs::create_dir_all(&self.folder)?;
+            let log = File::create(self.log())?;
+            log.try_lock().ok();
+            Ok::<_, Error>(log)
+        };
+        let log = open().doing(format_args!("write {}", self.log().display()))?;
+        let silence = self.record.profile.limits.silence_timeout.duration();
+        Ok(Watcher::new(log, Progress::new(self.title.clone(), session.echo), silence))
+    }
+
+    async fn conclude(
+        mut self,
+        container: &Container,
+        watcher: Watcher,
+        ending: Result<Ending>,
+        notes: Option<&Path>,
+    ) -> Result<Finished> {
+        let (link, fetch) =
+            (&container.engine.link, async || container.download(RESULTS, Results::read).await);
+        let outcome =
+            async { Ok::<_, Error>((ending?, link.persist(fetch).await?.unwrap_or_default())) };
+        let is_noted = || notes.is_some_and(|notes| notes.join(&self.container).exists());
+        let (ending, results) = match outcome.await {
+            Ok(outcome) => outcome,
+            Err(_) if !link.is_up() && is_noted() => {
+                return Err(link
+                    .loss()
+                    .hint("the run goes on there; `botyard collect` fetches its results"));
+            }
+            Err(error) => (
+                Ending::Error { message: link.explain(error).await.to_string() },
+                Results::default(),
+            ),
+        };
+        results
+            .problems
+            .iter()
+            .for_each(|problem| ui::warn(format_args!("{}: {problem}", self.title)));
+        self.fill_in(watcher, ending, results);
+
+        let (log, record_path) = (self.log(), self.folder.join("record.json"));
+        self.record.write(&record_path)?;
+        notes.iter().try_for_each(|notes| self.forget(notes))?;
+        Ok(Finished { title: self.title, slot: self.slot, record: self.record, log, record_path })
+    }
+
+    fn fill_in(&mut self, watcher: Watcher, ending: Ending, results: Results) {
+        let record = &mut self.record;
+        record.seconds = watcher.seconds();
+        record.steps = watcher.reader.finish(ending != Ending::CLEAN, record.seconds);
+        record.passed = record.steps.iter().all(|step| step.status <= Status::Warnings);
+        for (name, revision) in &mut record.sources {
+            revision.commit = revision.commit.take().or(results.commits.get(&**name).cloned());
+        }
+        let installed = results.build_id.zip(self.toolchain_volume.take());
+        record.installation = installed.map(|(id, volume)| Installation { id, volume });
+        let mark = |test| Test { compile_only: record.profile.compile_only, ..test };
+        record.tests = results.tests.into_iter().map(mark).collect();
+        (record.ending, record.ccache, record.sdks) = (ending, results.ccache, results.sdks);
+    }
+
+    fn forget(&self, notes: &Path) -> Result<()> {
+        let note = notes.join(&self.container);
+        if note.exists() {
+            fs::remove_file(&note).doing(format_args!("remove {}", note.display()))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn log(&self) -> PathBuf {
+        self.folder.join("log")
+    }
+}

@@ -1,0 +1,26 @@
+#!/bin/sh
+# usage: machine.sh docker|containerd|podman|none. What a test's host runs in place of an init system.
+set -eu
+mkdir -p /run/sshd /root/.ssh /etc/docker
+cp /keys/key.pub /root/.ssh/authorized_keys
+cp /keys/host /etc/ssh/ssh_host_ed25519_key
+/usr/sbin/sshd
+for hierarchy in $(findmnt --raw --noheadings --output TARGET --types cgroup,cgroup2); do
+  mount -o remount,bind,rw "$hierarchy"
+done
+
+case $1 in
+  none) exec sleep infinity ;;
+  podman)
+    # Podman's own limits would be above those that it has been given.
+    cat >/etc/containers/containers.conf <<END
+containers.default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
+engine.cgroup_manager = "cgroupfs"
+engine.events_logger = "file"
+END
+    mkdir /run/podman
+    exec podman system service --time 0 unix:///run/podman/podman.sock
+    ;;
+  containerd) echo '{"features": {"containerd-snapshotter": true}}' >/etc/docker/daemon.json ;;
+esac
+exec dockerd --bridge none --iptables=false --insecure-registry "$GATEWAY/32"

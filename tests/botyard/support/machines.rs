@@ -1,0 +1,146 @@
+//! More hosts. Each is a container with its own network namespace, sshd, engine and GPU tree, and no
+//! botyard. They and this machine meet on a network that leads nowhere else.
+
+use std::sync::OnceLock;
+
+use super::{Lab, Master, Outcome, docker, wait_until};
+
+const IMAGE: &str = "distro = 'debian:trixie'
+    packages = ['catatonit', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps']";
+
+/// What an engine needs. `--privileged` would also ask for SYS_RESOURCE, which a CI machine may not have.
+const POWERS: &str = "--user 0 --cap-add ALL --cap-drop SYS_RESOURCE --cgroupns host \
+    --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
+    --security-opt systempaths=unconfined --device-cgroup-rule 'a *:* rwm'";
+
+pub struct Machines {
+    /// Of the network, and the start of each container's.
+    name: String,
+    /// This machine's address there.
+    pub gateway: String,
+    count: usize,
+}
+
+impl Machines {
+    /// `ssh://host-0` and so on, with these engines of `machine.sh`. What the lab has at `host-0/` is that
+    /// one's `host/`.
+    pub fn start(lab: Lab, engines: &[&str]) -> (Lab, Self) {
+        static LOCK: OnceLock<String> = OnceLock::new();
+        lab.and_built("machine", IMAGE, &LOCK);
+        let (name, image) = (format!("{}-hosts", lab.name), lab.build("machine"));
+        docker(&format!("network create --internal {name}")).ok();
+        let gateway = ask(&format!(
+            "network inspect {name} --format '{{{{(index .IPAM.Config 0).Gateway}}}}'"
+        ));
+        let machines = Self { name, gateway, count: engines.len() };
+
+        lab.write("ssh/machine.sh", include_str!("machine.sh"));
+        lab.sh("for key in key host; do ssh-keygen -q -t ed25519 -N '' -f ssh/$key; done");
+        let (root, mut config) = (lab.path("").display().to_string(), String::new());
+        for (index, engine) in engines.iter().enumerate() {
+            let (Self { name, gateway, .. }, container) = (&machines, machines.container(index));
+            lab.sh(&format!("mkdir -p host-{index}"));
+            docker(&format!(
+                "run --detach --init --name {container} --hostname host-{index} --network {name} {POWERS} \
+                 --env GATEWAY={gateway} --tmpfs /run:exec --volume /var/lib/docker --volume /var/lib/containers \
+                 --volume '{root}ssh:/keys' --volume '{root}host-{index}:{root}host' {image} sh /keys/machine.sh {engine}"
+            ))
+            .ok();
+            let address = ask(&format!(
+                "inspect {container} --format '{{{{range .NetworkSettings.Networks}}}}{{{{.IPAddress}}}}{{{{end}}}}'"
+            ));
+            config += &format!("Host host-{index} alias-{index}\n  HostName {address}\n");
+        }
+        config += &format!(
+            "Host *\n  User root\n  HostKeyAlias lab\n  IdentityFile \"{root}ssh/key\"\n  IdentitiesOnly yes\n  \
+             UserKnownHostsFile \"{root}ssh/known_hosts\"\n"
+        );
+        lab.write("ssh/config", config)
+            .write("ssh/known_hosts", format!("lab {}", lab.read("ssh/host.pub")));
+        // ssh finds its user's files through the password database, whatever HOME says.
+        let ssh = lab.sh("command -v ssh");
+        lab.write(
+            "bin/ssh",
+            format!("#!/bin/sh\nexec {} -F '{root}ssh/config' \"$@\"\n", ssh.trim()),
+        )
+        .sh("chmod +x bin/ssh");
+
+        for (index, engine) in engines.iter().enumerate() {
+            let test = match *engine {
+                "none" => "test -e /run/sshd.pid",
+                "podman" => "podman --remote version",
+                _ => "docker version",
+            };
+            wait_until("the host is up", || machines.exec(index, test).status == Some(0));
+        }
+        (lab.env("PATH", &format!("{root}bin:{}", std::env::var("PATH").unwrap())), machines)
+    }
+
+    /// Runs a command there, and not through ssh.
+    pub fn exec(&self, index: usize, command: &str) -> Outcome {
+        docker(&format!("exec {} {command}", self.container(index)))
+    }
+
+    /// How many bytes reach it during `work`.
+    pub fn traffic(&self, index: usize, work: impl FnOnce()) -> u64 {
+        let count = || {
+            self.exec(index, "cat /sys/class/net/eth0/statistics/rx_bytes")
+                .ok()
+                .stdout
+                .trim()
+                .parse::<u64>()
+                .unwrap()
+        };
+        let before = count();
+        work();
+        count() - before
+    }
+
+    /// Ends its sshd, with every login. All else goes on.
+    pub fn cut(&self, index: usize) {
+        self.exec(index, "pkill -KILL ^sshd").ok();
+    }
+
+    pub fn mend(&self, index: usize) {
+        self.exec(index, "/usr/sbin/sshd").ok();
+    }
+
+    fn container(&self, index: usize) -> String {
+        format!("{}-{index}", self.name)
+    }
+}
+
+fn ask(question: &str) -> String {
+    docker(question).ok().stdout.trim().to_owned()
+}
+
+impl Drop for Machines {
+    fn drop(&mut self) {
+        for index in 0..self.count {
+            docker(&format!("rm --force --volumes {}", self.container(index)));
+        }
+        docker(&format!("network rm {}", self.name));
+    }
+}
+
+impl Lab {
+    /// Deals the lab's workers out, `each` to a host, and gives them a master on the hosts' network.
+    pub fn spread(&self, machines: &Machines, each: usize) -> Master {
+        let (file, mut groups) = (self.read("lab.toml"), String::new());
+        for host in 0..machines.count {
+            let names = Vec::from_iter((0..each).map(|index| self.worker(host * each + index)));
+            groups += &format!(
+                "\n[[workers]]\nprofile = '{}'\nhost = 'ssh://host-{host}'\nnames = {names:?}\npassword-file = 'secrets/{{name}}'\n",
+                self.name
+            );
+        }
+        let (head, _) = file.split_once("[[workers]]").unwrap();
+        let head = head.replace("127.0.0.1", &machines.gateway);
+        self.write("lab.toml", format!("{head}network = 'host'\n{groups}"));
+        let only_there = format!(
+            "\nBuildmasterConfig['protocols']['pb']['port'] = LAB['listen'].replace('0.0.0.0', '{}')\n",
+            machines.gateway
+        );
+        Master::start_with(self, &only_there)
+    }
+}
