@@ -4,11 +4,9 @@ use std::fs::File;
 use std::net::TcpStream;
 use std::process::{Child, Command};
 
-use serde_json::Value;
+use super::{Lab, free_port, wait_until};
 
-use super::{Lab, Outcome, free_port, wait_until};
-
-const TOOLS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/..");
+pub(super) const TOOLS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/..");
 
 /// It is killed when this is dropped.
 pub struct Daemon(Child);
@@ -18,7 +16,7 @@ impl Daemon {
         Self::start_at(lab, command, "127.0.0.1", port)
     }
 
-    fn start_at(lab: &Lab, command: &str, address: &str, port: u16) -> Self {
+    pub(super) fn start_at(lab: &Lab, command: &str, address: &str, port: u16) -> Self {
         let (words, log) = (shlex::split(command).unwrap(), format!("{port}.log"));
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).stderr(File::create(lab.path(&log)).unwrap());
@@ -71,59 +69,5 @@ impl Registry {
         );
         let settings = lab.path("docker");
         (lab.env("DOCKER_CONFIG", settings.to_str().unwrap()), Self { host, _daemon: daemon })
-    }
-}
-
-/// Kubernetes's, with no controller and no node.
-pub struct ApiServer {
-    port: u16,
-    _daemons: [Daemon; 2],
-}
-
-impl ApiServer {
-    pub fn start(lab: &Lab) -> Self {
-        let [clients, peers, port] = [(); 3].map(|()| free_port());
-        let (etcd, peers) =
-            (format!("http://127.0.0.1:{clients}"), format!("http://127.0.0.1:{peers}"));
-        lab.write("tokens", "token,admin,0,system:masters\n").sh("openssl genrsa -out account.key");
-        let store = format!(
-            "'{TOOLS}/kubernetes/bin/etcd' --listen-client-urls {etcd} --advertise-client-urls {etcd} \
-             --listen-peer-urls {peers} --unsafe-no-fsync"
-        );
-        let api = format!(
-            "'{TOOLS}/kubernetes/bin/kube-apiserver' --etcd-servers {etcd} --secure-port {port} \
-             --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none \
-             --cert-dir certificates --token-auth-file tokens --service-account-issuer test \
-             --service-account-key-file account.key --service-account-signing-key-file account.key \
-             --disable-admission-plugins ServiceAccount"
-        );
-        let server = Self {
-            port,
-            _daemons: [Daemon::start(lab, &store, clients), Daemon::start(lab, &api, port)],
-        };
-        wait_until("it is ready", || server.curl("readyz", &[]).status == Some(0));
-        server
-    }
-
-    /// Strictly, and with the answer's headers, which have its warnings.
-    pub fn create(&self, path: &str, object: &Value) -> Outcome {
-        self.curl(
-            &format!("{path}?fieldValidation=Strict"),
-            &["--include", "--json", &object.to_string()],
-        )
-    }
-
-    fn curl(&self, path: &str, options: &[&str]) -> Outcome {
-        let mut curl = Command::new("curl");
-        curl.args([
-            "--silent",
-            "--fail-with-body",
-            "--insecure",
-            "--noproxy",
-            "*",
-            "--oauth2-bearer",
-            "token",
-        ]);
-        Outcome::of(curl.args(options).arg(format!("https://127.0.0.1:{}/{path}", self.port)))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use super::{Lab, Master, Outcome, docker, wait_until};
 
 const IMAGE: &str = "distro = 'debian:trixie'
-    packages = ['catatonit', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps']";
+    packages = ['catatonit', 'containernetworking-plugins', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps']";
 
 /// What an engine needs. `--privileged` would also ask for SYS_RESOURCE, which a CI machine may not have.
 const POWERS: &str = "--user 0 --cap-add ALL --cap-drop SYS_RESOURCE --cgroupns host \
@@ -79,6 +79,13 @@ impl Machines {
     /// Runs a command there, and not through ssh.
     pub fn exec(&self, index: usize, command: &str) -> Outcome {
         docker(&format!("exec {} {command}", self.container(index)))
+    }
+
+    /// The same, in the background. What it prints is in the container's log.
+    pub fn launch(&self, index: usize, command: &str) {
+        let script =
+            shlex::try_quote(&format!("{command} >/proc/1/fd/1 2>&1")).unwrap().into_owned();
+        docker(&format!("exec --detach {} sh -c {script}", self.container(index))).ok();
     }
 
     /// How many bytes reach it during `work`.

@@ -1,5 +1,6 @@
 //! What the tests stand on: a lab directory, the real engine, and servers and hosts of their own.
 
+mod cluster;
 mod daemons;
 mod engine;
 mod host;
@@ -17,7 +18,8 @@ mod workers;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-pub use daemons::{ApiServer, Daemon, Registry};
+pub use cluster::Cluster;
+pub use daemons::{Daemon, Registry};
 pub use engine::{docker, sh_in};
 pub use host::AmdHost;
 pub use lab::{BOTYARD, Lab};
