@@ -8,6 +8,7 @@ use crate::engine::{Engine, Item};
 use crate::error::{Doing, Error, Result};
 use crate::image::{self, Lock};
 use crate::record::Record;
+use crate::run::Underway;
 use crate::store::{Digest, Store, Topic};
 
 /// What the store's labs and records use.
@@ -22,7 +23,7 @@ pub struct Uses {
 
 impl Uses {
     /// A lock or a record that cannot be read is an error, since it may be using anything.
-    pub fn gather(store: &Store, records: &Path) -> Result<Self> {
+    pub fn gather(store: &Store, records: &Path, uncollected: &[Underway]) -> Result<Self> {
         let mut uses = Self::default();
         for lab in store.notes(Topic::Labs)?.into_iter().map(PathBuf::from) {
             if !lab.try_exists()? {
@@ -41,6 +42,7 @@ impl Uses {
                 }
             }
         }
+        uses.files.extend(uncollected.iter().flat_map(|run| run.record.files()));
         Ok(uses)
     }
 

@@ -22,12 +22,16 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<ExitCode> {
-    let (notes, session) = (&context.notes()?, &Session::resume(verbose)?);
+    let (notes, session) = (&context.underway()?, &Session::resume(verbose)?);
     let mut by_host: BTreeMap<Address, Vec<Underway>> = BTreeMap::new();
     for run in Underway::abandoned(notes)? {
         by_host.entry(run.host.clone()).or_default().push(run);
     }
-    by_host.retain(|address, _| context.address.as_ref().is_none_or(|chosen| chosen == address));
+    let is_other =
+        |host: &Address, _: &mut _| context.address.as_ref().is_some_and(|it| it != host);
+    for (host, _) in by_host.extract_if(.., is_other) {
+        ui::warn(format_args!("a run on {host} is left for later"));
+    }
     let collect = async |(address, runs): (Address, Vec<Underway>)| {
         let connect = async { Engine::connect(&Link::open(&address).await?).await };
         match session.unless_interrupted(connect).await {

@@ -3,7 +3,6 @@
 use std::path::{self, Path, PathBuf};
 
 use tokio::sync::OnceCell;
-use walkdir::WalkDir;
 
 use super::output::Output;
 use crate::apt::{Apt, Mirrors};
@@ -34,57 +33,6 @@ impl Context {
         let directory = Directory::open(directory)?;
         let (host_root, link) = (directory.root.join(host_root), OnceCell::new());
         Ok(Self { directory, output: Output { json }, address, host_root, link })
-    }
-
-    /// A file that is to be written. It takes its name by a rename, which would replace a device or a link.
-    pub fn output_file(&self, path: PathBuf, inputs: &[PathBuf]) -> Result<PathBuf> {
-        let path = self.directory.root.join(path);
-        if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
-            return Err(Error::input(format!(
-                "the output needs a plain file, and {} is not one",
-                path.display()
-            )));
-        }
-        if inputs.iter().any(|input| input.canonicalize().ok() == path.canonicalize().ok()) {
-            return Err(Error::input(format!(
-                "the output would replace {}, which is being read",
-                path.display()
-            )));
-        }
-        Ok(path)
-    }
-
-    /// The file that was typed, or the records in the folder that was.
-    pub fn records_at(&self, typed: &str) -> Result<Vec<PathBuf>> {
-        let path = self.directory.root.join(typed);
-        if !path.exists() {
-            let hint = (typed.contains("://") || typed.contains("/builds/")).then(|| {
-                "only `reproduce` and `bisect` take a build's URL, which begins with http"
-                    .to_owned()
-            });
-            return Err(Error::input(format!("there is no {typed}")).hint_if(hint));
-        }
-        let mut found = Vec::new();
-        for entry in WalkDir::new(path).sort_by_file_name() {
-            let entry = entry.map_err(Error::input)?;
-            if entry.path().is_file() && (entry.depth() == 0 || entry.file_name() == "record.json")
-            {
-                found.push(entry.into_path());
-            }
-        }
-        if found.is_empty() {
-            Err(Error::input(format!("there is no record.json in {typed}")))
-        } else {
-            Ok(found)
-        }
-    }
-
-    pub fn record_at(&self, typed: &str) -> Result<PathBuf> {
-        match &self.records_at(typed)?[..] {
-            [only] => Ok(only.clone()),
-            all => Err(Error::input(format!("{typed} has {} records", all.len()))
-                .hint(format!("name one, such as {}", self.directory.shown(&all[0])))),
-        }
     }
 
     pub async fn link(&self) -> Result<&Link> {
@@ -124,8 +72,8 @@ impl Context {
         Ok(self.home()?.join("records"))
     }
 
-    /// Of the runs on other hosts whose results have not been fetched.
-    pub fn notes(&self) -> Result<PathBuf> {
+    /// Has a note for each run on another host whose results have not been fetched.
+    pub fn underway(&self) -> Result<PathBuf> {
         Ok(self.home()?.join("underway"))
     }
 

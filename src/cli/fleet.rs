@@ -59,13 +59,19 @@ impl Context {
         Site::open(lab, hosts).await
     }
 
+    /// On a host that the file does not have, or spells in another way, the goal would be no worker at all.
     pub async fn goals<'a>(
         &'a self,
         site: &'a Site,
         apt: &'a Apt,
         purpose: Purpose,
     ) -> Result<Vec<Goal<'a>>> {
-        site.goals((&self.directory, apt), &self.host_root, purpose).await
+        let hosts = site.lab.hosts()?;
+        if let Some(stranger) = self.address.as_ref().filter(|host| !hosts.contains(host)) {
+            return Err(Error::input(format!("lab.toml has no worker on {stranger}"))
+                .hint(format!("its hosts are {}", ui::list(hosts))));
+        }
+        site.goals(&self.directory, apt, &self.host_root, purpose).await
     }
 
     /// Adds the hosts to a report. The exit status is that of the worst failure among them.

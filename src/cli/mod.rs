@@ -21,6 +21,7 @@ mod list;
 mod lock;
 mod logs;
 mod output;
+mod paths;
 mod prune;
 mod push;
 mod report;

@@ -10,7 +10,7 @@ use crate::config::{Directory, Name};
 use crate::error::{Doing, Result};
 use crate::fleet::Site;
 use crate::prune::{Surplus, Uses};
-use crate::run::deployed;
+use crate::run::{Underway, deployed};
 use crate::store::{Digest, Store, Topic};
 use crate::ui;
 
@@ -31,7 +31,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (store, engine) = (context.store()?, context.engine().await?);
     store.take_alone()?;
     store.note(Topic::Labs, &context.directory.root.to_string_lossy())?;
-    let mut uses = Uses::gather(&store, &context.records()?)?;
+    let uncollected = Underway::abandoned(&context.underway()?)?;
+    let mut uses = Uses::gather(&store, &context.records()?, &uncollected)?;
     keep_workers_images(&store, &mut uses).await?;
     if arguments.volumes {
         uses.profiles.clear();

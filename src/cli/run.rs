@@ -42,7 +42,7 @@ pub async fn run(
         return show_plan(context, &job, builder.as_ref(), &request.workers, &range);
     }
 
-    let job = Job { notes: Some(context.notes()?).filter(|_| engine.link.is_remote()), ..job };
+    let job = Job { notes: Some(context.underway()?).filter(|_| engine.link.is_remote()), ..job };
     let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
     let outcome = match builder {
         Some(builder) => job.build_once(builder, request.workers, &range, &session).await?,

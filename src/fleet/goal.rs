@@ -56,6 +56,8 @@ pub(super) struct Crew<'a> {
     pub is_stale: bool,
     /// The lock that the image's workers have, on this host or another.
     pub in_service: Option<Digest>,
+    /// A rollout of the image has not ended. This host may not have heard of it.
+    pub is_rolling: bool,
 }
 
 /// One name's place on the host.
@@ -90,12 +92,13 @@ impl Site {
     /// One for each host that can have one. `gpu_root` is the same path on each.
     pub async fn goals<'a>(
         &'a self,
-        files: (&'a Directory, &'a Apt),
+        directory: &'a Directory,
+        apt: &'a Apt,
         gpu_root: &Path,
         purpose: Purpose,
     ) -> Result<Vec<Goal<'a>>> {
         let mut goals = Vec::new();
-        for (fleet, goal) in self.try_goals(files, gpu_root, purpose).await? {
+        for (fleet, goal) in self.try_goals(directory, apt, gpu_root, purpose).await? {
             goals.extend(self.go_without(fleet.host, goal)?);
         }
         Ok(goals)
@@ -103,7 +106,8 @@ impl Site {
 
     pub async fn try_goals<'a>(
         &'a self,
-        (directory, apt): (&'a Directory, &'a Apt),
+        directory: &'a Directory,
+        apt: &'a Apt,
         gpu_root: &Path,
         purpose: Purpose,
     ) -> Result<Vec<(Fleet<'a>, Result<Goal<'a>>)>> {
@@ -168,9 +172,20 @@ impl<'a> Goal<'a> {
             if let (Some(network), Purpose::Start(_)) = (&planned.network, self.purpose) {
                 engine.require_network(network).await?;
             }
-            let in_service = locks.in_service(&image.name);
-            self.crews.push(Crew { index, group, passwords, image, planned, is_stale, in_service });
+            let (in_service, is_rolling) =
+                (locks.in_service(&image.name), locks.is_rolling(&image.name));
+            self.crews.push(Crew {
+                index,
+                group,
+                passwords,
+                image,
+                planned,
+                is_stale,
+                in_service,
+                is_rolling,
+            });
         }
+        self.posts(&mut journal)?;
         Ok(self)
     }
 

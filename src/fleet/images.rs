@@ -115,6 +115,10 @@ impl<'a> Locks<'a> {
         self.journal.lock_in_service(image, |name| self.site.lab.holds(name))
     }
 
+    pub fn is_rolling(&self, image: &Name) -> bool {
+        self.journal.rollout.as_ref().is_some_and(|rollout| rollout.image == *image)
+    }
+
     /// Once an image is in service, only an upgrade locks it again.
     async fn settle(&self, goal: &Goal<'_>, image: &Loaded<Image>) -> Result<(Lock, bool)> {
         let (&Goal { apt, directory, .. }, name, host) =
@@ -166,7 +170,8 @@ impl<'a> Goal<'a> {
         crew: &Crew,
         journal: &Journal,
     ) -> Option<Digest> {
-        let own = journal.lock_for(name, &crew.image.name, crew.is_stale || crew.group.holds(name));
+        let is_kept = crew.is_stale || crew.is_rolling || crew.group.holds(name);
+        let own = journal.lock_for(name, &crew.image.name, is_kept);
         own.or(crew.in_service.filter(|_| crew.is_stale))
     }
 

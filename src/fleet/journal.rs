@@ -1,27 +1,25 @@
-//! What a host remembers of a lab beyond its containers, whose labels cannot change; and the lock
-//! under which that is written. Both are reached through containers that never start.
+//! What a host remembers of a lab beyond its containers, whose labels cannot change. It is in a
+//! volume, which is reached through a container that never starts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Fleet;
 use super::images::Deployment;
+use super::lock::foreign;
 use super::rollout::{Entry, Rollout};
 use crate::archive::{Kind, read_tar};
 use crate::config::{Lab, WorkerName};
-use crate::engine::{self, Container, ContainerSpec, Mount};
+use crate::engine::{Container, Mount};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
-use crate::{image, ui, worker};
+use crate::worker;
 
 const VERSION: u64 = 1;
 const FOLDER: &str = "/journal";
-/// Nobody waits for a build while holding the lock.
-const LONGEST_HOLD: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -83,7 +81,8 @@ impl Journal {
             copies.extend(journal.rollout.iter().map(|rollout| (lab, rollout)));
         }
         joint.history.sort_by_key(|entry| entry.ended);
-        Self { rollout: Rollout::joint(&copies), ..joint }
+        let rollout = Rollout::joint(&copies).map(|it| it.in_view_of(&joint.history));
+        Self { rollout, ..joint }
     }
 
     /// A rollout that was killed between two hosts' last writes ends a second time.
@@ -148,30 +147,6 @@ impl Fleet<'_> {
         self.locked(amend).await
     }
 
-    pub(super) async fn locked<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let (spec, began) = (self.placeholder("lock").await?, Instant::now());
-        let lock = loop {
-            match worker::try_claim(self.engine, spec.clone()).await? {
-                Ok(lock) => break lock,
-                Err(holder) if holder.label("kind") != Some("lock") => {
-                    return Err(foreign(&holder.name));
-                }
-                Err(holder) if began.elapsed() > LONGEST_HOLD => {
-                    let owner = holder.label("owner").unwrap_or_default();
-                    return Err(Error::environment(format!(
-                        "another botyard holds the lab: {owner}"
-                    ))
-                    .hint(format!("if it has ended, run `docker rm {}`", holder.name)));
-                }
-                Err(_) if began.elapsed().as_secs() > 10 => ui::warn("waiting for another botyard"),
-                Err(_) => {}
-            }
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        };
-        let outcome = work.await;
-        lock.remove().await.and(outcome)
-    }
-
     /// The container that has the journal's volume. It also keeps `docker volume prune` away.
     async fn keeper(&self) -> Result<Container> {
         let name = self.journal_name();
@@ -193,26 +168,10 @@ impl Fleet<'_> {
         }
     }
 
-    pub(super) async fn placeholder(&self, kind: &str) -> Result<ContainerSpec> {
-        Ok(ContainerSpec {
-            name: Some(format!("botyard-{kind}-{}", self.lab.name)),
-            image: image::empty(self.engine).await?,
-            command: vec!["never-started".to_owned()],
-            labels: engine::labels(kind, &[("lab", &self.lab.name)]),
-            network: Some("none".to_owned()),
-            ..Default::default()
-        })
-    }
-
     /// Of the volume and of its keeper.
     fn journal_name(&self) -> String {
         format!("botyard-journal-{}", self.lab.name)
     }
-}
-
-fn foreign(container: &str) -> Error {
-    Error::environment(format!("the container {container} is not botyard's"))
-        .hint("rename it, or give the lab another `name`")
 }
 
 fn read_files(archive: &mut dyn Read) -> Result<Vec<String>> {
@@ -230,8 +189,10 @@ fn read_files(archive: &mut dyn Read) -> Result<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fleet::rollout::Retreat;
 
     const FIRST: &str = include_str!("../../tests/formats/journal-1.json");
+    const WITH_ROLLOUT: &str = include_str!("../../tests/formats/journal-1-rollout.json");
 
     fn newest(files: &[&str]) -> Result<Journal> {
         Journal::newest(&Vec::from_iter(files.iter().map(ToString::to_string)))
@@ -239,10 +200,23 @@ mod tests {
 
     #[test]
     fn a_journal_of_version_1_opens_whole() {
-        for text in [FIRST, include_str!("../../tests/formats/journal-1-rollout.json")] {
+        for text in [FIRST, WITH_ROLLOUT] {
             let journal = serde_json::to_value(newest(&[text]).unwrap()).unwrap();
             assert_eq!(journal, serde_json::from_str::<Value>(text).unwrap());
         }
+    }
+
+    #[test]
+    fn an_upgrade_that_was_undone_without_a_host_does_not_go_on_when_that_returns() {
+        let mut away = newest(&[WITH_ROLLOUT]).unwrap();
+        let rollout = away.rollout.as_mut().unwrap();
+        rollout.retreat = None;
+        let retreat = Some(Retreat::Failure { why: "a test broke".to_owned() });
+        let undone = Rollout { retreat: retreat.clone(), ..rollout.clone() };
+        let there = Journal { history: vec![undone.into()], ..Journal::default() };
+        let lab = toml::from_str("admin = 'me'\nmaster = 'master:1'").unwrap();
+        let joint = Journal::joint([(&lab, &there), (&lab, &away)]);
+        assert_eq!(joint.rollout.unwrap().retreat, retreat);
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod converge;
 mod goal;
 mod images;
 mod journal;
+mod lock;
 mod observe;
 mod order;
 mod plan;

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 
 use super::Fleet;
 use crate::config::{Address, Lab, Loaded};
@@ -42,13 +42,13 @@ impl Site {
         if self.engines.len() < 2 {
             return Ok(());
         }
-        let identify = async |Engine { link, name, data_root, .. }: &Engine| {
+        let identify = async |fleet: &Fleet<'_>| {
+            let Engine { link, name, data_root, .. } = fleet.engine;
             let boot = link.sh("cat /proc/sys/kernel/random/boot_id", &[]).await?;
-            Ok::<_, Error>((boot, name.clone(), data_root.clone()))
+            Ok(((boot, name.clone(), data_root.clone()), fleet.host.clone()))
         };
-        let identities = try_join_all(self.engines.iter().map(identify)).await?;
         let mut seen = BTreeMap::new();
-        for (identity, host) in identities.iter().zip(&self.reached) {
+        for (identity, host) in &self.each(&self.fleets(), identify).await? {
             if let Some(twin) = seen.insert(identity, host) {
                 let error = Error::input(format!("{twin} and {host} are the same engine"));
                 return Err(self.parts[host].blame(

@@ -19,6 +19,8 @@ use crate::ui;
 
 /// How long work waits for a host to come back. A reboot takes less.
 const PATIENCE: Duration = Duration::from_secs(15 * 60);
+/// Reading a file of a GPU that has hung can take for ever.
+const LONGEST_LOOK: Duration = Duration::from_secs(120);
 /// A request can fail a moment before ssh is seen to have ended.
 const MOMENT: Duration = Duration::from_millis(500);
 
@@ -89,28 +91,37 @@ impl Link {
         let Some(tunnel) = &self.tunnel else { return Ok(()) };
         let waiting = ui::Waiting::new();
         waiting.show(format!("Waiting for {}", self.address));
-        tokio::time::timeout(PATIENCE, tunnel.restored()).await.map_err(|_| self.loss())
+        let is_back = tokio::time::timeout(PATIENCE, tunnel.is_restored()).await == Ok(true);
+        if is_back { Ok(()) } else { Err(self.loss()) }
     }
 
     /// Does `work` anew whenever a dropped connection has made it fail.
-    pub async fn persist<T>(&self, work: impl AsyncFn() -> Result<T>) -> Result<T> {
+    pub async fn persist<T>(
+        &self,
+        interrupt: &CancellationToken,
+        mut work: impl AsyncFnMut() -> Result<T>,
+    ) -> Result<T> {
         loop {
             let connection = self.connection();
             match work().await {
-                Err(_) if connection.is_to_blame().await => self.restored().await?,
+                Err(_) if connection.is_to_blame().await => {
+                    interrupt
+                        .run_until_cancelled(self.restored())
+                        .await
+                        .unwrap_or(Err(self.loss()))?;
+                }
                 outcome => return outcome,
             }
         }
     }
 
-    /// A dropped connection shows as all kinds of errors, and this names the cause instead.
+    /// A dropped connection shows as all kinds of errors, and this names the likely cause.
     pub async fn explain(&self, error: Error) -> Error {
         let connection = self.connection();
         let is_of_loss = error.fault == Fault::Environment && error.advice().is_none();
         match is_of_loss && (connection.number > 0 || connection.is_to_blame().await) {
-            true => {
-                self.loss().hint(format!("run this again when it is back; it ended with: {error}"))
-            }
+            true => Error::environment(format!("{}; after that: {error}", self.loss()))
+                .hint("run this again"),
             false => error,
         }
     }
@@ -142,7 +153,8 @@ async fn converse(mut shell: Command, script: &str, arguments: &[&str]) -> Resul
     let mut child = shell.kill_on_drop(true).spawn()?;
     // If the shell does not take it, its status says why.
     child.stdin.take().expect("it is piped").write_all(input.as_bytes()).await.ok();
-    let output = child.wait_with_output().await?;
+    let output = tokio::time::timeout(LONGEST_LOOK, child.wait_with_output()).await;
+    let output = output.map_err(|_| Error::environment("its shell has not answered"))??;
     match String::from_utf8_lossy(&output.stdout).split_once('\0') {
         Some((_, printed)) if output.status.success() => Ok(printed.to_owned()),
         _ => Err(Error::environment(format!(

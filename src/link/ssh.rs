@@ -16,13 +16,14 @@ use crate::ui;
 
 /// All else is as the user's configuration has it. In batch mode ssh asks nothing, and so takes no key
 /// that it does not know. A peer that is silent for 20 s counts as gone.
-const OPTIONS: [&str; 8] = [
+const OPTIONS: [&str; 9] = [
     "BatchMode=yes",
     "ConnectTimeout=10",
     "ServerAliveInterval=5",
     "ServerAliveCountMax=3",
     "ClearAllForwardings=yes",
     "ControlPersist=no",
+    "LogLevel=ERROR",
     "RemoteCommand=none",
     "RequestTTY=no",
 ];
@@ -78,7 +79,12 @@ impl Ssh {
             return Ok(Login { _lifeline: process.stdin.take(), process });
         }
         process.kill().await?;
-        Err(refusal(&self.remote, &String::from_utf8_lossy(&fs::read(self.path("log"))?)))
+        Err(refusal(&self.remote, &self.said()))
+    }
+
+    /// The last login has failed for a reason that waiting will not cure.
+    pub fn is_shut_out(&self) -> bool {
+        Obstacle::of(&self.said()).is_some()
     }
 
     pub fn shell(&self) -> Command {
@@ -114,35 +120,54 @@ impl Ssh {
         command
     }
 
+    fn said(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.path("log")).unwrap_or_default()).into_owned()
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 }
 
-/// ssh's exit status is 255 whatever is wrong, so this goes by its words.
+enum Obstacle {
+    ChangedKey,
+    UnknownKey,
+    RefusedLogin,
+}
+
+impl Obstacle {
+    /// ssh's exit status is 255 whatever is wrong, so this goes by its words.
+    fn of(said: &str) -> Option<Self> {
+        let signs = [
+            ("HOST IDENTIFICATION HAS CHANGED", Self::ChangedKey),
+            ("Host key verification failed", Self::UnknownKey),
+            ("Permission denied (", Self::RefusedLogin),
+            ("Too many authentication", Self::RefusedLogin),
+        ];
+        signs.into_iter().find_map(|(words, obstacle)| said.contains(words).then_some(obstacle))
+    }
+}
+
 fn refusal(remote: &Remote, said: &str) -> Error {
     let by_hand = format!("`ssh {}`", Remote { socket: None, ..remote.clone() });
-    let (message, hint) = if said.contains("HOST IDENTIFICATION HAS CHANGED") {
-        (
+    let (message, hint) = match Obstacle::of(said) {
+        Some(Obstacle::ChangedKey) => (
             format!("the host key of {remote} has changed"),
             format!(
                 "someone may be in between; if you know the cause, {by_hand} says how to forget the old key"
             ),
-        )
-    } else if said.contains("Host key verification failed") {
-        (
+        ),
+        Some(Obstacle::UnknownKey) => (
             format!("the host key of {remote} is not known"),
             format!("run {by_hand} once, and check the fingerprint that it shows"),
-        )
-    } else if said.contains("Permission denied (") || said.contains("Too many authentication") {
-        (
+        ),
+        Some(Obstacle::RefusedLogin) => (
             format!("{remote} has refused the login: {}", last_line(said)),
             format!(
                 "{by_hand} must work without asking: check the user's name, and give your key to ssh-agent"
             ),
-        )
-    } else {
-        (format!("cannot reach {remote}: {}", last_line(said)), format!("try {by_hand}"))
+        ),
+        None => (format!("cannot reach {remote}: {}", last_line(said)), format!("try {by_hand}")),
     };
     Error::environment(message).hint(hint)
 }

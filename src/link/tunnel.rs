@@ -49,8 +49,9 @@ impl Tunnel {
         self.connections.borrow().clone()
     }
 
-    pub async fn restored(&self) {
-        self.connections.clone().wait_for(|it| !it.has_dropped()).await.ok();
+    /// Waits until it is, or never will be.
+    pub async fn is_restored(&self) -> bool {
+        self.connections.clone().wait_for(|it| !it.has_dropped()).await.is_ok()
     }
 }
 
@@ -79,6 +80,8 @@ async fn keep(
             tokio::time::sleep(BETWEEN_LOGINS).await;
             match again().await {
                 Ok(login) => break login,
+                // A host may ban whoever goes on trying.
+                Err(error) if ssh.is_shut_out() => return ui::warn(error),
                 Err(error) => ui::warn(error),
             }
         };

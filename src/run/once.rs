@@ -72,7 +72,9 @@ impl Job<'_> {
     ) -> Result<Outcome> {
         let mut start = tests.without(Part::Test);
         start.is_compile_only = tests.is_compile_only;
-        let tried = self.run_each(workers.clone(), &start, session).await?.workers;
+        // It is not a run whose results anyone would collect.
+        let unnoted = Job { notes: None, ..self.clone() };
+        let tried = unnoted.run_each(workers.clone(), &start, session).await?.workers;
         let mut outcome = Outcome::default();
         for (worker, result) in std::mem::take(workers).into_iter().zip(tried) {
             if result.as_ref().is_ok_and(|finished| finished.record.passed) {

@@ -30,7 +30,7 @@ pub struct Underway {
     pub(super) folder: PathBuf,
     /// None for a toolchain that is in no work volume.
     pub(super) toolchain_volume: Option<String>,
-    pub(super) record: Record,
+    pub record: Record,
 }
 
 impl Underway {
@@ -48,9 +48,7 @@ impl Underway {
             {
                 let run: Self = format::parse(&fs::read(&path)?, Self::VERSION)
                     .doing(format_args!("read {}", path.display()))?;
-                let log = File::open(run.log());
-                let is_watched =
-                    log.is_ok_and(|it| matches!(it.try_lock(), Err(TryLockError::WouldBlock)));
+                let is_watched = File::open(run.log()).is_ok_and(|log| is_locked(&log));
                 abandoned.extend((!is_watched).then_some(run));
             }
         }
@@ -66,73 +64,22 @@ impl Underway {
         notes: Option<&Path>,
         session: &Session,
     ) -> Result<Finished> {
-        let mut watcher = self.watcher(session)?;
+        let log = self.lock_log()?;
+        let (link, mut watcher) = (&container.engine.link, self.watcher(&log, session)?);
+        let note = notes.map(|notes| notes.join(&self.container));
         let attempt = async {
             if session.interrupt.run_until_cancelled(prepare).await.transpose()?.is_none() {
-                return Ok(Ending::Interrupted);
+                return Ok((Ending::Interrupted, Results::default()));
             }
-            if let Some(notes) = notes {
-                let note = serde_json::to_vec(&self).expect("a note is plain data");
-                replace_file(&notes.join(&self.container), &note)?;
+            if let Some(note) = &note {
+                replace_file(note, &serde_json::to_vec(&self).expect("a note is plain data"))?;
             }
-            watcher.watch(container, input, &session.interrupt).await
+            let ending = watcher.watch(container, input, &session.interrupt).await?;
+            Ok((ending, results(container, session).await?))
         };
-        let ending = attempt.await;
-        self.conclude(container, watcher, ending, notes).await
-    }
-
-    /// Waits for its end, if need be.
-    pub async fn collect(
-        self,
-        engine: &Engine,
-        notes: &Path,
-        session: &Session,
-    ) -> Result<Finished> {
-        let container = engine.container(self.container.clone());
-        if engine.find(&container.id).await?.is_none_or(|it| it.life == Life::Created) {
-            self.forget(notes)?;
-            let (title, log) = (&self.title, self.log());
-            return Err(Error::environment(format!(
-                "{} no longer has the run of {title}",
-                self.host
-            ))
-            .hint(format!("what was seen of it is in {}", log.display())));
-        }
-        let mut watcher = self.watcher(session)?;
-        let ending = watcher.follow(&container, &session.interrupt).await;
-        let finished = self.conclude(&container, watcher, ending, Some(notes)).await?;
-        release(&container).await;
-        Ok(finished)
-    }
-
-    /// The log's lock says that somebody is watching.
-    fn watcher(&self, session: &Session) -> Result<Watcher> {
-        let open = || {
-            fs::create_dir_all(&self.folder)?;
-            let log = File::create(self.log())?;
-            log.try_lock().ok();
-            Ok::<_, Error>(log)
-        };
-        let log = open().doing(format_args!("write {}", self.log().display()))?;
-        let silence = self.record.profile.limits.silence_timeout.duration();
-        Ok(Watcher::new(log, Progress::new(self.title.clone(), session.echo), silence))
-    }
-
-    async fn conclude(
-        mut self,
-        container: &Container,
-        watcher: Watcher,
-        ending: Result<Ending>,
-        notes: Option<&Path>,
-    ) -> Result<Finished> {
-        let (link, fetch) =
-            (&container.engine.link, async || container.download(RESULTS, Results::read).await);
-        let outcome =
-            async { Ok::<_, Error>((ending?, link.persist(fetch).await?.unwrap_or_default())) };
-        let is_noted = || notes.is_some_and(|notes| notes.join(&self.container).exists());
-        let (ending, results) = match outcome.await {
+        let (ending, results) = match attempt.await {
             Ok(outcome) => outcome,
-            Err(_) if !link.is_up() && is_noted() => {
+            Err(_) if !link.is_up() && note.is_some_and(|it| it.exists()) => {
                 return Err(link
                     .loss()
                     .hint("the run goes on there; `botyard collect` fetches its results"));
@@ -142,10 +89,73 @@ impl Underway {
                 Results::default(),
             ),
         };
-        results
-            .problems
-            .iter()
-            .for_each(|problem| ui::warn(format_args!("{}: {problem}", self.title)));
+        self.conclude(watcher, ending, results, notes)
+    }
+
+    /// Waits for its end, if need be. After an error it is all still there.
+    pub async fn collect(
+        self,
+        engine: &Engine,
+        notes: &Path,
+        session: &Session,
+    ) -> Result<Finished> {
+        let (log, container) = (self.lock_log()?, engine.container(self.container.clone()));
+        if engine.find(&container.id).await?.is_none_or(|it| it.life == Life::Created) {
+            self.forget(notes)?;
+            let (title, log) = (&self.title, self.log());
+            return Err(Error::environment(format!(
+                "{} no longer has the run of {title}",
+                self.host
+            ))
+            .hint(format!("what was seen of it is in {}", log.display())));
+        }
+        let mut watcher = self.watcher(&log, session)?;
+        let fetch = async {
+            let ending = watcher.follow(&container, &session.interrupt).await?;
+            Ok::<_, Error>((ending, results(&container, session).await?))
+        };
+        let (ending, results) = fetch.await.map_err(|error| {
+            let (id, host) = (&container.id, &self.host);
+            error.hint(format!(
+                "run this again, or give it up with `docker rm -f {id:.12}` on {host}"
+            ))
+        })?;
+        let finished = self.conclude(watcher, ending, results, Some(notes))?;
+        release(&container).await;
+        Ok(finished)
+    }
+
+    /// The lock says that somebody is watching.
+    fn lock_log(&self) -> Result<File> {
+        let open = || {
+            fs::create_dir_all(&self.folder)?;
+            File::options().create(true).append(true).open(self.log())
+        };
+        let log = open().doing(format_args!("write {}", self.log().display()))?;
+        match is_locked(&log) {
+            true => {
+                Err(Error::environment(format!("another botyard is collecting {}", self.title)))
+            }
+            false => Ok(log),
+        }
+    }
+
+    fn watcher(&self, log: &File, session: &Session) -> Result<Watcher> {
+        log.set_len(0)?;
+        let silence = self.record.profile.limits.silence_timeout.duration();
+        Ok(Watcher::new(log.try_clone()?, Progress::new(self.title.clone(), session.echo), silence))
+    }
+
+    fn conclude(
+        mut self,
+        watcher: Watcher,
+        ending: Ending,
+        results: Results,
+        notes: Option<&Path>,
+    ) -> Result<Finished> {
+        for problem in &results.problems {
+            ui::warn(format_args!("{}: {problem}", self.title));
+        }
         self.fill_in(watcher, ending, results);
 
         let (log, record_path) = (self.log(), self.folder.join("record.json"));
@@ -181,4 +191,14 @@ impl Underway {
     fn log(&self) -> PathBuf {
         self.folder.join("log")
     }
+}
+
+/// If it is not, it is now, until it is closed.
+fn is_locked(file: &File) -> bool {
+    matches!(file.try_lock(), Err(TryLockError::WouldBlock))
+}
+
+async fn results(container: &Container, session: &Session) -> Result<Results> {
+    let fetch = async || container.download(RESULTS, Results::read).await;
+    Ok(container.engine.link.persist(&session.interrupt, fetch).await?.unwrap_or_default())
 }

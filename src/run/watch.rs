@@ -76,19 +76,9 @@ impl Watcher {
         container: &Container,
         interrupt: &CancellationToken,
     ) -> Result<Ending> {
-        let (link, mut stopped) = (&container.engine.link, None);
-        loop {
-            let connection = link.connection();
-            match self.follow_once(container, &mut stopped, interrupt).await {
-                Err(_) if connection.is_to_blame().await => {
-                    interrupt
-                        .run_until_cancelled(link.restored())
-                        .await
-                        .unwrap_or(Err(link.loss()))?;
-                }
-                ending => return ending,
-            }
-        }
+        let mut stopped = None;
+        let follow = async || self.follow_once(container, &mut stopped, interrupt).await;
+        container.engine.link.persist(interrupt, follow).await
     }
 
     /// The engine may end a feed before the last words, so what counts is one that began after the end.

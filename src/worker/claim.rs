@@ -86,9 +86,11 @@ fn is_passing(holder: &Found) -> bool {
     matches!(holder.label("kind"), Some("run" | "lock")) && !is_uncollected(holder)
 }
 
-/// Such a run has a note under its container's id, in the folder that its label names.
+/// Such a run has a note under its container's id, in the folder that its label names. If that is another
+/// user's, and closed, it may have one.
 fn is_uncollected(holder: &Found) -> bool {
-    holder.label("notes").is_some_and(|folder| Path::new(folder).join(&holder.id).exists())
+    let note = holder.label("notes").map(|folder| Path::new(folder).join(&holder.id));
+    note.is_some_and(|note| note.try_exists().unwrap_or(true))
 }
 
 fn busy(worker: &Worker, holder: &Found) -> Error {

@@ -26,6 +26,7 @@ fn each_way_in_which_ssh_fails_has_its_own_message() {
     lab.run("doctor --host ssh://host-0").exits(3).says("FAIL  engine");
     lab.run("build small --host 'ssh://host-0;id'").exits(2).says("is not a host's address");
 
+    lab.write("ssh/config", lab.read("ssh/config") + "  LogLevel QUIET\n");
     let known = lab.read("ssh/known_hosts");
     lab.write("ssh/known_hosts", "");
     fails("the host key of ssh://host-0 is not known");
@@ -105,8 +106,17 @@ fn a_run_over_ssh_outlives_its_connection_and_its_botyard() {
     run.wait().unwrap();
     finish_unseen();
     lab.run("collect").exits(3).says("cannot reach ssh://host-0");
+    lab.run("collect --host ssh://alias-0").ok().says("a run on ssh://host-0 is left for later");
     machines.mend(0);
     lab.run(&format!("run @ {THERE}")).exits(3).says("`botyard collect`");
     is_whole(lab.run("collect --json"));
     lab.run("collect").ok().says("no run is waiting");
+
+    let run = start();
+    machines.exec(0, "rm /root/.ssh/authorized_keys").ok();
+    finish_unseen();
+    machines.mend(0);
+    Outcome::from(run.wait_with_output().unwrap()).exits(3).says("has refused the login");
+    machines.exec(0, "cp /keys/key.pub /root/.ssh/authorized_keys").ok();
+    is_whole(lab.run("collect --json"));
 }

@@ -35,6 +35,7 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         .exits(2)
         .says("are the same engine");
     lab.edit("lab.toml", "alias-0", "host-1").run("up --host-root host").ok();
+    lab.run("up --host ssh://alias-0").exits(2).says("its hosts are ssh://host-0");
     for (index, status) in lab.status(TREE).iter().enumerate() {
         let (host, gpu) =
             (format!("ssh://host-{}", index / 2), trees[index / 2].id(index as u32 % 2));

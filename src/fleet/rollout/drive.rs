@@ -61,14 +61,7 @@ impl<'a> Proposal<'a> {
             let connections: Vec<Connection>;
             (driver.in_reach, connections) = hosts.filter(|(_, it)| !it.has_dropped()).unzip();
             let next = driver.step(rollout.clone(), to.as_ref()).await;
-
-            let has_gone_wrong = match &next {
-                Ok(Next::Step(after)) => {
-                    after.retreat != rollout.retreat && after.gates == rollout.gates
-                }
-                other => other.is_err(),
-            };
-            if has_gone_wrong
+            if next.is_err()
                 && join_all(connections.iter().map(Connection::is_to_blame)).await.contains(&true)
             {
                 continue;

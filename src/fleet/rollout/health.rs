@@ -45,17 +45,33 @@ impl<'a> Driver<'a> {
         Ok(outcomes?.into_iter().flat_map(|outcome| outcome.errors).collect())
     }
 
-    /// Gives what is wrong with a worker that was healthy before.
+    /// Gives what is wrong with a worker that was healthy before, unless its own host's connection is.
     pub(super) async fn settle(
         &self,
         rollout: &Rollout,
         names: &[WorkerName],
     ) -> Result<Option<String>> {
+        let fleets = self.in_reach.iter().map(|goal| goal.fleet);
+        let hosts = Vec::from_iter(fleets.map(|fleet| (fleet, fleet.engine.link.connection())));
+        let Some((name, why)) = self.try_out(rollout, names).await? else { return Ok(None) };
+        match hosts.iter().find(|(fleet, _)| fleet.lab.has(&name)) {
+            Some((fleet, connection)) if connection.is_to_blame().await => {
+                Err(fleet.engine.link.loss())
+            }
+            _ => Ok(Some(why)),
+        }
+    }
+
+    async fn try_out(
+        &self,
+        rollout: &Rollout,
+        names: &[WorkerName],
+    ) -> Result<Option<(WorkerName, String)>> {
         let counts = |name: &WorkerName| rollout.member(name).is_some_and(|it| it.was_healthy);
-        if let Some((_, error)) =
+        if let Some((name, error)) =
             self.converge(rollout, names).await?.iter().find(|(name, _)| counts(name))
         {
-            return Ok(Some(error.to_string()));
+            return Ok(Some((name.clone(), error.to_string())));
         }
 
         // Those that moved earlier are still on trial.
@@ -77,7 +93,7 @@ impl<'a> Driver<'a> {
             {
                 for name in now.wishes.keys().filter(|name| now.service(name).is_some()) {
                     if let Some(trouble) = trouble(name, first, now) {
-                        return Ok(Some(trouble));
+                        return Ok(Some((name.clone(), trouble)));
                     }
                     watched.push(name);
                 }

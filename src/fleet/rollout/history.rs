@@ -49,6 +49,15 @@ impl From<Rollout> for Entry {
     }
 }
 
+impl Rollout {
+    /// An upgrade can be undone while a host is away, whose copy then still goes forward.
+    pub(in crate::fleet) fn in_view_of(self, history: &[Entry]) -> Self {
+        let own = history.iter().find(|entry| entry.began == self.began);
+        let failure = own.and_then(|entry| entry.why.clone()).map(|why| Retreat::Failure { why });
+        Self { retreat: self.retreat.or(failure), ..self }
+    }
+}
+
 impl Display for Entry {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { image, from, to, .. } = self;

@@ -95,7 +95,10 @@ impl Fleet<'_> {
         worker::try_claim(self.engine, spec).await?.map_err(|holder| {
             let owner = holder.label("owner").unwrap_or_default();
             Error::environment(format!("another rollout is under way, in the process {owner}"))
-                .hint("`botyard status` shows how far it is")
+                .hint(format!(
+                    "`botyard status` shows how far it is; {}",
+                    self.way_to_unlock(&holder)
+                ))
         })
     }
 
