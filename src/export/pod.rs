@@ -41,7 +41,7 @@ impl Bot {
                 "a cluster pulls its images, and `{}` has not been pushed as it is now",
                 image.name
             ))
-            .hint(format!("run `botyard push {}`", image.name))
+            .hint(format!("run `botyard push {}`, with a `registry` in lab.toml", image.name))
         };
         let lock = Lock::of(directory, &image.name)?.filter(|lock| lock.is_of(&image, lock.arch()));
         let lock = lock.ok_or_else(unpushed)?;

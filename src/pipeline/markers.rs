@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 /// Only this much of a line is looked at.
 const LONGEST_LINE: usize = 4096;
+/// The step of whatever comes before the first marker.
+pub const PREAMBLE: &str = "preamble";
+
 /// Past these, further steps run on into the last, and further notes are dropped.
 const MOST_STEPS: usize = 10_000;
 const MOST_NOTES: usize = 10_000;
@@ -69,7 +72,7 @@ pub struct Reader {
 impl Reader {
     pub fn new() -> Self {
         Self {
-            steps: vec![Step { name: "preamble".to_owned(), ..Step::default() }],
+            steps: vec![Step { name: PREAMBLE.to_owned(), ..Step::default() }],
             line: Vec::new(),
             line_start: 0,
             offset: 0,

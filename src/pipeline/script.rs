@@ -45,7 +45,9 @@ pub struct Range {
 impl Script {
     pub fn of(directory: &Directory, profile: &Loaded<Profile>, image: &Image) -> Result<Self> {
         let (text, steps) = match directory.script_of(profile)? {
-            Some(text) => (text, Vec::new()),
+            Some(text) if text.starts_with("#!") => (text, Vec::new()),
+            // A shell would do without the line, but a Buildbot worker does not.
+            Some(text) => (format!("#!/bin/bash\n{text}"), Vec::new()),
             None => render(&profile.name, profile, image),
         };
         Ok(Self { text, steps, probe: probe::render(profile) })

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::compare::{successions, swap_version};
 use super::{Comparison, Record, TestChange};
 use crate::config::ScriptFile;
-use crate::pipeline::{Step, Test, failed_steps};
+use crate::pipeline::{PREAMBLE, Step, Test, failed_steps};
 
 /// The steps that a script has without asking.
-const UNASKED: [&str; 3] = ["preamble", "probe", "verdict"];
+const UNASKED: [&str; 3] = [PREAMBLE, "probe", "verdict"];
 
 /// The tests that passed and now fail or are gone, and the new ones that fail. Steps come last.
 pub fn regressions(old: &Record, new: &Record) -> Vec<TestChange> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::Original;
-use crate::pipeline::{Status, Test, failed_steps};
+use crate::pipeline::{PREAMBLE, Status, Test, failed_steps};
 use crate::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -69,6 +69,8 @@ impl Original {
                 // Which of the profile's steps it stands for is not known.
                 None if self.has_foreign_steps && run.passed => Verdict::Passes,
                 None if self.has_foreign_steps => Verdict::Different,
+                // A record leaves it out if it has passed in silence.
+                None if name == PREAMBLE => Verdict::Passes,
                 None => Verdict::NotRun,
                 Some(step) if step.status <= Status::Warnings => Verdict::Passes,
                 Some(_) if self.ending.as_ref().is_none_or(|it| *it == run.ending) => Verdict::Same,

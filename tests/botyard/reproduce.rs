@@ -40,6 +40,15 @@ fn a_record_alone_gives_the_same_image_and_the_same_failure_of_a_script() {
 }
 
 #[test]
+fn a_failure_before_the_first_step_passes_when_the_script_gets_beyond_it() {
+    let lab = Lab::scripted("exit 7; echo @@@BUILD_STEP first@@@", "");
+    lab.fail("");
+    let report =
+        lab.edit("record.json", "exit 7;", "").run("reproduce record.json --json").ok().json();
+    assert_eq!(verdicts(&report), ["passes preamble"]);
+}
+
+#[test]
 fn each_failed_test_gets_a_verdict_and_a_patch_can_be_tried() {
     let lab = Lab::llvm();
     let (upstream, server) = (Upstream::new(&lab), GitServer::start(&lab));

@@ -13,6 +13,7 @@ use crate::fleet::images::require_worker;
 use crate::fleet::{Goal, Site, State};
 use crate::image::{Lock, Locking, Policy};
 use crate::run::deployed;
+use crate::ui;
 
 pub struct Request {
     pub profile: Name,
@@ -197,6 +198,11 @@ impl<'a> Users<'a> {
             }
             _ => error,
         })?;
+        if *gate == Gate::Smoke && !lock.has_package("cmake") {
+            ui::warn(format_args!(
+                "the smoke gate needs cmake, which is not among the packages of `{name}`; --gate names another"
+            ));
+        }
         require_worker(&image, &lock).map(|()| (image, lock))
     }
 

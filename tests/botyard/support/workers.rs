@@ -6,9 +6,8 @@ use serde_json::Value;
 
 use super::{Lab, Master, docker, free_port, wait_until};
 
-/// A build of the revision `held` goes on until it is released.
-const SCRIPT: &str = r#"#!/bin/bash
-echo "machine=$(uname -m) nodes=$(echo /dev/dri/*) version=$VERSION"
+/// A build of the revision `held` goes on until it is released. It has no `#!` line, as a user's may not.
+const SCRIPT: &str = r#"echo "machine=$(uname -m) nodes=$(echo /dev/dri/*) version=$VERSION"
 if [[ $BUILDBOT_BUILDERNAME ]]; then python -c 'import psutil' && ccache --version || exit; fi
 if [[ $BUILDBOT_REVISION == held ]]; then
   touch /tmp/held
