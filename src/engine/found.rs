@@ -45,7 +45,8 @@ impl Found {
 impl Engine {
     /// By name or id.
     pub async fn find(&self, name: &str) -> Result<Option<Found>> {
-        let found = if_found(when_settled(|| self.docker.inspect_container(name, None)).await)?;
+        let docker = self.question();
+        let found = if_found(when_settled(|| docker.inspect_container(name, None)).await)?;
         Ok(found.map(|found| {
             let (config, state) =
                 (found.config.unwrap_or_default(), found.state.unwrap_or_default());
@@ -67,7 +68,8 @@ impl Engine {
         let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed = when_settled(|| self.docker.list_containers(Some(options.clone())))
+        let docker = self.question();
+        let listed = when_settled(|| docker.list_containers(Some(options.clone())))
             .await
             .doing("list the containers")?;
         let found = listed.iter().flat_map(|it| &it.id).map(|id| self.find(id));

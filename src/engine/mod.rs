@@ -27,12 +27,15 @@ use tokio::sync::Semaphore;
 use crate::config::Arch;
 use crate::error::{Error, Result, causes};
 use crate::link::Link;
+use crate::ui;
 
 /// The label that marks an image, a container or a volume as botyard's, and says what it is for.
 pub const KIND: &str = "botyard.kind";
 
 /// How long a working engine may take to say hello.
 const GREETING: Duration = Duration::from_secs(20);
+/// And to say what it has. Docker says nothing of a container while files are being sent to it.
+const QUESTION: Duration = Duration::from_secs(5 * 60);
 /// The client's timeout covers uploads and waits too, and those take as long as they take.
 const PATIENCE: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -107,6 +110,12 @@ impl Engine {
                 .collect(),
         })
     }
+
+    /// The client for what only lists or inspects. Each command and each round of one begins with that,
+    /// so an engine that has hung holds up none for ever.
+    fn question(&self) -> Docker {
+        self.docker.clone().with_timeout(QUESTION)
+    }
 }
 
 fn silence(link: &Link, address: &str, error: &EngineError) -> Error {
@@ -127,6 +136,12 @@ impl From<EngineError> for Error {
         let message = match error {
             EngineError::DockerResponseServerError { message, .. } => message,
             EngineError::DockerStreamError { error } => error,
+            EngineError::RequestTimeoutError => {
+                let time = ui::duration(QUESTION.as_secs_f64());
+                return Self::environment(format!("the engine has not answered in {time}")).hint(
+                    "see whether `docker ps` and `docker inspect` do; it may need a restart",
+                );
+            }
             error => causes(&error),
         };
         full_disk(&message)
@@ -166,4 +181,35 @@ async fn when_settled<T, F: Future<Output = Result<T, EngineError>>>(
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
     ask().await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+    use crate::config::Address;
+
+    #[tokio::test]
+    async fn an_engine_that_hangs_after_its_greeting_is_given_up_on() {
+        let folder = tempfile::tempdir().unwrap();
+        let socket = folder.path().join("mute");
+        let _listener = UnixListener::bind(&socket).unwrap();
+        let mute = Docker::connect_with_host(&format!("unix://{}", socket.display())).unwrap();
+        let real = Engine::connect(&Link::open(&Address::Local).await.unwrap()).await.unwrap();
+        let engine = Engine { docker: mute.with_timeout(PATIENCE), ..real };
+
+        tokio::time::pause();
+        let began = tokio::time::Instant::now();
+        let errors = [
+            engine.find("any").await.err(),
+            engine.find_labelled(&Labels::new()).await.err(),
+            engine.image("any").await.err(),
+            engine.volumes().await.err(),
+        ];
+        assert!(began.elapsed() < PATIENCE);
+        for error in errors {
+            assert!(error.unwrap().to_string().contains("has not answered in 5m00s"));
+        }
+    }
 }
