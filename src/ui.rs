@@ -50,6 +50,25 @@ pub fn bar(template: &str) -> ProgressBar {
     bar
 }
 
+/// Work that can take minutes: a live line on a terminal, and elsewhere a line as it begins.
+pub fn stage(doing: impl Display) -> ProgressBar {
+    announced(doing, "{msg} {elapsed}")
+}
+
+/// The same, for work that counts its steps.
+pub fn counted_stage(doing: impl Display, steps: usize) -> ProgressBar {
+    let bar = announced(doing, "{msg} {wide_bar} {percent}% {elapsed}");
+    bar.set_length(steps as u64);
+    bar
+}
+
+fn announced(doing: impl Display, template: &str) -> ProgressBar {
+    if !is_terminal() {
+        say(&doing);
+    }
+    bar(template).with_message(doing.to_string())
+}
+
 /// What a command is waiting for: a live line on a terminal, and elsewhere a line at each change.
 pub struct Waiting(ProgressBar);
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Arch, Directory, LAB_FILE, Location, Name, Noun, Source};
+use crate::config::{Arch, Directory, LAB_FILE, Location, Name, Noun};
 use crate::error::{Error, Fault, Result};
 use crate::fleet::bot_of;
 use crate::image::Lock;
@@ -73,10 +73,10 @@ fn check_profile(directory: &Directory, name: &Name) -> Result<()> {
     profile.fits(&directory.image_of(&profile)?, Arch::local()?)?;
     directory.script_of(&profile)?;
     for (name, source) in &profile.used_sources() {
-        if let Source::Path { path } = source {
-            directory
-                .locate(Noun::Profile, path)
-                .map_err(|error| error.at(profile.place_of(&["sources", name, "path"])))?;
+        if let Some(path) = source.local_path() {
+            let place =
+                ["path", "git"].iter().find_map(|key| profile.place_of(&["sources", name, key]));
+            directory.locate(Noun::Profile, path).map_err(|error| error.at(place))?;
         }
     }
     Ok(())

@@ -18,9 +18,12 @@ pub struct Arguments {
     /// Check the host for these [default: those that suit its GPUs and its architecture]
     #[arg(value_name = "PROFILE")]
     profiles: Vec<Name>,
+    /// Use this image in place of those profiles' own
+    #[arg(long, value_name = "NAME", requires = "profiles")]
+    image: Option<Name>,
 }
 
-pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result<ExitCode> {
+pub async fn run(context: &Context, Arguments { profiles, image }: Arguments) -> Result<ExitCode> {
     let (directory, are_chosen) = (&context.directory, !profiles.is_empty());
     let names: BTreeSet<Name> = match are_chosen {
         true => profiles.into_iter().collect(),
@@ -30,9 +33,8 @@ pub async fn run(context: &Context, Arguments { profiles }: Arguments) -> Result
         Machine::observe(context.link().await?, context.host().await?, &context.home()?).await?;
     let (mut bots, mut skipped) = (Vec::new(), BTreeMap::new());
     for name in &names {
-        let loaded = directory.profile(name).and_then(|it| Ok((directory.image_of(&it)?, it)));
-        match loaded {
-            Ok((image, profile)) if are_chosen || machine.suits(&profile, &image) => {
+        match directory.profile_in(name, image.as_ref()) {
+            Ok((profile, image)) if are_chosen || machine.suits(&profile, &image) => {
                 bots.push(Bot::observe(&machine, directory, profile, image));
             }
             Err(error) if are_chosen => return Err(error),

@@ -39,7 +39,7 @@ pub async fn run(context: &Context, Arguments { workers, no_wait }: Arguments) -
     let outcomes =
         site.each(&fleets, async |fleet| fleet.converge(&order(fleet), patience).await).await?;
     let workers = outcomes.into_iter().flat_map(|outcome| outcome.workers).collect();
-    let workers = site.complete(workers, |name| chosen.all().any(|it| it == name));
+    let workers = site.complete(workers, |name| chosen.all().any(|it| it == name)).await;
     let lines =
         workers.iter().map(|worker| format!("{} is {}\n", worker.name, worker.state.word()));
     context.report_on(&site, &String::from_iter(lines), status::document(&site.lab.name, &workers))

@@ -36,13 +36,8 @@ pub struct Variant {
 
 impl Variant {
     pub fn load(self, directory: &Directory) -> Result<(Loaded<Profile>, Loaded<Image>)> {
-        let mut profile = directory.profile(&self.profile)?;
-        let image = match &self.image {
-            Some(name) => directory.image(name)?,
-            None => directory.image_of(&profile)?,
-        };
+        let (mut profile, image) = directory.profile_in(&self.profile, self.image.as_ref())?;
         let edited = &mut profile.value;
-        edited.image = image.name.clone();
         edited.toolchain = self.toolchain.or(edited.toolchain.take());
         edited.compile_only |= self.compile_only;
         if self.smoke {

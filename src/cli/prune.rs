@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Directory, Name};
+use crate::config::{DEPLOYED, Directory, Name};
 use crate::error::{Doing, Result};
 use crate::fleet::Site;
 use crate::prune::{Surplus, Uses};
@@ -78,7 +78,7 @@ async fn keep_workers_images(store: &Store, uses: &mut Uses) -> Result<()> {
     for directory in
         store.notes(Topic::Labs)?.iter().flat_map(|path| Directory::open(path.as_ref()))
     {
-        if directory.has_lab() && directory.root.join(deployed::FOLDER).exists() {
+        if directory.has_lab() && directory.root.join(DEPLOYED).exists() {
             let in_use = locks_in_use(&directory).await;
             for (image, digest) in
                 in_use.doing(format_args!("tell what {} uses", directory.root.display()))?
@@ -96,5 +96,5 @@ async fn locks_in_use(directory: &Directory) -> Result<Vec<(Name, Digest)>> {
     let lab = directory.lab()?;
     let site = Site::open(lab.clone(), lab.hosts()?).await?;
     let used = site.each(&site.fleets(), async |fleet| fleet.locks_in_use().await).await?;
-    site.parts.keys().find_map(|host| site.failure(host)).map_or(Ok(used.concat()), Err)
+    site.first_failure().map_or(Ok(used.concat()), Err)
 }

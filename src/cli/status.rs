@@ -30,7 +30,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         statuses(fleet, goal).await
     };
     let workers = site.each(&site.fleets(), look).await?.into_iter().flatten().collect();
-    let workers = site.complete(workers, |_| true);
+    let workers = site.complete(workers, |_| true).await;
     let mut document = document(&site.lab.name, &workers);
     let rollouts = rollout::overview(&site.rollouts().await?, &mut document);
     let text = if arguments.prometheus {
@@ -63,7 +63,7 @@ pub fn text(workers: &[Status]) -> String {
             worker.name.to_string(),
             if has_hosts { worker.host.to_string() } else { String::new() },
             cell(worker.gpu.as_ref()),
-            cell(worker.image.as_ref()),
+            cell(worker.image.as_ref()) + if worker.is_held { " (held)" } else { "" },
             format!("{}{}", worker.state.word(), String::from_iter(builder)),
             cell(
                 worker
@@ -126,6 +126,7 @@ pub fn document(lab: &Name, workers: &[Status]) -> Value {
             "profile": worker.profile,
             "gpu": worker.gpu,
             "image": worker.image,
+            "held": worker.is_held,
             "state": worker.state.word(),
             "builder": worker.builder,
             "failure": failure,

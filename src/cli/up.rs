@@ -56,12 +56,11 @@ pub async fn bring_up(
         workers.extend(outcome.workers);
         changes.extend(outcome.changes.into_values());
     }
-    let workers = site
-        .complete(workers, |name| undrained.is_none_or(|chosen| chosen.all().any(|it| it == name)));
+    let is_wanted = |name: &_| undrained.is_none_or(|chosen| chosen.all().any(|it| it == name));
+    let workers = site.complete(workers, is_wanted).await;
     let has_failed = workers.iter().any(|it| matches!(it.state, State::Failed(..) | State::Down));
     let mut document = status::document(&site.lab.name, &workers);
-    document["passed"] =
-        (!has_failed && workers.iter().all(|it| it.state != State::Unknown)).into();
+    document["passed"] = (!has_failed && site.first_failure().is_none()).into();
     document["changes"] = json!(changes);
     let done = context.report_on(site, &status::text(&workers), document)?;
     Ok(if has_failed { Fault::Environment.into() } else { done })

@@ -184,6 +184,18 @@ impl Directory {
         read().map_err(|error| error.at(profile.place_of(&["script"])))
     }
 
+    /// A profile with its own image, or with that one.
+    pub fn profile_in(
+        &self,
+        name: &Name,
+        image: Option<&Name>,
+    ) -> Result<(Loaded<Profile>, Loaded<Image>)> {
+        let mut profile = self.profile(name)?;
+        let image = image.map_or_else(|| self.image_of(&profile), |name| self.image(name))?;
+        profile.value.image = image.name.clone();
+        Ok((profile, image))
+    }
+
     pub fn lock_path(&self, image: &Name) -> PathBuf {
         self.root.join(Noun::Image.folder()).join(format!("{image}.lock"))
     }

@@ -19,6 +19,8 @@ use super::{
 use crate::error::{Error, Result};
 
 pub const LAB_FILE: &str = "lab.toml";
+/// The folder of the locks and profiles that workers have had.
+pub const DEPLOYED: &str = "deployed";
 
 checked_text!(
     /// A name that Buildbot takes for a worker. The master minds its letter case.

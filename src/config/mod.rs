@@ -22,7 +22,7 @@ pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
 pub use address::{Address, Remote};
 pub use directory::{Directory, Loaded, Noun, Origin};
 pub use image::{Image, NamedInput, Request};
-pub use lab::{Group, LAB_FILE, Lab, Master, WorkerName};
+pub use lab::{DEPLOYED, Group, LAB_FILE, Lab, Master, WorkerName};
 pub use location::{ImagePath, Location, PublicUrl, web_url};
 pub use password::Password;
 pub use platform::{Arch, Distro, Personality};

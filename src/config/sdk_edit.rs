@@ -23,11 +23,15 @@ pub struct SdkEdit {
 
 impl SdkEdit {
     /// Makes it replace the image's default version, unless the image has the new one already.
-    pub fn replacing_default(self, image: &Image) -> Self {
+    pub fn replacing_default(self, image: &Image) -> Result<Self> {
         let of_kind = || image.sdks().filter(|sdk| sdk.kind == self.kind);
         let same = of_kind().find(|sdk| is(&self.new, &sdk.keys.version));
         let default = image.default_rocm().filter(|it| it.kind == self.kind).or(of_kind().next());
-        Self { old: same.or(default).map(|sdk| sdk.keys.version), ..self }
+        let old = same.or(default).ok_or_else(|| {
+            Error::input(format!("the image has no {} to replace", self.kind.title()))
+                .hint("--add gives it its first")
+        })?;
+        Ok(Self { old: Some(old.keys.version), ..self })
     }
 
     /// Whether the image has the version that is to go. If not, the edit must have been made.

@@ -27,6 +27,17 @@ pub enum Source {
     },
 }
 
+impl Source {
+    /// Where it is, if it is on this machine.
+    pub fn local_path(&self) -> Option<&str> {
+        match self {
+            Self::Git { git, .. } => local_path(git),
+            Self::Path { path } => Some(path),
+            Self::Debian { .. } | Self::Shipped { .. } => None,
+        }
+    }
+}
+
 /// The path in a git address, unless it is a server's. As in git, `host:path` is a server's.
 pub fn local_path(address: &str) -> Option<&str> {
     let is_remote = address.split('/').next().is_some_and(|first| first.contains(':'));

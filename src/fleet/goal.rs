@@ -266,10 +266,8 @@ impl<'a> Goal<'a> {
                             Rc::clone(entry.insert(self.job(crew, lock)?.into()))
                         }
                     };
-                    let is_due = self.purpose == Purpose::Compare
-                        && crew.is_stale
-                        && !crew.group.holds(name)
-                        && journal.rollout.is_none();
+                    let is_due =
+                        crew.is_stale && !crew.group.holds(name) && journal.rollout.is_none();
                     Post::Filled(Box::new(Service {
                         lab: self.fleet.lab,
                         name,

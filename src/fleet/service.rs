@@ -47,7 +47,7 @@ impl Service<'_> {
         let job = &self.job;
         let spec = self.container(job)?;
         let aspects = [
-            ("image", json!((&spec.image, self.is_due))),
+            ("image", json!(spec.image)),
             ("profile", json!(profile_digest(&job.profile, &job.script))),
             ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
             ("limits", json!(self.worker.share)),

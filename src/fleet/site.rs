@@ -63,20 +63,22 @@ impl Site {
 
     /// Of the hosts that have not failed.
     pub fn fleets(&self) -> Vec<Fleet<'_>> {
-        let hosts = self.reached.iter().zip(&self.engines);
-        let working = hosts.filter(|(host, _)| self.failure(host).is_none());
-        working
-            .map(|(host, engine)| Fleet {
-                host,
-                engine,
-                peers: &self.engines,
-                lab: &self.parts[host],
-            })
-            .collect()
+        let working = self.parts.keys().filter(|host| self.failure(host).is_none());
+        working.filter_map(|host| self.fleet(host)).collect()
+    }
+
+    /// None if the host has never answered.
+    pub(super) fn fleet(&self, host: &Address) -> Option<Fleet<'_>> {
+        let (host, engine) = self.reached.iter().zip(&self.engines).find(|(it, _)| *it == host)?;
+        Some(Fleet { host, engine, peers: &self.engines, lab: &self.parts[host] })
     }
 
     pub fn failure(&self, host: &Address) -> Option<Error> {
         self.failures.borrow().get(host).cloned()
+    }
+
+    pub fn first_failure(&self) -> Option<Error> {
+        self.failures.borrow().values().next().cloned()
     }
 
     /// The lab's hosts that have failed, or were not asked for.
@@ -104,19 +106,18 @@ impl Site {
         Ok(outcomes?.into_iter().flatten().collect())
     }
 
-    /// Bad input ends a command, and so does the failure of its last host.
+    /// Bad input ends a command, and so does the failure of its only host.
     pub(super) fn go_without<T>(&self, host: &Address, outcome: Result<T>) -> Result<Option<T>> {
         let error = match outcome {
             Ok(value) => return Ok(Some(value)),
-            Err(error) if self.parts.len() > 1 => error.on(host),
-            Err(error) => error,
+            Err(error) if self.parts.len() == 1 => return Err(error),
+            Err(error) => error.on(host),
         };
-        let mut failures = self.failures.borrow_mut();
-        if error.fault == Fault::Input || failures.len() + 1 >= self.parts.len() {
+        if error.fault == Fault::Input {
             return Err(error);
         }
         ui::say(error.report());
-        failures.insert(host.clone(), error);
+        self.failures.borrow_mut().insert(host.clone(), error);
         Ok(None)
     }
 }

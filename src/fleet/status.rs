@@ -7,9 +7,9 @@ use super::observe::{Phase, Reason, Seen};
 use super::order::Survey;
 use super::plan::Wish;
 use super::{Fleet, Goal, Intent, Order, Site};
-use crate::config::{Address, WorkerName};
+use crate::config::{Address, Group, Lab, WorkerName};
 use crate::engine::Life;
-use crate::error::Result;
+use crate::error::{Fault, Result};
 use crate::pipeline::CacheUse;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -55,10 +55,12 @@ pub struct Status {
     pub profile: Option<String>,
     pub gpu: Option<String>,
     pub image: Option<String>,
+    /// The lab file keeps it on that image.
+    pub is_held: bool,
     pub state: State,
     /// The one whose step is running.
     pub builder: Option<String>,
-    /// What `up` would change in its container. None if there is no goal to hold it against.
+    /// What is out of date in its container. None if there is no goal to hold it against.
     pub differences: Option<Vec<String>>,
     pub free_disk: Option<u64>,
     pub ccache: Option<CacheUse>,
@@ -75,37 +77,43 @@ impl Fleet<'_> {
 
 impl Site {
     /// Adds the workers of the hosts that have failed, and puts all in the lab's order.
-    pub fn complete(
+    pub async fn complete(
         &self,
         mut workers: Vec<Status>,
         is_wanted: impl Fn(&WorkerName) -> bool,
     ) -> Vec<Status> {
-        for (host, part) in self.parts.iter().filter(|(host, _)| self.failure(host).is_some()) {
-            for group in &part.workers {
-                workers.extend(group.names.iter().filter(|name| is_wanted(name)).map(|name| {
-                    let (gpu, image, builder, differences, free_disk, ccache) = Default::default();
-                    let (name, host, profile) =
-                        (name.clone(), host.clone(), Some(group.profile.to_string()));
-                    Status {
-                        name,
-                        host,
-                        profile,
-                        gpu,
-                        image,
-                        state: State::Unknown,
-                        builder,
-                        differences,
-                        free_disk,
-                        ccache,
-                    }
-                }));
-            }
+        for (host, part) in &self.parts {
+            let Some(failure) = self.failure(host) else { continue };
+            // One that has only missed a deadline still answers.
+            let seen = match self.fleet(host).filter(|_| failure.fault == Fault::Work) {
+                Some(fleet) => fleet.status(None).await.ok(),
+                None => None,
+            };
+            let theirs = seen.unwrap_or_else(|| unknown(host, part));
+            workers.extend(theirs.into_iter().filter(|worker| is_wanted(&worker.name)));
         }
         workers.sort_by_key(|it| {
             self.lab.names().position(|name| *name == it.name).unwrap_or(usize::MAX)
         });
         workers
     }
+}
+
+fn unknown(host: &Address, lab: &Lab) -> Vec<Status> {
+    let status = |group: &Group, name: &WorkerName| Status {
+        name: name.clone(),
+        host: host.clone(),
+        profile: Some(group.profile.to_string()),
+        gpu: None,
+        image: None,
+        is_held: group.holds(name),
+        state: State::Unknown,
+        builder: None,
+        differences: None,
+        free_disk: None,
+        ccache: None,
+    };
+    lab.workers.iter().flat_map(|group| group.names.iter().map(|it| status(group, it))).collect()
 }
 
 impl Survey<'_> {
@@ -124,6 +132,7 @@ impl Survey<'_> {
                 profile: label("profile").or(group.map(|group| group.profile.to_string())),
                 gpu: label("gpu").or(self.journal.devices.get(name).map(|it| it.gpu.clone())),
                 image: seen.map(|seen| seen.container.image.clone()),
+                is_held: lab.holds(name),
                 state: self.state(name),
                 builder: seen.filter(|seen| seen.is_running()).and_then(|seen| {
                     match &seen.report.phase {
@@ -162,7 +171,11 @@ impl Survey<'_> {
 
     fn differences(&self, name: &WorkerName) -> Vec<String> {
         match (self.wishes.get(name), self.sightings.get(name)) {
-            (Some(Wish::Up { fingerprint, .. }), Some(seen)) => fingerprint.differences(seen),
+            (Some(Wish::Up { fingerprint, .. }), Some(seen)) => {
+                let mut aspects = BTreeSet::from_iter(fingerprint.differences(seen));
+                aspects.extend(self.post(name).filter(|it| it.is_due).map(|_| "image".to_owned()));
+                aspects.into_iter().collect()
+            }
             (_, Some(_)) if matches!(self.posts.get(name), Some(Post::Unfit(_) | Post::Spare)) => {
                 vec!["device".to_owned()]
             }

@@ -60,8 +60,8 @@ impl Builder<'_> {
         lock: &Lock,
         packages: impl Stream<Item = Result<Plain>> + Unpin,
     ) -> Result<u64> {
-        let bar = ui::bar("Installing packages {wide_bar} {pos}/{len} {elapsed}");
-        bar.set_length(2 * lock.packages.len() as u64);
+        let doing = format!("Installing {}", ui::count(lock.packages.len(), "package"));
+        let bar = ui::counted_stage(doing, 2 * lock.packages.len());
         let (ready, mut stages) = mpsc::unbounded_channel::<(u32, u64)>();
 
         let install = async {

@@ -63,7 +63,7 @@ impl Builder<'_> {
         }
         for command in &lock.image.commands {
             let shown = ui::harmless(command.lines().next().unwrap_or_default());
-            let _bar = ui::bar("Running {wide_msg} {elapsed}").with_message(shown.clone());
+            let _bar = ui::stage(format_args!("Running {shown:.60}"));
             let script = installer.script(EPOCH, &["run", command]);
             installer.container.exec(&script, |_| {}).await.doing(format_args!("run `{shown}`"))?;
         }

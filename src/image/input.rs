@@ -73,7 +73,7 @@ impl Input {
         if let Some(blob) = expected.and_then(|digest| downloader.store.find(digest)) {
             return Ok(Some(blob.into()));
         }
-        let _bar = ui::bar("Fetching {msg} {elapsed}").with_message(url.to_string());
+        let _bar = ui::stage(format_args!("Fetching {url}"));
         let Some(blob) = downloader.fetch_current(url, LARGEST_DOWNLOAD).await? else {
             return Ok(None);
         };

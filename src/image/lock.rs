@@ -11,7 +11,7 @@ use super::input::Input;
 use super::sdk::Root;
 use super::{Facts, differences};
 use crate::apt::{Apt, Package, RemoteFile};
-use crate::config::{Arch, Directory, Image, Location, Name, Personality};
+use crate::config::{Arch, DEPLOYED, Directory, Image, Location, Name, Personality};
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::{Digest, replace_file};
 
@@ -100,6 +100,15 @@ impl Lock {
         let roots: Vec<_> = self.roots.values().map(|root| content(&root.packages)).collect();
         let packages = (content(&self.packages), roots, installers);
         Digest::of_value(&(self.version, &self.image, &self.inputs, packages))
+    }
+
+    /// Its name in `DEPLOYED`.
+    pub fn deployed_file(digest: Digest) -> String {
+        format!("{}.lock", digest.hex())
+    }
+
+    pub(super) fn is_deployed(&self, directory: &Directory) -> bool {
+        directory.root.join(DEPLOYED).join(Self::deployed_file(self.digest())).exists()
     }
 
     /// Every file that it pins.

@@ -159,7 +159,7 @@ impl Builder<'_> {
 
     /// Sends only the layers that the engine lacks, where it allows that.
     async fn load(&self, manifest: Manifest) -> Result<()> {
-        let _bar = ui::bar("Loading the image {elapsed}");
+        let _bar = ui::stage(format_args!("Loading {}", manifest.tag));
         self.store().note(Topic::Images, &manifest.tag)?;
         let send = async |known| {
             let (manifest, store) = (manifest.clone(), self.store().clone());

@@ -31,7 +31,7 @@ impl Builder<'_> {
     ) -> Result<(Pushed, usize)> {
         let Built { tag, config_digest, .. } = self.build(name, lock).await?;
         let (repository, version) = (format!("{registry}/{name}"), lock.digest().short());
-        let _bar = ui::bar("Pushing {elapsed}");
+        let _bar = ui::stage(format_args!("Pushing {repository}:{version}"));
         let (reference, sent) = self.engine.push(&tag, &repository, &version).await?;
 
         let mut layer = Writer::new(self.store().draft()?, 0);

@@ -7,7 +7,7 @@ use super::Case;
 use super::evidence::{read_build, read_steps};
 use super::master::Master;
 use crate::apt::Apt;
-use crate::config::{Arch, Directory, LLVM, Name, Noun, Profile, web_url};
+use crate::config::{Arch, DEPLOYED, Directory, LLVM, Name, Noun, Profile, web_url};
 use crate::error::{Doing, Error, Result};
 use crate::image::{Lock, Locking, Policy, Pushed};
 use crate::pipeline::Script;
@@ -59,7 +59,7 @@ impl Lookup<'_> {
             ui::say(format_args!("The lab keeps what it has deployed at {}", public_url(&url)));
         }
         let (lock_file, profile_file) =
-            (deployed::lock_file(lock), deployed::profile_file(profile));
+            (Lock::deployed_file(lock), deployed::profile_file(profile));
         let (lock_text, json) =
             tokio::try_join!(self.fetch(site, &lock_file), self.fetch(site, &profile_file))?;
         let found = Lock::parse(&String::from_utf8_lossy(&lock_text), &lock_file)?;
@@ -86,7 +86,7 @@ impl Lookup<'_> {
 
     /// A directory is read only if the user has named it, or is in it.
     async fn fetch(&self, site: Option<&String>, file: &str) -> Result<Vec<u8>> {
-        let folder = self.deployed.as_deref().unwrap_or(deployed::FOLDER);
+        let folder = self.deployed.as_deref().unwrap_or(DEPLOYED);
         if let Ok(bytes) = std::fs::read(self.directory.root.join(folder).join(file)) {
             return Ok(bytes);
         }

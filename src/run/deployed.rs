@@ -4,14 +4,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::config::{Directory, Loaded, Name, Profile};
+use crate::config::{DEPLOYED, Directory, Loaded, Name, Profile};
 use crate::error::{Doing, Error, Result};
 use crate::format;
 use crate::image::{Lock, Pushed};
 use crate::pipeline::Script;
 use crate::store::{Digest, replace_file};
-
-pub const FOLDER: &str = "deployed";
 
 /// With its parents and its group's edits merged in, so that it stands alone.
 #[derive(Serialize, Deserialize)]
@@ -26,10 +24,6 @@ impl DeployedProfile {
     pub const VERSION: u32 = 1;
 }
 
-pub fn lock_file(digest: Digest) -> String {
-    format!("{}.lock", digest.hex())
-}
-
 pub fn profile_file(digest: Digest) -> String {
     format!("{}.json", digest.hex())
 }
@@ -41,7 +35,7 @@ pub fn keep(
     script: &Script,
 ) -> Result<()> {
     keep_lock(directory, lock)?;
-    let path = directory.root.join(FOLDER).join(profile_file(profile_digest(profile, script)));
+    let path = directory.root.join(DEPLOYED).join(profile_file(profile_digest(profile, script)));
     if !path.exists() {
         replace_file(&path, profile_text(profile, script).as_bytes())?;
     }
@@ -49,19 +43,22 @@ pub fn keep(
 }
 
 pub fn keep_lock(directory: &Directory, lock: &Lock) -> Result<()> {
-    let path = directory.root.join(FOLDER).join(lock_file(lock.digest()));
+    let path = directory.root.join(DEPLOYED).join(Lock::deployed_file(lock.digest()));
     if path.exists() { Ok(()) } else { lock.write(&path) }
 }
 
 pub fn find_lock(directory: &Directory, digest: Digest) -> Result<Option<Lock>> {
-    let shown = format!("{FOLDER}/{}", lock_file(digest));
+    let shown = format!("{DEPLOYED}/{}", Lock::deployed_file(digest));
     Ok(Lock::read(&directory.root.join(&shown), &shown)?.filter(|lock| lock.digest() == digest))
 }
 
 pub fn lock(directory: &Directory, digest: Digest) -> Result<Lock> {
     find_lock(directory, digest)?.ok_or_else(|| {
-        Error::input(format!("{FOLDER}/{} is missing or has been edited", lock_file(digest)))
-            .hint("a worker needs that lock; restore it from version control")
+        Error::input(format!(
+            "{DEPLOYED}/{} is missing or has been edited",
+            Lock::deployed_file(digest)
+        ))
+        .hint("a worker needs that lock; restore it from version control")
     })
 }
 
@@ -71,13 +68,13 @@ pub fn pushed_file(lock: Digest) -> String {
 
 pub fn keep_pushed(directory: &Directory, lock: &Lock, pushed: &Pushed) -> Result<()> {
     keep_lock(directory, lock)?;
-    let path = directory.root.join(FOLDER).join(pushed_file(lock.digest()));
+    let path = directory.root.join(DEPLOYED).join(pushed_file(lock.digest()));
     replace_file(&path, format!("{:#}\n", json!(pushed)).as_bytes())
 }
 
 /// Where `push` has sent this lock's image, if it has.
 pub fn pushed(directory: &Directory, lock: &Lock) -> Result<Option<Pushed>> {
-    let path = directory.root.join(FOLDER).join(pushed_file(lock.digest()));
+    let path = directory.root.join(DEPLOYED).join(pushed_file(lock.digest()));
     let read = || format::parse(&std::fs::read(&path)?, Pushed::VERSION);
     path.exists().then(read).transpose().doing(format_args!("read {}", directory.shown(&path)))
 }

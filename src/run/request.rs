@@ -12,7 +12,7 @@ use crate::config::{
     Source, Toolchain, Vendor,
 };
 use crate::engine::Engine;
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 use crate::host::Host;
 use crate::image::{Locking, Policy};
 use crate::pipeline::Script;
@@ -87,6 +87,9 @@ impl Request {
         gets_sources: bool,
     ) -> Result<Job<'a>> {
         let Choices { network, policy, is_dry, .. } = &self.choices;
+        if gets_sources {
+            require_sources(directory, &self.profile)?;
+        }
         if let Some(network) = network {
             engine.require_network(network).await?;
         }
@@ -101,6 +104,15 @@ impl Request {
         let job = Job { network: network.clone(), loan, ..planned };
         if *is_dry { Ok(job) } else { job.made_ready(directory, apt, gets_sources).await }
     }
+}
+
+fn require_sources(directory: &Directory, profile: &Profile) -> Result<()> {
+    for (name, source) in &profile.used_sources() {
+        if let Some(path) = source.local_path() {
+            directory.locate(Noun::Profile, path).doing(format_args!("get the source `{name}`"))?;
+        }
+    }
+    Ok(())
 }
 
 fn require_clang(directory: &Directory, profile: &Profile) -> Result<()> {

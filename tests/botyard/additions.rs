@@ -32,7 +32,7 @@ fn files_archives_commands_and_variables_arrive() {
 #[test]
 fn a_command_that_fails_shows_its_output_and_gives_no_image() {
     let lab = Lab::on_small("commands = ['echo no luck | cat; false | true; echo on']");
-    lab.run("build @").exits(1).says("| no luck").never_says("| on");
+    lab.run("build @").exits(1).says("Running echo no luck").says("| no luck").never_says("| on");
     assert_eq!(docker(&format!("images --quiet botyard/{}", lab.name)).ok().stdout, "");
 }
 

@@ -147,6 +147,7 @@ fn an_unknown_architecture_is_asked_for_and_accepted() {
 fn an_image_with_only_the_other_vendors_sdks_fails() {
     let lab = with_bot(Lab::new(), ROCM, "gpu.vendor = 'nvidia'");
     finds(&lab, "gpu-support", "failure", "needs CUDA, and the image");
+    lab.run("doctor @ --image cuda-debian --host-root host").exits(3).never_says("needs CUDA");
 }
 
 fn nvidia_lab() -> Lab {

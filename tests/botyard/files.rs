@@ -118,6 +118,24 @@ fn an_unknown_network_is_refused_before_anything_is_built() {
 }
 
 #[test]
+fn a_source_that_is_not_there_is_found_by_check_and_by_a_dry_run() {
+    let lab = Lab::new();
+    for source in ["path = 'gone'", "git = 'gone'"] {
+        lab.write("profiles/@.toml", format!("extends = 'quick'\nsources.llvm = {{ {source} }}"));
+        lab.run("check").exits(2).says("cannot find `gone`").says(".toml:2:");
+        lab.run("run @ --dry-run").exits(2).says("the source `llvm`: cannot find `gone`");
+    }
+}
+
+#[test]
+fn a_misspelt_project_is_warned_of_and_a_new_one_is_not() {
+    let lab = Lab::new();
+    lab.run("check").ok().never_says("warning");
+    lab.write("profiles/@.toml", "extends = 'llvm'\nbuild.projects = ['Clnag', 'newcomer']");
+    lab.run("check").ok().says("builds `clnag`; did you mean `clang`?").never_says("newcomer");
+}
+
+#[test]
 fn diff_does_not_take_an_images_file_for_a_damaged_lock() {
     let lab = Lab::new();
     lab.run("init").ok();

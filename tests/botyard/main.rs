@@ -34,6 +34,7 @@ mod ssh;
 mod ssh_labs;
 mod support;
 mod toolchains;
+mod upgrade_gates;
 mod upgrades;
 mod upstream_scripts;
 mod vendors;

@@ -1,6 +1,7 @@
 //! The commands that take no lab, on a host behind a real sshd.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 
 use serde_json::json;
 
@@ -111,6 +112,16 @@ fn a_run_over_ssh_outlives_its_connection_and_its_botyard() {
     lab.run(&format!("run @ {THERE}")).exits(3).says("`botyard collect`");
     is_whole(lab.run("collect --json"));
     lab.run("collect").ok().says("no run is waiting");
+
+    // Ctrl-C ends the wait for the host, and the run is still there when it is back.
+    let mut run = start();
+    finish_unseen();
+    let mut said = BufReader::new(run.stderr.take().unwrap()).lines();
+    assert!(said.any(|line| line.unwrap().contains("Waiting for ssh://host-0")));
+    lab.sh(&format!("kill -INT {}", run.id()));
+    assert_eq!(run.wait().unwrap().code(), Some(3));
+    machines.mend(0);
+    is_whole(lab.run("collect --json"));
 
     let run = start();
     machines.exec(0, "rm /root/.ssh/authorized_keys").ok();

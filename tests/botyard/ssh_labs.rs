@@ -48,8 +48,12 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
     // The cut comes while a worker there is finishing its build, and the upgrade waits for the host.
     let container = format!("botyard-gpu-{}", trees[1].id(0).replace(':', "-"));
     let in_worker = |command: &str| machines.exec(1, &format!("docker exec {container} {command}"));
-    let held = master.request(&lab.worker(2), "held");
-    wait_until("the build has begun", || in_worker("rm /tmp/held").status == Some(0));
+    let hold = || {
+        let request = master.request(&lab.worker(2), "held");
+        wait_until("the build has begun", || in_worker("rm /tmp/held").status == Some(0));
+        request
+    };
+    let held = hold();
     let fewest = master.keeps_busy(|| {
         let mut upgrade = lab.start(UPGRADE);
         wait_until("it is the second host's turn", || {
@@ -87,6 +91,7 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         .says(&format!("{} is drained", lab.worker(3)));
     lab.run("undrain @-2 @-3 --host-root host").ok();
     machines.mend(0);
+    assert_eq!(lab.run("up --json --host-root host").ok().json()["changes"], json!([]));
     lab.run("rollback @ --batch 2 --host-root host").ok();
     assert_eq!(
         (versions(&machines), lab.read("images/@.toml")),
@@ -103,8 +108,24 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         .says(&format!("{} | ", lab.worker(1)))
         .says(&format!("{} | ", lab.worker(2)));
     lab.run("export systemd").exits(2).says("the machine that has botyard");
+
+    // A host that is only late still says how its workers are.
+    let held = hold();
+    lab.run("drain @-0").ok();
+    let late = lab.run("drain --deadline 1s --json @-0 @-2").exits(1).json();
+    assert_eq!(
+        [&late["workers"][0]["state"], &late["workers"][1]["state"]],
+        ["drained", "draining"]
+    );
+    in_worker("touch /tmp/released").ok();
+    master.passes(held);
     lab.run("drain").ok();
     assert_eq!(lab.states(TREE), ["drained"; 4]);
     lab.run("down --volumes --host ssh://host-1").ok().says("removed 2 workers and 4 volumes");
     assert_eq!(lab.states(TREE), ["drained", "drained", "down", "down"]);
+
+    (0..2).for_each(|host| machines.cut(host));
+    let metrics = lab.run("status --prometheus").exits(3).stdout;
+    assert_eq!(metrics.matches("state=\"unknown\"} 1").count(), 4, "{metrics}");
+    lab.run("rollback @").exits(3).says("no host is at hand");
 }

@@ -63,6 +63,7 @@ fn an_upgrade_moves_four_workers_one_at_a_time_and_a_rollback_needs_no_network()
         .says("+ rocm-7.1.1.version")
         .says("ROCm 7.1.1 supports gfx90a");
     upgrade(&lab, "--rocm 9.9").exits(2).says("cannot find `rocm-9.9`");
+    upgrade(&lab, "--cuda 12.8").exits(2).says("has no CUDA to replace").says("--add");
     assert_eq!(files(&lab), before);
     docker(&format!("exec {} touch /work/kept /ccache/kept", lab.container(0))).ok();
 
@@ -142,7 +143,10 @@ fn an_upgrade_that_fails_at_the_third_worker_puts_the_first_two_back() {
     );
 
     // Nor does the same lock get past by way of `lock` and `up`.
-    lab.edit("images/@.toml", "6.4.3", "7.1.1").run("lock @").ok();
+    lab.edit("images/@.toml", "6.4.3", "7.1.1")
+        .run("lock @")
+        .ok()
+        .says("`up` gives them this one all at once");
     assert_eq!(
         lab.run("up --json --host-root host").ok().says("botyard upgrade").json()["changes"],
         json!([])
@@ -157,7 +161,15 @@ fn up_agrees_with_an_upgrade_by_hand_and_held_and_drained_workers_stay_so() {
         .ok();
     lab.edit("images/@.toml", "6.4.3", "7.1.1");
     lab.run("down").ok();
-    lab.run("up --host-root host").ok().says("`botyard upgrade` rolls the change out");
+    let said =
+        lab.run("up --json --host-root host").ok().says("`botyard upgrade` rolls the change out");
+    for workers in [said.json()["workers"].as_array().unwrap(), &lab.status(TREE)] {
+        assert_eq!((&workers[1]["held"], &workers[1]["differences"]), (&json!(true), &json!([])));
+        assert_eq!(
+            (&workers[2]["held"], &workers[2]["differences"]),
+            (&json!(false), &json!(["image"]))
+        );
+    }
     assert_eq!(versions(&lab), ["drained", "6.4.3", "6.4.3", "6.4.3"]);
 
     upgrade(&lab, "--pause")

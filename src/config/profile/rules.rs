@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
+use super::{Build, GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
 use crate::config::{Arch, Image, Loaded};
 use crate::error::{Error, Result};
 use crate::ui;
@@ -10,12 +10,18 @@ use crate::ui;
 /// As projects, these would be built by the image's compiler.
 const ONLY_RUNTIMES: [&str; 5] = ["offload", "libc", "libcxx", "libcxxabi", "libunwind"];
 
+/// What llvm/CMakeLists.txt and runtimes/CMakeLists.txt have taken, from LLVM 19 to 23.
+const SUBPROJECTS: &str = "all bolt clang clang-tools-extra compiler-rt cross-project-tests flang \
+    flang-rt libc libclc libcxx libcxxabi libsycl libunwind lld lldb llvm-libgcc mlir offload openmp \
+    orc-rt polly pstl";
+
 impl Loaded<Profile> {
     pub fn validate(&self) -> Result<()> {
         self.validate_worker()?;
         if let Some(script) = &self.script {
             return self.validate_script(script);
         }
+        self.warn_of_misspellings();
         self.validate_build()?;
         self.validate_checks()?;
         self.validate_suites()
@@ -107,6 +113,19 @@ impl Loaded<Profile> {
             self.wrong(&["build", "install"], error)
         } else {
             Ok(())
+        }
+    }
+
+    /// LLVM gains subprojects, so an unknown one is no error.
+    fn warn_of_misspellings(&self) {
+        let Build { projects, runtimes, gpu_runtimes, .. } = &self.build;
+        for name in [projects, runtimes, gpu_runtimes].iter().flat_map(|list| list.names()) {
+            let known = || SUBPROJECTS.split(' ');
+            if known().all(|it| it != name)
+                && let Some(question) = ui::suggestion(&name, known())
+            {
+                ui::warn(format_args!("the profile `{}` builds `{name}`; {question}", self.name));
+            }
         }
     }
 

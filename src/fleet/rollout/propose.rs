@@ -58,8 +58,10 @@ impl Site {
             return users.resume(rollout, request).await;
         }
         let Request { edit, replaces_default, gate, healthy_for, .. } = request;
-        let edit =
-            edit.map(|it| if replaces_default { it.replacing_default(users.image) } else { it });
+        let edit = match edit {
+            Some(edit) if replaces_default => Some(edit.replacing_default(users.image)?),
+            edit => edit,
+        };
         edit.iter().try_for_each(|edit| edit.check(users.image))?;
         let in_service = users.lock_in_service()?;
         let gate = gate.unwrap_or(Gate::Smoke);

@@ -83,6 +83,8 @@ impl Survey {
 impl Locking<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
         let mut survey = self.survey().await?;
+        let deployed = survey.lock.as_ref().filter(|it| it.is_deployed(self.directory));
+        let deployed = deployed.map(Lock::digest);
         if policy == Policy::Update {
             survey.lock = None;
         }
@@ -103,6 +105,11 @@ impl Locking<'_> {
             lock.write(&self.directory.lock_path(&self.image.name))?;
             let packages = ui::count(lock.packages.len(), "package");
             ui::say(format_args!("Locked {packages} in {}", survey.shown));
+            if deployed.is_some_and(|old| old != lock.digest()) {
+                ui::warn(
+                    "workers have had the old lock, and `up` gives them this one all at once; `botyard upgrade` tests it first",
+                );
+            }
         }
         Ok(lock)
     }

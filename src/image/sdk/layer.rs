@@ -32,7 +32,7 @@ impl Builder<'_> {
 
         let making = format!("make the root of {sdk}");
         let work = async {
-            let _bar = ui::bar("Unpacking {msg} {elapsed}").with_message(sdk.to_string());
+            let _bar = ui::stage(format_args!("Unpacking {sdk}"));
             let downloader = &self.apt.downloader;
             tokio::try_join!(
                 try_join_all(archives.iter().map(|(at, input)| input.fetch(downloader, at))),

@@ -56,8 +56,15 @@ impl Lab {
 
     /// With the shipped image `llvm`, locked and built, and lit added to it.
     pub fn llvm() -> Self {
+        let lab = Self::new();
+        lab.and_llvm();
+        lab
+    }
+
+    pub fn and_llvm(&self) -> &Self {
         static LOCK: OnceLock<String> = OnceLock::new();
-        Self::with_built("llvm", "extends = 'llvm'\npackages = ['llvm-19-tools']", &LOCK)
+        self.and_built("llvm", "extends = 'llvm'\npackages = ['llvm-19-tools']", &LOCK);
+        self
     }
 
     /// With `llvm`, and the image `sdks`: that with two ROCm roots and a CUDA root of empty files.
