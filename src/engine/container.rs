@@ -4,7 +4,6 @@ use std::io::{Read, Write};
 use std::path::PathBuf;
 use std::pin::Pin;
 
-use bollard::models::{ChangeType, FilesystemChange};
 use bollard::query_parameters as query;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -19,12 +18,6 @@ use crate::ui;
 pub struct Container {
     pub engine: Engine,
     pub id: String,
-}
-
-/// A path at which a container differs from its image.
-pub enum Change {
-    Written(String),
-    Removed(String),
 }
 
 pub enum Output {
@@ -161,16 +154,6 @@ impl Container {
             Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
             removed => removed.doing("remove the container"),
         }
-    }
-
-    pub async fn changes(&self) -> Result<Vec<Change>> {
-        let changes =
-            self.engine.docker.container_changes(&self.id).await.doing("list what changed")?;
-        let change = |change: FilesystemChange| match change.kind {
-            ChangeType::_2 => Change::Removed(change.path),
-            _ => Change::Written(change.path),
-        };
-        Ok(changes.into_iter().flatten().map(change).collect())
     }
 
     pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
-pub use container::{Change, Container, Output, Streams};
+pub use container::{Container, Output, Streams};
 pub use found::{Found, Life};
 pub use inventory::Item;
 pub use log::{LogLine, Piece};

@@ -17,7 +17,7 @@ use super::lock::content;
 use super::scaffold::{self, Scaffolds};
 use super::{Builder, Lock};
 use crate::apt::{Apt, Package, Suite, deb};
-use crate::archive::{Writer, read_tar};
+use crate::archive::{Entry, Writer, read_tar};
 use crate::config::{Arch, Distro};
 use crate::error::{Doing, Error, Result};
 use crate::store::{Blob, Digest};
@@ -90,12 +90,21 @@ impl Builder<'_> {
         let output = Tee { output: self.store().draft()?, listener };
         let read = move |root: &mut dyn Read| {
             let mut layer = Writer::new(output, epoch);
-            read_tar(root, |entry, content| layer.add(entry, content))?;
+            read_tar(root, |entry, content| layer.add(unmounted(entry), content))?;
             Ok(layer.finish()?.output)
         };
         let script = installer.script(epoch, &["export"]);
         let (layer, ()) = tokio::join!(installer.container.exec_reading(&script, read), offer);
         layer.doing("write the base layer")?.keep()
+    }
+}
+
+/// tar sees what the engine has mounted there, which a rootless engine shows as nobody's.
+fn unmounted(entry: Entry) -> Entry {
+    match entry.path.to_str() {
+        Some("dev" | "proc") => Entry::new(entry.path, entry.kind),
+        Some("sys") => Entry { mode: 0o555, ..Entry::new(entry.path, entry.kind) },
+        _ => entry,
     }
 }
 

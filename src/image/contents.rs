@@ -22,7 +22,8 @@ struct Listed {
     layers: Vec<PathBuf>,
 }
 
-/// Reads what `build --output` and `docker save` write. A higher layer's file hides a lower one's.
+/// Reads what `build --output` and `docker save` write. A higher layer's file hides a lower one's, and
+/// `.wh.NAME` removes NAME.
 pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     let not_an_image = |cause: &dyn ToString| {
         Error::input(format!("it is not an image's archive ({})", cause.to_string().escape_debug()))
@@ -47,6 +48,13 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     facts.add_values("config", &config["config"]);
     for layer in &image.layers {
         read_tar(open(layer)?, |entry, content| {
+            let path = format!("/{}", entry.path.display());
+            if let Some((directory, name)) = path.rsplit_once("/.wh.") {
+                facts.remove_tree(&format!("{directory}/{name}"));
+                return Ok(());
+            } else if entry.kind != Kind::Directory {
+                facts.remove_tree(&path);
+            }
             let what = match &entry.kind {
                 Kind::File { size } => format!("{size} bytes"),
                 Kind::Directory => "directory".to_owned(),
@@ -56,7 +64,7 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
             let (mode, (user, group)) = (entry.mode, entry.owner);
             let hash = Digest::of_value(&(Blob::read(content)?, entry.xattrs));
             let said = format!("{what}, {mode:o} {user}:{group}");
-            facts.add(format!("/{}", entry.path.display()), said, Some(hash));
+            facts.add(path, said, Some(hash));
             Ok(())
         })?;
     }

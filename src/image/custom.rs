@@ -1,9 +1,12 @@
 //! The top layer: an image's own files, links and commands. They act on a container of the layers
 //! below, the scaffold, and the layer is whatever they change there.
 
+use std::ffi::OsString;
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
+use super::changes::{Census, Changes};
 use super::input::Input;
 use super::installer::Installer;
 use super::oci::Manifest;
@@ -11,7 +14,6 @@ use super::scaffold::Scaffolds;
 use super::{Builder, Lock};
 use crate::archive::{EPOCH, Entry, Kind, Writer, read_tar};
 use crate::config::{AddedFile, Image, Location};
-use crate::engine::Change;
 use crate::error::{Doing, Error, Result};
 use crate::store::{Blob, Digest};
 use crate::ui;
@@ -52,6 +54,7 @@ impl Builder<'_> {
     }
 
     async fn customise(&self, installer: &Installer, lock: &Lock) -> Result<Blob> {
+        let before = census(installer).await?;
         for (link, root) in links(&lock.image) {
             let (directory, name) = split(&link);
             unpack(installer, &directory, |tree| tree.symlink(name, root))
@@ -67,7 +70,8 @@ impl Builder<'_> {
             let script = installer.script(EPOCH, &["run", command]);
             installer.container.exec(&script, |_| {}).await.doing(format_args!("run `{shown}`"))?;
         }
-        self.changes(installer).await.doing("write the top layer")
+        let changes = census(installer).await?.since(&before);
+        self.layer_of(installer, changes).await.doing("write the top layer")
     }
 
     async fn add_file(&self, installer: &Installer, lock: &Lock, file: &AddedFile) -> Result<()> {
@@ -92,31 +96,38 @@ impl Builder<'_> {
         unpack(installer, &directory, move |tree| tree.add(entry, &mut content)).await
     }
 
-    async fn changes(&self, installer: &Installer) -> Result<Blob> {
-        let (mut written, mut removed) = (Vec::new(), Vec::new());
-        for change in installer.container.changes().await? {
-            match change {
-                Change::Written(path) => written.push(format!(".{path}\0")),
-                Change::Removed(path) => removed.push(path),
-            }
-        }
-        written.sort();
-        removed.sort();
-        let list = move |output: &mut dyn Write| Ok(output.write_all(written.concat().as_bytes())?);
+    async fn layer_of(&self, installer: &Installer, changes: Changes) -> Result<Blob> {
+        let Changes { written, removed } = changes;
+        let list = move |output: &mut dyn Write| {
+            let names =
+                written.iter().map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
+            Ok(output.write_all(&Vec::from_iter(names.flatten()))?)
+        };
         installer.container.exec_writing(&installer.script(EPOCH, &["select"]), list).await?;
 
         let mut layer = Writer::new(self.store().draft()?, EPOCH);
         let read = move |tar: &mut dyn Read| {
             read_tar(tar, |entry, content| layer.add(entry, content))?;
-            for (directory, name) in removed.iter().map(|path| split(path)) {
-                let whiteout = format!(".wh.{}", name.display());
-                layer.file(Path::new(&directory[1..]).join(whiteout), 0o644, b"")?;
+            for path in removed {
+                let name =
+                    OsString::from_iter([".wh.".as_ref(), path.file_name().unwrap_or_default()]);
+                layer.file(path.with_file_name(name), 0o644, b"")?;
             }
             layer.finish()
         };
         let export = installer.script(EPOCH, &["export-selected"]);
         installer.container.exec_reading(&export, read).await?.keep()
     }
+}
+
+async fn census(installer: &Installer) -> Result<Census> {
+    let read = |output: &mut dyn Read| {
+        let mut listing = Vec::new();
+        output.read_to_end(&mut listing)?;
+        Ok(Census::parse(&listing))
+    };
+    let script = installer.script(EPOCH, &["census"]);
+    installer.container.exec_reading(&script, read).await.doing("list the image's files")
 }
 
 /// Each chosen path, and the SDK root that appears there.
@@ -139,6 +150,5 @@ async fn unpack(
     directory: &str,
     fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    // The engine knows a changed file by its size and time, so the time must be unlike a layer's.
-    installer.pipe_tar(&installer.script(EPOCH, &["unpack", directory]), EPOCH + 1, fill).await
+    installer.pipe_tar(&installer.script(EPOCH, &["unpack", directory]), EPOCH, fill).await
 }

@@ -66,6 +66,13 @@ impl Facts {
         self.0.insert(subject, (said.to_string(), hash));
     }
 
+    /// Those whose subjects are this path, or lie under it.
+    pub(super) fn remove_tree(&mut self, path: &str) {
+        // `0` is the character after `/`.
+        self.0.extract_if(format!("{path}/")..format!("{path}0"), |_, _| true).for_each(drop);
+        self.0.remove(path);
+    }
+
     pub fn and(mut self, others: Self) -> Self {
         self.0.extend(others.0);
         self

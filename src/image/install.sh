@@ -4,6 +4,7 @@
 #   install.sh EPOCH export            prints the finished root as tar
 #   install.sh EPOCH unpack DIRECTORY  unpacks the tar on its input
 #   install.sh EPOCH run COMMAND       runs one of the image's own commands
+#   install.sh EPOCH census            prints each path with a stamp that moves when it changes
 #   install.sh EPOCH select            takes a list of paths on its input
 #   install.sh EPOCH export-selected   prints those as tar
 set -eu
@@ -87,6 +88,7 @@ case $2 in
     tar --extract --directory "$3" --no-overwrite-dir $links
     ;;
   run) exec /bin/bash -e -o pipefail -c "$3" ;;
+  census) find . -xdev -mindepth 1 \( -type d -printf 'd%m:%U:%G' -o -printf %C@ \) -printf '\0%P\0' ;;
   select) cat >/dev/shm/selected ;;
   export-selected) print_tar --no-recursion --null --files-from=/dev/shm/selected ;;
 esac

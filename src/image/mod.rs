@@ -1,6 +1,7 @@
 //! Images: from a file to a lock, from a lock to layers, and from layers to the engine.
 
 mod base;
+mod changes;
 mod contents;
 mod custom;
 mod difference;

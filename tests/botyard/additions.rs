@@ -30,6 +30,24 @@ fn files_archives_commands_and_variables_arrive() {
 }
 
 #[test]
+fn a_directory_that_is_replaced_keeps_none_of_its_files() {
+    let lab = Lab::on_small(
+        r#"commands = [
+            "cd /usr/share; rm -r doc perl5 lintian; mkdir perl5; touch doc perl5/$'\\xff'; ln -s perl5 lintian",
+            "rm /usr/bin/rev; mkdir /usr/bin/rev",
+        ]"#,
+    );
+    let script = "cd /usr/share; ls -b perl5; stat -c %F doc lintian /usr/bin/rev";
+    let tag = lab.build("@");
+    assert_eq!(sh_in(&tag, script), "\\377\nregular empty file\nsymbolic link\ndirectory\n");
+    lab.run(&format!("diff {} {tag}", lab.build("small")))
+        .ok()
+        .says("- /usr/share/perl5/Debconf/Log.pm")
+        .says("- /usr/share/doc/bash/copyright")
+        .never_says(".wh.");
+}
+
+#[test]
 fn a_command_that_fails_shows_its_output_and_gives_no_image() {
     let lab = Lab::on_small("commands = ['echo no luck | cat; false | true; echo on']");
     lab.run("build @").exits(1).says("Running echo no luck").says("| no luck").never_says("| on");

@@ -1,0 +1,75 @@
+//! What an image's own files and commands have changed, from a census of the root before and after.
+//!
+//! An engine would tell, but each in its own way, and Docker misses what was in a directory that has been
+//! removed and made again.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// Each path from the root, with a stamp that moves when it changes. A directory's is `d`, its mode and its
+/// owner; any other file's is its ctime.
+pub struct Census(BTreeMap<PathBuf, Vec<u8>>);
+
+#[derive(Debug, PartialEq)]
+pub struct Changes {
+    /// With the directories that lead to any change.
+    pub written: BTreeSet<PathBuf>,
+    /// Without what went with its directory.
+    pub removed: BTreeSet<PathBuf>,
+}
+
+impl Census {
+    /// A stamp, a NUL, a path and a NUL, for each file.
+    pub fn parse(listing: &[u8]) -> Self {
+        let fields = Vec::from_iter(listing.split(|byte| *byte == 0));
+        let file = |pair: &[&[u8]]| (OsStr::from_bytes(pair[1]).into(), pair[0].to_vec());
+        Self(fields.chunks_exact(2).map(file).collect())
+    }
+
+    pub fn since(&self, before: &Self) -> Changes {
+        let is_gone = |path: &&PathBuf| {
+            !self.0.contains_key(*path) && parents(path).all(|it| self.has_directory(it))
+        };
+        let removed = BTreeSet::from_iter(before.0.keys().filter(is_gone).cloned());
+        let changed = self.0.iter().filter(|(path, stamp)| before.0.get(*path) != Some(stamp));
+        let changed = Vec::from_iter(changed.map(|(path, _)| path));
+        let ways = changed.iter().copied().chain(&removed).flat_map(|path| parents(path));
+        let written = changed.iter().map(|path| path.as_path()).chain(ways).map(Path::to_owned);
+        Changes { written: written.collect(), removed }
+    }
+
+    fn has_directory(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|stamp| stamp.starts_with(b"d"))
+    }
+}
+
+/// Without the root.
+fn parents(path: &Path) -> impl Iterator<Item = &Path> {
+    path.ancestors().skip(1).filter(|parent| *parent != Path::new(""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layer_has_each_change_and_the_directories_that_lead_to_it() {
+        let census = |words: &str| Census::parse(format!("{words} ").replace(' ', "\0").as_bytes());
+        let paths = |words: &str| words.split_whitespace().map(PathBuf::from).collect();
+        let before = census("d755 a d755 a/b 1 a/b/c 1 z");
+        for (after, written, removed) in [
+            ("d755 a d755 a/b 1 a/b/c 1 z", "", ""),
+            ("d755 a d755 a/b 2 a/b/c 1 z", "a a/b a/b/c", ""),
+            ("d700 a d755 a/b 1 a/b/c 1 z", "a", ""),
+            ("d755 a d755 a/b 2 a/b/new 1 z", "a a/b a/b/new", "a/b/c"),
+            ("d755 a", "a", "a/b z"),
+            ("2 a 1 z", "a", ""),
+            ("d755 a d755 a/b 1 a/b/c d755 z 2 z/y", "z z/y", ""),
+        ] {
+            let wanted = Changes { written: paths(written), removed: paths(removed) };
+            assert_eq!(census(after).since(&before), wanted, "{after}");
+        }
+    }
+}
