@@ -23,6 +23,14 @@ fn i386_is_i686_at_every_way_in() {
     assert_eq!(sh_in(&tag, AUDIT), "sound\n");
 }
 
+#[test]
+fn arm64_is_aarch64_at_every_way_in() {
+    let lab = Lab::new();
+    let tag = lab.build_image("distro = 'trixie'\narch = 'aarch64'");
+    assert_eq!(machines(&lab, &tag), ["aarch64\n"; 3]);
+    assert_eq!(sh_in(&tag, AUDIT), "sound\n");
+}
+
 /// Debian 12's armhf has 32-bit directory offsets, and so has the fault to avoid.
 #[test]
 fn armhf_is_arm_at_every_way_in_builds_programs_and_is_reproducible() {

@@ -1,9 +1,41 @@
-//! Engines other than this machine's: Debian 13's Podman, and its Docker with the containerd store.
+//! Engines other than this machine's: Debian 13's Podman, its Docker with the containerd store, and
+//! the Docker of Debian's testing.
 
 use std::fs;
 
+use serde_json::json;
+
+use crate::gpus::nvidia_host;
 use crate::ssh::{AWKWARD, awkward_output};
 use crate::support::{AmdHost, Lab, Machines, ROCM, Registry, wait_until, write_root};
+
+/// Each kind of change that a top layer can hold.
+const CHANGES: &str = "commands = [
+    'touch /made /run/made; chmod 700 /usr/bin/tac; ln /made /same',
+    'rm -r /usr/share/doc /usr/share/perl5 /usr/bin/rev; mkdir /usr/share/perl5; touch /usr/share/perl5/new',
+    'mv /usr/share/lintian /usr/share/moved',
+]";
+
+fn changed_with_bot(script: &str, vendor: &str) -> Lab {
+    let lab = Lab::on_small(CHANGES);
+    let profile = format!("image = '{}'\nscript = 'bot.sh'\ngpu.vendor = '{vendor}'", lab.name);
+    lab.write("profiles/bot.sh", script).write("profiles/@.toml", profile);
+    lab
+}
+
+/// The lab's own image must come out there, from an empty store, as it does on this machine.
+#[track_caller]
+fn builds_the_same(lab: Lab, there: &str) -> Lab {
+    let here = lab.run("build @ --json").ok().json();
+    let lab = lab.with_empty_store();
+    assert_eq!(
+        lab.run(&format!("build @ --json --output there.tar {there}")).ok().json(),
+        here,
+        "{}",
+        { lab.run(&format!("diff {} there.tar", here["tag"])).stdout }
+    );
+    lab
+}
 
 #[test]
 fn podman_runs_a_script_and_keeps_a_worker_whose_drain_loses_no_build() {
@@ -36,14 +68,11 @@ fn podman_runs_a_script_and_keeps_a_worker_whose_drain_loses_no_build() {
 
 #[test]
 fn the_containerd_store_builds_the_same_image_and_an_empty_engine_pulls_it() {
-    let lab = Lab::on_small("commands = ['touch /made']");
+    let (lab, machines) = Machines::start(Lab::on_small(CHANGES), &["containerd", "docker"]);
+    let (lab, registry) = Registry::start_at(lab, &machines.gateway);
+    let lab = builds_the_same(lab, "--host ssh://host-0");
     let here = lab.run("build @ --json").ok().json();
-    let (lab, machines) = Machines::start(lab, &["containerd", "docker"]);
-    let (lab, registry) = Registry::start_at(lab.with_empty_store(), &machines.gateway);
-
-    let there = lab.run("build @ --json --host ssh://host-0").ok().json();
-    assert_eq!(there, here);
-    let tag = there["tag"].as_str().unwrap();
+    let tag = here["tag"].as_str().unwrap();
     machines.exec(0, &format!("docker run --rm --network none {tag} ls /made")).ok();
 
     let push = format!("push @ --json --host ssh://host-0 --registry {}/lab", registry.host);
@@ -71,4 +100,53 @@ fn only_the_layers_that_an_engine_lacks_travel_over_ssh() {
         machines.exec(host, &format!("{client} run --rm --network none {tag} ls /opt/rocm/")).ok();
         machines.exec(host, &format!("sh -c '{client} save {tag} >/dev/null'")).ok();
     }
+}
+
+#[test]
+fn the_newest_docker_builds_the_same_image_and_passes_an_nvidia_gpu_by_cdi() {
+    const THERE: &str = "--host ssh://host-0 --host-root host";
+
+    let lab = changed_with_bot("echo /dev/nvidia* $BY", "nvidia");
+    nvidia_host(&lab, "0000:3b:00.0");
+    AmdHost::make_nodes(&lab, "nvidia0 nvidia3 nvidiactl nvidia-uvm");
+    let node =
+        |name| json!({"path": format!("/dev/{name}"), "hostPath": lab.path("host/dev").join(name)});
+    let specification = json!({
+        "cdiVersion": "0.5.0",
+        "kind": "nvidia.com/gpu",
+        "devices": [{"name": "GPU-1234", "containerEdits": {"deviceNodes": [node("nvidia3")]}}],
+        "containerEdits": {"env": ["BY=CDI"], "deviceNodes": [node("nvidiactl"), node("nvidia-uvm")]},
+    });
+    lab.write("host/etc/cdi/nvidia.json", specification.to_string()).sh("mv host host-0");
+    let (lab, machines) = Machines::start_newest(lab, &["containerd"]);
+    let lab = builds_the_same(lab, THERE);
+
+    let seen = || {
+        Lab::log(
+            &lab.run(&format!("run @ --json --network none {THERE}")).ok().json()["workers"][0],
+        )
+    };
+    assert_eq!(seen(), "/dev/nvidia-uvm /dev/nvidia3 /dev/nvidiactl\n");
+    machines.exec(0, &format!("cp -r '{}' /etc", lab.path("host/etc/cdi").display())).ok();
+    wait_until("the engine has read it", || {
+        machines.exec(0, "docker info").stdout.contains("GPU-1234")
+    });
+    assert_eq!(seen(), "/dev/nvidia-uvm /dev/nvidia3 /dev/nvidiactl CDI\n");
+}
+
+#[test]
+fn rootless_podman_builds_and_runs_and_has_only_a_gpu_that_anyone_may_open() {
+    const THERE: &str = "--host ssh://host-0/run/user/1000/podman.sock --host-root host";
+
+    let lab = changed_with_bot("echo /dev/dri/* $(id -u)", "amd");
+    AmdHost::new(&lab, 1);
+    lab.sh("mv host host-0");
+    let (lab, machines) = Machines::start(lab, &["rootless"]);
+    let lab = builds_the_same(lab, THERE);
+
+    let run = format!("run @ --json --network none {THERE}");
+    lab.run(&format!("doctor @ {THERE}")).exits(3).says("rootless");
+    lab.run(&run).exits(3).says("a rootless engine cannot give a worker the GPU");
+    machines.exec(0, &format!("chmod -R o+rw '{}'", lab.path("host/dev").display())).ok();
+    assert_eq!(Lab::log(&lab.run(&run).ok().json()["workers"][0]), "/dev/dri/renderD128 1000\n");
 }

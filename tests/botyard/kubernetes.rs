@@ -63,14 +63,14 @@ fn kube_apiserver_takes_the_manifests_and_admits_their_pods_as_restricted() {
 }
 
 #[test]
-fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build() {
+fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build_and_a_job_runs() {
     let profile = format!("limits = {{ cores = 1, memory = '1GiB' }}\nenv.TEXT = '{TEXT}'");
     let (lab, machines) = Machines::start(Lab::with_workers(1, &profile), &["docker"]);
     let (lab, registry) = Registry::start_at(lab, &machines.gateway);
     let master = lab.spread(&machines, 1);
     lab.run(&format!("push agent --host ssh://host-0 --registry {}", registry.host)).ok();
     let cluster = Cluster::start(&lab, &machines.gateway);
-    cluster.add_node(&lab, &machines, &registry, 1);
+    cluster.add_node(&lab, &machines, &registry, 2);
 
     let (worker, secret) = (lab.worker(0), format!("{}-passwords", lab.name));
     let passwords = json!({&worker: lab.read("secrets/@-0")});
@@ -96,4 +96,15 @@ fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build() {
 
     // The pod that takes its place has its name.
     master.passes(master.request(&worker, ""));
+
+    cluster.ask("DELETE", &format!("apis/apps/v1/namespaces/lab/statefulsets/{worker}")).ok();
+    for object in manifests(&lab, "--job @") {
+        cluster.create(&object).ok();
+    }
+    let job = format!("apis/batch/v1/namespaces/lab/jobs/{}-run", lab.name);
+    wait_until("the job has passed", || {
+        let said = cluster.ask("GET", &job).ok().never_says(r#""failed": 1"#).stdout;
+        said.contains(r#""succeeded": 1"#)
+    });
+    assert!(on_node("grep -r machine=x86_64 /var/log/pods/*-run-*"));
 }

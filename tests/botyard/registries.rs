@@ -1,5 +1,7 @@
 //! Images by way of a real registry that wants a login.
 
+use serde_json::json;
+
 use crate::support::{Lab, ROCM, Registry, docker, write_root};
 
 #[test]
@@ -43,4 +45,25 @@ fn a_pushed_image_is_pulled_by_digest_and_a_second_push_sends_only_what_is_new()
         "2\n"
     );
     forget();
+}
+
+#[test]
+fn a_credential_helper_gives_the_login_and_one_that_fails_is_named() {
+    let (lab, registry) = Registry::start(Lab::on_small("commands = ['touch /helped']"));
+    let path = format!("{}:{}", lab.path("bin").display(), std::env::var("PATH").unwrap());
+    let (lab, host) = (lab.env("PATH", &path), &registry.host);
+    lab.write("docker/config.json", json!({"credHelpers": {host: "lab"}}).to_string());
+    let push_with = |helper: &str| {
+        lab.write(
+            "bin/docker-credential-lab",
+            format!("#!/bin/sh\n[ $1:$(cat) = get:{host} ] && {helper}"),
+        );
+        lab.sh("chmod +x bin/*");
+        lab.run(&format!("push @ --registry {host}"))
+    };
+    push_with("echo the keyring is locked && false").exits(3).says("cannot get the login for");
+    push_with(r#"echo '{"Username": "lab", "Secret": "wrong"}'"#)
+        .exits(3)
+        .says("has refused the login");
+    push_with(r#"echo '{"Username": "lab", "Secret": "secret"}'"#).ok().says("Sent 2 layers");
 }

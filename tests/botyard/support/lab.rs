@@ -186,12 +186,12 @@ impl Lab {
         toml::from_str(&self.read(&format!("images/{image}.lock"))).unwrap()
     }
 
-    /// Each package of a lock that the store has, with its bytes.
+    /// Each package of a lock that an amd64 host needs, with its bytes.
     pub fn stored_packages(&self, image: &str) -> Vec<(Value, Vec<u8>)> {
         // The engine may have had the image already, and then nothing was downloaded.
         self.run(&format!("build {image} --output {image}.tar")).ok();
         let lock = self.lock(image);
-        let lists = [&lock["package"], &lock["installer"]["amd64"], &lock["installer"]["arm64"]];
+        let lists = [&lock["package"], &lock["installer"]["amd64"]];
         let stored = |package: &Value| {
             let hash = package["sha256"].as_str()?.strip_prefix("sha256:")?;
             let path = format!("{}/store/sha256/{hash}", self.env["BOTYARD_HOME"]);

@@ -1,5 +1,5 @@
 #!/bin/sh
-# usage: machine.sh docker|containerd|podman|none. What a test's host runs in place of an init system.
+# usage: machine.sh docker|containerd|podman|rootless|none. What a test's host runs in place of an init system.
 set -eu
 mkdir -p /run/sshd /root/.ssh /etc/docker
 cp /keys/key.pub /root/.ssh/authorized_keys
@@ -20,6 +20,14 @@ engine.events_logger = "file"
 END
     mkdir /run/podman
     exec podman system service --time 0 unix:///run/podman/podman.sock
+    ;;
+  rootless)
+    echo botyard:100000:65536 | tee /etc/subuid >/etc/subgid
+    echo 'engine.cgroup_manager = "cgroupfs"' >/etc/containers/containers.conf
+    install -d -o botyard /run/user/1000 /var/lib/containers/botyard
+    exec setpriv --reuid botyard --regid botyard --init-groups \
+      env HOME=/var/lib/containers/botyard XDG_RUNTIME_DIR=/run/user/1000 \
+      podman system service --time 0 unix:///run/user/1000/podman.sock
     ;;
   containerd) echo '{"features": {"containerd-snapshotter": true}}' >/etc/docker/daemon.json ;;
 esac

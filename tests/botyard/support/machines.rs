@@ -6,7 +6,9 @@ use std::sync::OnceLock;
 use super::{Lab, Master, Outcome, docker, wait_until};
 
 const IMAGE: &str = "distro = 'debian:trixie'
-    packages = ['catatonit', 'containernetworking-plugins', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps']";
+    packages = ['catatonit', 'containernetworking-plugins', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps', 'uidmap']";
+const NEWEST_IMAGE: &str = "distro = 'debian:forky'
+    packages = ['docker-cli', 'docker.io', 'mount', 'openssh-server', 'procps']";
 
 /// What an engine needs. `--privileged` would also ask for SYS_RESOURCE, which a CI machine may not have.
 const POWERS: &str = "--user 0 --cap-add ALL --cap-drop SYS_RESOURCE --cgroupns host \
@@ -27,7 +29,18 @@ impl Machines {
     pub fn start(lab: Lab, engines: &[&str]) -> (Lab, Self) {
         static LOCK: OnceLock<String> = OnceLock::new();
         lab.and_built("machine", IMAGE, &LOCK);
-        let (name, image) = (format!("{}-hosts", lab.name), lab.build("machine"));
+        let image = lab.build("machine");
+        Self::start_in(lab, &image, engines)
+    }
+
+    /// The same with the Docker of Debian's testing.
+    pub fn start_newest(lab: Lab, engines: &[&str]) -> (Lab, Self) {
+        let image = lab.write("images/newest-machine.toml", NEWEST_IMAGE).build("newest-machine");
+        Self::start_in(lab, &image, engines)
+    }
+
+    fn start_in(lab: Lab, image: &str, engines: &[&str]) -> (Lab, Self) {
+        let name = format!("{}-hosts", lab.name);
         docker(&format!("network create --internal {name}")).ok();
         let gateway = ask(&format!(
             "network inspect {name} --format '{{{{(index .IPAM.Config 0).Gateway}}}}'"
@@ -69,9 +82,15 @@ impl Machines {
             let test = match *engine {
                 "none" => "test -e /run/sshd.pid",
                 "podman" => "podman --remote version",
+                "rootless" => "podman --url unix:///run/user/1000/podman.sock version",
                 _ => "docker version",
             };
-            wait_until("the host is up", || machines.exec(index, test).status == Some(0));
+            wait_until("the host is up", || {
+                let outcome = machines.exec(index, test);
+                let log = || docker(&format!("logs {}", machines.container(index))).stderr;
+                assert!(!outcome.stderr.contains("is not running"), "{}", log());
+                outcome.status == Some(0)
+            });
         }
         (lab.env("PATH", &format!("{root}bin:{}", std::env::var("PATH").unwrap())), machines)
     }
