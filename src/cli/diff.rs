@@ -38,7 +38,8 @@ pub async fn run(context: &Context, Arguments { old, new }: Arguments) -> Result
     let ((old_kind, old), (new_kind, new)) =
         (read(context, &old).await?, read(context, &new).await?);
     if old_kind != new_kind {
-        return Err(Error::input("a lock cannot be compared with an image"));
+        return Err(Error::input("a lock cannot be compared with an image")
+            .hint("a name stands for its lock; `botyard build NAME` prints the image's tag"));
     }
     let changes = differences(&old, &new);
     context
@@ -60,8 +61,9 @@ fn text(lines: impl Iterator<Item = String>) -> String {
 async fn read(context: &Context, word: &str) -> Result<(Kind, Facts)> {
     let path = context.directory.root.join(word);
     let reading = format_args!("read {word}");
-    if path.is_file() && word.ends_with(".tar") {
-        return Ok((Kind::Image, facts_of_archive(&File::open(path)?).doing(reading)?));
+    if word.ends_with(".tar") {
+        let archive = File::open(path).map_err(Error::input).doing(reading)?;
+        return Ok((Kind::Image, facts_of_archive(&archive).doing(reading)?));
     }
     if !path.exists() && word.contains(':') {
         let (engine, mut archive) = (context.engine().await?, context.store()?.scratch()?);

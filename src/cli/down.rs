@@ -38,10 +38,14 @@ pub async fn run(context: &Context, Arguments { manner, volumes }: Arguments) ->
     if manner.dry_run {
         return context.show_plan(&site, &changes, &volumes);
     }
-    let text = format!(
+    let mut text = format!(
         "removed {} and {}",
         ui::count(changes.len(), "worker"),
         ui::count(volumes.len(), "volume")
     );
+    let failed = Vec::from_iter(site.parts.keys().filter(|host| site.failure(host).is_some()));
+    if !failed.is_empty() {
+        text += &format!("; those on {} may still be running", ui::list(failed));
+    }
     context.report_on(&site, &text, json!({"changes": changes, "volumes": volumes}))
 }

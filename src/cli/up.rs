@@ -56,9 +56,9 @@ pub async fn bring_up(
         workers.extend(outcome.workers);
         changes.extend(outcome.changes.into_values());
     }
+    let has_failed = workers.iter().any(|it| matches!(it.state, State::Failed(..) | State::Down));
     let is_wanted = |name: &_| undrained.is_none_or(|chosen| chosen.all().any(|it| it == name));
     let workers = site.complete(workers, is_wanted).await;
-    let has_failed = workers.iter().any(|it| matches!(it.state, State::Failed(..) | State::Down));
     let mut document = status::document(&site.lab.name, &workers);
     document["passed"] = (!has_failed && site.first_failure().is_none()).into();
     document["changes"] = json!(changes);

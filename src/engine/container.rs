@@ -149,7 +149,7 @@ impl Container {
     /// Named volumes stay.
     pub async fn remove(&self) -> Result<()> {
         let options = query::RemoveContainerOptions { force: true, v: true, link: false };
-        match self.engine.docker.remove_container(&self.id, Some(options)).await {
+        match self.engine.impatient().remove_container(&self.id, Some(options)).await {
             // It has gone, or is going.
             Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
             removed => removed.doing("remove the container"),

@@ -45,7 +45,7 @@ impl Found {
 impl Engine {
     /// By name or id.
     pub async fn find(&self, name: &str) -> Result<Option<Found>> {
-        let docker = self.question();
+        let docker = self.impatient();
         let found = if_found(when_settled(|| docker.inspect_container(name, None)).await)?;
         Ok(found.map(|found| {
             let (config, state) =
@@ -68,7 +68,7 @@ impl Engine {
         let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let docker = self.question();
+        let docker = self.impatient();
         let listed = when_settled(|| docker.list_containers(Some(options.clone())))
             .await
             .doing("list the containers")?;

@@ -22,7 +22,7 @@ pub struct LoadedImage {
 impl Engine {
     pub async fn image(&self, name: &str) -> Result<Option<LoadedImage>> {
         let found =
-            if_found(self.question().inspect_image(name).await).doing("inspect an image")?;
+            if_found(self.impatient().inspect_image(name).await).doing("inspect an image")?;
         Ok(found.map(|image| {
             let layers = image.root_fs.and_then(|root| root.layers).unwrap_or_default();
             LoadedImage {

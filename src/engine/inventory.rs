@@ -23,7 +23,7 @@ impl Engine {
     /// One item for each tag. An image that has lost its last tag has none.
     pub async fn images(&self) -> Result<Vec<Item>> {
         let options = query::ListImagesOptions { filters: only_ours(), ..Default::default() };
-        let images = self.question().list_images(Some(options)).await.doing("list the images")?;
+        let images = self.impatient().list_images(Some(options)).await.doing("list the images")?;
         let containers = self.containers().await?;
         let mut items = Vec::new();
         for image in images {
@@ -44,7 +44,7 @@ impl Engine {
     pub async fn volumes(&self) -> Result<Vec<Item>> {
         let options = query::ListVolumesOptions { filters: only_ours() };
         let volumes =
-            self.question().list_volumes(Some(options)).await.doing("list the volumes")?;
+            self.impatient().list_volumes(Some(options)).await.doing("list the volumes")?;
         let mounts = self.containers().await?.into_iter().flat_map(|it| it.mounts).flatten();
         let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
         let item = |volume: bollard::models::Volume| Item {
@@ -58,7 +58,7 @@ impl Engine {
     /// Whether there is such a volume. One that is not botyard's is an error, since a container
     /// that names it would be given it.
     pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
-        match if_found(self.question().inspect_volume(name).await).doing("inspect a volume")? {
+        match if_found(self.impatient().inspect_volume(name).await).doing("inspect a volume")? {
             Some(volume) if !volume.labels.contains_key(KIND) => {
                 Err(Error::environment(format!("the volume {name} is not botyard's"))
                     .hint("botyard needs that name; remove the volume if nothing uses it"))
@@ -88,7 +88,7 @@ impl Engine {
 
     /// The engine itself would say nothing until a container starts.
     pub async fn require_network(&self, name: &str) -> Result<()> {
-        let networks = self.question().list_networks(None).await.doing("list the networks")?;
+        let networks = self.impatient().list_networks(None).await.doing("list the networks")?;
         let known: Vec<String> = networks.into_iter().flat_map(|network| network.name).collect();
         // Podman has these two, and does not list them.
         if ["host", "none"].contains(&name) || known.iter().any(|it| it == name) {
@@ -100,7 +100,7 @@ impl Engine {
 
     async fn containers(&self) -> Result<Vec<bollard::models::ContainerSummary>> {
         let options = query::ListContainersOptions { all: true, ..Default::default() };
-        let docker = self.question();
+        let docker = self.impatient();
         when_settled(|| docker.list_containers(Some(options.clone())))
             .await
             .doing("list the containers")

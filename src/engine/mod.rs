@@ -34,8 +34,8 @@ pub const KIND: &str = "botyard.kind";
 
 /// How long a working engine may take to say hello.
 const GREETING: Duration = Duration::from_secs(20);
-/// And to say what it has. Docker says nothing of a container while files are being sent to it.
-const QUESTION: Duration = Duration::from_secs(5 * 60);
+/// And to say what it has, or remove a container. Docker says nothing of a container while files are being sent to it.
+const ANSWER: Duration = Duration::from_secs(5 * 60);
 /// The client's timeout covers uploads and waits too, and those take as long as they take.
 const PATIENCE: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -111,10 +111,10 @@ impl Engine {
         })
     }
 
-    /// The client for what only lists or inspects. Each command and each round of one begins with that,
-    /// so an engine that has hung holds up none for ever.
-    fn question(&self) -> Docker {
-        self.docker.clone().with_timeout(QUESTION)
+    /// The client for lists, inspections and removals. A lab's commands begin each round with the first
+    /// two and clean up with the last, so they get past an engine that has hung.
+    fn impatient(&self) -> Docker {
+        self.docker.clone().with_timeout(ANSWER)
     }
 }
 
@@ -137,9 +137,9 @@ impl From<EngineError> for Error {
             EngineError::DockerResponseServerError { message, .. } => message,
             EngineError::DockerStreamError { error } => error,
             EngineError::RequestTimeoutError => {
-                let time = ui::duration(QUESTION.as_secs_f64());
+                let time = ui::duration(ANSWER.as_secs_f64());
                 return Self::environment(format!("the engine has not answered in {time}")).hint(
-                    "see whether `docker ps` and `docker inspect` do; it may need a restart",
+                    "unless it is being sent a large source just now, see whether it has hung",
                 );
             }
             error => causes(&error),
@@ -206,6 +206,7 @@ mod tests {
             engine.find_labelled(&Labels::new()).await.err(),
             engine.image("any").await.err(),
             engine.volumes().await.err(),
+            engine.container("any".to_owned()).remove().await.err(),
         ];
         assert!(began.elapsed() < PATIENCE);
         for error in errors {

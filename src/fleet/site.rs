@@ -106,11 +106,13 @@ impl Site {
         Ok(outcomes?.into_iter().flatten().collect())
     }
 
-    /// Bad input ends a command, and so does the failure of its only host.
+    /// Bad input ends a command, and so does the failure of its only host. But if that is a remote one
+    /// that has not answered, there are still its workers to report.
     pub(super) fn go_without<T>(&self, host: &Address, outcome: Result<T>) -> Result<Option<T>> {
+        let is_away = *host != Address::Local && !self.reached.contains(host);
         let error = match outcome {
             Ok(value) => return Ok(Some(value)),
-            Err(error) if self.parts.len() == 1 => return Err(error),
+            Err(error) if self.parts.len() == 1 && !is_away => return Err(error),
             Err(error) => error.on(host),
         };
         if error.fault == Fault::Input {

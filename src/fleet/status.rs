@@ -11,6 +11,7 @@ use crate::config::{Address, Group, Lab, WorkerName};
 use crate::engine::Life;
 use crate::error::{Fault, Result};
 use crate::pipeline::CacheUse;
+use crate::ui;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum State {
@@ -84,9 +85,9 @@ impl Site {
     ) -> Vec<Status> {
         for (host, part) in &self.parts {
             let Some(failure) = self.failure(host) else { continue };
-            // One that has only missed a deadline still answers.
+            // Where it is the work that has failed, by a deadline say, the host still answers.
             let seen = match self.fleet(host).filter(|_| failure.fault == Fault::Work) {
-                Some(fleet) => fleet.status(None).await.ok(),
+                Some(fleet) => fleet.status(None).await.map_err(ui::warn).ok(),
                 None => None,
             };
             let theirs = seen.unwrap_or_else(|| unknown(host, part));

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Each path from the root, with a stamp that moves when it changes. A directory's is `d`, its mode and its
-/// owner; any other file's is its ctime.
+/// owner; a file's or a link's is its inode and ctime. Layers hold no other kind, so those count as absent.
 pub struct Census(BTreeMap<PathBuf, Vec<u8>>);
 
 #[derive(Debug, PartialEq)]
@@ -33,14 +33,13 @@ impl Census {
             !self.0.contains_key(*path) && parents(path).all(|it| self.has_directory(it))
         };
         let removed = BTreeSet::from_iter(before.0.keys().filter(is_gone).cloned());
-        let changed = self.0.iter().filter(|(path, stamp)| before.0.get(*path) != Some(stamp));
-        let changed = Vec::from_iter(changed.map(|(path, _)| path));
-        let ways = changed.iter().copied().chain(&removed).flat_map(|path| parents(path));
-        let written = changed.iter().map(|path| path.as_path()).chain(ways).map(Path::to_owned);
-        Changes { written: written.collect(), removed }
+        let changed = self.0.keys().filter(|path| before.0.get(*path) != self.0.get(*path));
+        let directories = changed.clone().chain(&removed).flat_map(|path| parents(path));
+        let written = changed.cloned().chain(directories.map(Path::to_owned)).collect();
+        Changes { written, removed }
     }
 
-    fn has_directory(&self, path: &Path) -> bool {
+    pub fn has_directory(&self, path: &Path) -> bool {
         self.0.get(path).is_some_and(|stamp| stamp.starts_with(b"d"))
     }
 }

@@ -1,6 +1,7 @@
 //! The top layer: an image's own files, links and commands. They act on a container of the layers
 //! below, the scaffold, and the layer is whatever they change there.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -32,7 +33,7 @@ impl Builder<'_> {
         }
         let sources = files.iter().map(|file| source_of(lock, file)).collect::<Result<Vec<_>>>()?;
         let inputs = Digest::of_value(&(
-            "custom",
+            "top",
             lock.version,
             lock.is_linux32(),
             below,
@@ -43,6 +44,7 @@ impl Builder<'_> {
             env,
         ));
         let work = async {
+            let _bar = ui::stage("Making the top layer");
             let scaffold = self.scaffold_tag(scaffolds, inputs)?;
             self.load(Manifest::of_scaffold(&scaffold, lock, below.to_vec())).await?;
             self.is_emulated(&scaffold, lock).await?;
@@ -62,13 +64,28 @@ impl Builder<'_> {
                 .doing(format_args!("make the link {link}"))?;
         }
         for file in &lock.image.files {
+            if !file.to.ends_with('/')
+                && !is_tree(lock, file)?
+                && before.has_directory(file.to[1..].as_ref())
+            {
+                return Err(Error::input(format!(
+                    "a file cannot replace the directory {}",
+                    file.to
+                ))
+                .hint("end `to` with a `/` to put it inside"));
+            }
             self.add_file(installer, lock, file).await.doing(format_args!("make {}", file.to))?;
         }
         for command in &lock.image.commands {
-            let shown = ui::harmless(command.lines().next().unwrap_or_default());
-            let _bar = ui::stage(format_args!("Running {shown:.60}"));
+            let line = ui::harmless(&command.trim().replace('\n', "; "));
+            let shown = console::truncate_str(&line, 60, "…");
+            let _bar = ui::stage(format_args!("Running {shown}"));
             let script = installer.script(EPOCH, &["run", command]);
-            installer.container.exec(&script, |_| {}).await.doing(format_args!("run `{shown}`"))?;
+            installer
+                .container
+                .exec(&script, |_| {})
+                .await
+                .doing(format_args!("finish `{shown}`"))?;
         }
         let changes = census(installer).await?.since(&before);
         self.layer_of(installer, changes).await.doing("write the top layer")
@@ -78,7 +95,7 @@ impl Builder<'_> {
         let (location, input) = source_of(lock, file)?;
         input.fetch(&self.apt.downloader, &location).await?;
         let (store, strip) = (self.store().clone(), file.strip);
-        if input.directory || file.unpack {
+        if is_tree(lock, file)? {
             let fill = move |tree: &mut Writer<&mut dyn Write>| {
                 input.read_tree(&store, &location, |entry, content| {
                     entry.stripped(strip).map_or(Ok(()), |entry| tree.add(entry, content))
@@ -97,11 +114,10 @@ impl Builder<'_> {
     }
 
     async fn layer_of(&self, installer: &Installer, changes: Changes) -> Result<Blob> {
-        let Changes { written, removed } = changes;
+        let (written, removed) = (in_byte_order(changes.written), in_byte_order(changes.removed));
         let list = move |output: &mut dyn Write| {
-            let names =
-                written.iter().map(|path| [b"./", path.as_os_str().as_bytes(), b"\0"].concat());
-            Ok(output.write_all(&Vec::from_iter(names.flatten()))?)
+            let name = |path: &PathBuf| [b"./", path.as_os_str().as_bytes(), b"\0"].concat();
+            Ok(output.write_all(&Vec::from_iter(written.iter().flat_map(name)))?)
         };
         installer.container.exec_writing(&installer.script(EPOCH, &["select"]), list).await?;
 
@@ -130,6 +146,13 @@ async fn census(installer: &Installer) -> Result<Census> {
     installer.container.exec_reading(&script, read).await.doing("list the image's files")
 }
 
+/// The order is part of a layer's bytes, and `Path`'s own goes by components.
+fn in_byte_order(paths: BTreeSet<PathBuf>) -> Vec<PathBuf> {
+    let mut paths = Vec::from_iter(paths);
+    paths.sort_by(|left, right| left.as_os_str().cmp(right.as_os_str()));
+    paths
+}
+
 /// Each chosen path, and the SDK root that appears there.
 fn links(image: &Image) -> Vec<(String, String)> {
     image.sdks().filter_map(|sdk| Some((sdk.keys.link.as_ref()?.to_string(), sdk.root()))).collect()
@@ -137,6 +160,10 @@ fn links(image: &Image) -> Vec<(String, String)> {
 
 fn source_of(lock: &Lock, file: &AddedFile) -> Result<(Location, Input)> {
     lock.input(&file.location().map_err(Error::input)?)
+}
+
+fn is_tree(lock: &Lock, file: &AddedFile) -> Result<bool> {
+    Ok(file.unpack || source_of(lock, file)?.1.directory)
 }
 
 /// An absolute path's directory, and its last name.

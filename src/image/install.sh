@@ -88,7 +88,7 @@ case $2 in
     tar --extract --directory "$3" --no-overwrite-dir $links
     ;;
   run) exec /bin/bash -e -o pipefail -c "$3" ;;
-  census) find . -xdev -mindepth 1 \( -type d -printf 'd%m:%U:%G' -o -printf %C@ \) -printf '\0%P\0' ;;
+  census) find . -xdev -mindepth 1 \( -type d -printf 'd%m:%U:%G' -o -type f,l -printf %i:%C@ \) -printf '\0%P\0' ;;
   select) cat >/dev/shm/selected ;;
   export-selected) print_tar --no-recursion --null --files-from=/dev/shm/selected ;;
 esac

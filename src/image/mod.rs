@@ -122,7 +122,9 @@ impl Builder<'_> {
         let peers = self.peers.iter().filter(|peer| peer.link.is_up());
         let maker = Self { engine: maker(lock.arch(), self.engine, peers, |it| it.arch), ..*self };
         let make = async |scaffolds: &Scaffolds| {
-            self.load(Manifest::of_image(&tag, lock, maker.layers(lock, scaffolds).await?)).await
+            let layers = maker.layers(lock, scaffolds).await?;
+            let _bar = ui::stage(format_args!("Loading {tag}{place}"));
+            self.load(Manifest::of_image(&tag, lock, layers)).await
         };
         maker.with_scaffolds(make).await?;
         let time = ui::duration(started.elapsed().as_secs_f64());
@@ -160,7 +162,6 @@ impl Builder<'_> {
 
     /// Sends only the layers that the engine lacks, where it allows that.
     async fn load(&self, manifest: Manifest) -> Result<()> {
-        let _bar = ui::stage(format_args!("Loading {}", manifest.tag));
         self.store().note(Topic::Images, &manifest.tag)?;
         let send = async |known| {
             let (manifest, store) = (manifest.clone(), self.store().clone());

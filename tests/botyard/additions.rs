@@ -34,10 +34,11 @@ fn a_directory_that_is_replaced_keeps_none_of_its_files() {
     let lab = Lab::on_small(
         r#"commands = [
             "cd /usr/share; rm -r doc perl5 lintian; mkdir perl5; touch doc perl5/$'\\xff'; ln -s perl5 lintian",
-            "rm /usr/bin/rev; mkdir /usr/bin/rev",
+            "rm /usr/bin/rev /usr/bin/tac; mkdir /usr/bin/rev; mkfifo /usr/bin/tac",
         ]"#,
     );
-    let script = "cd /usr/share; ls -b perl5; stat -c %F doc lintian /usr/bin/rev";
+    let script =
+        "cd /usr/share; ls -b perl5; stat -c %F doc lintian /usr/bin/rev; test ! -e /usr/bin/tac";
     let tag = lab.build("@");
     assert_eq!(sh_in(&tag, script), "\\377\nregular empty file\nsymbolic link\ndirectory\n");
     lab.run(&format!("diff {} {tag}", lab.build("small")))
@@ -45,6 +46,12 @@ fn a_directory_that_is_replaced_keeps_none_of_its_files() {
         .says("- /usr/share/perl5/Debconf/Log.pm")
         .says("- /usr/share/doc/bash/copyright")
         .never_says(".wh.");
+}
+
+#[test]
+fn a_file_does_not_take_a_directorys_place() {
+    let lab = Lab::on_small("file = [{ path = 'note', to = '/opt' }]");
+    lab.write("note", "").run("build @").exits(2).says("cannot replace the directory /opt");
 }
 
 #[test]

@@ -147,7 +147,14 @@ fn an_unknown_architecture_is_asked_for_and_accepted() {
 fn an_image_with_only_the_other_vendors_sdks_fails() {
     let lab = with_bot(Lab::new(), ROCM, "gpu.vendor = 'nvidia'");
     finds(&lab, "gpu-support", "failure", "needs CUDA, and the image");
-    lab.run("doctor @ --image cuda-debian --host-root host").exits(3).never_says("needs CUDA");
+}
+
+#[test]
+fn a_profile_can_be_checked_in_another_image() {
+    let lab = nvidia_lab();
+    lab.run("doctor @ --image cuda-debian --host-root host")
+        .says("CUDA 12.4 supports sm_90")
+        .never_says("11.4");
 }
 
 fn nvidia_lab() -> Lab {

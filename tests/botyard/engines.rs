@@ -28,12 +28,9 @@ fn changed_with_bot(script: &str, vendor: &str) -> Lab {
 fn builds_the_same(lab: Lab, there: &str) -> Lab {
     let here = lab.run("build @ --json").ok().json();
     let lab = lab.with_empty_store();
-    assert_eq!(
-        lab.run(&format!("build @ --json --output there.tar {there}")).ok().json(),
-        here,
-        "{}",
-        { lab.run(&format!("diff {} there.tar", here["tag"])).stdout }
-    );
+    let built = lab.run(&format!("build @ --json --output there.tar {there}")).ok().json();
+    let difference = || lab.run(&format!("diff {} there.tar", here["tag"])).stdout;
+    assert_eq!(built, here, "{}", difference());
     lab
 }
 

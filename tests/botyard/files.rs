@@ -128,11 +128,13 @@ fn a_source_that_is_not_there_is_found_by_check_and_by_a_dry_run() {
 }
 
 #[test]
-fn a_misspelt_project_is_warned_of_and_a_new_one_is_not() {
+fn a_misspelt_project_or_target_is_warned_of_and_a_new_one_is_not() {
     let lab = Lab::new();
     lab.run("check").ok().never_says("warning");
     lab.write("profiles/@.toml", "extends = 'llvm'\nbuild.projects = ['Clnag', 'newcomer']");
     lab.run("check").ok().says("builds `clnag`; did you mean `clang`?").never_says("newcomer");
+    lab.write("profiles/@.toml", "extends = 'llvm'\nbuild.targets = ['x86; aarch64', 'AMDGUP']");
+    lab.run("script @").ok().says("X86;AArch64;AMDGUP").says("did you mean `AMDGPU`?");
 }
 
 #[test]
@@ -140,6 +142,7 @@ fn diff_does_not_take_an_images_file_for_a_damaged_lock() {
     let lab = Lab::new();
     lab.run("init").ok();
     lab.run("diff images/llvm.toml images/hip.toml").exits(2).says("not its lock");
+    lab.run("diff gone.tar llvm").exits(2).says("cannot read gone.tar");
 }
 
 #[test]

@@ -124,8 +124,18 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
     lab.run("down --volumes --host ssh://host-1").ok().says("removed 2 workers and 4 volumes");
     assert_eq!(lab.states(TREE), ["drained", "drained", "down", "down"]);
 
+    // Work that fails is no fault of a host's.
+    lab.run("down --volumes").ok();
+    lab.write("images/@.toml", "extends = 'agent'\ncommands = ['false']");
+    lab.run("up --host-root host").exits(1).says("cannot finish `false`");
+
     (0..2).for_each(|host| machines.cut(host));
     let metrics = lab.run("status --prometheus").exits(3).stdout;
     assert_eq!(metrics.matches("state=\"unknown\"} 1").count(), 4, "{metrics}");
+    assert_eq!(
+        lab.run("status --json --host ssh://host-0").exits(3).json()["workers"][0]["state"],
+        "unknown"
+    );
+    lab.run("down").exits(3).says("those on ssh://host-0 and ssh://host-1 may still be running");
     lab.run("rollback @").exits(3).says("no host is at hand");
 }

@@ -146,7 +146,7 @@ fn an_upgrade_that_fails_at_the_third_worker_puts_the_first_two_back() {
     lab.edit("images/@.toml", "6.4.3", "7.1.1")
         .run("lock @")
         .ok()
-        .says("`up` gives them this one all at once");
+        .says("the old lock is in deployed/");
     assert_eq!(
         lab.run("up --json --host-root host").ok().says("botyard upgrade").json()["changes"],
         json!([])

@@ -2,6 +2,7 @@
 
 mod gpu;
 mod limits;
+mod names;
 mod rules;
 mod script;
 mod smoke;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Build, GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
+use super::{GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
 use crate::config::{Arch, Image, Loaded};
 use crate::error::{Error, Result};
 use crate::ui;
@@ -10,18 +10,15 @@ use crate::ui;
 /// As projects, these would be built by the image's compiler.
 const ONLY_RUNTIMES: [&str; 5] = ["offload", "libc", "libcxx", "libcxxabi", "libunwind"];
 
-/// What llvm/CMakeLists.txt and runtimes/CMakeLists.txt have taken, from LLVM 19 to 23.
-const SUBPROJECTS: &str = "all bolt clang clang-tools-extra compiler-rt cross-project-tests flang \
-    flang-rt libc libclc libcxx libcxxabi libsycl libunwind lld lldb llvm-libgcc mlir offload openmp \
-    orc-rt polly pstl";
-
 impl Loaded<Profile> {
     pub fn validate(&self) -> Result<()> {
         self.validate_worker()?;
         if let Some(script) = &self.script {
             return self.validate_script(script);
         }
-        self.warn_of_misspellings();
+        for doubt in self.build.misspellings() {
+            ui::warn(format_args!("the profile `{}` builds {doubt}", self.name));
+        }
         self.validate_build()?;
         self.validate_checks()?;
         self.validate_suites()
@@ -116,24 +113,10 @@ impl Loaded<Profile> {
         }
     }
 
-    /// LLVM gains subprojects, so an unknown one is no error.
-    fn warn_of_misspellings(&self) {
-        let Build { projects, runtimes, gpu_runtimes, .. } = &self.build;
-        for name in [projects, runtimes, gpu_runtimes].iter().flat_map(|list| list.names()) {
-            let known = || SUBPROJECTS.split(' ');
-            if known().all(|it| it != name)
-                && let Some(question) = ui::suggestion(&name, known())
-            {
-                ui::warn(format_args!("the profile `{}` builds `{name}`; {question}", self.name));
-            }
-        }
-    }
-
     fn missing_back_end(&self) -> Option<&str> {
         let needed = self.gpu.as_ref()?.vendor.back_end();
-        let mut targets = self.build.targets.iter().flat_map(|list| list.split(';'));
-        let has_it =
-            self.build.targets.is_empty() || targets.any(|it| [needed, "all"].contains(&it));
+        let targets = self.build.back_ends();
+        let has_it = targets.is_empty() || targets.iter().any(|it| [needed, "all"].contains(it));
         (!has_it && self.toolchain.is_none() && self.has_gpu_tests()).then_some(needed)
     }
 

@@ -28,7 +28,9 @@ pub struct Users<'a> {
 
 impl<'a> Users<'a> {
     pub async fn of(site: &'a Site, goals: &'a [Goal<'a>], profile: &Name) -> Result<Self> {
-        let first = goals.first().ok_or_else(|| Error::environment("no host is at hand"))?;
+        let first = goals.first().ok_or_else(|| {
+            Error::environment("no host is at hand").hint("run this again when one answers")
+        })?;
         let (lab, directory) = (&site.lab, first.directory);
         if lab.workers.iter().all(|group| group.profile != *profile) {
             let known = BTreeSet::from_iter(lab.workers.iter().map(|group| &*group.profile));

@@ -107,7 +107,7 @@ impl Locking<'_> {
             ui::say(format_args!("Locked {packages} in {}", survey.shown));
             if deployed.is_some_and(|old| old != lock.digest()) {
                 ui::warn(
-                    "workers have had the old lock, and `up` gives them this one all at once; `botyard upgrade` tests it first",
+                    "the old lock is in deployed/; to test this one before workers get it, run `botyard upgrade` and not `up`",
                 );
             }
         }

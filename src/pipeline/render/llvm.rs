@@ -98,11 +98,10 @@ impl Steps<'_> {
             commands.push(format!("runtime_options {runtimes} {}", quote(&gpu_runtimes)));
             cmake.found_options();
         }
-        let targets = Vec::from_iter(build.targets.iter().map(|target| &**target)).join(";");
         let lists = [
             ("LLVM_ENABLE_PROJECTS", projects),
             ("LLVM_ENABLE_RUNTIMES", runtimes),
-            ("LLVM_TARGETS_TO_BUILD", targets),
+            ("LLVM_TARGETS_TO_BUILD", build.back_ends().join(";")),
         ];
         for (key, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
             cmake.set_text(key, list);

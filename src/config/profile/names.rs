@@ -1,0 +1,33 @@
+//! LLVM's own names for its parts. It gains more, so one that is unknown here is no error.
+
+use super::Build;
+use crate::ui;
+
+/// From llvm/CMakeLists.txt and runtimes/CMakeLists.txt.
+const SUBPROJECTS: &str = "all bolt clang clang-tools-extra compiler-rt cross-project-tests flang \
+    flang-rt libc libclc libcxx libcxxabi libsycl libunwind lld lldb llvm-libgcc mlir offload openmp \
+    orc-rt polly pstl";
+/// From llvm/CMakeLists.txt, which minds their letter case.
+const BACK_ENDS: &str = "all host Native AArch64 AMDGPU ARM AVR BPF Hexagon Lanai LoongArch Mips \
+    MSP430 NVPTX PowerPC RISCV Sparc SPIRV SystemZ VE WebAssembly X86 XCore";
+
+impl Build {
+    /// `targets`, as LLVM spells them. One entry may be a CMake list of several.
+    pub fn back_ends(&self) -> Vec<&str> {
+        let spell = |typed| BACK_ENDS.split(' ').find(|it| it.eq_ignore_ascii_case(typed));
+        let typed = self.targets.iter().flat_map(|list| list.split(';')).map(str::trim);
+        typed.map(|name| spell(name).unwrap_or(name)).collect()
+    }
+
+    /// Each name that is nearly one of LLVM's, with the question of which was meant.
+    pub(super) fn misspellings(&self) -> Vec<String> {
+        let doubt = |name: &str, known: &str| {
+            let question = ui::suggestion(name, known.split(' '))?;
+            known.split(' ').all(|it| it != name).then(|| format!("`{name}`; {question}"))
+        };
+        let lists = [&self.projects, &self.runtimes, &self.gpu_runtimes];
+        let subprojects = lists.into_iter().flat_map(|list| list.names());
+        let back_ends = self.back_ends().into_iter().filter_map(|name| doubt(name, BACK_ENDS));
+        subprojects.filter_map(|name| doubt(&name, SUBPROJECTS)).chain(back_ends).collect()
+    }
+}
