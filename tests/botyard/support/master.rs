@@ -154,9 +154,12 @@ impl Master {
                 std::thread::sleep(Duration::from_millis(250));
             }
         });
-        wait_until("the builds have ended", || self.list("builds?complete=false").is_empty());
-        let results =
-            Vec::from_iter(self.list("builds").into_iter().map(|it| it["results"].clone()));
+        // Between two looks, the request that is waiting may become a build.
+        let mut results = Vec::new();
+        wait_until("the builds have ended", || {
+            results = self.list("builds").into_iter().map(|it| it["results"].clone()).collect();
+            !results.contains(&Value::Null)
+        });
         assert!(!results.is_empty() && results.iter().all(|it| it == 0), "{results:?}");
         fewest
     }
