@@ -43,9 +43,9 @@ pub async fn run(context: &Context, Arguments { manner, volumes }: Arguments) ->
         ui::count(changes.len(), "worker"),
         ui::count(volumes.len(), "volume")
     );
-    let failed = Vec::from_iter(site.parts.keys().filter(|host| site.failure(host).is_some()));
+    let failed = site.failures();
     if !failed.is_empty() {
-        text += &format!("; those on {} may still be running", ui::list(failed));
+        text += &format!("; those on {} may still be running", ui::list(failed.keys()));
     }
     context.report_on(&site, &text, json!({"changes": changes, "volumes": volumes}))
 }

@@ -96,5 +96,5 @@ async fn locks_in_use(directory: &Directory) -> Result<Vec<(Name, Digest)>> {
     let lab = directory.lab()?;
     let site = Site::open(lab.clone(), lab.hosts()?).await?;
     let used = site.each(&site.fleets(), async |fleet| fleet.locks_in_use().await).await?;
-    site.first_failure().map_or(Ok(used.concat()), Err)
+    site.failures().into_values().next().map_or(Ok(used.concat()), Err)
 }

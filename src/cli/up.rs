@@ -60,7 +60,7 @@ pub async fn bring_up(
     let is_wanted = |name: &_| undrained.is_none_or(|chosen| chosen.all().any(|it| it == name));
     let workers = site.complete(workers, is_wanted).await;
     let mut document = status::document(&site.lab.name, &workers);
-    document["passed"] = (!has_failed && site.first_failure().is_none()).into();
+    document["passed"] = (!has_failed && site.failures().is_empty()).into();
     document["changes"] = json!(changes);
     let done = context.report_on(site, &status::text(&workers), document)?;
     Ok(if has_failed { Fault::Environment.into() } else { done })

@@ -1,15 +1,12 @@
 //! The containers that are there: what each is, and how it is doing.
 
-use std::collections::HashMap;
-
 use bollard::models::{ContainerState, ContainerStateStatusEnum as Status};
-use bollard::query_parameters as query;
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
 use super::inventory::short_name;
 use super::{Engine, Labels, if_found, when_settled};
-use crate::error::{Doing, Result};
+use crate::error::Result;
 
 #[derive(Clone, Debug, Default)]
 pub struct Found {
@@ -66,12 +63,7 @@ impl Engine {
     /// Those that have all of these labels.
     pub async fn find_labelled(&self, labels: &Labels) -> Result<Vec<Found>> {
         let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
-        let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let docker = self.impatient();
-        let listed = when_settled(|| docker.list_containers(Some(options.clone())))
-            .await
-            .doing("list the containers")?;
+        let listed = self.containers(Some([("label".to_owned(), wanted)].into())).await?;
         let found = listed.iter().flat_map(|it| &it.id).map(|id| self.find(id));
         Ok(try_join_all(found).await?.into_iter().flatten().collect())
     }

@@ -11,6 +11,8 @@ use crate::ui;
 /// What the engine lists for an image with no tag, before API 1.43.
 const NO_TAG: &str = "<none>:<none>";
 
+type Filters = Option<HashMap<String, Vec<String>>>;
+
 pub struct Item {
     /// An image's tag, or a volume's name.
     pub name: String,
@@ -24,7 +26,7 @@ impl Engine {
     pub async fn images(&self) -> Result<Vec<Item>> {
         let options = query::ListImagesOptions { filters: only_ours(), ..Default::default() };
         let images = self.impatient().list_images(Some(options)).await.doing("list the images")?;
-        let containers = self.containers().await?;
+        let containers = self.containers(None).await?;
         let mut items = Vec::new();
         for image in images {
             let is_in_use = containers.iter().any(|it| it.image_id.as_ref() == Some(&image.id));
@@ -45,7 +47,7 @@ impl Engine {
         let options = query::ListVolumesOptions { filters: only_ours() };
         let volumes =
             self.impatient().list_volumes(Some(options)).await.doing("list the volumes")?;
-        let mounts = self.containers().await?.into_iter().flat_map(|it| it.mounts).flatten();
+        let mounts = self.containers(None).await?.into_iter().flat_map(|it| it.mounts).flatten();
         let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
         let item = |volume: bollard::models::Volume| Item {
             is_in_use: mounted.contains(&volume.name),
@@ -98,8 +100,11 @@ impl Engine {
             .hint(ui::choices(name, &known)))
     }
 
-    async fn containers(&self) -> Result<Vec<bollard::models::ContainerSummary>> {
-        let options = query::ListContainersOptions { all: true, ..Default::default() };
+    pub(super) async fn containers(
+        &self,
+        filters: Filters,
+    ) -> Result<Vec<bollard::models::ContainerSummary>> {
+        let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
         let docker = self.impatient();
         when_settled(|| docker.list_containers(Some(options.clone())))
             .await
@@ -116,6 +121,6 @@ pub(super) fn short_name(image: &str) -> String {
         .to_owned()
 }
 
-fn only_ours() -> Option<HashMap<String, Vec<String>>> {
+fn only_ours() -> Filters {
     Some([("label".to_owned(), vec![KIND.to_owned()])].into())
 }

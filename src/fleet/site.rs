@@ -77,8 +77,8 @@ impl Site {
         self.failures.borrow().get(host).cloned()
     }
 
-    pub fn first_failure(&self) -> Option<Error> {
-        self.failures.borrow().values().next().cloned()
+    pub fn failures(&self) -> BTreeMap<Address, Error> {
+        self.failures.borrow().clone()
     }
 
     /// The lab's hosts that have failed, or were not asked for.

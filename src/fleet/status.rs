@@ -83,14 +83,13 @@ impl Site {
         mut workers: Vec<Status>,
         is_wanted: impl Fn(&WorkerName) -> bool,
     ) -> Vec<Status> {
-        for (host, part) in &self.parts {
-            let Some(failure) = self.failure(host) else { continue };
+        for (host, failure) in &self.failures() {
             // Where it is the work that has failed, by a deadline say, the host still answers.
             let seen = match self.fleet(host).filter(|_| failure.fault == Fault::Work) {
                 Some(fleet) => fleet.status(None).await.map_err(ui::warn).ok(),
                 None => None,
             };
-            let theirs = seen.unwrap_or_else(|| unknown(host, part));
+            let theirs = seen.unwrap_or_else(|| unknown(host, &self.parts[host]));
             workers.extend(theirs.into_iter().filter(|worker| is_wanted(&worker.name)));
         }
         workers.sort_by_key(|it| {

@@ -15,9 +15,9 @@ pub struct Census(BTreeMap<PathBuf, Vec<u8>>);
 #[derive(Debug, PartialEq)]
 pub struct Changes {
     /// With the directories that lead to any change.
-    pub written: BTreeSet<PathBuf>,
+    pub written: Vec<PathBuf>,
     /// Without what went with its directory.
-    pub removed: BTreeSet<PathBuf>,
+    pub removed: Vec<PathBuf>,
 }
 
 impl Census {
@@ -32,16 +32,21 @@ impl Census {
         let is_gone = |path: &&PathBuf| {
             !self.0.contains_key(*path) && parents(path).all(|it| self.has_directory(it))
         };
-        let removed = BTreeSet::from_iter(before.0.keys().filter(is_gone).cloned());
+        let removed = in_byte_order(before.0.keys().filter(is_gone).map(PathBuf::as_path));
         let changed = self.0.keys().filter(|path| before.0.get(*path) != self.0.get(*path));
         let directories = changed.clone().chain(&removed).flat_map(|path| parents(path));
-        let written = changed.cloned().chain(directories.map(Path::to_owned)).collect();
+        let written = in_byte_order(changed.map(PathBuf::as_path).chain(directories));
         Changes { written, removed }
     }
 
     pub fn has_directory(&self, path: &Path) -> bool {
         self.0.get(path).is_some_and(|stamp| stamp.starts_with(b"d"))
     }
+}
+
+/// Each once. The order is part of a layer's bytes, and `Path`'s own goes by components.
+fn in_byte_order<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<PathBuf> {
+    BTreeSet::from_iter(paths.map(Path::as_os_str)).into_iter().map(PathBuf::from).collect()
 }
 
 /// Without the root.

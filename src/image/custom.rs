@@ -1,7 +1,6 @@
 //! The top layer: an image's own files, links and commands. They act on a container of the layers
 //! below, the scaffold, and the layer is whatever they change there.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -114,7 +113,7 @@ impl Builder<'_> {
     }
 
     async fn layer_of(&self, installer: &Installer, changes: Changes) -> Result<Blob> {
-        let (written, removed) = (in_byte_order(changes.written), in_byte_order(changes.removed));
+        let Changes { written, removed } = changes;
         let list = move |output: &mut dyn Write| {
             let name = |path: &PathBuf| [b"./", path.as_os_str().as_bytes(), b"\0"].concat();
             Ok(output.write_all(&Vec::from_iter(written.iter().flat_map(name)))?)
@@ -144,13 +143,6 @@ async fn census(installer: &Installer) -> Result<Census> {
     };
     let script = installer.script(EPOCH, &["census"]);
     installer.container.exec_reading(&script, read).await.doing("list the image's files")
-}
-
-/// The order is part of a layer's bytes, and `Path`'s own goes by components.
-fn in_byte_order(paths: BTreeSet<PathBuf>) -> Vec<PathBuf> {
-    let mut paths = Vec::from_iter(paths);
-    paths.sort_by(|left, right| left.as_os_str().cmp(right.as_os_str()));
-    paths
 }
 
 /// Each chosen path, and the SDK root that appears there.

@@ -1,7 +1,7 @@
 //! `images/NAME.lock`: the image as it was asked for, and every input of it by hash.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use futures_util::future::try_join_all;
@@ -107,8 +107,8 @@ impl Lock {
         format!("{}.lock", digest.hex())
     }
 
-    pub(super) fn is_deployed(&self, directory: &Directory) -> bool {
-        directory.root.join(DEPLOYED).join(Self::deployed_file(self.digest())).exists()
+    pub fn deployed_path(&self, directory: &Directory) -> PathBuf {
+        directory.root.join(DEPLOYED).join(Self::deployed_file(self.digest()))
     }
 
     /// Every file that it pins.

@@ -43,7 +43,7 @@ pub fn keep(
 }
 
 pub fn keep_lock(directory: &Directory, lock: &Lock) -> Result<()> {
-    let path = directory.root.join(DEPLOYED).join(Lock::deployed_file(lock.digest()));
+    let path = lock.deployed_path(directory);
     if path.exists() { Ok(()) } else { lock.write(&path) }
 }
 

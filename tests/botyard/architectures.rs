@@ -15,20 +15,23 @@ fn machines(lab: &Lab, tag: &str) -> [String; 3] {
     ]
 }
 
-#[test]
-fn i386_is_i686_at_every_way_in() {
+/// An image with this word as its `arch` is sound, and is that machine at every way in.
+#[track_caller]
+fn is_sound_as(machine: &str) {
     let lab = Lab::new();
-    let tag = lab.build_image("distro = 'trixie'\narch = 'i686'");
-    assert_eq!(machines(&lab, &tag), ["i686\n"; 3]);
+    let tag = lab.build_image(&format!("distro = 'trixie'\narch = '{machine}'"));
+    assert_eq!(machines(&lab, &tag), [&*format!("{machine}\n"); 3]);
     assert_eq!(sh_in(&tag, AUDIT), "sound\n");
 }
 
 #[test]
+fn i386_is_i686_at_every_way_in() {
+    is_sound_as("i686");
+}
+
+#[test]
 fn arm64_is_aarch64_at_every_way_in() {
-    let lab = Lab::new();
-    let tag = lab.build_image("distro = 'trixie'\narch = 'aarch64'");
-    assert_eq!(machines(&lab, &tag), ["aarch64\n"; 3]);
-    assert_eq!(sh_in(&tag, AUDIT), "sound\n");
+    is_sound_as("aarch64");
 }
 
 /// Debian 12's armhf has 32-bit directory offsets, and so has the fault to avoid.

@@ -50,8 +50,7 @@ fn a_pushed_image_is_pulled_by_digest_and_a_second_push_sends_only_what_is_new()
 #[test]
 fn a_credential_helper_gives_the_login_and_one_that_fails_is_named() {
     let (lab, registry) = Registry::start(Lab::on_small("commands = ['touch /helped']"));
-    let path = format!("{}:{}", lab.path("bin").display(), std::env::var("PATH").unwrap());
-    let (lab, host) = (lab.env("PATH", &path), &registry.host);
+    let (lab, host) = (lab.with_own_programs(), &registry.host);
     lab.write("docker/config.json", json!({"credHelpers": {host: "lab"}}).to_string());
     let push_with = |helper: &str| {
         lab.write(

@@ -22,8 +22,10 @@ impl Build {
     /// Each name that is nearly one of LLVM's, with the question of which was meant.
     pub(super) fn misspellings(&self) -> Vec<String> {
         let doubt = |name: &str, known: &str| {
-            let question = ui::suggestion(name, known.split(' '))?;
-            known.split(' ').all(|it| it != name).then(|| format!("`{name}`; {question}"))
+            if known.split(' ').any(|it| it == name) {
+                return None;
+            }
+            ui::suggestion(name, known.split(' ')).map(|question| format!("`{name}`; {question}"))
         };
         let lists = [&self.projects, &self.runtimes, &self.gpu_runtimes];
         let subprojects = lists.into_iter().flat_map(|list| list.names());

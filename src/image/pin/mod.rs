@@ -83,11 +83,7 @@ impl Survey {
 impl Locking<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
         let mut survey = self.survey().await?;
-        let deployed = survey.lock.as_ref().filter(|it| it.is_deployed(self.directory));
-        let deployed = deployed.map(Lock::digest);
-        if policy == Policy::Update {
-            survey.lock = None;
-        }
+        let set_aside = survey.lock.take_if(|_| policy == Policy::Update);
         match survey.verdict() {
             Ok(lock) => return Ok(lock.clone()),
             Err(problem) if policy == Policy::Locked => {
@@ -105,7 +101,10 @@ impl Locking<'_> {
             lock.write(&self.directory.lock_path(&self.image.name))?;
             let packages = ui::count(lock.packages.len(), "package");
             ui::say(format_args!("Locked {packages} in {}", survey.shown));
-            if deployed.is_some_and(|old| old != lock.digest()) {
+            if let Some(old) = survey.lock.or(set_aside)
+                && old.deployed_path(self.directory).exists()
+                && old.digest() != lock.digest()
+            {
                 ui::warn(
                     "the old lock is in deployed/; to test this one before workers get it, run `botyard upgrade` and not `up`",
                 );

@@ -36,6 +36,12 @@ impl Lab {
         self.env("BOTYARD_HOME", home.to_str().unwrap())
     }
 
+    /// Puts the lab's `bin/` first on the `PATH`.
+    pub fn with_own_programs(self) -> Self {
+        let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
+        self.env("PATH", &path)
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.to_owned(), value.to_owned());
         self

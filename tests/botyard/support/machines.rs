@@ -92,7 +92,7 @@ impl Machines {
                 outcome.status == Some(0)
             });
         }
-        (lab.env("PATH", &format!("{root}bin:{}", std::env::var("PATH").unwrap())), machines)
+        (lab.with_own_programs(), machines)
     }
 
     /// Runs a command there, and not through ssh.
