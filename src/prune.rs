@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use crate::config::{Directory, Name, Noun};
-use crate::engine::{Engine, Item};
+use crate::engine::{Engine, Item, Label};
 use crate::error::{Doing, Error, Result};
 use crate::image::{self, Lock};
 use crate::record::Record;
@@ -74,7 +74,7 @@ impl Surplus {
         let (tags, profiles) = (store.notes(Topic::Images)?, store.notes(Topic::Profiles)?);
         let is_spare_image = |it: &Item| tags.contains(&it.name) && !uses.tags.contains(&it.name);
         let is_spare_volume = |it: &Item| {
-            let profile = it.labels.get("botyard.profile");
+            let profile = it.labels.get(&Label::Profile.key());
             profile.is_some_and(|it| profiles.contains(it) && !uses.profiles.contains(it))
         };
         Ok(Self {

@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 
 use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::Repository;
 use super::relation::{self, compare_versions};
@@ -13,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::store::{Blob, Digest};
 
 /// A file in a repository.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RemoteFile {
     pub repository: Repository,
     pub path: String,
@@ -35,32 +34,22 @@ impl RemoteFile {
 
 /// The relations stay with a package in a lock, so that it can be kept when the image changes, even
 /// after it has left the index.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Package {
     pub name: String,
     pub version: String,
     /// Each stage is unpacked and configured before the next. 0 is the Essential set.
-    #[serde(default)]
     pub stage: u32,
-    #[serde(flatten)]
     pub file: RemoteFile,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub essential: bool,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub pre_depends: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub depends: String,
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub provides: String,
     /// Conflicts and Breaks. In a new root they mean the same.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub conflicts: String,
     /// The `Priority` field: 0 for required, up to 4 for extra.
-    #[serde(skip)]
     pub rank: u8,
     /// Its suite's priority.
-    #[serde(skip)]
     pub priority: i32,
 }
 

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::{Context, job};
 use crate::error::{Fault, Result};
+use crate::format::Stored;
 use crate::pipeline::{Part, Range, Tally};
-use crate::record::Ending;
+use crate::record::{Ending, format};
 use crate::run::{Finished, Job, Outcome, Session};
 use crate::ui;
 use crate::worker::Worker;
@@ -132,7 +133,7 @@ pub fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
         "passed": record.passed,
         "compile_only": record.compile_only,
         "smoke": record.profile.is_smoke(),
-        "ending": record.ending,
+        "ending": format::Ending::store(&record.ending),
         "seconds": record.seconds,
         "tests": Tally::of(&record.tests),
         "sdks": record.tallies_by_sdk(),

@@ -1,6 +1,6 @@
 //! An SDK replaced, added or removed in the text of an image's file, which keeps its comments.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::directory::plain;
@@ -12,7 +12,7 @@ use crate::ui;
 const SOURCE_KEYS: [&str; 6] = ["debian", "therock", "path", "url", "key", "packages"];
 
 /// With both versions, one takes the other's place. Applying it twice changes nothing more.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SdkEdit {
     pub kind: SdkKind,
     pub old: Option<SdkVersion>,

@@ -5,7 +5,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
 use super::inventory::short_name;
-use super::{Engine, Labels, if_found, when_settled};
+use super::{Engine, Label, Labels, if_found, when_settled};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Default)]
@@ -33,9 +33,8 @@ pub enum Life {
 }
 
 impl Found {
-    /// The value of `botyard.KEY`.
-    pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(&format!("botyard.{key}")).map(String::as_str)
+    pub fn label(&self, label: Label) -> Option<&str> {
+        label.value_in(&self.labels)
     }
 }
 

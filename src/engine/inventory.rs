@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::query_parameters as query;
 
-use super::{ContainerSpec, Engine, KIND, Labels, Mount, if_found, when_settled};
+use super::{ContainerSpec, Engine, Label, Labels, Mount, if_found, when_settled};
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
@@ -61,7 +61,7 @@ impl Engine {
     /// that names it would be given it.
     pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
         match if_found(self.impatient().inspect_volume(name).await).doing("inspect a volume")? {
-            Some(volume) if !volume.labels.contains_key(KIND) => {
+            Some(volume) if !volume.labels.contains_key(&Label::Kind.key()) => {
                 Err(Error::environment(format!("the volume {name} is not botyard's"))
                     .hint("botyard needs that name; remove the volume if nothing uses it"))
             }
@@ -122,5 +122,5 @@ pub(super) fn short_name(image: &str) -> String {
 }
 
 fn only_ours() -> Filters {
-    Some([("label".to_owned(), vec![KIND.to_owned()])].into())
+    Some([("label".to_owned(), vec![Label::Kind.key()])].into())
 }

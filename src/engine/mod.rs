@@ -5,12 +5,12 @@ mod exec;
 mod found;
 mod images;
 mod inventory;
+mod labels;
 mod log;
 mod pipe;
 mod registry;
 mod spec;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use bollard::errors::Error as EngineError;
 pub use container::{Container, Output, Streams};
 pub use found::{Found, Life};
 pub use inventory::Item;
+pub use labels::{Label, Labels, labels};
 pub use log::{LogLine, Piece};
 pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;
@@ -29,23 +30,12 @@ use crate::error::{Error, Result, causes};
 use crate::link::Link;
 use crate::ui;
 
-/// The label that marks an image, a container or a volume as botyard's, and says what it is for.
-pub const KIND: &str = "botyard.kind";
-
 /// How long a working engine may take to say hello.
 const GREETING: Duration = Duration::from_secs(20);
 /// And to say what it has, or remove a container. Docker says nothing of a container while files are being sent to it.
 const ANSWER: Duration = Duration::from_secs(5 * 60);
 /// The client's timeout covers uploads and waits too, and those take as long as they take.
 const PATIENCE: Duration = Duration::from_secs(30 * 24 * 3600);
-
-pub type Labels = BTreeMap<String, String>;
-
-/// Labels for a thing of this kind. `details` go under the same prefix.
-pub fn labels(kind: &str, details: &[(&str, &str)]) -> Labels {
-    let details = details.iter().map(|(key, value)| (format!("botyard.{key}"), value.to_string()));
-    details.chain([(KIND.to_owned(), kind.to_owned())]).collect()
-}
 
 #[derive(Clone)]
 pub struct Engine {

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::goal::Crew;
 use super::journal::Journal;
 use super::rollout::has_refused;
 use super::{Goal, Purpose, Site};
 use crate::config::{Arch, Directory, Image, Loaded, Name, WorkerName};
+use crate::engine::Label;
 use crate::engine::{Found, Life};
 use crate::error::{Error, Result};
 use crate::image::{Lock, Locking, Policy};
@@ -21,7 +20,7 @@ const WORKER_PACKAGE: &str = "buildbot-worker";
 /// What upstream's builders take for granted.
 const ASSUMED_PACKAGES: [&str; 3] = ["ccache", "git", "python3-psutil"];
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Deployment {
     pub image: Name,
     pub lock: Digest,
@@ -31,7 +30,7 @@ impl Deployment {
     /// A container inherits its image's labels.
     fn of(container: &Found) -> Option<Self> {
         let (image, _) = container.image.strip_prefix("botyard/")?.split_once(':')?;
-        Some(Self { image: image.parse().ok()?, lock: container.label("lock")?.parse().ok()? })
+        Some(Self { image: image.parse().ok()?, lock: container.label(Label::Lock)?.parse().ok()? })
     }
 }
 

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Fleet;
@@ -13,20 +12,18 @@ use super::lock::foreign;
 use super::rollout::{Entry, Rollout};
 use crate::archive::{Kind, read_tar};
 use crate::config::{Lab, WorkerName};
+use crate::engine::Label;
 use crate::engine::{Container, Mount};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
 use crate::worker;
 
-const VERSION: u64 = 1;
 const FOLDER: &str = "/journal";
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Journal {
-    version: u64,
     /// How many times it has been written.
-    serial: u64,
+    pub(super) serial: u64,
     /// Goes into the passwords' digests, so that a label is no help in guessing one.
     pub salt: String,
     /// What the last `up` was after; None after `down`. An earlier one that is still waiting gives way.
@@ -36,22 +33,17 @@ pub struct Journal {
     /// The containers that have been asked to leave, which cannot be taken back.
     pub leaving: BTreeSet<String>,
     /// What each worker last ran in.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<WorkerName, Deployment>,
     /// For each deployed lock, its image's file. None where that was the shipped one.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub files: BTreeMap<Digest, Option<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
     /// Oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<Entry>,
 }
 
 pub type Bindings = BTreeMap<WorkerName, Binding>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub gpu: String,
     /// So that the other workers keep their cores while this GPU is missing.
@@ -95,11 +87,7 @@ impl Journal {
     fn newest(files: &[String]) -> Result<Self> {
         let whole = files.iter().flat_map(|text| serde_json::from_str::<Value>(text));
         match whole.max_by_key(|journal| journal["serial"].as_u64()) {
-            Some(journal) if journal["version"] != VERSION => {
-                Err(Error::environment(format!("it has format version {}", journal["version"]))
-                    .hint(format!("this botyard reads version {VERSION}; use a newer one")))
-            }
-            Some(journal) => serde_json::from_value(journal).map_err(Error::environment),
+            Some(journal) => Self::from_json(journal),
             None if files.len() < 2 => Self::first(),
             None => Err(Error::environment("it is damaged").hint(
                 "remove that volume and its container; `up` then binds the names afresh, and none is drained",
@@ -123,10 +111,9 @@ impl Fleet<'_> {
 
     /// Only under the lock.
     pub(super) async fn write_journal(&self, journal: &mut Journal) -> Result<()> {
-        (journal.version, journal.serial) = (VERSION, journal.serial + 1);
+        journal.serial += 1;
         let file = format!("{}.json", journal.serial % 2);
-        let text = serde_json::to_vec_pretty(journal).expect("a journal is plain data");
-        self.keeper().await?.put(FOLDER, file, 0o600, text).await
+        self.keeper().await?.put(FOLDER, file, 0o600, journal.text()).await
     }
 
     /// Only under the lock.
@@ -162,7 +149,7 @@ impl Fleet<'_> {
                 }
             }
         };
-        match holder.label("kind") {
+        match holder.label(Label::Kind) {
             Some("journal") => Ok(self.engine.container(holder.id)),
             _ => Err(foreign(&holder.name)),
         }
@@ -201,7 +188,7 @@ mod tests {
     #[test]
     fn a_journal_of_version_1_opens_whole() {
         for text in [FIRST, WITH_ROLLOUT] {
-            let journal = serde_json::to_value(newest(&[text]).unwrap()).unwrap();
+            let journal = serde_json::from_str::<Value>(&newest(&[text]).unwrap().text()).unwrap();
             assert_eq!(journal, serde_json::from_str::<Value>(text).unwrap());
         }
     }

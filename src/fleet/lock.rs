@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Fleet;
+use crate::engine::Label;
 use crate::engine::{self, ContainerSpec, Found};
 use crate::error::{Error, Result};
 use crate::{image, ui, worker};
@@ -16,11 +17,11 @@ impl Fleet<'_> {
         let lock = loop {
             match worker::try_claim(self.engine, spec.clone()).await? {
                 Ok(lock) => break lock,
-                Err(holder) if holder.label("kind") != Some("lock") => {
+                Err(holder) if holder.label(Label::Kind) != Some("lock") => {
                     return Err(foreign(&holder.name));
                 }
                 Err(holder) if began.elapsed() > LONGEST_HOLD => {
-                    let owner = holder.label("owner").unwrap_or_default();
+                    let owner = holder.label(Label::Owner).unwrap_or_default();
                     return Err(Error::environment(format!(
                         "another botyard holds the lab: {owner}"
                     ))
@@ -40,7 +41,7 @@ impl Fleet<'_> {
             name: Some(format!("botyard-{kind}-{}", self.lab.name)),
             image: image::empty(self.engine).await?,
             command: vec!["never-started".to_owned()],
-            labels: engine::labels(kind, &[("lab", &self.lab.name)]),
+            labels: engine::labels(kind, &[(Label::Lab, &self.lab.name)]),
             network: Some("none".to_owned()),
             ..Default::default()
         })

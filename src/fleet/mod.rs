@@ -3,6 +3,7 @@
 pub mod agent;
 mod bind;
 mod converge;
+mod format;
 mod goal;
 mod images;
 mod journal;
@@ -26,7 +27,7 @@ pub use site::Site;
 pub use status::{State, Status};
 
 use crate::config::{Address, Lab, Loaded};
-use crate::engine::Engine;
+use crate::engine::{Engine, Label};
 use crate::error::Result;
 
 /// One lab's workers on one host.
@@ -51,8 +52,8 @@ impl Fleet<'_> {
     pub async fn volumes(&self) -> Result<Vec<String>> {
         let mut volumes = self.engine.volumes().await?;
         volumes.retain(|it| {
-            it.labels.get("botyard.lab").is_some_and(|lab| **lab == *self.lab.name)
-                && it.labels.contains_key("botyard.worker")
+            Label::Lab.value_in(&it.labels) == Some(&self.lab.name)
+                && Label::Worker.value_in(&it.labels).is_some()
         });
         Ok(volumes.into_iter().map(|volume| volume.name).collect())
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Fleet;
 use crate::config::WorkerName;
+use crate::engine::Label;
 use crate::engine::{self, Found, Life, LogLine};
 use crate::error::Result;
 use crate::pipeline::CacheUse;
@@ -93,11 +94,11 @@ impl Fleet<'_> {
     pub async fn containers(&self) -> Result<BTreeMap<WorkerName, Found>> {
         let found = self
             .engine
-            .find_labelled(&engine::labels("worker", &[("lab", &self.lab.name)]))
+            .find_labelled(&engine::labels("worker", &[(Label::Lab, &self.lab.name)]))
             .await?;
         Ok(found
             .into_iter()
-            .filter_map(|it| Some((it.label("worker")?.parse().ok()?, it)))
+            .filter_map(|it| Some((it.label(Label::Worker)?.parse().ok()?, it)))
             .collect())
     }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::observe::{Phase, Seen, Sightings};
 use crate::config::WorkerName;
-use crate::engine::{Labels, Life};
+use crate::engine::{Label, Labels, Life};
 use crate::ui;
 
 /// A digest of each aspect of a worker, kept in its container's labels.
@@ -20,12 +20,12 @@ impl Fingerprint {
     pub fn labels(&self) -> Labels {
         self.0
             .iter()
-            .map(|(aspect, digest)| (format!("botyard.digest.{aspect}"), digest.clone()))
+            .map(|(aspect, digest)| (Label::Digest(aspect).key(), digest.clone()))
             .collect()
     }
 
     pub fn differences(&self, seen: &Seen) -> Vec<String> {
-        let has = |aspect: &str| seen.container.label(&format!("digest.{aspect}"));
+        let has = |aspect: &str| seen.container.label(Label::Digest(aspect));
         let changed = self.0.iter().filter(|(aspect, digest)| has(aspect) != Some(digest));
         let mut aspects: Vec<String> = changed.map(|(aspect, _)| aspect.clone()).collect();
         if aspects.len() > 1 {

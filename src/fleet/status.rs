@@ -8,6 +8,7 @@ use super::order::Survey;
 use super::plan::Wish;
 use super::{Fleet, Goal, Intent, Order, Site};
 use crate::config::{Address, Group, Lab, WorkerName};
+use crate::engine::Label;
 use crate::engine::Life;
 use crate::error::{Fault, Result};
 use crate::pipeline::CacheUse;
@@ -129,8 +130,8 @@ impl Survey<'_> {
             Status {
                 name: name.clone(),
                 host: (*host).clone(),
-                profile: label("profile").or(group.map(|group| group.profile.to_string())),
-                gpu: label("gpu").or(self.journal.devices.get(name).map(|it| it.gpu.clone())),
+                profile: label(Label::Profile).or(group.map(|group| group.profile.to_string())),
+                gpu: label(Label::Gpu).or(self.journal.devices.get(name).map(|it| it.gpu.clone())),
                 image: seen.map(|seen| seen.container.image.clone()),
                 is_held: lab.holds(name),
                 state: self.state(name),

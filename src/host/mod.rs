@@ -17,7 +17,7 @@ pub use cpus::CpuSet;
 pub use emulators::Emulator;
 pub use gpu::Gpu;
 pub use nvidia::Driver;
-pub use pci::Card;
+pub use pci::{Card, PciAddress};
 pub use problem::Problem;
 use snapshot::{Snapshot, Wanted};
 

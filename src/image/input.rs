@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use url::Url;
 
 use crate::archive::{self, Compression, Entry, Writer};
@@ -18,13 +18,10 @@ use crate::ui;
 const LARGEST_DOWNLOAD: u64 = 64 << 30;
 
 /// A directory is pinned and stored as its canonical tar.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Input {
-    #[serde(flatten)]
     pub blob: Blob,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub directory: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub executable: bool,
 }
 

@@ -5,43 +5,33 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use futures_util::future::try_join_all;
-use serde::{Deserialize, Serialize};
 
 use super::input::Input;
 use super::sdk::Root;
-use super::{Facts, differences};
+use super::{Facts, LockVersion, differences};
 use crate::apt::{Apt, Package, RemoteFile};
 use crate::config::{Arch, DEPLOYED, Directory, Image, Location, Name, Personality};
-use crate::error::{Doing, Error, Place, Result};
+use crate::error::{Doing, Error, Result};
 use crate::store::{Digest, replace_file};
 
 const LARGEST: u64 = 32 << 20;
-const REMEDY: &str = "restore it from version control, or remove it and lock again";
-const HEADING: &str =
-    "# Written by `botyard lock`. Keep it under version control, and do not edit it.\n\n";
+pub(super) const REMEDY: &str = "restore it from version control, or remove it and lock again";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
-    /// Covers the way in which layers are made, as well as this file's keys.
-    pub version: u32,
+    pub version: LockVersion,
     pub image: Image,
     /// The files and directories that are taken whole.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", rename = "input")]
     pub inputs: BTreeMap<Location, Input>,
     /// In the order of installation.
-    #[serde(rename = "package")]
     pub packages: Vec<Package>,
     /// By the name of the SDK's directory.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty", rename = "root")]
     pub roots: BTreeMap<String, Root>,
     /// For each architecture of host, the programs that start the installation.
     pub installer: BTreeMap<Arch, Vec<Package>>,
 }
 
 impl Lock {
-    pub const VERSION: u32 = 1;
-
     /// None if the image has none yet.
     pub fn of(directory: &Directory, image: &Name) -> Result<Option<Self>> {
         let path = directory.lock_path(image);
@@ -61,45 +51,8 @@ impl Lock {
         Self::parse(&text, shown).map(Some)
     }
 
-    pub fn parse(text: &str, shown: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-
-        let damaged = |error: toml::de::Error| {
-            let place = Place {
-                file: shown.to_owned(),
-                text: text.to_owned(),
-                span: error.span().unwrap_or_default(),
-            };
-            Error::input(format!("the lock is damaged: {}", error.message()))
-                .at(Some(place))
-                .hint(REMEDY)
-        };
-        match toml::from_str::<Header>(text).map_err(damaged)?.version {
-            Self::VERSION => toml::from_str(text).map_err(damaged),
-            other => Err(Error::input(format!("{shown} has format version {other}"))
-                .hint(format!("this botyard reads version {}; use a newer one", Self::VERSION))),
-        }
-    }
-
     pub fn write(&self, path: &Path) -> Result<()> {
         replace_file(path, self.text().as_bytes())
-    }
-
-    pub fn text(&self) -> String {
-        format!("{HEADING}{}", toml::to_string(self).expect("a lock is plain data"))
-    }
-
-    /// Names the image as it was asked for, and the content of its inputs; not the mirror, nor the
-    /// date. It is in the image's config, so a new key must stay out of the JSON until it is used.
-    pub fn digest(&self) -> Digest {
-        let installers: Vec<_> =
-            self.installer.values().map(|packages| content(packages)).collect();
-        let roots: Vec<_> = self.roots.values().map(|root| content(&root.packages)).collect();
-        let packages = (content(&self.packages), roots, installers);
-        Digest::of_value(&(self.version, &self.image, &self.inputs, packages))
     }
 
     /// Its name in `DEPLOYED`.
@@ -168,21 +121,4 @@ impl Lock {
 
 pub fn content(packages: &[Package]) -> Vec<(u32, Digest)> {
     packages.iter().map(|package| (package.stage, package.file.sha256)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_lock_of_version_1_opens_whole_and_keeps_its_config_digest() {
-        let text = include_str!("../../tests/formats/1.lock");
-        let lock: Lock = toml::from_str(text).unwrap();
-        assert_eq!(toml::Table::try_from(&lock).unwrap(), text.parse().unwrap());
-        let config = Digest::of(&crate::image::oci::config(&lock, &[Digest::of(b"a layer")]));
-        assert_eq!(
-            config.hex(),
-            "954bc98ad92d141a536761c321864aeceb2fe052fe5c234e19417af89c1e4104"
-        );
-    }
 }

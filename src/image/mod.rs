@@ -6,6 +6,7 @@ mod contents;
 mod custom;
 mod difference;
 mod execution;
+pub mod format;
 mod input;
 mod installer;
 mod links;
@@ -16,6 +17,7 @@ mod pin;
 mod registry;
 mod scaffold;
 mod sdk;
+mod version;
 
 use std::io::BufWriter;
 use std::path::Path;
@@ -30,7 +32,8 @@ use oci::Manifest;
 pub use pin::{Locking, Policy};
 pub use registry::Pushed;
 use scaffold::Scaffolds;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+pub use version::LockVersion;
 
 use crate::apt::Apt;
 use crate::config::{Arch, Name, Reference};
@@ -47,7 +50,7 @@ pub const CCACHE: &str = "/ccache";
 pub const EXCHANGE: &str = "/botyard";
 
 /// An image that the engine has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Built {
     pub tag: String,
     pub config_digest: Digest,

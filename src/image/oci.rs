@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Lock, USER, WORK, scaffold};
 use crate::archive::Writer;
 use crate::config::Arch;
+use crate::engine::Label;
 use crate::engine::{self, Labels};
 use crate::error::Result;
 use crate::store::{Blob, Digest, Store};
@@ -25,7 +26,7 @@ pub const LINUX32: [&str; 4] = [
 ];
 
 pub fn labels(lock: &Lock) -> Labels {
-    engine::labels("image", &[("lock", &lock.digest().to_string())])
+    engine::labels("image", &[(Label::Lock, &lock.digest().to_string())])
 }
 
 pub fn config(lock: &Lock, diff_ids: &[Digest]) -> Vec<u8> {

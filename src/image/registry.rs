@@ -1,7 +1,5 @@
 //! A built image in a registry: beside it, its lock as an image of one file.
 
-use serde::{Deserialize, Serialize};
-
 use super::oci::{self, Manifest};
 use super::{Builder, Built, Lock, tag};
 use crate::archive::Writer;
@@ -10,15 +8,10 @@ use crate::error::{Error, Result};
 use crate::store::{Digest, Topic};
 use crate::ui;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Pushed {
-    version: u32,
     pub reference: Reference,
     pub config_digest: Digest,
-}
-
-impl Pushed {
-    pub const VERSION: u32 = 1;
 }
 
 impl Builder<'_> {
@@ -41,7 +34,7 @@ impl Builder<'_> {
             .await?;
         let pushed = self.engine.push(&carrier, &repository, &format!("{version}.lock")).await;
         self.engine.remove_image(&carrier).await.and(pushed)?;
-        Ok((Pushed { version: Pushed::VERSION, reference, config_digest }, sent))
+        Ok((Pushed { reference, config_digest }, sent))
     }
 
     /// It has no tag yet, so nothing takes it for the lock's image unasked.

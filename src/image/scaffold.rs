@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 
 use super::Builder;
+use crate::engine::Label;
 use crate::engine::{self, Labels};
 use crate::error::Result;
 use crate::store::{Digest, Topic};
@@ -14,7 +15,7 @@ use crate::ui;
 pub struct Scaffolds(RefCell<Vec<String>>);
 
 pub fn labels(tag: &str) -> Labels {
-    engine::labels("scaffold", &[("tag", tag)])
+    engine::labels("scaffold", &[(Label::Tag, tag)])
 }
 
 impl Builder<'_> {

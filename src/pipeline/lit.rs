@@ -8,7 +8,7 @@ use serde_json::Value;
 /// A failed test's output is kept up to this length, from its end.
 const LONGEST_OUTPUT: usize = 1 << 16;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Test {
     pub step: String,
     /// The SDK that it was built with: `rocm-6.4.3`.

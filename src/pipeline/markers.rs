@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// Only this much of a line is looked at.
 const LONGEST_LINE: usize = 4096;
@@ -15,7 +15,7 @@ const MOST_STEPS: usize = 10_000;
 const MOST_NOTES: usize = 10_000;
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     #[default]
@@ -25,7 +25,7 @@ pub enum Status {
     Exception,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Step {
     pub name: String,
     pub status: Status,
@@ -49,7 +49,7 @@ pub fn failed_steps(steps: &[Step]) -> Vec<&Step> {
     failed
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Link {
     pub label: String,
     pub url: String,

@@ -9,7 +9,7 @@ mod results;
 mod script;
 
 pub use lit::{Tally, Test, literal};
-pub use markers::{PREAMBLE, Reader, Status, Step, failed_steps};
+pub use markers::{Link, PREAMBLE, Reader, Status, Step, failed_steps};
 pub use render::source_variable;
 pub use results::{CacheUse, Results};
 pub use script::{Part, Range, Script};

@@ -2,6 +2,7 @@
 
 mod compare;
 mod facts;
+pub mod format;
 pub mod junit;
 pub mod page;
 mod regression;
@@ -9,29 +10,22 @@ mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
-use std::path::Path;
 
 pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
 use jiff::Timestamp;
 pub use regression::{regressions, take_flakes};
-use serde::{Deserialize, Serialize};
 
 use crate::apt::RemoteFile;
 use crate::config::{Arch, Name, Profile, Source};
-use crate::error::{Doing, Error, Result};
-use crate::format;
 use crate::host::Gpu;
 use crate::image::{Built, Lock};
 use crate::pipeline::{CacheUse, Step, Tally, Test};
-use crate::store::{Blob, Digest, replace_file};
+use crate::store::{Blob, Digest};
 use crate::worker::Share;
 
-const LARGEST: u64 = 1 << 30;
-
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Record {
-    pub version: u32,
     /// The release that wrote it.
     pub botyard: String,
     pub passed: bool,
@@ -54,7 +48,6 @@ pub struct Record {
     /// The LLVM that the run built or tested, if botyard built it.
     pub installation: Option<Installation>,
     /// Those with which it tried to run tests.
-    #[serde(default)]
     pub sdks: BTreeSet<String>,
     pub tests: Vec<Test>,
     pub profile: Profile,
@@ -65,7 +58,7 @@ pub struct Record {
     pub lock: Lock,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Machine {
     pub name: String,
     pub arch: Arch,
@@ -76,14 +69,14 @@ pub struct Machine {
 }
 
 /// An LLVM that a run installed. It lasts until the next build in its volume.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Installation {
     pub id: String,
     pub volume: String,
 }
 
 /// Exactly what a source was.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Revision {
     pub source: Source,
     pub commit: Option<String>,
@@ -95,7 +88,6 @@ pub struct Revision {
     /// In the store: the files that the worker was sent.
     pub archive: Option<Blob>,
     /// In the store: what was applied to those files.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<Blob>,
 }
 
@@ -125,8 +117,7 @@ impl Revision {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "cause", rename_all = "kebab-case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Exited {
         status: i64,
@@ -167,16 +158,6 @@ impl Display for Ending {
 }
 
 impl Record {
-    pub const VERSION: u32 = 1;
-
-    pub fn read(path: &Path) -> Result<Self> {
-        let parse = || match std::fs::metadata(path).map_err(Error::input)?.len() {
-            ..=LARGEST => format::parse(&std::fs::read(path)?, Self::VERSION),
-            _ => Err(Error::input("it is larger than the limit of 1 GiB")),
-        };
-        parse().doing(format_args!("read {}", path.display()))
-    }
-
     /// Where it ran, in a few words.
     pub fn device(&self) -> String {
         match &self.gpu {
@@ -195,38 +176,5 @@ impl Record {
     pub fn files(&self) -> impl Iterator<Item = Digest> {
         let archives = self.sources.values().flat_map(Revision::blobs).map(|blob| blob.sha256);
         archives.chain(self.lock.files())
-    }
-
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let json = serde_json::to_string_pretty(self).expect("a record is plain data");
-        replace_file(path, (json + "\n").as_bytes())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    /// Later releases may add keys.
-    fn holds(read: &Value, stored: &Value) -> bool {
-        match (read, stored) {
-            (Value::Object(read), Value::Object(stored)) => {
-                stored.iter().all(|(key, value)| read.get(key).is_some_and(|it| holds(it, value)))
-            }
-            (Value::Array(read), Value::Array(stored)) if read.len() == stored.len() => {
-                std::iter::zip(read, stored).all(|(read, stored)| holds(read, stored))
-            }
-            _ => read == stored,
-        }
-    }
-
-    #[test]
-    fn a_record_of_version_1_opens_whole() {
-        let path = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/record-1.json"));
-        let stored: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-        let read = json!(Record::read(path).unwrap());
-        assert!(holds(&read, &stored), "{read:#}");
     }
 }

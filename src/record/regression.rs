@@ -116,6 +116,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::format::Stored;
+    use crate::record::format;
 
     /// Each test is `CODE NAME`, with the version of its ROCm after a dash.
     fn record(versions: &[&str], tests: &str) -> Record {
@@ -125,7 +127,7 @@ mod tests {
         record["tests"] = tests.split(", ").flat_map(|it| it.split_once(' ')).map(test).collect();
         record["lock"]["image"]["rocm"] =
             versions.iter().map(|it| json!({"version": it})).collect();
-        serde_json::from_value(record).unwrap()
+        serde_json::from_value::<format::Record>(record).unwrap().open()
     }
 
     fn names(changes: &[TestChange]) -> String {

@@ -4,24 +4,23 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::Serialize;
 
 use super::{Finding, Original, Replay, Variations, Verdict};
 use crate::apt::Apt;
-use crate::config::{Directory, LLVM, Line, Name, Setting};
+use crate::config::{self, Directory, LLVM, Line, Name, Setting};
 use crate::error::{Doing, Error, Result};
+use crate::format::Stored;
 use crate::pipeline::{Test, failed_steps};
-use crate::record::Ending;
+use crate::record::{self, Ending};
 use crate::run::{Finished, Session};
 use crate::store::{Digest, replace_file};
-use crate::{format, ui};
+use crate::ui;
 
-const VERSION: u32 = 1;
 /// What lit says where the failed tests are not there yet.
 const NO_SUCH_TEST: &str = "filter did not match any tests";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mark {
     Good,
@@ -30,18 +29,17 @@ pub enum Mark {
     Bad,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize)]
 pub struct Trial {
     pub mark: Mark,
     pub record: PathBuf,
 }
 
 /// What is kept from one command to the next.
-#[derive(Serialize, Deserialize)]
-struct Notes {
-    version: u32,
+#[derive(Default)]
+pub(super) struct Notes {
     /// By commit.
-    trials: BTreeMap<String, Trial>,
+    pub trials: BTreeMap<String, Trial>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -94,9 +92,9 @@ impl Bisection<'_> {
         let path = self.notes_path();
         let mut notes = match std::fs::read(&path) {
             Ok(json) if !starts_afresh => {
-                format::parse(&json, VERSION).doing(format_args!("read {}", path.display()))?
+                Notes::parse(&json).doing(format_args!("read {}", path.display()))?
             }
-            _ => Notes { version: VERSION, trials: BTreeMap::new() },
+            _ => Notes::default(),
         };
         let known = self.commits.iter().filter(|(id, _)| notes.trials.contains_key(id)).count();
         if known > 0 {
@@ -115,7 +113,7 @@ impl Bisection<'_> {
                     let trial = self.try_commit(id).await?;
                     ui::say(format_args!("{id:.12} {}", trial.mark.words()));
                     notes.trials.insert(id.clone(), trial);
-                    replace_file(&path, json!(notes).to_string().as_bytes())?;
+                    replace_file(&path, notes.text().as_bytes())?;
                 }
             }
         }
@@ -130,9 +128,12 @@ impl Bisection<'_> {
             .patches
             .iter()
             .map(|(name, path)| (name, std::fs::read(self.directory.root.join(&**path)).ok()));
-        let inputs =
-            (&case.sources, Vec::from_iter(others), &given.revisions, Vec::from_iter(patches));
-        let failures = (&case.original.failed_tests, &case.original.failed_steps);
+        // The key is part of the format, so it is made of stored types.
+        let sources = BTreeMap::<_, record::format::Revision>::store(&case.sources);
+        let others = others.map(|(name, source)| (name, config::format::Source::store(source)));
+        let inputs = (sources, Vec::from_iter(others), &given.revisions, Vec::from_iter(patches));
+        let failed_tests = Vec::<record::format::Test>::store(&case.original.failed_tests);
+        let failures = (failed_tests, &case.original.failed_steps);
         let setting =
             (job.lock.digest(), &job.script.text, &job.profile.env, worker.arch(&job.profile));
         let key = Digest::of_value(&(setting, inputs, failures, self.repeat));

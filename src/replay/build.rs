@@ -13,7 +13,7 @@ use crate::image::{Lock, Locking, Policy, Pushed};
 use crate::pipeline::Script;
 use crate::run::deployed::{self, DeployedProfile};
 use crate::store::{Digest, join_url, public_url};
-use crate::{format, ui};
+use crate::ui;
 
 pub struct Lookup<'a> {
     pub apt: &'a Apt,
@@ -71,13 +71,11 @@ impl Lookup<'_> {
                 return Err(Error::input(format!("the deployed {file} does not match its digest")));
             }
         }
-        let read = format::parse(&json, DeployedProfile::VERSION);
-        let DeployedProfile { name, profile, script, .. } =
-            read.doing(format_args!("read {profile_file}"))?;
+        let DeployedProfile { name, profile, script } =
+            DeployedProfile::parse(&json).doing(format_args!("read {profile_file}"))?;
         // Most labs push nothing.
         let pushed = self.fetch(site, &deployed::pushed_file(lock)).await.ok();
-        let pushed: Option<Pushed> =
-            pushed.map(|json| format::parse(&json, Pushed::VERSION)).transpose()?;
+        let pushed = pushed.map(|json| Pushed::parse(&json)).transpose()?;
         Ok(Case {
             reference: pushed.map(|it| it.reference),
             ..Case::of_files(name, profile, script, found)

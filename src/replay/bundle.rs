@@ -7,9 +7,6 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
 use super::supply::as_recorded;
 use super::{Case, trust};
 use crate::archive::{Kind, Writer, read_tar};
@@ -18,18 +15,15 @@ use crate::error::{Doing, Error, Result};
 use crate::record::Record;
 use crate::run::{Gatherer, checkout};
 use crate::store::{Blob, Digest, Store, replace_file_with};
-use crate::{format, ui};
+use crate::ui;
 
-const VERSION: u32 = 1;
 const CONTENTS: &str = "bundle.json";
 const RECORD: &str = "record.json";
 const LARGEST_CONTENTS: u64 = 16 << 20;
 
-#[derive(Serialize, Deserialize)]
-struct Contents {
-    version: u32,
+pub(super) struct Contents {
     /// By their paths in the tar.
-    files: BTreeMap<PathBuf, Blob>,
+    pub files: BTreeMap<PathBuf, Blob>,
 }
 
 /// Gives the number of inputs.
@@ -62,7 +56,7 @@ pub async fn write(
     }
     record.lock.fetch(gatherer.apt).await?;
 
-    let text = format!("{:#}\n", json!(record));
+    let text = record.text();
     let mut inputs = BTreeMap::new();
     for digest in BTreeSet::from_iter(record.files()) {
         let blob = store
@@ -71,10 +65,10 @@ pub async fn write(
         inputs.insert(Path::new("sha256").join(digest.hex()), blob);
     }
     let files = inputs.clone().into_iter().chain([(RECORD.into(), Blob::of(text.as_bytes()))]);
-    let contents = json!(Contents { version: VERSION, files: files.collect() });
+    let contents = Contents { files: files.collect() };
     replace_file_with(path, |file| {
         let mut tar = Writer::new(BufWriter::new(file), 0);
-        tar.file(CONTENTS, 0o644, contents.to_string().as_bytes())?;
+        tar.file(CONTENTS, 0o644, contents.text().as_bytes())?;
         tar.file(RECORD, 0o644, text.as_bytes())?;
         inputs.iter().try_for_each(|(path, blob)| tar.copy(path, &store.file(blob.sha256)?))?;
         Ok(tar.finish()?.flush()?)
@@ -117,7 +111,7 @@ fn unpack(file: File, store: &Store) -> Result<(Record, BTreeSet<Digest>)> {
         let Some(awaited) = &mut awaited else {
             let mut json = Vec::new();
             content.take(LARGEST_CONTENTS).read_to_end(&mut json)?;
-            let Contents { files, .. } = format::parse(&json, VERSION)?;
+            let Contents { files } = Contents::parse(&json)?;
             record = files.get(Path::new(RECORD)).copied();
             awaited = Some(files);
             return Ok(());

@@ -8,6 +8,7 @@ mod build;
 pub mod bundle;
 mod evidence;
 mod fit;
+mod format;
 mod log;
 mod master;
 mod stage;

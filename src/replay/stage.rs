@@ -4,6 +4,7 @@ use super::fit::{edited, lit_filter, range, workers};
 use super::{Case, Replacements};
 use crate::apt::Apt;
 use crate::config::{Directory, Loaded};
+use crate::engine::Label;
 use crate::engine::{self, Engine, Life};
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -100,7 +101,7 @@ impl<'a> Replay<'a> {
 
     /// The last reproduction's sources may have been the user's own, and are not for this one to read.
     pub async fn clear(&self) -> Result<()> {
-        let labels = engine::labels("work", &[("profile", &self.worker.profile)]);
+        let labels = engine::labels("work", &[(Label::Profile, &self.worker.profile)]);
         let volumes = self.job.engine.volumes().await?.into_iter().filter(|it| !it.is_in_use);
         for volume in volumes
             .filter(|it| it.labels.iter().filter(|(key, _)| *key != "botyard.gpu").eq(&labels))

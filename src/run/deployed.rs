@@ -1,27 +1,17 @@
 //! `deployed/`: every lock and profile that a worker has had, named by digest. A build's log names
 //! both, so whoever can read this directory can make that build's environment again.
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
 use crate::config::{DEPLOYED, Directory, Loaded, Name, Profile};
 use crate::error::{Doing, Error, Result};
-use crate::format;
 use crate::image::{Lock, Pushed};
 use crate::pipeline::Script;
 use crate::store::{Digest, replace_file};
 
 /// With its parents and its group's edits merged in, so that it stands alone.
-#[derive(Serialize, Deserialize)]
 pub struct DeployedProfile {
-    version: u32,
     pub name: Name,
     pub profile: Profile,
     pub script: String,
-}
-
-impl DeployedProfile {
-    pub const VERSION: u32 = 1;
 }
 
 pub fn profile_file(digest: Digest) -> String {
@@ -69,13 +59,13 @@ pub fn pushed_file(lock: Digest) -> String {
 pub fn keep_pushed(directory: &Directory, lock: &Lock, pushed: &Pushed) -> Result<()> {
     keep_lock(directory, lock)?;
     let path = directory.root.join(DEPLOYED).join(pushed_file(lock.digest()));
-    replace_file(&path, format!("{:#}\n", json!(pushed)).as_bytes())
+    replace_file(&path, pushed.text().as_bytes())
 }
 
 /// Where `push` has sent this lock's image, if it has.
 pub fn pushed(directory: &Directory, lock: &Lock) -> Result<Option<Pushed>> {
     let path = directory.root.join(DEPLOYED).join(pushed_file(lock.digest()));
-    let read = || format::parse(&std::fs::read(&path)?, Pushed::VERSION);
+    let read = || Pushed::parse(&std::fs::read(&path)?);
     path.exists().then(read).transpose().doing(format_args!("read {}", directory.shown(&path)))
 }
 
@@ -85,10 +75,9 @@ pub fn profile_digest(profile: &Loaded<Profile>, script: &Script) -> Digest {
 
 fn profile_text(profile: &Loaded<Profile>, script: &Script) -> String {
     let whole = DeployedProfile {
-        version: DeployedProfile::VERSION,
         name: profile.name.clone(),
         profile: profile.value.clone(),
         script: script.text.clone(),
     };
-    format!("{:#}\n", json!(whole))
+    whole.text()
 }

@@ -3,6 +3,7 @@
 pub mod checkout;
 pub mod deployed;
 mod earlier;
+mod format;
 mod job;
 mod once;
 mod progress;

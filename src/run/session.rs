@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Finished, Job, Outcome, Underway, listen_for_interrupt, release};
 use crate::config::Name;
-use crate::engine::{Container, ContainerSpec, Input};
+use crate::engine::{Container, ContainerSpec, Input, Label};
 use crate::error::{Error, Result};
 use crate::pipeline::Range;
 use crate::record::{Ending, Machine, Record};
@@ -73,7 +73,7 @@ impl Job<'_> {
         let command = [&start, &range.arguments[..]].concat();
         let mut spec = self.container(worker)?;
         let notes = self.notes.iter().map(|folder| folder.display().to_string());
-        spec.labels.extend(notes.map(|folder| ("botyard.notes".to_owned(), folder)));
+        spec.labels.extend(notes.map(|folder| (Label::Notes.key(), folder)));
         let keeps_output = self.engine.link.is_remote();
         Ok(ContainerSpec { command, input: Input::Pipe, keeps_output, ..spec })
     }
@@ -133,7 +133,6 @@ impl Job<'_> {
     ) -> Result<Finished> {
         let own_volume = self.profile.toolchain.is_none().then(|| worker.work_volume());
         let underway = Underway {
-            version: Underway::VERSION,
             host: self.engine.link.address.clone(),
             container: container.id.clone(),
             title,
@@ -153,7 +152,6 @@ impl Job<'_> {
     fn blank_record(&self, worker: &Worker, range: &Range) -> Result<Record> {
         let (steps, ccache, installation, sdks, tests) = Default::default();
         Ok(Record {
-            version: Record::VERSION,
             botyard: env!("CARGO_PKG_VERSION").to_owned(),
             passed: false,
             compile_only: range.is_compile_only,

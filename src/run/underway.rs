@@ -4,8 +4,6 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::progress::Progress;
 use super::watch::Watcher;
 use super::{Finished, Session, release};
@@ -15,12 +13,10 @@ use crate::error::{Doing, Error, Result};
 use crate::pipeline::{Results, Status, Test};
 use crate::record::{Ending, Installation, Record};
 use crate::store::replace_file;
+use crate::ui;
 use crate::worker::RESULTS;
-use crate::{format, ui};
 
-#[derive(Serialize, Deserialize)]
 pub struct Underway {
-    pub(super) version: u32,
     pub host: Address,
     /// Its id, which is also the note's name.
     pub(super) container: String,
@@ -34,8 +30,6 @@ pub struct Underway {
 }
 
 impl Underway {
-    pub(super) const VERSION: u32 = 1;
-
     /// Those that have a note, and that no botyard is watching.
     pub fn abandoned(notes: &Path) -> Result<Vec<Self>> {
         let mut abandoned = Vec::new();
@@ -46,7 +40,7 @@ impl Underway {
                 .file_name()
                 .is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
             {
-                let run: Self = format::parse(&fs::read(&path)?, Self::VERSION)
+                let run = Self::parse(&fs::read(&path)?)
                     .doing(format_args!("read {}", path.display()))?;
                 let is_watched = File::open(run.log()).is_ok_and(|log| is_locked(&log));
                 abandoned.extend((!is_watched).then_some(run));
@@ -72,7 +66,7 @@ impl Underway {
                 return Ok((Ending::Interrupted, Results::default()));
             }
             if let Some(note) = &note {
-                replace_file(note, &serde_json::to_vec(&self).expect("a note is plain data"))?;
+                replace_file(note, self.text().as_bytes())?;
             }
             let ending = watcher.watch(container, input, &session.interrupt).await?;
             Ok((ending, results(container, session).await?))

@@ -5,6 +5,7 @@
 
 mod digest;
 mod download;
+pub mod format;
 mod upkeep;
 
 use std::collections::HashMap;

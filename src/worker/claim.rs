@@ -6,6 +6,7 @@ use std::path::Path;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
 
 use super::Worker;
+use crate::engine::Label;
 use crate::engine::{Container, ContainerSpec, Engine, Found, Life};
 use crate::error::{Error, Result};
 
@@ -46,14 +47,16 @@ pub async fn try_claim(
 ) -> Result<Result<Container, Found>> {
     let (owner, connection) =
         (format!("{}@{}", std::process::id(), place()), engine.link.connection());
-    let details =
-        [("owner", owner), ("boot", boot()), ("connection", connection.number.to_string())];
-    spec.labels
-        .extend(details.iter().map(|(key, value)| (format!("botyard.{key}"), value.clone())));
+    let details = [
+        (Label::Owner, owner),
+        (Label::Boot, boot()),
+        (Label::Connection, connection.number.to_string()),
+    ];
+    spec.labels.extend(details.iter().map(|(key, value)| (key.key(), value.clone())));
     // This process could not let go of it when its connection dropped.
     let is_left_over = |holder: &Found| {
         let [owner, boot, connection] =
-            details.each_ref().map(|(key, it)| holder.label(key) == Some(it));
+            details.each_ref().map(|(key, it)| holder.label(*key) == Some(it));
         owner && boot && !connection && is_passing(holder)
     };
     let name = spec.name.clone().unwrap_or_default();
@@ -75,7 +78,7 @@ pub async fn try_claim(
 }
 
 pub fn gives_way(holder: &Found) -> bool {
-    match holder.label("kind") {
+    match holder.label(Label::Kind) {
         Some("worker") => matches!(holder.life, Life::Exited(_)),
         _ => is_passing(holder) && has_lost_its_owner(holder),
     }
@@ -83,13 +86,13 @@ pub fn gives_way(holder: &Found) -> bool {
 
 /// It is of use only to the command that made it.
 fn is_passing(holder: &Found) -> bool {
-    matches!(holder.label("kind"), Some("run" | "lock")) && !is_uncollected(holder)
+    matches!(holder.label(Label::Kind), Some("run" | "lock")) && !is_uncollected(holder)
 }
 
 /// Such a run has a note under its container's id, in the folder that its label names. If that is another
 /// user's, and closed, it may have one.
 fn is_uncollected(holder: &Found) -> bool {
-    let note = holder.label("notes").map(|folder| Path::new(folder).join(&holder.id));
+    let note = holder.label(Label::Notes).map(|folder| Path::new(folder).join(&holder.id));
     note.is_some_and(|note| note.try_exists().unwrap_or(true))
 }
 
@@ -100,7 +103,8 @@ fn busy(worker: &Worker, holder: &Found) -> Error {
     };
     let container = format!("the container {}", holder.name);
     let in_use = |by: String| Error::environment(format!("{what} is in use by {by}"));
-    match (holder.label("worker").zip(holder.label("lab")), holder.label("profile")) {
+    match (holder.label(Label::Worker).zip(holder.label(Label::Lab)), holder.label(Label::Profile))
+    {
         (Some((name, lab)), _) => in_use(format!("the worker {name} of the lab `{lab}`")).hint(
             match worker.registration {
                 Some(_) => {
@@ -135,10 +139,10 @@ fn boot() -> String {
 
 /// Whether the process that made a container is known to be gone. Of one elsewhere, nothing is known.
 fn has_lost_its_owner(container: &Found) -> bool {
-    let owner = container.label("owner").and_then(|owner| owner.split_once('@'));
+    let owner = container.label(Label::Owner).and_then(|owner| owner.split_once('@'));
     let here = owner.filter(|(_, there)| *there == place());
     let Some(pid) = here.and_then(|(pid, _)| pid.parse::<Pid>().ok()) else { return false };
-    if container.label("boot").is_some_and(|then| then != boot()) {
+    if container.label(Label::Boot).is_some_and(|then| then != boot()) {
         return true;
     }
     let Ok(mut system) = System::new() else { return false };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Worker;
 use crate::config::{GPU_ARCH, Profile, Vendor};
+use crate::engine::Label;
 use crate::engine::{self, ContainerSpec, Device, Mount};
 use crate::error::{Error, Result};
 use crate::host::{Driver, Gpu, Host};
@@ -44,10 +45,12 @@ impl Worker {
     /// Its name is the claim on its device.
     pub fn container(&self, setting: &Setting) -> Result<ContainerSpec> {
         let (profile, limits) = (&*self.profile, &setting.profile.limits);
-        let mut of_device = vec![("profile", profile)];
-        of_device.extend(self.gpu.as_ref().map(|gpu| ("gpu", &*gpu.id)));
-        let of_lab =
-            self.registration.as_ref().map(|it| vec![("lab", &*it.lab), ("worker", &it.name)]);
+        let mut of_device = vec![(Label::Profile, profile)];
+        of_device.extend(self.gpu.as_ref().map(|gpu| (Label::Gpu, &*gpu.id)));
+        let of_lab = self
+            .registration
+            .as_ref()
+            .map(|it| vec![(Label::Lab, &*it.lab), (Label::Worker, &it.name)]);
         let mut labels = engine::labels("run", &of_device);
         labels.extend(of_lab.iter().flat_map(|details| engine::labels("worker", details)));
         let volume = |kind: &str, path: &str| Mount::Volume {
@@ -139,7 +142,7 @@ fn add_loan(spec: &mut ContainerSpec, Loan { volume, earlier_id }: &Loan, profil
     spec.mounts.push(Mount::Volume {
         name: volume.clone(),
         path: BORROWED.to_owned(),
-        labels: engine::labels("work", &[("profile", profile)]),
+        labels: engine::labels("work", &[(Label::Profile, profile)]),
         read_only: true,
     });
     spec.env.insert("BOTYARD_TOOLCHAIN".to_owned(), format!("{BORROWED}/install"));

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::config::Limits;
 use crate::host::{CpuSet, Host};
@@ -14,7 +14,7 @@ pub const MEMORY_TO_LINK: u64 = 8 << 30;
 /// One part in this many stays with the host.
 const HOST_PART: u64 = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Share {
     pub cpus: CpuSet,
     pub memory: u64,

@@ -16,7 +16,9 @@ pub use limits::Limits;
 use schemars::JsonSchema;
 pub use script::{ScriptFile, UpstreamScript};
 use serde::{Deserialize, Serialize};
-pub use stages::{Build, Check, Exclusions, External, GpuRuntime, OnFailure, TestSuite};
+pub use stages::{
+    Build, Check, Exclusions, External, GpuRuntime, OnFailure, Subprojects, TestSuite,
+};
 pub use toolchain::Toolchain;
 
 use super::{GpuArch, Name, Setting, Source, Variable};

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::apt::Apt;
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
@@ -17,7 +17,7 @@ use crate::worker::Worker;
 
 const MOST_NAMES: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Gate {
     Smoke,
@@ -81,7 +81,7 @@ pub(super) struct Trial<'a> {
     worker: Worker,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Judgement {
     /// The paths of the two records, and of what differs between them.
     pub old: PathBuf,

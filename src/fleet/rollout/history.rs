@@ -3,14 +3,14 @@
 use std::fmt::{self, Display};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::plan::Version;
 use super::{Judgement, Retreat, Rollout};
 use crate::config::{Name, SdkEdit};
 use crate::store::Digest;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Entry {
     pub image: Name,
     pub who: String,
@@ -26,7 +26,7 @@ pub struct Entry {
     pub gates: Vec<Judgement>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Ending {
     Upgraded,

@@ -14,7 +14,7 @@ use drive::Driver;
 pub use drive::Pace;
 pub use gate::{Gate, Judgement};
 pub use history::{Ending, Entry, has_refused};
-pub use plan::{Progress, Retreat, Rollout};
+pub use plan::{Member, Progress, Retreat, Rollout, Version};
 pub use propose::{Proposal, Request};
 
 use futures_util::future::join_all;
@@ -23,6 +23,7 @@ use super::images::Deployment;
 use super::journal::Journal;
 use super::{Fleet, Site};
 use crate::config::Name;
+use crate::engine::Label;
 use crate::engine::{Container, ContainerSpec};
 use crate::error::{Error, Result};
 use crate::store::Digest;
@@ -93,7 +94,7 @@ impl Fleet<'_> {
         let spec =
             ContainerSpec { name: Some(self.claim_name()), ..self.placeholder("lock").await? };
         worker::try_claim(self.engine, spec).await?.map_err(|holder| {
-            let owner = holder.label("owner").unwrap_or_default();
+            let owner = holder.label(Label::Owner).unwrap_or_default();
             Error::environment(format!("another rollout is under way, in the process {owner}"))
                 .hint(format!(
                     "`botyard status` shows how far it is; {}",

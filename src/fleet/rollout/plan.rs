@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{Gate, Judgement};
 use crate::config::{Lab, Name, SdkEdit, Timeout, WorkerName};
@@ -11,7 +11,7 @@ use crate::image::Lock;
 use crate::store::Digest;
 use crate::ui;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Version {
     pub lock: Digest,
     /// `ROCm 6.4.3`, and so on.
@@ -34,7 +34,7 @@ impl Display for Version {
 }
 
 /// The rollback of a finished upgrade is that upgrade, with every worker moved, in retreat.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Rollout {
     pub image: Name,
     pub who: String,
@@ -51,7 +51,7 @@ pub struct Rollout {
     pub retreat: Option<Retreat>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "cause", rename_all = "kebab-case")]
 pub enum Retreat {
     Failure {
@@ -65,7 +65,7 @@ pub enum Retreat {
     Rollback,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Member {
     pub name: WorkerName,
     /// The rollout's own, unless the worker had been left behind.
@@ -76,7 +76,7 @@ pub struct Member {
     pub progress: Progress,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Progress {
     Old,

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 
 use super::input::Input;
 use super::sdk::Pinner;
-use super::{Difference, Facts, Lock, differences, links};
+use super::{Difference, Facts, Lock, LockVersion, differences, links};
 use crate::apt::{Apt, Keyring};
 use crate::config::{Arch, Directory, Image, Key, Loaded, Location, NamedInput, Noun};
 use crate::error::{Doing, Error, Fault, Result};
@@ -173,7 +173,7 @@ impl Locking<'_> {
             self.remote_inputs(earlier)
         )?;
         let mut lock = Lock {
-            version: Lock::VERSION,
+            version: LockVersion::CURRENT,
             image: wanted.clone(),
             inputs: local.clone().into_iter().chain(remote).collect(),
             packages,

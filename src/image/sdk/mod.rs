@@ -10,7 +10,6 @@ mod therock;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::input::Input;
@@ -25,14 +24,11 @@ use crate::ui;
 const MOST_VERSIONS: usize = 12;
 
 /// What one root is made of.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Root {
     /// Among the lock's inputs.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub archives: Vec<Location>,
     /// These are unpacked, not installed.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "package")]
     pub packages: Vec<Package>,
 }
 

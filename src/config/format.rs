@@ -1,0 +1,250 @@
+//! Images and profiles as locks, records and `deployed/` hold them.
+//!
+//! The digests of locks and of deployed profiles cover this JSON. So the keys keep their order, and a
+//! new key is left out while it has its default.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
+
+use super::profile::{External, OnFailure, Subprojects, Toolchain, Vendor};
+use super::{
+    Address, Arch, Command, Distro, Fingerprint, GpuArch, ImagePath, Line, Location, Name,
+    Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting, Shipped, Size,
+    Timeout, Variable, WorkerName,
+};
+use crate::format::{stored_as_is, stored_enum, stored_struct};
+use crate::store::Digest;
+
+stored_as_is!(Address, Arch, Command, Distro, External, Fingerprint, GpuArch, ImagePath, Line);
+stored_as_is!(Location, Name, OnFailure, Personality, PublicUrl, Reference, Request, SdkKind);
+stored_as_is!(SdkVersion, Setting, Shipped, Size, Subprojects, Timeout, Toolchain, Vendor);
+stored_as_is!(WorkerName);
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    pub struct Image for super::Image {
+        "distro" => distro: Distro,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "arch" => arch: Option<Arch>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "personality" => personality: Option<Personality>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "components" => components: Vec<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "mirror-key" => mirror_key: Option<Key>,
+        #[serde(default)]
+        "packages" => packages: Vec<Request>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "commands" => commands: Vec<Command>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "default-rocm" => default_rocm: Option<SdkVersion>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "env" => env: BTreeMap<Variable, Setting>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "repository" => repositories: Vec<ExtraRepository>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "file" => files: Vec<AddedFile>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "rocm" => rocm: Vec<Sdk>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "cuda" => cuda: Vec<Sdk>,
+    } without { description }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct ExtraRepository for super::ExtraRepository {
+        "url" => url: PublicUrl,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "suite" => suite: Option<Line>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "components" => components: Vec<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "priority" => priority: Option<u16>,
+        "key" => key: Key,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Key for super::Key {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "path" => path: Option<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "url" => url: Option<PublicUrl>,
+        "fingerprint" => fingerprint: Fingerprint,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct AddedFile for super::AddedFile {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "path" => path: Option<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "url" => url: Option<PublicUrl>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "sha256" => sha256: Option<Digest>,
+        "to" => to: ImagePath,
+        #[serde(default)]
+        "unpack" => unpack: bool,
+        #[serde(default)]
+        "strip" => strip: usize,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "executable" => executable: Option<bool>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Sdk for super::SdkKeys {
+        "version" => version: SdkVersion,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "debian" => debian: Option<Distro>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "therock" => therock: Option<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "path" => path: Option<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "url" => url: Option<PublicUrl>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "key" => key: Option<Key>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "sha256" => sha256: Option<Digest>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "packages" => packages: Vec<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "link" => link: Option<ImagePath>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    pub struct Profile for super::Profile {
+        "description" => description: String,
+        "image" => image: Name,
+        "script" => script: Option<ScriptFile>,
+        "toolchain" => toolchain: Option<Toolchain>,
+        #[serde(default)]
+        "compile-only" => compile_only: bool,
+        "gpu" => gpu: Option<Gpu>,
+        "limits" => limits: Limits,
+        "env" => env: BTreeMap<Variable, Setting>,
+        "sources" => sources: BTreeMap<Name, Source>,
+        "build" => build: Build,
+        "check" => check: Vec<Check>,
+        "test-suite" => test_suite: Vec<TestSuite>,
+    }
+}
+
+stored_enum! {
+    #[serde(untagged)]
+    enum ScriptFile for super::ScriptFile {
+        "own" => Own(path: Line),
+        "upstream" => Upstream(script: UpstreamScript),
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct UpstreamScript for super::UpstreamScript {
+        "source" => source: Name,
+        "path" => path: Line,
+        "arguments" => arguments: Vec<Setting>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Gpu for super::GpuWish {
+        "vendor" => vendor: Vendor,
+        "arch" => arch: Vec<GpuArch>,
+        #[serde(default)]
+        "extra-arch" => extra_arch: Vec<GpuArch>,
+        "probe" => probe: Option<Launch>,
+    }
+}
+
+stored_enum! {
+    #[serde(untagged)]
+    enum Launch for super::Launch {
+        "kernel" => Kernel(is_on: bool),
+        "command" => Command(command: String),
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Limits for super::Limits {
+        "cores" => cores: Option<NonZeroUsize>,
+        "memory" => memory: Option<Size>,
+        "jobs" => jobs: Option<NonZeroUsize>,
+        "link-jobs" => link_jobs: Option<NonZeroUsize>,
+        "processes" => processes: NonZeroUsize,
+        "core-dump" => core_dump: Size,
+        "ccache" => ccache: Size,
+        "test-timeout" => test_timeout: Timeout,
+        "silence-timeout" => silence_timeout: Timeout,
+    }
+}
+
+stored_enum! {
+    #[serde(untagged, deny_unknown_fields, expecting = "expected a source")]
+    pub enum Source for super::Source {
+        "git" => Git { "git" => git: Line, "revision" => revision: Line },
+        "path" => Path { "path" => path: Line },
+        "debian" => Debian { "debian" => debian: Line, "distro" => distro: Option<Distro> },
+        "shipped" => Shipped { "shipped" => shipped: Shipped },
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Build for super::Build {
+        "projects" => projects: Subprojects,
+        "runtimes" => runtimes: Subprojects,
+        #[serde(default)]
+        "gpu-runtimes" => gpu_runtimes: Subprojects,
+        "targets" => targets: Vec<Line>,
+        "triple" => triple: Option<Line>,
+        #[serde(default = "one")]
+        "stages" => stages: u8,
+        "caches" => caches: Vec<Line>,
+        "cmake" => cmake: BTreeMap<Line, Setting>,
+        "ninja" => ninja: Vec<Line>,
+        "install" => install: Vec<Line>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Check for super::Check {
+        "target" => target: Option<Line>,
+        "lit" => lit: Option<Line>,
+        #[serde(default)]
+        "cmake" => cmake: BTreeMap<Line, Setting>,
+        "exclude" => exclude: BTreeMap<Line, Line>,
+        "on-failure" => on_failure: OnFailure,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct TestSuite for super::TestSuite {
+        "name" => name: Name,
+        "source" => source: Name,
+        "directory" => directory: Option<Line>,
+        "external" => external: Option<External>,
+        "flags" => flags: Option<Setting>,
+        "caches" => caches: Vec<Line>,
+        "cmake" => cmake: BTreeMap<Line, Setting>,
+        "ninja" => ninja: Vec<Line>,
+        "lit" => lit: Vec<Line>,
+        "exclude" => exclude: BTreeMap<Line, Line>,
+        "on-failure" => on_failure: OnFailure,
+    }
+}
+
+fn one() -> u8 {
+    1
+}

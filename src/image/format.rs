@@ -1,0 +1,173 @@
+//! The lock's file, and the note that `push` leaves in `deployed/`.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::LockVersion;
+use super::lock::{REMEDY, content};
+use crate::apt::{self, Repository};
+use crate::config::format::Image;
+use crate::config::{Arch, Location, Reference};
+use crate::error::{Error, Place, Result};
+use crate::format::{self, Stored, stored_as_is, stored_struct};
+use crate::store::Digest;
+use crate::store::format::Blob;
+
+const HEADING: &str =
+    "# Written by `botyard lock`. Keep it under version control, and do not edit it.\n\n";
+const PUSHED_VERSION: u32 = 1;
+
+stored_as_is!(LockVersion, Repository);
+
+stored_struct! {
+    /// Versions 1 and 2 have the same keys.
+    #[serde(deny_unknown_fields)]
+    pub struct Lock for super::Lock {
+        "version" => version: LockVersion,
+        "image" => image: Image,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "input" => inputs: BTreeMap<Location, Input>,
+        "package" => packages: Vec<Package>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "root" => roots: BTreeMap<String, Root>,
+        "installer" => installer: BTreeMap<Arch, Vec<Package>>,
+    }
+}
+
+stored_struct! {
+    struct Input for super::input::Input {
+        #[serde(flatten)]
+        "blob" => blob: Blob,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "directory" => directory: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "executable" => executable: bool,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Root for super::sdk::Root {
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "archives" => archives: Vec<Location>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "package" => packages: Vec<Package>,
+    }
+}
+
+stored_struct! {
+    struct Package for apt::Package {
+        "name" => name: String,
+        "version" => version: String,
+        #[serde(default)]
+        "stage" => stage: u32,
+        #[serde(flatten)]
+        "file" => file: RemoteFile,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "essential" => essential: bool,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        "pre-depends" => pre_depends: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        "depends" => depends: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        "provides" => provides: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        "conflicts" => conflicts: String,
+    } without { rank, priority }
+}
+
+stored_struct! {
+    pub struct RemoteFile for apt::RemoteFile {
+        "repository" => repository: Repository,
+        "path" => path: String,
+        "sha256" => sha256: Digest,
+        "size" => size: u64,
+        "seen" => seen: Option<Timestamp>,
+    }
+}
+
+stored_struct! {
+    struct Pushed for super::Pushed {
+        const version: u32 = PUSHED_VERSION;
+        "reference" => reference: Reference,
+        "config_digest" => config_digest: Digest,
+    }
+}
+
+impl super::Lock {
+    /// `shown` is the user's name for the file.
+    pub fn parse(text: &str, shown: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+
+        let damaged = |error: toml::de::Error| {
+            let place = Place {
+                file: shown.to_owned(),
+                text: text.to_owned(),
+                span: error.span().unwrap_or_default(),
+            };
+            Error::input(format!("the lock is damaged: {}", error.message()))
+                .at(Some(place))
+                .hint(REMEDY)
+        };
+        let Header { version } = toml::from_str(text).map_err(damaged)?;
+        if LockVersion::try_from(version).is_err() {
+            let newest = u32::from(LockVersion::CURRENT);
+            return Err(Error::input(format!("{shown} has format version {version}"))
+                .hint(format!("this botyard reads versions 1 to {newest}; use a newer one")));
+        }
+        toml::from_str(text).map(Lock::open).map_err(damaged)
+    }
+
+    pub fn text(&self) -> String {
+        format!("{HEADING}{}", toml::to_string(&Lock::store(self)).expect("a lock is plain data"))
+    }
+
+    /// Covers the image as it was asked for and the content of its inputs, but no mirror and no date.
+    /// The image's config holds this digest, so the JSON behind it must never change.
+    pub fn digest(&self) -> Digest {
+        let installers = Vec::from_iter(self.installer.values().map(|packages| content(packages)));
+        let roots = Vec::from_iter(self.roots.values().map(|root| content(&root.packages)));
+        let packages = (content(&self.packages), roots, installers);
+        let inputs = BTreeMap::<_, Input>::store(&self.inputs);
+        Digest::of_value(&(self.version, Image::store(&self.image), inputs, packages))
+    }
+}
+
+impl super::Pushed {
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        format::parse::<Pushed>(json, PUSHED_VERSION)
+    }
+
+    pub fn text(&self) -> String {
+        format!("{:#}\n", serde_json::json!(Pushed::store(self)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image;
+
+    #[test]
+    fn a_lock_of_version_1_opens_whole_and_keeps_its_config_digest() {
+        let text = include_str!("../../tests/formats/1.lock");
+        let lock = image::Lock::parse(text, "1.lock").unwrap();
+        assert_eq!(lock.text().parse::<toml::Table>(), text.parse());
+        let config = Digest::of(&image::oci::config(&lock, &[Digest::of(b"a layer")]));
+        assert_eq!(
+            config.hex(),
+            "954bc98ad92d141a536761c321864aeceb2fe052fe5c234e19417af89c1e4104"
+        );
+    }
+
+    #[test]
+    fn the_note_of_a_pushed_image_of_version_1_opens_whole() {
+        let text = include_str!("../../tests/formats/pushed-1.json");
+        assert_eq!(image::Pushed::parse(text.as_bytes()).unwrap().text(), text);
+    }
+}

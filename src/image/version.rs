@@ -1,0 +1,43 @@
+//! The versions of the lock. A version fixes the bytes of every layer as well as the file's keys.
+//!
+//! A released version never changes. Code that shapes a layer asks the version what to do, through a
+//! method here, so this file lists every difference between the versions.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(into = "u32", try_from = "u32")]
+pub enum LockVersion {
+    V1 = 1,
+    V2 = 2,
+}
+
+impl LockVersion {
+    /// The version of every new lock.
+    pub const CURRENT: Self = Self::V2;
+
+    /// Whether a ROCm layer links libdrm's table of GPU names to the paths at which libdrm opens it.
+    pub fn links_amdgpu_ids(self) -> bool {
+        self >= Self::V2
+    }
+
+    /// Whether the image has `/Externals/hip/managed`, where llvm-test-suite writes its downloads.
+    pub fn has_managed_directory(self) -> bool {
+        self >= Self::V2
+    }
+}
+
+impl From<LockVersion> for u32 {
+    fn from(version: LockVersion) -> Self {
+        version as Self
+    }
+}
+
+impl TryFrom<u32> for LockVersion {
+    type Error = String;
+
+    fn try_from(number: u32) -> Result<Self, String> {
+        let known = [Self::V1, Self::V2].into_iter().find(|version| *version as u32 == number);
+        known.ok_or_else(|| format!("the lock has format version {number}; use a newer botyard"))
+    }
+}

@@ -1,0 +1,87 @@
+//! A bundle's `bundle.json`, and the notes of a bisection.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::{bisect, bundle};
+use crate::error::Result;
+use crate::format::{self, Stored, stored_enum, stored_struct};
+use crate::store::format::Blob;
+
+const BUNDLE_VERSION: u32 = 1;
+const BISECTION_VERSION: u32 = 1;
+
+stored_struct! {
+    struct Contents for bundle::Contents {
+        const version: u32 = BUNDLE_VERSION;
+        "files" => files: BTreeMap<PathBuf, Blob>,
+    }
+}
+
+stored_struct! {
+    struct Notes for bisect::Notes {
+        const version: u32 = BISECTION_VERSION;
+        "trials" => trials: BTreeMap<String, Trial>,
+    }
+}
+
+stored_struct! {
+    struct Trial for bisect::Trial {
+        "mark" => mark: Mark,
+        "record" => record: PathBuf,
+    }
+}
+
+stored_enum! {
+    enum Mark for bisect::Mark {
+        "good" => Good,
+        "skip" => Skip,
+        "bad" => Bad,
+    }
+}
+
+impl bundle::Contents {
+    pub(super) fn parse(json: &[u8]) -> Result<Self> {
+        format::parse::<Contents>(json, BUNDLE_VERSION)
+    }
+
+    pub(super) fn text(&self) -> String {
+        json!(Contents::store(self)).to_string()
+    }
+}
+
+impl bisect::Notes {
+    pub(super) fn parse(json: &[u8]) -> Result<Self> {
+        format::parse::<Notes>(json, BISECTION_VERSION)
+    }
+
+    pub(super) fn text(&self) -> String {
+        json!(Notes::store(self)).to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::store::Store;
+
+    #[test]
+    fn a_bisection_of_version_1_opens_whole() {
+        format::assert_round_trip::<Notes>(include_str!("../../tests/formats/bisection-1.json"));
+    }
+
+    #[test]
+    fn a_bundle_of_version_1_opens_with_its_record_and_all_of_its_inputs() {
+        let home = tempfile::tempdir().unwrap();
+        let store = Store::open(home.path().to_owned()).unwrap();
+        let path = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/formats/1.bundle"));
+        let (record, case) = bundle::open(path, &store, home.path()).unwrap();
+        assert_eq!(case.original.failed_steps, ["test"]);
+        assert!(record.files().count() > 0);
+        assert!(record.files().all(|it| case.brought.contains(&it) && store.find(it).is_some()));
+    }
+}
