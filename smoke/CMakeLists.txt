@@ -6,6 +6,9 @@ project(smoke C CXX)
 set(TEST_SUITE_SUBDIRS SingleSource CACHE STRING "The directories to build")
 set(TEST_SUITE_EXTERNALS_DIR "" CACHE PATH "Has hip/rocm-* and cuda/cuda-*")
 set(TEST_SUITE_LIT lit CACHE FILEPATH "Runs the tests")
+set(TEST_SUITE_HOST_CC cc CACHE STRING "Builds the suite's own tools")
+set(TEST_SUITE_EXTRA_C_FLAGS "" CACHE STRING "Added to CMAKE_C_FLAGS")
+set(TEST_SUITE_EXTRA_CXX_FLAGS "" CACHE STRING "Added to CMAKE_CXX_FLAGS")
 option(TEST_SUITE_RUN_BENCHMARKS "Run the programs once they are built" ON)
 option(TEST_SUITE_COLLECT_CODE_SIZE "Ignored: nothing is measured" OFF)
 option(TEST_SUITE_COLLECT_COMPILE_TIME "Ignored: nothing is measured" OFF)
@@ -13,6 +16,17 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 set(CMAKE_CXX_STANDARD 17)
+string(APPEND CMAKE_C_FLAGS " ${TEST_SUITE_EXTRA_C_FLAGS}")
+string(APPEND CMAKE_CXX_FLAGS " ${TEST_SUITE_EXTRA_CXX_FLAGS}")
+
+# As upstream's timeit is, this tool is built for every test by another compiler.
+set(HAS_SECTION "${PROJECT_BINARY_DIR}/has-section")
+add_custom_command(
+  OUTPUT "${HAS_SECTION}"
+  COMMAND "${TEST_SUITE_HOST_CC}" -o "${HAS_SECTION}"
+          "${PROJECT_SOURCE_DIR}/tools/has-section.c"
+  COMMENT "Building the suite's tool")
+add_custom_target(tools DEPENDS "${HAS_SECTION}" COMMENT "Built the tools")
 
 set(SUITE_NAME smoke)
 if(NOT TEST_SUITE_RUN_BENCHMARKS)
@@ -24,16 +38,23 @@ config.suffixes = ['.test']
 config.test_format = lit.formats.ShTest()
 ")
 
-# Adds a program, and a test that its output is the file beside its source.
+# Adds a program, and a test that its stdout and stderr together are the file
+# beside its source. DEVICE_SECTION names the section that has a GPU's code.
 function(smoke_program name source)
   get_filename_component(source "${source}" ABSOLUTE)
   add_executable(${name} "${source}")
+  add_dependencies(${name} tools)
   set(program "'${CMAKE_CURRENT_BINARY_DIR}/${name}'")
   # Given a command that is not there, lit waits out its whole timeout.
   set(commands "RUN: test -x ${program}\n")
+  if(DEVICE_SECTION)
+    string(APPEND commands
+           "RUN: '${HAS_SECTION}' ${program} ${DEVICE_SECTION}\n")
+  endif()
   if(TEST_SUITE_RUN_BENCHMARKS)
     string(REGEX REPLACE "[.][a-z]+$" ".reference_output" wanted "${source}")
-    string(APPEND commands "RUN: ${program} > %t\nRUN: diff '${wanted}' %t\n")
+    string(APPEND commands "RUN: ${program} > %t 2>&1 || echo failed >> %t\n")
+    string(APPEND commands "RUN: diff '${wanted}' %t\n")
   endif()
   file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/${name}.test" "${commands}")
 endfunction()

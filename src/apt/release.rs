@@ -151,10 +151,7 @@ impl Release {
         let paragraph = deb822_fast::borrowed::iter_paragraphs_borrowed(text).next();
         let paragraph = paragraph.and_then(Result::ok).ok_or_else(|| wrong("cannot be read"))?;
         let field = |name| paragraph.get_single(name).unwrap_or_default().trim();
-        let time = |name| {
-            let text = field(name).replace("UTC", "+0000");
-            jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()
-        };
+        let time = |name| time(field(name));
 
         // One key signs all of a distribution's suites, so a signature does not say which this is.
         let is_distro = !matches!(suite.repository, Repository::Other(_));
@@ -186,5 +183,28 @@ impl Release {
             let paths = self.by_hash.then_some(hashed).into_iter().chain([named]);
             Some((blob, *compression, paths.map(|path| join_url(&self.directory, &path)).collect()))
         })
+    }
+}
+
+/// Launchpad pads the hour with a space, which RFC 2822 does not allow.
+fn time(text: &str) -> Option<Timestamp> {
+    Timestamp::strptime(
+        "%a, %d %b %Y %H:%M:%S %z",
+        text.replace("UTC", "+0000").replace("GMT", "+0000"),
+    )
+    .ok()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_date_may_have_its_hour_padded_with_a_space() {
+        for text in [
+            "Thu, 25 Apr 2024 05:10:33 UTC",
+            "Thu, 25 Apr 2024  5:10:33 UTC",
+            "Thu, 25 Apr 2024 07:10:33 +0200",
+        ] {
+            assert_eq!(super::time(text), "2024-04-25T05:10:33Z".parse().ok(), "{text}");
+        }
     }
 }

@@ -89,6 +89,11 @@ fn describe(member: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
     let mut xattrs = Vec::new();
     for extension in member.pax_extensions()?.into_iter().flatten() {
         let extension = extension?;
+        // Such an entry's name and content are a map of the file, which the tar crate does not apply.
+        if extension.key_bytes().starts_with(b"GNU.sparse.") {
+            let error = Error::input("the archive has a sparse file in the PAX format");
+            return Err(error.hint("pack the archive again without --sparse").into());
+        }
         if let Some(name) = extension.key().ok().and_then(|key| key.strip_prefix(XATTR_PREFIX)) {
             xattrs.push((name.to_owned(), extension.value_bytes().to_vec()));
         }

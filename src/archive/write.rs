@@ -37,6 +37,12 @@ impl<W: Write> Writer<W> {
         Ok(Self { prefix: root.into(), ..self })
     }
 
+    /// Leaves the directory that `within` entered, and takes the archive's own root again.
+    pub fn outside(mut self) -> Self {
+        self.written.retain(|path, _| path == Path::new(""));
+        Self { prefix: PathBuf::new(), ..self }
+    }
+
     /// Whether `path` leads to a file or a directory, without leaving the root.
     pub fn reaches(&self, path: impl AsRef<Path>) -> bool {
         let end = self.follow(PathBuf::new(), path.as_ref(), &mut 0);

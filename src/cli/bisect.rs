@@ -44,7 +44,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         .replacements
         .sources
         .retain(|(name, _)| &**name != LLVM || case.sources.contains_key(name));
-    let (host, engine) = (context.host().await?, context.engine().await?);
+    let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
     let replay = Replay::plan(&case, &variations, (&host, apt, &engine)).await?;
     let (count, runs) = (commits.len() - 1, 2 + (commits.len() - 1).next_power_of_two().ilog2());
     let outlook = format!("{} to search, in about {runs} runs", ui::count(count, "commit"));

@@ -28,7 +28,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let output = arguments.output.map(|file| context.output_file(file, &[])).transpose()?;
     let (apt, engine) = (&context.apt()?, &context.engine().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
-    let lock = Locking { apt, directory, image: &image, host: engine.arch }.lock(policy).await?;
+    let gpus = &context.host().await?.gpu_archs();
+    let lock =
+        Locking { apt, directory, image: &image, host: engine.arch, gpus }.lock(policy).await?;
     let builder = Builder { apt, engine, peers: &[] };
     let built = builder.obtain(&image.name, &lock, deployed::pushed(directory, &lock)?).await?;
     if let Some(path) = output {

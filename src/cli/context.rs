@@ -45,6 +45,11 @@ impl Context {
         Host::read(self.link().await?, &self.host_root).await
     }
 
+    /// For a command that starts workers, unless this is a dry run.
+    pub async fn host_for_workers(&self, is_dry: bool) -> Result<Host> {
+        Host::read_for_workers(self.link().await?, &self.host_root, is_dry).await
+    }
+
     pub async fn arch(&self) -> Result<Arch> {
         self.link().await?.arch().await
     }

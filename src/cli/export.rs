@@ -12,6 +12,8 @@ use crate::error::{Doing, Error, Result};
 use crate::export::buildbot;
 use crate::export::kubernetes::Cluster;
 use crate::export::systemd::Unit;
+use crate::fleet::Placements;
+use crate::ui;
 
 /// What a unit must be told, since systemd hands on nothing of a login's.
 const VARIABLES: [&str; 4] =
@@ -60,15 +62,16 @@ pub enum Format {
     },
 }
 
-pub fn run(context: &Context, format: Format) -> Result<ExitCode> {
+pub async fn run(context: &Context, format: Format) -> Result<ExitCode> {
     let (directory, lab) = (&context.directory, || context.directory.lab());
     let (file, text) = match format {
         Format::Buildbot { master: false, .. } => {
-            (None, buildbot::zorg_entries(directory, &lab()?)?)
+            (None, buildbot::zorg_entries(directory, &lab()?, &placements(context).await)?)
         }
-        Format::Buildbot { web, .. } => {
-            (Some("master.cfg".to_owned()), buildbot::master_file(directory, &lab()?, &web)?)
-        }
+        Format::Buildbot { web, .. } => (
+            Some("master.cfg".to_owned()),
+            buildbot::master_file(directory, &lab()?, &placements(context).await, &web)?,
+        ),
         Format::Systemd { deadline } => {
             let lab = lab()?;
             let unit = unit(context, &lab, deadline)?;
@@ -90,6 +93,16 @@ pub fn run(context: &Context, format: Format) -> Result<ExitCode> {
         }
     };
     context.output.report(&text, json!({"file": file, "text": text}))
+}
+
+/// The files alone are enough for an export, so a host that cannot be asked is no error.
+async fn placements(context: &Context) -> Placements {
+    let ask =
+        async { context.site().await?.placements(&context.directory, &context.host_root).await };
+    ask.await.unwrap_or_else(|error| {
+        ui::warn(format_args!("taking the workers' GPUs and jobs from the files alone: {error}"));
+        Placements::new()
+    })
 }
 
 /// It runs botyard as this command was run.

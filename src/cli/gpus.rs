@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Context;
 use super::output::{cell, table};
 use crate::error::Result;
-use crate::host::Gpu;
+use crate::host::{Gpu, Unusable};
 use crate::ui;
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
@@ -28,8 +28,12 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
         let heading = ["ID", "VENDOR", "ARCH", "NODE", "NUMA", "MODEL", "PROBLEM"];
         text = format!("{}\n\n{text}", table(heading, host.gpus.iter().map(row)));
     }
+    for Unusable { id, problem, cure, .. } in &host.unusable {
+        text += &format!("\nNo worker can use {id}: {problem}; {cure}");
+    }
     let document = json!({
         "gpus": host.gpus,
+        "unusable": host.unusable,
         "warnings": host.warnings,
         "cores": host.cpus.len(),
         "numa_nodes": host.numa_nodes,

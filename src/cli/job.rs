@@ -92,7 +92,7 @@ impl Arguments {
             is_dry: self.dry_run,
         };
         let files = self.variant.load(&context.directory)?;
-        let host = tokio::try_join!(context.host(), context.arch())?;
+        let host = tokio::try_join!(context.host_for_workers(self.dry_run), context.arch())?;
         Request::new(&context.directory, &context.records()?, files, host, choices)
     }
 }

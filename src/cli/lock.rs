@@ -8,6 +8,7 @@ use super::Context;
 use crate::config::Name;
 use crate::error::{Fault, Result};
 use crate::image::{Locking, Policy};
+use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -23,13 +24,20 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
-    let locking =
-        Locking { apt: &context.apt()?, directory, image: &image, host: context.arch().await? };
+    let (apt, gpus) = (&context.apt()?, &context.host().await?.gpu_archs());
+    let locking = Locking { apt, directory, image: &image, host: context.arch().await?, gpus };
     let path = directory.lock_path(&image.name);
     if arguments.check {
         let survey = locking.survey().await?;
-        let problem = survey.verdict().err();
-        let changes = survey.changes().unwrap_or_default();
+        let is_of_earlier_release = survey.lock_of_earlier_release().is_some();
+        if is_of_earlier_release {
+            ui::warn(format_args!(
+                "the lock is of an image that an earlier botyard shipped; `botyard lock {}` takes today's",
+                image.name
+            ));
+        }
+        let problem = survey.verdict().err().filter(|_| !is_of_earlier_release);
+        let changes = survey.changes().filter(|_| problem.is_some()).unwrap_or_default();
         let document = json!({"lock": path, "fresh": problem.is_none(), "changes": changes});
         let text = problem.clone().unwrap_or_else(|| format!("{} is fresh", survey.shown));
         let done = context.output.report(&text, document)?;

@@ -176,7 +176,7 @@ impl Command {
             Self::Upgrade(arguments) => upgrade::run(context, arguments).await,
             Self::Rollback(arguments) => rollback::run(context, arguments).await,
             Self::Push(arguments) => push::run(context, arguments).await,
-            Self::Export(format) => export::run(context, format),
+            Self::Export(format) => export::run(context, format).await,
             Self::Completions(arguments) => completions::run(context, arguments),
         }
     }

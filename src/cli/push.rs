@@ -28,7 +28,9 @@ pub async fn run(context: &Context, Arguments { image, registry }: Arguments) ->
     })?;
     let (image, apt, engine) =
         (&directory.image(&image)?, &context.apt()?, &context.engine().await?);
-    let lock = Locking { apt, directory, image, host: engine.arch }.lock(Policy::Keep).await?;
+    let gpus = &context.host().await?.gpu_archs();
+    let lock =
+        Locking { apt, directory, image, host: engine.arch, gpus }.lock(Policy::Keep).await?;
     let (pushed, sent) =
         Builder { apt, engine, peers: &[] }.push(&image.name, &lock, &registry).await?;
     deployed::keep_pushed(directory, &lock, &pushed)?;

@@ -34,7 +34,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         ends_at_failure: arguments.shell,
         ..variations
     };
-    let (host, engine) = (context.host().await?, context.engine().await?);
+    let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
     let mut replay = Replay::plan(&case, &variations, (&host, apt, &engine)).await?;
     if arguments.case.dry_run {
         let container = replay.job.run_container(&replay.worker, &replay.range)?;

@@ -22,7 +22,7 @@ pub struct Arguments {
     /// Put this ROCm in place of the image's default one
     #[arg(long, value_name = "VERSION", group = "sdk")]
     rocm: Option<SdkVersion>,
-    /// Put this CUDA in place of the image's first
+    /// Put this CUDA in place of the image's default one
     #[arg(long, value_name = "VERSION", group = "sdk")]
     cuda: Option<SdkVersion>,
     /// Put it in place of this version
@@ -71,7 +71,7 @@ impl Arguments {
                 } else {
                     (self.replace.clone(), version.clone())
                 };
-                SdkEdit { kind, old, new, source: self.from.clone() }
+                SdkEdit { kind, old, new, source: self.from.clone(), family: None }
             });
         let gate = match (
             self.gate.as_ref().map(|word| (word, &*word.to_lowercase() == "pipeline")),

@@ -12,14 +12,15 @@ use serde::de::DeserializeOwned;
 
 use super::document::{Document, File, Lists};
 use super::words::words;
-use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile};
+use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile, SdkEdit};
 use crate::error::{Doing, Error, Place, Result};
-use crate::store::Digest;
+use crate::store::{Digest, replace_file};
 use crate::ui;
 
 static IMAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
 static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/profiles");
 
+const SHIPPED_MARK: &str = " (shipped)";
 const LARGEST_FILE: u64 = 1 << 20;
 const LONGEST_CHAIN: usize = 16;
 
@@ -38,12 +39,18 @@ impl Noun {
 
     /// The files that are compiled in, each with its name.
     pub fn shipped(self) -> impl Iterator<Item = (Name, &'static str)> {
-        let folder = match self {
+        files_in(match self {
             Self::Image => &IMAGES,
             Self::Profile => &PROFILES,
-        };
-        folder.files().filter_map(|file| Some((name_of(file.path())?.ok()?, file.contents_utf8()?)))
+        })
     }
+}
+
+/// A folder that is compiled in.
+type ShippedFolder = &'static Dir<'static>;
+
+fn files_in(folder: ShippedFolder) -> impl Iterator<Item = (Name, &'static str)> {
+    folder.files().filter_map(|file| Some((name_of(file.path())?.ok()?, file.contents_utf8()?)))
 }
 
 impl Display for Noun {
@@ -112,9 +119,42 @@ impl Directory {
 
     /// The image as it would be if its file had this text.
     pub fn image_as(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
-        let image: Loaded<Image> = self.load(Noun::Image, name, Lists::Add, text)?;
+        let image: Loaded<Image> = self.load(Noun::Image, &IMAGES, name, text)?;
         image.validate(&image.document)?;
         Ok(image)
+    }
+
+    /// What the image was with the shipped files of each earlier release.
+    pub fn released_images(&self, name: &Name) -> impl Iterator<Item = Image> {
+        let releases = IMAGES.get_dir("released").into_iter().flat_map(Dir::dirs);
+        releases.filter_map(|release| Some(self.load(Noun::Image, release, name, None).ok()?.value))
+    }
+
+    /// Makes an edit in the file that has the image's `[[rocm]]` at this position. A shipped file is
+    /// copied into the working directory first. Gives the file's name.
+    pub fn edit_rocm(
+        &self,
+        image: &Loaded<Image>,
+        position: usize,
+        edit: &SdkEdit,
+    ) -> Result<String> {
+        let place = image.place_of(&["rocm", &position.to_string(), "version"]);
+        let unknown = || Error::input(format!("the image `{}` came from no file", image.name));
+        let place = place.ok_or_else(unknown)?;
+        let file = place.file.trim_end_matches(SHIPPED_MARK);
+        let name = name_of(Path::new(file)).ok_or_else(unknown)?.map_err(Error::input)?;
+        let (path, own) = self.image_file(&name)?;
+        if own.is_some() && file != place.file {
+            let family = edit.family.as_deref().unwrap_or_default();
+            return Err(Error::input(format!(
+                "{file} takes its ROCm from the shipped file that it hides"
+            ))
+            .hint(format!(
+                "give the file a `[[rocm]]` of its own, with `therock = \"{family}\"`"
+            )));
+        }
+        replace_file(&path, edit.apply(&own.unwrap_or(place.text))?.as_bytes())?;
+        Ok(self.shown(&path))
     }
 
     /// Where an image's own file is or would be, and its text if it is there.
@@ -127,7 +167,7 @@ impl Directory {
     }
 
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
-        let profile: Loaded<Profile> = self.load(Noun::Profile, name, Lists::Replace, None)?;
+        let profile: Loaded<Profile> = self.load(Noun::Profile, &PROFILES, name, None)?;
         profile.validate()?;
         Ok(profile)
     }
@@ -273,15 +313,17 @@ impl Directory {
     fn load<T: DeserializeOwned>(
         &self,
         noun: Noun,
+        shipped: ShippedFolder,
         name: &Name,
-        lists: Lists,
         mut own_text: Option<&str>,
     ) -> Result<Loaded<T>> {
-        let mut document = Document::new(lists);
+        let mut document =
+            Document::new(if noun == Noun::Image { Lists::Add } else { Lists::Replace });
         let mut chain: Vec<String> = Vec::new();
         let mut next = Some((name.to_string(), None));
         while let Some((wanted, place)) = next {
-            let mut file = self.file(noun, &wanted, &chain).map_err(|error| error.at(place))?;
+            let mut file =
+                self.file(noun, shipped, &wanted, &chain).map_err(|error| error.at(place))?;
             file.text = own_text.take().map_or(file.text, plain);
             chain.push(file.name.clone());
             next = document.add_parent(file)?;
@@ -291,7 +333,13 @@ impl Directory {
 
     /// The file called `name` that is not yet in `chain`. So a local file can extend the shipped
     /// one that it hides.
-    fn file(&self, noun: Noun, name: &str, chain: &[String]) -> Result<File> {
+    fn file(
+        &self,
+        noun: Noun,
+        shipped: ShippedFolder,
+        name: &str,
+        chain: &[String],
+    ) -> Result<File> {
         let name: Name = name.parse().map_err(Error::input)?;
         if chain.len() == LONGEST_CHAIN {
             return Err(Error::input(format!(
@@ -302,8 +350,8 @@ impl Directory {
         if let Some(path) = self.local_files(noun)?.get(&name) {
             candidates.push(File { name: self.shown(path), text: read_text(path)? });
         }
-        if let Some((_, text)) = noun.shipped().find(|(shipped, _)| *shipped == name) {
-            let name = format!("{}/{name}.toml (shipped)", noun.folder());
+        if let Some((_, text)) = files_in(shipped).find(|(known, _)| *known == name) {
+            let name = format!("{}/{name}.toml{SHIPPED_MARK}", noun.folder());
             candidates.push(File { name, text: text.to_owned() });
         }
         if candidates.is_empty() {

@@ -96,6 +96,16 @@ impl Image {
         self.sdks().filter(|sdk| sdk.kind == SdkKind::Rocm).find(is_default)
     }
 
+    /// The SDK of a profile that uses one only. For CUDA it is the one at `/opt/cuda`, else the first.
+    pub fn default_sdk(&self, kind: SdkKind) -> Option<Sdk> {
+        let of_kind = || self.sdks().filter(|sdk| sdk.kind == kind);
+        let is_linked = |sdk: &Sdk| sdk.keys.link.as_deref() == Some("/opt/cuda");
+        match kind {
+            SdkKind::Rocm => self.default_rocm(),
+            SdkKind::Cuda => of_kind().find(is_linked).or_else(|| of_kind().next()),
+        }
+    }
+
     pub fn named_inputs(&self) -> impl Iterator<Item = NamedInput> {
         let files = self.files.iter().enumerate().filter_map(|(position, file)| {
             let typed = ["file".to_owned(), position.to_string()];

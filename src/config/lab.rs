@@ -36,6 +36,21 @@ checked_text!(
     }
 );
 
+checked_text!(
+    /// A builder's name, which is also the name of its directory on each worker.
+    BuilderName,
+    |text| {
+        let plain = text.replace("{arch}", "gfx1100");
+        let is_legal = plain.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        if is_legal && plain.len() <= 70 && plain.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            return Ok(text.to_owned());
+        }
+        Err(format!(
+            "`{text}` cannot be a builder's name\nwrite a letter, then up to 69 letters, digits, `-`, `_` and `.`; `{{arch}}` may stand among them"
+        ))
+    }
+);
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Lab {
@@ -76,6 +91,9 @@ pub struct Group {
     pub arch: Option<GpuArch>,
     #[serde(default)]
     pub hold: Hold,
+    /// The name of its workers' builder, in which `{arch}` stands for their GPU's architecture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub builder: Option<BuilderName>,
     // The rest are edits of the profile.
     pub cores: Option<NonZeroUsize>,
     pub memory: Option<Size>,

@@ -4,6 +4,7 @@ mod additions;
 mod address;
 mod directory;
 mod document;
+pub mod family;
 pub mod format;
 mod image;
 mod lab;

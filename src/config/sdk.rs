@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::words::{checked_text, words};
-use super::{Distro, ImagePath, Key, Line, Location, PublicUrl};
+use super::{Distro, ImagePath, Key, Line, Location, PublicUrl, family};
 use crate::archive::Compression;
 use crate::store::Digest;
 
@@ -91,10 +91,15 @@ impl Sdk {
         }
     }
 
+    /// Whether it is a tarball of TheRock's, and the image does not say for which GPU family.
+    pub fn lacks_family(&self) -> bool {
+        self.keys.therock.is_none() && matches!(self.source(), Ok(SdkSource::TheRock(_)))
+    }
+
     pub fn source(&self) -> Result<SdkSource, &'static str> {
         use SdkSource::{AmdRepository, Debian, NvidiaManifest, TheRock, Tree};
 
-        let SdkKeys { debian, therock, path, url, key, sha256, packages, .. } = &self.keys;
+        let SdkKeys { version, debian, therock, path, url, key, sha256, packages, .. } = &self.keys;
         let is_archive = |url: &PublicUrl| Compression::of_tar(url.0.path()).is_ok();
         let source = match (debian, therock, path, url, self.kind) {
             (Some(distro), None, None, None, _) => Debian(*distro),
@@ -102,6 +107,9 @@ impl Sdk {
             (None, Some(family), None, _, _) => TheRock(family.clone()),
             (None, None, Some(_), None, _) => Tree(Location::of(path, url)?),
             (None, None, None, Some(it), _) if is_archive(it) => Tree(Location::of(path, url)?),
+            (None, None, None, _, SdkKind::Rocm) if key.is_none() && version.is_therocks() => {
+                TheRock(family::serving([]))
+            }
             (None, None, None, _, SdkKind::Rocm) => AmdRepository,
             (None, None, None, _, SdkKind::Cuda) => NvidiaManifest,
             _ => return Err("an SDK has one source, and this gives two"),
@@ -146,6 +154,11 @@ impl SdkVersion {
     /// What follows the numbers.
     pub fn tail(&self) -> &str {
         split(self).unwrap_or_default().1
+    }
+
+    /// Whether AMD has a ROCm of this version only as TheRock's. AMD's apt repository ends at 7.2.4.
+    pub fn is_therocks(&self) -> bool {
+        self.numbers() >= [7, 3, 0] || !self.tail().is_empty()
     }
 
     /// With all three numbers.

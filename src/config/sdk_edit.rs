@@ -19,15 +19,17 @@ pub struct SdkEdit {
     pub new: Option<SdkVersion>,
     /// `debian:RELEASE`, a URL or a path, in place of the old one's source.
     pub source: Option<Line>,
+    /// The GPU family to write, if the new version is a tarball of TheRock's and has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub family: Option<Line>,
 }
 
 impl SdkEdit {
     /// Makes it replace the image's default version, unless the image has the new one already.
     pub fn replacing_default(self, image: &Image) -> Result<Self> {
-        let of_kind = || image.sdks().filter(|sdk| sdk.kind == self.kind);
-        let same = of_kind().find(|sdk| is(&self.new, &sdk.keys.version));
-        let default = image.default_rocm().filter(|it| it.kind == self.kind).or(of_kind().next());
-        let old = same.or(default).ok_or_else(|| {
+        let same =
+            image.sdks().find(|sdk| sdk.kind == self.kind && is(&self.new, &sdk.keys.version));
+        let old = same.or(image.default_sdk(self.kind)).ok_or_else(|| {
             Error::input(format!("the image has no {} to replace", self.kind.title()))
                 .hint("--add gives it its first")
         })?;
@@ -95,7 +97,31 @@ impl SdkEdit {
             _ => return Ok(()),
         };
         let table = list.get_mut(index).and_then(Item::as_table_like_mut);
-        table.zip(self.new.as_ref()).map_or(Ok(()), |(table, new)| self.rewrite(table, new))
+        let Some((table, new)) = table.zip(self.new.as_ref()) else { return Ok(()) };
+        let old = version(table, "version");
+        self.rewrite(table, new)?;
+        if self.kind == SdkKind::Rocm {
+            self.follow_amd(table, old.is_some_and(|it| it.is_therocks()), new.is_therocks());
+        }
+        Ok(())
+    }
+
+    /// AMD's older releases are packages and its newer ones are tarballs, which take other keys.
+    fn follow_amd(&self, table: &mut dyn TableLike, was_tarball: bool, is_tarball: bool) {
+        let is_archive = text(table, "url").is_some_and(|url| Compression::of_tar(&url).is_ok());
+        if is_archive || has(table, "debian") || has(table, "path") {
+            return;
+        }
+        let outdated: &[&str] = match (was_tarball, is_tarball) {
+            (false, true) => &["key", "packages"],
+            (true, false) => &["therock"],
+            _ => &[],
+        };
+        outdated.iter().for_each(|key| drop(table.remove(&spelling(table, key))));
+        let lacks_family = is_tarball && !has(table, "therock") && !has(table, "key");
+        if let Some(family) = self.family.as_ref().filter(|_| lacks_family) {
+            set(table, "therock", family);
+        }
     }
 
     fn rewrite(&self, table: &mut dyn TableLike, new: &SdkVersion) -> Result<()> {
@@ -106,11 +132,11 @@ impl SdkEdit {
         set(table, "version", new);
         table.remove(&spelling(table, "sha256"));
         for key in ["path", "url", "link"] {
-            let Some(before) = text(table, key) else { continue };
+            let Some(before) = text(table, key).filter(|_| !old.is_empty()) else { continue };
             let is_one_version =
                 key == "path" || key == "url" && Compression::of_tar(&before).is_ok();
-            if before.contains(&old) {
-                set(table, key, &before.replace(&old, new));
+            if let Some(after) = with_version(&before, &old, new) {
+                set(table, key, &after);
             } else if is_one_version && self.source.is_none() {
                 let title = self.kind.title();
                 return Err(Error::input(format!(
@@ -135,6 +161,28 @@ impl SdkEdit {
 
 fn is(wanted: &Option<SdkVersion>, version: &SdkVersion) -> bool {
     wanted.as_ref().is_some_and(|it| it.in_full() == version.in_full())
+}
+
+/// A path or a URL with each mention of `old` replaced, or None if it has none. A URL's host and a
+/// part of a longer number are not mentions.
+fn with_version(location: &str, old: &str, new: &str) -> Option<String> {
+    let host_end = location.find("://").map_or(0, |scheme| {
+        location[scheme + 3..].find('/').map_or(location.len(), |slash| scheme + 3 + slash)
+    });
+    let (mut edited, mut rest) = (location[..host_end].to_owned(), &location[host_end..]);
+    let mut is_mentioned = false;
+    while let Some(start) = rest.find(|c: char| c.is_ascii_digit()) {
+        let is_mention = rest[start..].strip_prefix(old).is_some_and(|after| {
+            !after.strip_prefix('.').unwrap_or(after).starts_with(|c: char| c.is_ascii_digit())
+        });
+        let after_number =
+            rest[start..].trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let end = if is_mention { start + old.len() } else { rest.len() - after_number.len() };
+        edited += &rest[..start];
+        edited += if is_mention { new } else { &rest[start..end] };
+        (rest, is_mentioned) = (&rest[end..], is_mentioned || is_mention);
+    }
+    is_mentioned.then(|| edited + rest)
 }
 
 /// The last table's keys without their comments, and without its `link`, which two cannot share.
@@ -162,6 +210,10 @@ fn spelling(table: &dyn TableLike, key: &str) -> String {
         .find(|it| it.trim().to_lowercase().replace(['_', ' '], "-") == key)
         .unwrap_or(key)
         .to_owned()
+}
+
+fn has(table: &dyn TableLike, key: &str) -> bool {
+    table.contains_key(&spelling(table, key))
 }
 
 fn text(table: &dyn TableLike, key: &str) -> Option<String> {
@@ -192,7 +244,7 @@ mod tests {
         let words = Vec::from_iter(words.split(' '));
         let (old, new, source) =
             (words[0].parse().ok(), words[1].parse().ok(), words[2].parse().ok());
-        let edit = SdkEdit { kind: SdkKind::Rocm, old, new, source };
+        let edit = SdkEdit { kind: SdkKind::Rocm, old, new, source, family: "gfx90a".parse().ok() };
         let once = edit.apply(text)?;
         assert_eq!(edit.apply(&once)?, once);
         Ok(once)
@@ -215,6 +267,21 @@ mod tests {
                 "- 7.0 -",
                 "[[rocm]] # one\nversion = '6.4' # two\nlink = '/x'\n",
                 "[[rocm]] # one\nversion = '6.4' # two\nlink = '/x'\n\n[[rocm]]\nversion = \"7.0\"\n",
+            ),
+            (
+                "6.4 7.0 -",
+                "[[rocm]]\nversion = '6.4'\nurl = 'http://10.6.4.7/6.4/16.4/r-6.4.1-6.4.tar'\n",
+                "[[rocm]]\nversion = \"7.0\"\nurl = \"http://10.6.4.7/7.0/16.4/r-6.4.1-7.0.tar\"\n",
+            ),
+            (
+                "7.2.4 10.1.0 -",
+                "[[rocm]]\nversion = '7.2.4'\npackages = ['rocblas']\n",
+                "[[rocm]]\nversion = \"10.1.0\"\ntherock = \"gfx90a\"\n",
+            ),
+            (
+                "10.1.0 7.2.4 -",
+                "[[rocm]]\nversion = '10.1.0'\ntherock = 'gfx1151'\n",
+                "[[rocm]]\nversion = \"7.2.4\"\n",
             ),
             ("- 7.0 -", "extends = 'hip'\n", "extends = 'hip'\n\n[[rocm]]\nversion = \"7.0\"\n"),
             (

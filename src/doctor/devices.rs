@@ -1,46 +1,24 @@
 //! Checks of the way from a card on the bus to a node that a worker can open.
 
 use super::{Finding, Machine};
-use crate::config::Vendor;
-use crate::host::{Card, Gpu};
+use crate::host::{Gpu, Unusable};
 use crate::worker;
 
 pub fn cards(Machine { host, .. }: &Machine) -> Vec<Finding> {
-    if host.idle_cards.is_empty() {
+    if host.unusable.is_empty() {
         return vec![Finding::ok("no AMD or NVIDIA card is without its driver")];
     }
-    host.idle_cards.iter().map(|card| idle_card(card).about(card.pci)).collect()
-}
-
-fn idle_card(Card { vendor, driver, .. }: &Card) -> Finding {
-    let (card, module) = match vendor {
-        Vendor::Amd => ("an AMD card", "amdgpu"),
-        Vendor::Nvidia => ("an NVIDIA card", "nvidia"),
+    let finding = |Unusable { id, problem, cure, may_be_intended }: &Unusable| match may_be_intended
+    {
+        true => Finding::warning(problem, cure).about(id),
+        false => Finding::failure(problem, cure).about(id),
     };
-    match driver.as_deref() {
-        None => Finding::failure(
-            format!("{card} has no driver"),
-            format!("install the driver, and run `sudo modprobe {module}`"),
-        ),
-        Some("nouveau") => Finding::failure(
-            format!("{card} has the driver nouveau, which CUDA cannot use"),
-            "install NVIDIA's driver, and reboot",
-        ),
-        Some(driver) if driver == module => Finding::warning(
-            format!("{module} has {card}, and does not offer it for computing"),
-            format!("see what `dmesg` says of {module}"),
-        ),
-        // It may be kept for a virtual machine, or be a server's console.
-        Some(other) => Finding::warning(
-            format!("{card} has the driver {other}"),
-            format!("if workers are to use it, bind it to {module}"),
-        ),
-    }
+    host.unusable.iter().map(finding).collect()
 }
 
 pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
     let check = |gpu: &Gpu| {
-        let libraries = worker::driver_libraries(gpu, machine.host.nvidia_driver.as_ref());
+        let libraries = worker::driver_files(gpu, machine.host.nvidia_driver.as_ref());
         match (&gpu.problem, libraries) {
             (Some(it), _) if !it.is_of_permission() => Finding::failure(it.found(), it.cure()),
             (_, Err(error)) if !machine.uses_cdi_for(gpu) => {

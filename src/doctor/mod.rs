@@ -16,7 +16,7 @@ use serde::Serialize;
 use crate::error::Error;
 
 /// In the order in which to cure them.
-const CHECKS: [(&str, Check); 13] = [
+const CHECKS: [(&str, Check); 14] = [
     ("engine", Check::Host(platform::engine)),
     ("cards", Check::Host(devices::cards)),
     ("devices", Check::Host(devices::drivers_and_nodes)),
@@ -25,6 +25,7 @@ const CHECKS: [(&str, Check); 13] = [
     ("workers", Check::Bot(resources::workers)),
     ("gpu-support", Check::Bot(support::gpus)),
     ("driver-support", Check::Bot(support::driver)),
+    ("clang-support", Check::Bot(support::compiler)),
     ("execution", Check::Bot(platform::execution)),
     ("cores", Check::Bot(resources::cores)),
     ("memory", Check::Bot(resources::memory)),

@@ -112,7 +112,7 @@ impl Bot {
         let scratch = tempfile::tempdir().doing("make a temporary directory")?;
         let downloader = Downloader::new(Store::open(scratch.path().to_owned())?);
         let apt = &Apt { downloader, mirrors: Mirrors::find()? };
-        let locking = Locking { apt, directory, image: &image, host: machine.arch };
+        let locking = Locking { apt, directory, image: &image, host: machine.arch, gpus: &[] };
         let mirror = tokio::time::timeout(MIRROR_PATIENCE, locking.reach_mirror()).await;
         let silent = format!("the mirror did not answer in {} s", MIRROR_PATIENCE.as_secs());
         Ok(Self {

@@ -2,16 +2,17 @@
 //! much else works: so they only warn.
 
 use super::{Bot, Finding, Machine, numbers};
-use crate::config::{GpuArch, Sdk, SdkKind};
+use crate::config::{GpuArch, Sdk, SdkKind, SdkSource, family};
+use crate::pipeline::pairs;
 
 /// An SDK's major and minor version.
 type Version = (u32, u32);
 const EVER: Version = (0, 0);
 const STILL: Version = (u32::MAX, 0);
 
-/// Each architecture's first and last SDK. From ROCm's compatibility matrices up to 7.1; and from
+/// Each architecture's first and last SDK. From ROCm's compatibility matrices for its packages; and from
 /// LLVM's `NVPTXTargetParser.def`, with NVIDIA's notice of what CUDA 13 dropped.
-const GPUS: [(&[&str], Version, Version); 20] = [
+const GPUS: [(&[&str], Version, Version); 21] = [
     (&["gfx900"], EVER, (4, 5)),
     (&["gfx906"], EVER, (6, 3)),
     (&["gfx908", "gfx90a", "gfx1030"], EVER, STILL),
@@ -32,10 +33,11 @@ const GPUS: [(&[&str], Version, Version); 20] = [
     (&["sm_101"], (12, 8), (12, 9)),
     (&["sm_103", "sm_121"], (12, 9), STILL),
     (&["sm_88", "sm_110"], (13, 0), STILL),
+    (&["sm_107"], (13, 4), STILL),
 ];
 
 /// The module's version in each of AMD's `amdgpu-dkms` packages, with the first and last ROCm that
-/// AMD's matrix of drivers gives for that package.
+/// AMD's matrix of drivers gives for that package. `STILL` means the newest ROCm in that matrix.
 const AMD_DRIVERS: [([u32; 2], Version, Version); 8] = [
     ([6, 2], (5, 5), (6, 1)),
     ([6, 3], (5, 6), (6, 2)),
@@ -43,13 +45,13 @@ const AMD_DRIVERS: [([u32; 2], Version, Version); 8] = [
     ([6, 8], (6, 0), (7, 0)),
     ([6, 10], (6, 1), (7, 0)),
     ([6, 12], (6, 1), (7, 2)),
-    ([6, 14], (6, 2), (10, 0)),
-    ([6, 16], (6, 3), (10, 0)),
+    ([6, 14], (6, 2), STILL),
+    ([6, 16], (6, 3), STILL),
 ];
 
 /// The driver that came with each CUDA toolkit, from NVIDIA's release notes. The first of a major
 /// version runs any program of that version, but cannot compile a later toolkit's PTX.
-const NVIDIA_DRIVERS: [(Version, u32); 19] = [
+const NVIDIA_DRIVERS: [(Version, u32); 24] = [
     ((11, 0), 450),
     ((11, 1), 455),
     ((11, 2), 460),
@@ -69,6 +71,11 @@ const NVIDIA_DRIVERS: [(Version, u32); 19] = [
     ((12, 8), 570),
     ((12, 9), 575),
     ((13, 0), 580),
+    ((13, 1), 590),
+    ((13, 2), 595),
+    ((13, 3), 610),
+    ((13, 4), 615),
+    ((13, 5), 620),
 ];
 
 pub fn gpus(machine: &Machine, bot: &Bot) -> Vec<Finding> {
@@ -83,6 +90,15 @@ pub fn gpus(machine: &Machine, bot: &Bot) -> Vec<Finding> {
         findings.extend(archs.map(|arch| gpu_with(&arch, &sdk)));
     }
     findings
+}
+
+/// Unlike the vendors' tables, these pairs are known to fail.
+pub fn compiler(_: &Machine, bot: &Bot) -> Vec<Finding> {
+    let conflicts = pairs::conflicts(&bot.profile, &bot.image);
+    if conflicts.is_empty() && sdks(bot).next().is_some() {
+        return vec![Finding::ok("no clang is known to fail with the image's SDKs")];
+    }
+    conflicts.iter().map(|error| Finding::of_error(error, "")).collect()
 }
 
 pub fn driver(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
@@ -106,6 +122,13 @@ fn version_of(sdk: &Sdk) -> Version {
 }
 
 fn gpu_with(arch: &GpuArch, sdk: &Sdk) -> Finding {
+    if let Some(tarball) = sdk.keys.therock.as_ref().filter(|it| !family::serves(it, arch)) {
+        let cure = format!("set `therock = \"{}\"` in the image", family::serving([arch]));
+        return Finding::warning(format!("{sdk} for {tarball} has no libraries for {arch}"), cure);
+    }
+    if matches!(sdk.source(), Ok(SdkSource::TheRock(_))) && family::has_tarball(arch) {
+        return Finding::ok(format!("{sdk} supports {arch}"));
+    }
     match GPUS.iter().find(|(names, ..)| names.contains(&&**arch)) {
         Some((_, first, last)) => within(arch, sdk, *first, *last),
         None => Finding::warning(

@@ -5,65 +5,90 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{
-    Directory, Group, LLVM, Lab, Loaded, Master, Profile, Source, WorkerName, local_path,
-};
+use super::builders::{Builder, builders};
+use crate::config::{Directory, LLVM, Lab, Loaded, Master, Profile, Source, local_path};
 use crate::error::{Error, Result};
+use crate::fleet::Placements;
 use crate::ui;
 use crate::worker::SCRIPT;
 
+const CONFIG: &str = "buildbot/osuosl/master/config";
 const MASTER: &str = include_str!("master.py");
 const PLACEHOLDER: &str = "LAB: dict[str, Any] = {}";
 
-/// The groups that run one profile.
-struct Builder<'a> {
-    profile: Loaded<Profile>,
-    groups: Vec<&'a Group>,
-}
-
-impl Builder<'_> {
-    fn names(&self) -> Vec<&WorkerName> {
-        self.groups.iter().flat_map(|group| &group.names).collect()
-    }
-
-    fn timeout(&self) -> u64 {
-        self.profile.limits.silence_timeout.duration().as_secs()
-    }
-}
-
-fn builders<'a>(
-    directory: &Directory,
-    lab: &'a Loaded<Lab>,
-    is_wanted: impl Fn(&Group) -> bool,
-) -> Result<Vec<Builder<'a>>> {
-    let mut builders = BTreeMap::new();
-    for (index, group) in lab.workers.iter().enumerate().filter(|(_, group)| is_wanted(group)) {
-        let builder = Builder { profile: directory.profile_of(lab, index)?, groups: Vec::new() };
-        builders.entry(&group.profile).or_insert(builder).groups.push(group);
-    }
-    Ok(builders.into_values().collect())
-}
+/// For a worker whose share of its host is unknown. Upstream's factories fail without the property.
+const USUAL_JOBS: usize = 8;
 
 /// JSON's strings, numbers, lists and tables are Python's too, so users' text stays text.
 fn python(value: impl Serialize) -> String {
     serde_json::to_string(&value).expect("it is plain data")
 }
 
-pub fn zorg_entries(directory: &Directory, lab: &Loaded<Lab>) -> Result<String> {
-    let (mut workers, mut entries) = (String::new(), String::new());
-    for builder in builders(directory, lab, |_| true)? {
-        let Builder { profile, .. } = &builder;
-        for name in builder.names() {
-            workers += &format!("        create_worker({}, max_builds=1),\n", python(name));
+pub fn zorg_entries(
+    directory: &Directory,
+    lab: &Loaded<Lab>,
+    placements: &Placements,
+) -> Result<String> {
+    let (mut workers, mut on_main, mut on_releases) = (String::new(), String::new(), String::new());
+    for builder in builders(directory, lab, placements, |_| true)? {
+        for member in &builder.workers {
+            let (name, jobs) = (python(member.name), member.jobs.unwrap_or(USUAL_JOBS));
+            workers += &format!(
+                "        create_worker({name}, properties={{'jobs': {jobs}}}, max_builds=1),\n"
+            );
         }
-        let (name, build) = (python(&profile.name), &profile.build);
-        let mut projects = vec![LLVM.to_owned()];
-        let lists = [&build.projects, &build.runtimes, &build.gpu_runtimes];
-        for project in lists.into_iter().flat_map(|list| list.names()) {
-            projects.extend((!projects.contains(&project)).then_some(project));
+        match is_for_releases(&builder.profile) {
+            Ok(true) => on_releases += &zorg_entry(&builder, Some("release")),
+            Ok(false) => on_main += &zorg_entry(&builder, None),
+            Err(error) => return Err(lab.blame(builder.workers[0].index, "profile", error)),
         }
-        entries += &format!(
-            "    {{'name': {name},
+    }
+    let mut text = format!(
+        "# For {CONFIG}/workers.py. The passwords go to the master's admin, in private.\n{workers}"
+    );
+    for (file, entries) in [("builders", on_main), ("release_builders", on_releases)] {
+        if !entries.is_empty() {
+            text += &format!("\n# For {CONFIG}/{file}.py.\n{entries}");
+        }
+    }
+    Ok(text)
+}
+
+/// LLVM's master sends a builder the commits of main, or with the tag `release` those of the release
+/// branches. Fails for a profile that can build neither.
+fn is_for_releases(profile: &Loaded<Profile>) -> Result<bool> {
+    let name = &profile.name;
+    match llvm_source(profile) {
+        None => Ok(false),
+        Some(Source::Git { git, revision }) if local_path(&git).is_none() => {
+            let is_release = revision.starts_with("release/");
+            if profile.script.is_none() && profile.build.projects.has("openmp") && !is_release {
+                let message = format!("`{name}` builds OpenMP as a project, which LLVM's main refuses");
+                return Err(Error::input(message).hint("give it `revision = \"release/22.x\"`"));
+            }
+            Ok(is_release)
+        }
+        Some(_) => Err(Error::input(format!(
+            "`{name}` does not take LLVM from a git server, so it cannot build the commits that LLVM's master sends"
+        ))
+        .hint("give its `[sources.llvm]` a URL as `git`")),
+    }
+}
+
+fn llvm_source(profile: &Profile) -> Option<Source> {
+    profile.used_sources().into_iter().find(|(name, _)| &**name == LLVM).map(|(_, source)| source)
+}
+
+fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
+    let (name, build) = (python(&builder.name), &builder.profile.build);
+    let mut projects = vec![LLVM.to_owned()];
+    let lists = [&build.projects, &build.runtimes, &build.gpu_runtimes];
+    for project in lists.into_iter().flat_map(|list| list.names()) {
+        projects.extend((!projects.contains(&project)).then_some(project));
+    }
+    let subject = projects.get(1).unwrap_or(&projects[0]);
+    format!(
+        "    {{'name': {name},
     'tags': {},
     'workernames': {},
     'builddir': {name},
@@ -72,44 +97,42 @@ pub fn zorg_entries(directory: &Directory, lab: &Loaded<Lab>) -> Result<String> 
                     depends_on_projects={},
                     timeout={},
                     checkout_llvm_sources=False)}},\n",
-            python(projects.get(1..2).unwrap_or(&projects)),
-            python(builder.names()),
-            python(SCRIPT),
-            python(&projects),
-            builder.timeout(),
-        );
-    }
-    Ok(format!(
-        "# For buildbot/osuosl/master/config/workers.py. The passwords go to the master's admin, in private.\n\
-         {workers}\n# For buildbot/osuosl/master/config/builders.py.\n{entries}"
-    ))
+        python(Vec::from_iter([&**subject].into_iter().chain(tag))),
+        python(builder.names()),
+        python(SCRIPT),
+        python(&projects),
+        builder.timeout(),
+    )
 }
 
 /// For the groups that attach to the lab's own `master`.
-pub fn master_file(directory: &Directory, lab: &Loaded<Lab>, web: &Master) -> Result<String> {
-    let builders = builders(directory, lab, |group| *lab.master_of(group) == lab.master)?;
+pub fn master_file(
+    directory: &Directory,
+    lab: &Loaded<Lab>,
+    placements: &Placements,
+    web: &Master,
+) -> Result<String> {
+    let builders =
+        builders(directory, lab, placements, |group| *lab.master_of(group) == lab.master)?;
     if builders.is_empty() {
         return Err(Error::input(format!("no group of the lab attaches to {}", lab.master)));
     }
-    if builders.iter().map(|it| it.groups.len()).sum::<usize>() < lab.workers.len() {
+    if lab.workers.iter().any(|group| *lab.master_of(group) != lab.master) {
         ui::warn("leaving out the groups that have a master of their own");
     }
-    let groups = builders.iter().flat_map(|builder| &builder.groups);
-    let passwords = groups.flat_map(|group| {
-        group.names.iter().map(|name| (name, directory.root.join(group.password_path(name))))
-    });
+    let members = builders.iter().flat_map(|builder| &builder.workers);
+    let passwords =
+        members.map(|it| (it.name, directory.root.join(it.group.password_path(it.name))));
     let describe = |builder: &Builder| {
         let mut entry = json!({"workers": builder.names(), "timeout": builder.timeout()});
-        let sources = builder.profile.used_sources();
-        if let Some((_, Source::Git { git, revision })) =
-            sources.iter().find(|(name, _)| ***name == *LLVM)
-            && local_path(git).is_none()
+        if let Some(Source::Git { git, revision }) = llvm_source(&builder.profile)
+            && local_path(&git).is_none()
             && !revision.chars().all(|c| c.is_ascii_hexdigit())
-            && **revision != *"HEAD"
+            && *revision != *"HEAD"
         {
             entry["git"] = json!({"url": git, "branch": revision});
         }
-        (builder.profile.name.clone(), entry)
+        (builder.name.clone(), entry)
     };
     let interface = if lab.master.is_loopback() { &*lab.master.host } else { "0.0.0.0" };
     let settings = json!({

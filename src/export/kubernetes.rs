@@ -68,7 +68,12 @@ impl Cluster<'_> {
             bot.lock.image.sdks().next().map(|_| ("test_suite_externals", "/Externals".to_owned())),
         );
         info.extend(provenance.clone());
-        agent::amend(&mut bot.container.env, &bot.share, provenance);
+        agent::amend(
+            &mut bot.container.env,
+            &bot.share,
+            (&bot.profile, &bot.lock.image),
+            provenance,
+        );
         let launch = format!("{SET_UP}{}", agent::LAUNCH);
         bot.container.command =
             ["/bin/bash", "-c", &launch, agent::PYTHON].map(String::from).into();

@@ -1,6 +1,6 @@
 """master.cfg for a botyard lab, from `botyard export buildbot --master`.
 
-Each profile is a builder, which runs that profile's script on one of its workers.
+Each profile and GPU architecture is a builder, which runs the profile's script on a worker.
 The passwords are read from the lab's files. The web page has no login.
 """
 

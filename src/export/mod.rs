@@ -1,6 +1,7 @@
 //! A lab in other tools' formats.
 
 pub mod buildbot;
+mod builders;
 pub mod kubernetes;
 mod pod;
 pub mod prometheus;

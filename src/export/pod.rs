@@ -43,7 +43,10 @@ impl Bot {
             ))
             .hint(format!("run `botyard push {}`, with a `registry` in lab.toml", image.name))
         };
-        let lock = Lock::of(directory, &image.name)?.filter(|lock| lock.is_of(&image, lock.arch()));
+        let mut definitions =
+            [image.value.clone()].into_iter().chain(directory.released_images(&image.name));
+        let is_fresh = |lock: &Lock| definitions.any(|it| lock.is_of(&it, lock.arch()));
+        let lock = Lock::of(directory, &image.name)?.filter(is_fresh);
         let lock = lock.ok_or_else(unpushed)?;
         let pushed = deployed::pushed(directory, &lock)?.ok_or_else(unpushed)?;
 
@@ -61,6 +64,7 @@ impl Bot {
         let mut container = worker.container(&Setting {
             profile: &profile,
             image: &pushed.reference,
+            contents: &lock.image,
             is_emulated_32_bit: false,
             network: None,
             cdi_devices: &[],

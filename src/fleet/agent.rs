@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
-use crate::config::{Lab, Loaded, Master, Profile, WorkerName};
+use crate::config::{GPU_ARCH, Image, Lab, Loaded, Master, Profile, Vendor, WorkerName};
 use crate::image::{Lock, WORK};
 use crate::pipeline::Script;
 use crate::run::deployed::profile_digest;
@@ -54,15 +54,45 @@ pub fn provenance(
 
 /// Makes a run's variables a worker's. The master prints them at the top of each step's log, and keeps
 /// that for good.
-pub fn amend(env: &mut BTreeMap<String, String>, share: &Share, provenance: Facts) {
+pub fn amend(
+    env: &mut BTreeMap<String, String>,
+    share: &Share,
+    (profile, image): (&Profile, &Image),
+    provenance: Facts,
+) {
     // Nothing would ever empty it.
     env.remove("CCACHE_STATSLOG");
     let usual = [
         ("BUILDBOT_JOBS", share.jobs.to_string()),
+        ("NINJAOPT", format!("-j{}", share.jobs)),
         // Without these, ccache misses on all that uses LLVM's precompiled headers.
         ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
     ];
-    for (name, value) in usual.into_iter().chain(provenance) {
+    let for_amd = for_amd_scripts(env.get(GPU_ARCH), profile, image);
+    let is_unset = |(name, _): &(&str, String)| !image.env.keys().any(|it| &**it == *name);
+    for (name, value) in
+        usual.into_iter().chain(for_amd.into_iter().filter(is_unset)).chain(provenance)
+    {
         env.entry(name.to_owned()).or_insert(value);
     }
+}
+
+/// What upstream's AMD scripts read, and would otherwise take from defaults for AMD's own machines.
+fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> Facts {
+    let Some(wish) = profile.gpu.as_ref().filter(|wish| wish.vendor == Vendor::Amd) else {
+        return Facts::new();
+    };
+    let mut variables = vec![
+        ("BUILDBOT_ROOT", format!("{WORK}/buildbot-root")),
+        ("EXTERNAL_DIR", "/Externals".to_owned()),
+    ];
+    if let Some(own) = arch.map(String::as_str) {
+        let extra = wish.extra_arch.iter().map(|it| &**it).filter(|it| *it != own);
+        variables.push(("AMDGPU_ARCHS", Vec::from_iter([own].into_iter().chain(extra)).join(";")));
+    }
+    // OpenMP's plugin opens libhsa by name. A HIP program must find the ROCm that it was linked with.
+    if image.rocm.len() == 1 || image.rocm.len() > 1 && profile.build.has_openmp() {
+        variables.push(("LD_LIBRARY_PATH", "/opt/rocm/lib".to_owned()));
+    }
+    variables
 }

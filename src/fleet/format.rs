@@ -94,6 +94,8 @@ stored_struct! {
         "old" => old: Option<SdkVersion>,
         "new" => new: Option<SdkVersion>,
         "source" => source: Option<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "family" => family: Option<Line>,
     }
 }
 

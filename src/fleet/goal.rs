@@ -112,8 +112,9 @@ impl Site {
         purpose: Purpose,
     ) -> Result<Vec<(Fleet<'a>, Result<Goal<'a>>)>> {
         let look = async |fleet: &Fleet<'a>| {
+            let is_dry = matches!(purpose, Purpose::Start(Policy::Preview) | Purpose::Compare);
             let (host, mut journal, containers) = tokio::try_join!(
-                Host::read(&fleet.engine.link, gpu_root),
+                Host::read_for_workers(&fleet.engine.link, gpu_root, is_dry),
                 fleet.journal(),
                 fleet.containers()
             )?;
@@ -129,7 +130,8 @@ impl Site {
                 rollout.image
             ));
         }
-        let (mut locks, mut goals) = (Locks::new(self, joint), Vec::new());
+        let gpus = seen.iter().flat_map(|(_, host, _)| host.gpu_archs()).collect();
+        let (mut locks, mut goals) = (Locks::new(self, joint, gpus), Vec::new());
         for (fleet, host, journal) in seen {
             let (crews, rollouts) = (Vec::new(), journal.history.len());
             let goal = Goal { fleet, host, directory, apt, purpose, crews, rollouts };

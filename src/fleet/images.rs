@@ -6,7 +6,7 @@ use super::goal::Crew;
 use super::journal::Journal;
 use super::rollout::has_refused;
 use super::{Goal, Purpose, Site};
-use crate::config::{Arch, Directory, Image, Loaded, Name, WorkerName};
+use crate::config::{Arch, Directory, GpuArch, Image, Loaded, Name, WorkerName};
 use crate::engine::Label;
 use crate::engine::{Found, Life};
 use crate::error::{Error, Result};
@@ -84,13 +84,15 @@ impl Journal {
 pub(super) struct Locks<'a> {
     site: &'a Site,
     journal: Journal,
+    /// The architectures of the GPUs of all of the hosts.
+    gpus: Vec<GpuArch>,
     /// With the architecture of the host that asked first.
     settled: BTreeMap<Name, (Arch, Result<(Lock, bool)>)>,
 }
 
 impl<'a> Locks<'a> {
-    pub fn new(site: &'a Site, journal: Journal) -> Self {
-        Self { site, journal, settled: BTreeMap::new() }
+    pub fn new(site: &'a Site, journal: Journal, gpus: Vec<GpuArch>) -> Self {
+        Self { site, journal, gpus, settled: BTreeMap::new() }
     }
 
     /// The lock, and whether it is stale.
@@ -132,7 +134,7 @@ impl<'a> Locks<'a> {
             let is_stale = !lock.is_of(image, host) || is_refused(&lock);
             return Ok((lock, is_stale));
         };
-        let locking = Locking { apt, directory, image, host };
+        let locking = Locking { apt, directory, image, host, gpus: &self.gpus };
         if let Some(lock) = self.lock_at_work(directory, name)?
             && (is_refused(&lock)
                 || policy != Policy::Locked && locking.survey().await?.verdict().is_err())

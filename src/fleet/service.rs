@@ -64,7 +64,12 @@ impl Service<'_> {
         let mut spec = job.container(&self.worker)?;
         spec.is_service = true;
         spec.command = ["/bin/sh", "-c", LAUNCH, PYTHON].map(String::from).into();
-        agent::amend(&mut spec.env, &self.worker.share, self.provenance(job));
+        agent::amend(
+            &mut spec.env,
+            &self.worker.share,
+            (&job.profile, &job.lock.image),
+            self.provenance(job),
+        );
         Ok(spec)
     }
 

@@ -1,21 +1,16 @@
-//! NVIDIA GPUs and their driver, from procfs. The format is that of the driver's `nv-procfs.c`.
-
-use std::path::PathBuf;
+//! NVIDIA GPUs, from procfs. The format is that of the driver's `nv-procfs.c`.
 
 use super::snapshot::{Snapshot, Wanted};
 use super::{Gpu, Problem};
 use crate::config::{GpuArch, Vendor};
 
+/// The driver's setuid program that makes device nodes.
+pub const MODPROBE: &str = "usr/bin/nvidia-modprobe";
+
 pub const FILES: &[Wanted] = &[
     Wanted::Text("proc/driver/nvidia/gpus/*/information"),
-    Wanted::Text("proc/driver/nvidia/version"),
     Wanted::Status("dev/nvidia*"),
-    Wanted::Status("usr/lib*/libcuda*.so.*"),
-    Wanted::Status("usr/lib*/libnvidia-*.so.*"),
-    Wanted::Status("usr/lib/*-linux-gnu/libcuda*.so.*"),
-    Wanted::Status("usr/lib/*-linux-gnu/libnvidia-*.so.*"),
-    Wanted::Status("usr/lib/*-linux-gnu/nvidia/*/lib*.so.*"),
-    Wanted::Status("usr/local/nvidia/lib64/lib*.so.*"),
+    Wanted::Status("proc/driver/nvidia/capabilities/gpu*/mig/gi*"),
 ];
 
 /// No file gives the compute capability, so it comes from the PCI device id. The ranges are those
@@ -48,49 +43,6 @@ const BY_DEVICE_ID: [(u16, u16, u32); 25] = [
     (0x3180, 0x31fe, 103),
 ];
 
-/// What computing needs, each with the version in its soname. None: the driver's own version.
-const LIBRARIES: [(&str, Option<u32>); 8] = [
-    ("libcuda", Some(1)),
-    ("libcudadebugger", Some(1)),
-    ("libnvidia-ml", Some(1)),
-    ("libnvidia-nvvm", Some(4)),
-    ("libnvidia-ptxjitcompiler", Some(1)),
-    ("libnvidia-fatbinaryloader", None),
-    ("libnvidia-gpucomp", None),
-    ("libnvidia-tileiras", None),
-];
-
-#[derive(Clone, Debug)]
-pub struct Driver {
-    pub version: String,
-    /// The libraries of exactly that version: each one's soname, and its file on the host.
-    pub libraries: Vec<(String, PathBuf)>,
-}
-
-impl Driver {
-    pub(super) fn parse(snapshot: &Snapshot) -> Option<Self> {
-        let is_version = |word: &&str| {
-            word.contains('.') && word.chars().all(|c| c.is_ascii_digit() || c == '.')
-        };
-        let version =
-            snapshot.text("proc/driver/nvidia/version")?.split_whitespace().find(is_version)?;
-        let library = |(name, major): (&str, Option<u32>)| {
-            let file = format!("{name}.so.{version}");
-            let copies = snapshot.paths().filter(|path| path.rsplit('/').next() == Some(&file));
-            // Where `usr/lib64` exists, `usr/lib` and `usr/lib32` may hold 32-bit copies.
-            let path = copies.min_by_key(|path| !path.contains("64"))?;
-            Some((
-                major.map_or(file, |major| format!("{name}.so.{major}")),
-                snapshot.root.join(path),
-            ))
-        };
-        Some(Self {
-            version: version.to_owned(),
-            libraries: LIBRARIES.into_iter().filter_map(library).collect(),
-        })
-    }
-}
-
 pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
     let describe = |(folder, text): (&str, Result<&str, &str>)| {
         let mut gpu = Gpu::new(Vendor::Nvidia, folder.parse().ok()?, None, snapshot);
@@ -109,6 +61,11 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
         if field("GPU Excluded").or(field("Blacklisted")) == Some("Yes") {
             gpu.rule_out(Problem::Excluded);
         }
+        let instances =
+            gpu.minor.map(|minor| format!("proc/driver/nvidia/capabilities/gpu{minor}/mig/"));
+        if instances.is_some_and(|folder| snapshot.paths().any(|path| path.starts_with(&folder))) {
+            gpu.rule_out(Problem::Mig(gpu.id.clone()));
+        }
         match (gpu.minor, text) {
             (Some(minor), _) => need_nodes(&mut gpu, minor, snapshot),
             (None, Err(cause)) => gpu.rule_out(Problem::Unreadable(cause.to_owned())),
@@ -120,7 +77,8 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
 }
 
 fn need_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
-    let remedy = format!("run `nvidia-modprobe -u -c={minor}`");
+    // With -u, the number is a minor of the UVM module's and not the GPU's.
+    let remedy = format!("run `nvidia-modprobe -c={minor} && nvidia-modprobe -u -c=0`");
     for name in [&format!("dev/nvidia{minor}"), "dev/nvidiactl", "dev/nvidia-uvm"] {
         gpu.need_node(snapshot, name, &remedy);
     }

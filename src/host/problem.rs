@@ -13,6 +13,8 @@ pub enum Problem {
     NoRenderNode,
     SameAddress,
     Excluded,
+    /// With the GPU's address.
+    Mig(String),
     /// With the cause.
     Unreadable(String),
     NoMinor,
@@ -27,6 +29,7 @@ impl Problem {
             Self::NoRenderNode => "the kernel gives it no render node".to_owned(),
             Self::SameAddress => "another KFD node has the same PCI address".to_owned(),
             Self::Excluded => "the driver excludes it".to_owned(),
+            Self::Mig(_) => "it is in MIG mode, and a worker takes a whole GPU".to_owned(),
             Self::Unreadable(cause) => format!("the driver's description cannot be read: {cause}"),
             Self::NoMinor => "the driver gives it no device minor".to_owned(),
         }
@@ -41,6 +44,9 @@ impl Problem {
             }
             Self::NoRenderNode | Self::SameAddress => "see what `dmesg` says of amdgpu".to_owned(),
             Self::Excluded => "take it out of the module's option NVreg_ExcludedGpus".to_owned(),
+            Self::Mig(id) => {
+                format!("remove its instances, and run `sudo nvidia-smi -i {id} -mig 0`")
+            }
             Self::Unreadable(_) => "see what `dmesg` says of NVRM".to_owned(),
             Self::NoMinor => "wake it with `nvidia-smi`, or install a newer driver".to_owned(),
         }

@@ -227,3 +227,25 @@ fn count_steps(bar: &ProgressBar) -> impl FnMut(&[u8]) {
         bar.inc(output.split(|byte| *byte == b'\n').filter(is_step).count() as u64);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// If this test fails, the base layer of a released lock has changed. Make the change depend on
+    /// `LockVersion`, so that version 1 is installed as before.
+    #[test]
+    fn a_lock_of_version_1_is_installed_by_the_released_script_on_the_released_skeleton() {
+        let mut skeletons = Vec::new();
+        for (distro, arch) in [(Distro::Trixie, Arch::Amd64), (Distro::Noble, Arch::Armhf)] {
+            let mut root = Writer::new(&mut skeletons as &mut dyn Write, 0);
+            lay_out(&mut root, distro, arch).unwrap();
+            root.finish().unwrap();
+        }
+        let script = include_bytes!("install.sh");
+        assert_eq!(
+            [&script[..], &skeletons].map(|it| Digest::of(it).short()),
+            ["473b094d4540", "f94a2baff368"]
+        );
+    }
+}

@@ -112,10 +112,22 @@ impl Input {
             true => Compression::None,
             false => Compression::of_tar(location.file_name())?,
         };
-        let visit = |entry: Entry, content: &mut dyn Read| visit(entry.plain(), content);
+        let visit = |entry: Entry, content: &mut dyn Read| {
+            refuse_whiteout(&entry.path).and_then(|()| visit(entry.plain(), content))
+        };
         archive::read_archive(&store.path(self.blob.sha256), compression, visit)
             .doing(format_args!("unpack {location}"))
     }
+}
+
+/// In a layer, the name `.wh.NAME` deletes `NAME`.
+fn refuse_whiteout(path: &Path) -> Result<()> {
+    if path.iter().any(|part| part.as_encoded_bytes().starts_with(b".wh.")) {
+        let message =
+            format!("`{}` cannot be in an image: `.wh.` marks a deletion", path.display());
+        return Err(Error::input(message).hint("rename the file"));
+    }
+    Ok(())
 }
 
 /// What changes whenever a file does. No program can set the time of the inode's own change.

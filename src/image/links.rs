@@ -13,8 +13,8 @@ pub fn layer(store: &Store, lock: &Lock) -> Result<Option<Blob>> {
     }
     let mut layer = Writer::new(store.draft()?, EPOCH);
     // Upstream's scripts look for Externals here, and build beside it.
-    let buildbot = Entry { owner: (USER, USER), ..Entry::new("buildbot", Kind::Directory) };
-    layer.add(buildbot, &mut std::io::empty())?;
+    let of_user = |path| Entry { owner: (USER, USER), ..Entry::new(path, Kind::Directory) };
+    layer.add(of_user("buildbot"), &mut std::io::empty())?;
     layer.symlink("buildbot/Externals", "/Externals")?;
 
     // AMD's programs expect their own version under /opt.
@@ -23,6 +23,9 @@ pub fn layer(store: &Store, lock: &Lock) -> Result<Option<Blob>> {
     }
     if let Some(sdk) = lock.image.default_rocm() {
         layer.symlink("opt/rocm", sdk.root())?;
+        if lock.version.has_managed_directory() {
+            layer.add(of_user("Externals/hip/managed"), &mut std::io::empty())?;
+        }
     }
     if let Some(major) = gcc_version(lock).filter(|_| !lock.image.cuda.is_empty()) {
         layer.symlink(format!("Externals/cuda/gcc-{major}"), "/usr")?;

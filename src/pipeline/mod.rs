@@ -3,6 +3,7 @@
 
 mod lit;
 mod markers;
+pub mod pairs;
 mod probe;
 mod render;
 mod results;

@@ -1,7 +1,7 @@
 //! The device probe, which a worker passes before any work. It is no part of the pipeline's script,
 //! so it also comes before a user's own script and before any range of steps.
 
-use super::render::quote;
+use super::render::{SDK_FLAGS, quote};
 use crate::config::{Launch, Profile, ScriptFile};
 
 const FUNCTIONS: &str = include_str!("probe.sh");
@@ -24,7 +24,7 @@ pub fn render(profile: &Profile) -> Option<String> {
         _ => "probe",
     };
     Some(format!(
-        "{FUNCTIONS}
+        "{FUNCTIONS}{SDK_FLAGS}
 probe() {{
   echo '@@@BUILD_STEP probe@@@'
   identify_{vendor}

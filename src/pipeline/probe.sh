@@ -51,7 +51,7 @@ launch() { timeout --verbose --kill-after=5 120 "$@"; }
 # launch_kernel VENDOR SOURCE. It is the GPU that is in question, so any one SDK will do. The kernel
 # needs no device library, and the image's clang may be too old to read a ROCm's.
 launch_kernel() {
-  local externals=${BOTYARD_EXTERNALS:-/Externals} program=/tmp/botyard-probe sdk sdks language options
+  local externals=${BOTYARD_EXTERNALS:-/Externals} program=/tmp/botyard-probe sdk sdks language options flags
   if [[ $1 == amd ]]; then sdks=("$externals"/hip/rocm-*); else sdks=("$externals"/cuda/cuda-*); fi
   for sdk in "${sdks[@]}"; do
     if [[ $1 == amd ]]; then
@@ -61,8 +61,9 @@ launch_kernel() {
     fi
     echo "With ${sdk##*/}:"
     echo "$2" >$program.cu
-    clang++ -w -O1 --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu "${options[@]}" \
-      -o $program || continue
+    mapfile -t flags < <(sdk_flags clang++ "$sdk" /tmp)
+    clang++ -w -O1 "${flags[@]}" --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu \
+      "${options[@]}" -o $program || continue
     launch $program && return
   done
   [[ -e $program ]] || fail "the image's clang compiles for $BOTYARD_GPU_ARCH with no SDK under" \

@@ -109,7 +109,7 @@ impl Lookup<'_> {
         let profile = directory.profile(&name)?;
         let image = &directory.image_of(&profile)?;
         let script = Script::of(directory, &profile, image)?;
-        let lock = Locking { apt, directory, image, host }.lock(Policy::Preview).await?;
+        let lock = Locking { apt, directory, image, host, gpus: &[] }.lock(Policy::Preview).await?;
         Ok(Case::of_files(name, profile.value, script.text, lock))
     }
 }

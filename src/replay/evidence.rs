@@ -33,12 +33,22 @@ pub struct Build {
     pub failed: Vec<FailedStep>,
     /// Nothing says what the build ran in.
     pub is_guess: bool,
+    /// The commit of the last repository that a step checked out, which need not be LLVM.
+    #[serde(skip)]
+    got_revision: Option<String>,
 }
 
 #[derive(Clone, Serialize)]
 pub struct FailedStep {
     pub name: String,
     pub command: Option<String>,
+}
+
+impl FailedStep {
+    /// llvm-zorg adds `--jobs` to the command.
+    fn ran_the_script(&self) -> bool {
+        self.command.as_deref().and_then(|it| it.split(' ').next()) == Some(SCRIPT)
+    }
 }
 
 #[derive(Deserialize)]
@@ -64,12 +74,13 @@ pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)>
     let worker: Value =
         master.one(&format!("workers/{}", found["workerid"]), "workers", "").await?;
     let text = |value: &Value| value.as_str().map(str::to_owned).filter(|it| !it.is_empty());
-    let revision =
-        ["got_revision", "revision"].iter().find_map(|it| text(&found["properties"][it][0]));
+    let [revision, got_revision] =
+        ["revision", "got_revision"].map(|name| text(&found["properties"][name][0]));
     let build = Build {
         builder: text(&builder["name"]).unwrap_or_default(),
         number: found["number"].as_u64().unwrap_or_default(),
         revision,
+        got_revision,
         worker: text(&worker["name"]).unwrap_or_default(),
         host: text(&worker["workerinfo"]["host"]).unwrap_or_default(),
         ..Build::default()
@@ -77,45 +88,63 @@ pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)>
     Ok((build, found["buildid"].as_u64().unwrap_or_default()))
 }
 
-/// Reads the failed steps' logs, and the others' headers until one has had variables.
+/// Reads the failed steps' logs, and the others' headers until one has had variables. Settles the
+/// build's revision.
 pub async fn read_steps(master: &Master<'_>, id: u64, build: &mut Build) -> Result<Evidence> {
     let _bar = ui::bar("Reading the build's logs {elapsed}");
-    let mut evidence = Evidence::default();
-    for step in master.all::<Step>(&format!("builds/{id}/steps"), "steps").await? {
+    let (mut evidence, steps) =
+        (Evidence::default(), master.all::<Step>(&format!("builds/{id}/steps"), "steps").await?);
+    let mut command = None;
+    for step in &steps {
         let has_failed = step.results.is_some_and(|result| RED.contains(&result));
         if !has_failed && !evidence.variables.is_empty() {
             continue;
         }
-        let mut said = StepLog::new();
-        for log in
-            master.all::<Log>(&format!("steps/{}/logs", step.stepid), "logs").await?.iter().take(1)
-        {
-            let rest = HEADER_LINES.max(log.num_lines.saturating_sub(MOST_LINES))..log.num_lines;
-            for lines in std::iter::once(0..HEADER_LINES).chain(has_failed.then_some(rest)) {
-                master.read(log, lines, |is_header, line| said.add(is_header, line)).await?;
-            }
-        }
+        let mut said = read_step(master, step, has_failed).await?;
         evidence.variables.append(&mut said.variables);
         evidence.commits.append(&mut said.commits);
-        if has_failed {
-            build.failed.push(FailedStep { name: step.name, command: said.command.take() });
+        if !has_failed {
+            continue;
+        }
+        // llvm-zorg makes a step of each marker. Such a step has no command, and repeats a part of
+        // the log of the step that ran the script.
+        let is_of_marker = said.command.is_none() && command.is_some();
+        command = said.command.take().or(command);
+        build.failed.push(FailedStep { name: step.name.clone(), command: command.clone() });
+        if !is_of_marker {
             evidence.original.failed_tests.append(&mut said.failed_tests);
             evidence.original.failed_steps.extend(said.failed_steps());
         }
     }
+    let checked_out = build.got_revision.take().filter(|_| is_llvm_checked_out_last(&steps));
+    build.revision = evidence.commits.get(LLVM).cloned().or(checked_out).or(build.revision.take());
     Ok(evidence)
+}
+
+async fn read_step(master: &Master<'_>, step: &Step, is_whole: bool) -> Result<StepLog> {
+    let mut said = StepLog::new();
+    let logs = master.all::<Log>(&format!("steps/{}/logs", step.stepid), "logs").await?;
+    if let Some(log) = logs.iter().find(|log| log.name == "stdio").or(logs.first()) {
+        let rest = HEADER_LINES.max(log.num_lines.saturating_sub(MOST_LINES))..log.num_lines;
+        for lines in std::iter::once(0..HEADER_LINES).chain(is_whole.then_some(rest)) {
+            master.read(log, lines, |is_header, line| said.add(is_header, line)).await?;
+        }
+    }
+    Ok(said)
+}
+
+/// llvm-zorg calls LLVM's step `checkout`, and the steps of other repositories as below.
+fn is_llvm_checked_out_last(steps: &[Step]) -> bool {
+    let is_foreign = |name: &str| name.contains("Checkout") || name == "update-annotated-scripts";
+    let mut names = steps.iter().map(|step| &*step.name);
+    !names.rfind(|name| name.ends_with("checkout") || is_foreign(name)).is_some_and(is_foreign)
 }
 
 impl Evidence {
     pub fn apply(self, case: &mut Case, build: Build) -> Result<()> {
         let Self { variables, mut commits, mut original } = self;
-        commits.extend(
-            build
-                .revision
-                .iter()
-                .filter(|it| is_commit(it))
-                .map(|it| (LLVM.to_owned(), it.clone())),
-        );
+        let commit = build.revision.clone().filter(|it| is_commit(it));
+        commits.extend(commit.map(|commit| (LLVM.to_owned(), commit)));
         for (name, Revision { source, commit, .. }) in &mut case.sources {
             let Source::Git { revision, .. } = source else { continue };
             *commit = commits.get(&**name).cloned();
@@ -131,7 +160,7 @@ impl Evidence {
                     Setting::Text(value.replace('\0', "")),
                 );
             }
-        } else if build.failed.iter().any(|it| it.command.as_deref() != Some(SCRIPT)) {
+        } else if !build.failed.iter().all(FailedStep::ran_the_script) {
             // The master's own steps are not the profile's.
             original.failed_tests.iter_mut().for_each(|test| test.step.clear());
             original.has_foreign_steps = true;

@@ -20,6 +20,7 @@ pub struct Master<'a> {
 #[derive(Deserialize)]
 pub struct Log {
     logid: u64,
+    pub name: String,
     pub num_lines: u64,
     /// Each line of an `s` log begins with a letter for its stream.
     #[serde(rename = "type")]

@@ -120,6 +120,7 @@ impl<'a> Job<'a> {
         let mut spec = worker.container(&Setting {
             profile: &self.profile,
             image: &self.image.tag,
+            contents: &self.lock.image,
             is_emulated_32_bit: self.is_emulated_32_bit(),
             network: self.network.as_deref(),
             cdi_devices: &self.engine.cdi_devices,

@@ -15,7 +15,7 @@ use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::host::Host;
 use crate::image::{Locking, Policy};
-use crate::pipeline::Script;
+use crate::pipeline::{Script, pairs};
 use crate::ui;
 use crate::worker::{self, Worker};
 
@@ -62,6 +62,10 @@ impl Request {
             profile.value.sources.insert(LLVM.parse().map_err(Error::input)?, source);
         }
         replace_sources(&mut profile.value, &choices)?;
+        // Under --locked the image may be an earlier release's, which only the lock shows.
+        if choices.policy != Policy::Locked {
+            pairs::require_none(pairs::conflicts(&profile, &image))?;
+        }
         if let Some(arch) = &choices.gpu_arch {
             give_arch(arch, &mut profile.value, &mut host)?;
         }
@@ -97,9 +101,12 @@ impl Request {
             Some(earlier) => Some(earlier.loan(engine).await?),
             None => None,
         };
-        let locking = Locking { apt, directory, image: &self.image, host: engine.arch };
+        let gpus =
+            &Vec::from_iter(self.host.gpu_archs().into_iter().chain(self.choices.gpu_arch.clone()));
+        let locking = Locking { apt, directory, image: &self.image, host: engine.arch, gpus };
         let (bot, lock) =
             ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
+        pairs::require_none(pairs::conflicts(&self.profile, &lock.image))?;
         let planned = Job::planned(engine, &apt.downloader.store, &self.host, bot, lock);
         let job = Job { network: network.clone(), loan, ..planned };
         if *is_dry { Ok(job) } else { job.made_ready(directory, apt, gets_sources).await }

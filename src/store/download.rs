@@ -1,15 +1,16 @@
-//! HTTP into the store: several files at once, each retried and checked by hash.
+//! HTTP into the store: several files at once, each resumed or retried, and checked by hash.
 
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::{Client, StatusCode};
+use reqwest::header::{CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
+use reqwest::{Client, Response, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use url::Url;
 
-use super::{Blob, Store};
+use super::{Blob, Draft, Store};
 use crate::error::{Doing, Error, Result, causes};
 
 const AT_ONCE: usize = 8;
@@ -33,6 +34,31 @@ enum Failure {
     /// Another attempt may go better.
     Passing(String),
     Lasting(Error),
+}
+
+/// The start of a file, from the attempts so far.
+struct Partial {
+    draft: Draft,
+    size: u64,
+    /// Tells the server which version of the file the start is of.
+    validator: Option<HeaderValue>,
+    /// Whether the last attempt added to what an earlier one had got.
+    has_resumed: bool,
+}
+
+impl Partial {
+    fn of(response: &Response, draft: Draft) -> Self {
+        let strong_tag =
+            response.headers().get(ETAG).filter(|it| !it.as_bytes().starts_with(b"W/"));
+        let validator = strong_tag.or(response.headers().get(LAST_MODIFIED)).cloned();
+        Self { draft, size: 0, validator, has_resumed: false }
+    }
+
+    fn is_continued_by(&self, response: &Response) -> bool {
+        let (range, start) =
+            (response.headers().get(CONTENT_RANGE), format!("bytes {}-", self.size));
+        range.is_some_and(|range| range.as_bytes().starts_with(start.as_bytes()))
+    }
 }
 
 impl<E: Into<Error>> From<E> for Failure {
@@ -83,9 +109,14 @@ impl Downloader {
 
     async fn download(&self, url: &Url, wanted: Option<Blob>, limit: u64) -> Result<Option<Blob>> {
         let _slot = self.slots.acquire().await;
-        let mut attempts = 1;
+        let (mut attempts, mut partial) = (1, None);
         let outcome = loop {
-            match self.attempt(url, wanted, limit).await {
+            let outcome = self.attempt(url, wanted, limit, &mut partial).await;
+            // A long download may be cut off any number of times, as long as it gets on.
+            if partial.as_mut().is_some_and(|it| std::mem::take(&mut it.has_resumed)) {
+                attempts = 1;
+            }
+            match outcome {
                 Ok(blob) => break Ok(Some(blob)),
                 Err(Failure::Absent) => break Ok(None),
                 Err(Failure::Lasting(error)) => break Err(error),
@@ -99,32 +130,57 @@ impl Downloader {
         outcome.doing(format_args!("download {}", public_url(url)))
     }
 
-    async fn attempt(&self, url: &Url, wanted: Option<Blob>, limit: u64) -> Result<Blob, Failure> {
-        let mut response = self.client()?.get(url.clone()).send().await.map_err(interrupted)?;
+    /// An attempt that is cut off leaves what it got in `kept`, and the next asks for the rest.
+    async fn attempt(
+        &self,
+        url: &Url,
+        wanted: Option<Blob>,
+        limit: u64,
+        kept: &mut Option<Partial>,
+    ) -> Result<Blob, Failure> {
+        // With neither a hash nor a validator, parts of two versions could be joined unnoticed.
+        kept.take_if(|it| wanted.is_none() && it.validator.is_none());
+        let mut request = self.client()?.get(url.clone());
+        if let Some(Partial { size, validator, .. }) = kept {
+            request = request.header(RANGE, format!("bytes={size}-"));
+            request = request.headers(validator.iter().map(|it| (IF_RANGE, it.clone())).collect());
+        }
+        let mut response = request.send().await.map_err(interrupted)?;
         let status = response.status();
         let refusal = || format!("the server answered {status}");
-        match status {
-            StatusCode::OK => {}
+        let mut partial = match status {
+            StatusCode::OK => Partial::of(&response, self.store.draft()?),
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
+                let partial = kept.take().filter(|it| it.is_continued_by(&response));
+                partial.ok_or_else(|| Failure::Passing(refusal()))?
+            }
             StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Failure::Absent),
             StatusCode::TOO_MANY_REQUESTS => return Err(Failure::Passing(refusal())),
             _ if status.is_server_error() => return Err(Failure::Passing(refusal())),
             _ => return Err(Error::environment(refusal()).into()),
-        }
+        };
+        *kept = None;
 
-        let mut draft = self.store.draft()?;
-        let mut size = 0;
-        while let Some(chunk) = response.chunk().await.map_err(interrupted)? {
-            size += chunk.len() as u64;
-            if size > limit {
+        while let Some(chunk) = response.chunk().await.transpose() {
+            let chunk = match chunk {
+                Ok(chunk) => chunk,
+                Err(error) => {
+                    *kept = Some(partial);
+                    return Err(interrupted(error));
+                }
+            };
+            partial.size += chunk.len() as u64;
+            partial.has_resumed = status == StatusCode::PARTIAL_CONTENT;
+            if partial.size > limit {
                 let cause = match wanted {
                     Some(_) => "the hash cannot match: the file is longer than",
                     None => "the file is longer than the limit of",
                 };
                 return Err(Error::environment(format!("{cause} {limit} bytes")).into());
             }
-            draft.write_all(&chunk)?;
+            partial.draft.write_all(&chunk)?;
         }
-        let found = draft.keep_if(|found| wanted.is_none_or(|wanted| wanted == found))?;
+        let found = partial.draft.keep_if(|found| wanted.is_none_or(|wanted| wanted == found))?;
         match wanted {
             Some(wanted) if found.size < wanted.size => Err(Failure::Passing(format!(
                 "the hash does not match: the file is cut short at {} of {} bytes",

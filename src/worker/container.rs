@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::Worker;
-use crate::config::{GPU_ARCH, Profile, Vendor};
+use crate::config::{GPU_ARCH, Image, Profile, Vendor};
 use crate::engine::Label;
 use crate::engine::{self, ContainerSpec, Device, Mount};
 use crate::error::{Error, Result};
@@ -32,7 +32,9 @@ pub struct Loan {
 /// What the workers of one profile on one host have in common.
 pub struct Setting<'a> {
     pub profile: &'a Profile,
+    /// The engine's name for the image.
     pub image: &'a str,
+    pub contents: &'a Image,
     /// The image is 32-bit, and runs under qemu.
     pub is_emulated_32_bit: bool,
     pub network: Option<&'a str>,
@@ -75,7 +77,7 @@ impl Worker {
                 None => format!("botyard-{}", self.identity()),
             }),
             image: setting.image.to_owned(),
-            env: self.environment(setting.profile),
+            env: self.environment(setting),
             labels,
             hostname: "botyard".to_owned(),
             init: true,
@@ -114,7 +116,7 @@ impl Worker {
     }
 
     /// No variable selects a GPU: the runtimes number the one that they can open as 0.
-    fn environment(&self, profile: &Profile) -> BTreeMap<String, String> {
+    fn environment(&self, Setting { profile, contents, .. }: &Setting) -> BTreeMap<String, String> {
         let mut env = vec![
             ("BOTYARD_WORK", WORK.to_owned()),
             ("BOTYARD_RESULTS", RESULTS.to_owned()),
@@ -133,6 +135,8 @@ impl Worker {
             env.extend([("BOTYARD_GPU", gpu.id.clone()), ("BOTYARD_GPU_NODES", nodes.join(" "))]);
             env.extend(gpu.arch.iter().map(|arch| (GPU_ARCH, arch.to_string())));
         }
+        let sdk = profile.gpu.as_ref().and_then(|wish| contents.default_sdk(wish.vendor.sdk()));
+        env.extend(sdk.map(|sdk| ("BOTYARD_DEFAULT_SDK", sdk.name())));
         env.extend(profile.env.iter().map(|(name, value)| (&**name, value.to_string())));
         env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
@@ -175,13 +179,8 @@ fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()>
             .iter()
             .map(|node| Device { on_host: node.on_host.clone(), path: node.path.clone() }),
     );
-    // The loader searches /usr/lib without being told.
-    let bind = |(soname, file): &(String, PathBuf)| Mount::ReadOnly {
-        on_host: file.clone(),
-        path: format!("/usr/lib/{soname}"),
-    };
-    spec.mounts
-        .extend(driver_libraries(gpu, setting.host.nvidia_driver.as_ref())?.iter().map(bind));
+    let files = driver_files(gpu, setting.host.nvidia_driver.as_ref())?;
+    spec.mounts.extend(files.into_iter().map(|(path, on_host)| Mount::ReadOnly { on_host, path }));
     Ok(())
 }
 
@@ -191,15 +190,10 @@ pub fn cdi_name(gpu: &Gpu, offered: &[String]) -> Option<String> {
 }
 
 /// What a container needs from the host beside the device's nodes. AMD's runtime needs nothing.
-pub fn driver_libraries<'a>(
-    gpu: &Gpu,
-    driver: Option<&'a Driver>,
-) -> Result<&'a [(String, PathBuf)]> {
+pub fn driver_files(gpu: &Gpu, driver: Option<&Driver>) -> Result<BTreeMap<String, PathBuf>> {
     match driver {
-        _ if gpu.vendor == Vendor::Amd => Ok(&[]),
-        Some(it) if it.libraries.iter().any(|(soname, _)| soname == "libcuda.so.1") => {
-            Ok(&it.libraries)
-        }
+        _ if gpu.vendor == Vendor::Amd => Ok(BTreeMap::new()),
+        Some(driver) if driver.has_libcuda() => Ok(driver.files.clone()),
         _ => {
             let version = driver.map_or("VERSION", |driver| &driver.version);
             Err(Error::environment(format!("the host has no libcuda.so.{version}"))

@@ -6,7 +6,7 @@ mod select;
 mod share;
 
 pub use claim::{claim, claim_any, gives_way, try_claim};
-pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_libraries};
+pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_files};
 pub use select::{fits, no_match};
 pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};
 

@@ -15,7 +15,7 @@ fn a_profile_that_does_not_fit_names_both_sides_before_anything_is_built() {
     AmdHost::new(&lab, 1);
     for (arguments, status, complaint) in [
         ("hip --image llvm", 2, "`hip` needs ROCm, and the image `llvm` has no SDK"),
-        ("cuda --image hip --smoke", 2, "needs CUDA, and the image `hip` has only ROCm 7.1.1 and"),
+        ("cuda --image hip --smoke", 2, "needs CUDA, and the image `hip` has only ROCm 7.2.4"),
         (
             "armv8-quick --image llvm",
             2,
@@ -66,12 +66,12 @@ fn the_recipes_follow_the_revision() {
     configure("openmp-amdgpu")
         .ok()
         .says("compiler-rt;openmp;offload")
-        .never_says("RUNTIME_TARGETS");
+        .says("amdhsa_LLVM_ENABLE_RUNTIMES=compiler-rt'");
     configure("libc-amdgpu").exits(1).says("it takes LLVM 23 or newer");
     change("mkdir -p openmp/device; touch openmp/device/CMakeLists.txt");
     configure("openmp-amdgpu")
         .ok()
-        .says("-DRUNTIMES_amdgcn-amd-amdhsa_LLVM_ENABLE_RUNTIMES=openmp");
+        .says("-DRUNTIMES_amdgcn-amd-amdhsa_LLVM_ENABLE_RUNTIMES=compiler-rt;openmp");
     change("echo amdgpu-amd-amdhsa >>offload/CMakeLists.txt");
     configure("openmp-amdgpu").ok().says("-DLLVM_RUNTIME_TARGETS=default;amdgpu-amd-amdhsa");
     configure("openmp-cuda-project").ok().says("-DCUDAToolkit_ROOT=/Externals/cuda/cuda-12.8");

@@ -71,6 +71,20 @@ fn a_missing_engine_mirror_or_home_hides_no_other_check() {
 }
 
 #[test]
+fn the_tables_know_todays_sdks() {
+    let lab = with_bot(Lab::new(), "cuda = [{ version = '13.5' }]", "gpu.vendor = 'nvidia'");
+    nvidia_host(&lab, "0000:3b:00.0");
+    AmdHost::make_nodes(&lab, "nvidia3 nvidiactl nvidia-uvm");
+    lab.write("host/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Module  580.95.05\n");
+    finds(&lab, "driver-support", "warning", "cannot compile the PTX of CUDA 13.5");
+
+    let tarball = "rocm = [{ version = '10.1.0', therock = 'gfx94X-dcgpu' }]";
+    let lab = with_bot(Lab::new(), tarball, "gpu.vendor = 'amd'");
+    AmdHost::new(&lab, 1);
+    finds(&lab, "gpu-support", "warning", "has no libraries for gfx90a");
+}
+
+#[test]
 fn a_card_with_no_driver_or_the_wrong_one_is_named() {
     let lab = with_bot(Lab::new(), "", "");
     for (bus, vendor, class, driver) in [

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::pipeline::run;
 use crate::support::{AmdHost, Lab};
 
 const NODES: &str = "host/sys/class/kfd/kfd/topology/nodes";
@@ -77,5 +78,53 @@ fn an_nvidia_device_is_described_without_the_vendors_tools() {
     let [gpu] = &gpus(&lab)[..] else { panic!("one GPU") };
     let facts = ["vendor", "arch", "pci", "minor", "uuid"].map(|key| gpu[key].clone());
     assert_eq!(json!(facts), json!(["nvidia", "sm_90", "0000:3b:00.0", 3, "GPU-1234"]));
-    assert!(gpu["problem"].as_str().unwrap().contains("nvidia-modprobe"));
+    let cure = "`nvidia-modprobe -c=3 && nvidia-modprobe -u -c=0`";
+    assert!(gpu["problem"].as_str().unwrap().contains(cure));
+}
+
+#[test]
+fn a_gpu_that_no_worker_can_use_is_listed_with_its_problem() {
+    let lab = Lab::new();
+    nvidia_host(&lab, "0000:3b:00.0");
+    lab.write("host/proc/driver/nvidia/capabilities/gpu3/mig/gi1/access", "")
+        .write("host/dev/dxg", "")
+        .write("host/dev/nvhost-gpu", "")
+        .write("host/sys/bus/pci/devices/0000:04:00.0/class", "0x030000")
+        .write("host/sys/bus/pci/devices/0000:04:00.0/vendor", "0x1002");
+    assert!(gpus(&lab)[0]["problem"].as_str().unwrap().contains("MIG mode"));
+    lab.run("gpus --host-root host")
+        .ok()
+        .says("/dev/dxg: WSL")
+        .says("/dev/nvhost-gpu: a Tegra")
+        .says("0000:04:00.0: an AMD card has no driver");
+}
+
+#[test]
+fn a_worker_gets_every_64_bit_library_of_the_loaded_driver_under_each_of_its_names() {
+    let lab =
+        Lab::scripted("cd /usr/lib; grep -H . lib*.so* ../bin/nvidia-smi", "gpu.vendor = 'nvidia'");
+    nvidia_host(&lab, &format!("{:04x}:fc:00.0", std::process::id()));
+    AmdHost::make_nodes(&lab, "nvidia3 nvidiactl nvidia-uvm");
+    lab.write("host/proc/driver/nvidia/version", "NVRM version: NVIDIA UNIX Module  575.64.03\n");
+    lab.write("host/usr/bin/nvidia-smi", "smi");
+    for (folder, text) in [("i386-linux-gnu", "32"), ("x86_64-linux-gnu", "64")] {
+        for file in ["libcuda.so.575.64.03", "libnvidia-new.so.575.64.03", "libnvidia-new.so.7"] {
+            lab.write(&format!("host/usr/lib/{folder}/{file}"), text);
+        }
+    }
+    let wanted = "libcuda.so:64 libcuda.so.1:64 libcuda.so.575.64.03:64 libnvidia-new.so.575.64.03:64 \
+                  libnvidia-new.so.7:64 ../bin/nvidia-smi:smi ";
+    assert_eq!(Lab::log(&run(&lab, "--host-root host", 0)).replace('\n', " "), wanted);
+}
+
+#[test]
+fn nodes_that_a_boot_has_left_missing_are_asked_of_the_driver() {
+    let lab = Lab::scripted("true", "gpu.vendor = 'nvidia'");
+    nvidia_host(&lab, &format!("{:04x}:fb:00.0", std::process::id()));
+    AmdHost::make_nodes(&lab, "nvidia3 nvidiactl hidden");
+    let modprobe =
+        "#!/bin/sh\ncd \"${0%/usr/*}/dev\"; [ \"$*\" != '-u -c=0' ] || mv hidden nvidia-uvm";
+    lab.write("host/usr/bin/nvidia-modprobe", modprobe).sh("chmod +x host/usr/bin/*");
+    lab.run("run @ --host-root host --dry-run").exits(3).says("/dev/nvidia-uvm is missing");
+    lab.run("run @ --host-root host").ok();
 }

@@ -84,10 +84,51 @@ fn the_entries_for_zorg_register_each_name_and_run_the_workers_own_script() {
     lab.write("lab.toml", CLEAN)
         .run("export buildbot")
         .ok()
-        .says("create_worker(\"HIP-0\", max_builds=1),")
+        .says("create_worker(\"HIP-0\", properties={'jobs': ")
         .says("'workernames': [\"HIP-0\"],")
         .says("script=\"/botyard/script\",")
-        .says("depends_on_projects=[\"llvm\",\"clang\",\"lld\",\"compiler-rt\"],");
+        .says("depends_on_projects=[\"llvm\",\"clang\",\"lld\",\"compiler-rt\",");
+}
+
+#[test]
+fn each_gpu_architecture_has_a_builder_that_the_lab_can_name() {
+    let lab = Lab::new();
+    AmdHost::new(&lab, 3);
+    lab.sh("sed -i s/90010/110000/ host/sys/class/kfd/kfd/topology/nodes/2/properties");
+    let export = |more: &str| {
+        let group = "[[workers]]\nprofile = 'hip'\nnames = ['a', 'b', 'c']\npassword-file = 'p'";
+        lab.write("lab.toml", format!("admin = 'me'\nmaster = 'm:1'\n{group}\njobs = 5\n{more}"));
+        lab.run("export buildbot --host-root host")
+    };
+    let entry = |name: &str, workers: &str| {
+        format!("{{'name': \"{name}\",\n    'tags': [\"clang\"],\n    'workernames': [{workers}]")
+    };
+    export("")
+        .ok()
+        .says("create_worker(\"b\", properties={'jobs': 5}, max_builds=1)")
+        .says(&entry("hip-gfx90a", r#""a","c""#))
+        .says(&entry("hip-gfx1100", r#""b""#));
+    export("builder = 'clang-hip-{arch}'").ok().says(&entry("clang-hip-gfx1100", r#""b""#));
+    export("builder = 'ours'").exits(2).says("two profiles or GPU architectures");
+    export("builder = '../up'").exits(2).says("cannot be a builder's name");
+}
+
+#[test]
+fn an_entry_for_zorg_is_scheduled_on_its_branch_or_refused() {
+    let lab = Lab::new();
+    let group = format!("profile = '{}'\nnames = ['a']\npassword-file = 'p'", lab.name);
+    lab.write("lab.toml", format!("admin = 'me'\nmaster = 'm:1'\n[[workers]]\n{group}"));
+    let export = |profile: &str| lab.write("profiles/@.toml", profile).run("export buildbot");
+    export("extends = 'openmp-cuda-project'")
+        .ok()
+        .says("release_builders.py")
+        .says(r#"'tags': ["clang","release"]"#);
+    export("extends = 'openmp-cuda-project'\nsources.llvm.revision = 'main'")
+        .exits(2)
+        .says("builds OpenMP as a project");
+    for profile in ["extends = 'llvm'\nsources.llvm.git = '/srv/llvm'", "extends = 'quick'"] {
+        export(profile).exits(2).says("does not take LLVM from a git server");
+    }
 }
 
 #[test]

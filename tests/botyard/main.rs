@@ -1,6 +1,7 @@
 //! botyard as its users meet it: the real binary, with the real engine, dpkg, clang and lit.
 
 mod additions;
+mod annotated;
 mod architectures;
 mod bisect;
 mod bots;
@@ -23,8 +24,10 @@ mod locks;
 mod pipeline;
 mod probe;
 mod prune;
+mod recipes;
 mod records;
 mod registries;
+mod released;
 mod reproduce;
 mod reproducible;
 mod scripts;

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::pipeline::{run, tests};
-use crate::support::{AmdHost, Lab};
+use crate::support::{AmdHost, Lab, Server, sh_in};
 
 fn compile(lab: &Lab, profile: &str, image: &str) -> Value {
     lab.write("profiles/@.toml", format!("extends = '{profile}'"));
@@ -22,6 +22,12 @@ fn hip_compiles_for_both_rocm_versions_and_every_result_says_that_nothing_ran() 
     let record = Lab::record(&worker);
     let results = record["tests"].as_array().unwrap().iter().chain([&worker, &record]);
     assert!(results.into_iter().all(|result| result["compile_only"] == true));
+
+    // The flags come from the pipeline, so a clang that a bot has built gets them too.
+    assert!(Lab::log(&worker).contains("clang++;--start-no-unused-arguments;--include="));
+    let script =
+        "cat /usr/share/libdrm/amdgpu.ids >/dev/null; find /usr/lib/llvm-22/bin -name '*.cfg'";
+    assert_eq!(sh_in(&lab.build("hip-debian"), script), "");
 }
 
 #[test]
@@ -34,6 +40,56 @@ fn cuda_and_openmp_compile_for_nvidia() {
         .says("With cuda-12.4, for sm_61")
         .says("passed the smoke suite (compile only)")
         .says("cuda-12.4: 2 tests compiled");
+}
+
+/// `scripts/setup` fills it with NVIDIA's own files.
+const NVIDIA_SITE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../nvidia");
+
+/// Makes the lab's own image a copy of a shipped one that takes its toolkits from the server.
+fn from_nvidias_site(lab: &Lab, server: &Server, shipped: &str) {
+    server.link("redist", NVIDIA_SITE);
+    lab.write(
+        "images/@.toml",
+        shipped.replace("[[cuda]]", &format!("[[cuda]]\nurl = '{}/redist'", server.url)),
+    );
+}
+
+#[test]
+fn the_image_cuda_compiles_with_nvidias_own_toolkits_and_has_what_upstreams_builders_call() {
+    let (lab, server) = (Lab::new(), Server::start());
+    from_nvidias_site(&lab, &server, include_str!("../../images/cuda.toml"));
+    let worker = compile(&lab, "cuda", "@");
+    assert_eq!(worker["sdks"], json!({"cuda-12.8": compiled(3), "cuda-13.0": compiled(3)}));
+    let tools =
+        "cc --version && make --version && virtualenv /tmp/lnt && /tmp/lnt/bin/pip --version";
+    sh_in(&lab.build("@"), tools);
+
+    // With upstream's default, the programs fail to link or hold no device code.
+    let suite = "test-suite = [{ name = 'cuda', external = 'cuda', cmake.CUDA_NEW_DRIVER = true }]";
+    lab.write("profiles/@.toml", format!("extends = 'cuda'\n{suite}"));
+    assert_eq!(run(&lab, "--image @ --smoke --compile-only", 1)["tests"]["passed"], 0);
+}
+
+#[test]
+fn the_image_openmp_cuda_compiles_with_nvidias_own_toolkit() {
+    let (lab, server) = (Lab::new(), Server::start());
+    from_nvidias_site(&lab, &server, include_str!("../../images/openmp-cuda.toml"));
+    assert_eq!(
+        compile(&lab, "openmp-cuda-runtime", "@")["sdks"],
+        json!({"cuda-12.8": compiled(2)})
+    );
+}
+
+#[test]
+fn a_program_that_complains_on_stderr_fails_as_it_does_upstream() {
+    let lab = Lab::llvm();
+    lab.sh(concat!("cp -r '", env!("CARGO_MANIFEST_DIR"), "/smoke' suite"));
+    let complaint = "__attribute__((constructor)) static void complain(void) { perror(\"ids\"); }";
+    let program = "suite/SingleSource/floats.c";
+    lab.write(program, lab.read(program) + complaint);
+    let profile = "extends = 'llvm'\ntoolchain = 'image'\nsources.test-suite.path = 'suite'";
+    lab.write("profiles/@.toml", format!("{profile}\ntest-suite = [{{}}]"));
+    assert_eq!(tests(&run(&lab, "", 1))[0], "FAIL smoke :: SingleSource/floats.test");
 }
 
 #[test]

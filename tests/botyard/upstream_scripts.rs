@@ -50,5 +50,5 @@ fn a_script_in_zorg_finds_its_variables_and_stays_on_the_sources_that_it_was_giv
     lab.run("run @ --host-root host")
         .exits(1)
         .says("step `script` failed")
-        .says("| gfx90a rocm-6.4.3 rocm-7.1.1 a change");
+        .says("| gfx90a;gfx908;gfx1030;gfx1100 managed rocm-6.4.3 rocm-7.1.1 a change");
 }

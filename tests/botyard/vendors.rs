@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::support::{CUDA, Lab, ROCM, Repository, Server, Signer, sh_in, write_root};
+use crate::support::{
+    AmdHost, CUDA, Lab, Master, ROCM, Repository, Server, Signer, sh_in, write_root,
+};
 
 /// A release with its versioned packages, and an unversioned one that must not be taken.
 fn amd_release(lab: &Lab, server: &Server, signer: &Signer, directory: &str, version: &str) {
@@ -17,7 +19,9 @@ fn amd_release(lab: &Lab, server: &Server, signer: &Signer, directory: &str, ver
     add("hip-runtime-amd", "libc6, libnuma1, kmod", &ROCM[2..]);
     add("rocm-hip-runtime", &runtime, &[]);
     add("rocm-device-libs", "libc6", &["lib/llvm/lib/clang/19/lib/amdgcn/bitcode/ocml.bc"]);
-    add("rocm-hip-runtime-dev", &runtime, &ROCM[..1]);
+    // As in ROCm 7.1.0, the meta-package does not bring hip-dev.
+    add("rocm-hip-runtime-dev", &runtime, &[]);
+    add("hip-dev", &runtime, &ROCM[..1]);
     add("rocblas", &runtime, &["lib/librocblas.so"]);
     for name in ["rocm-core", "rocminfo", "hsa-rocr-dev", "hipify-clang"] {
         add(name, "libc6", &[&format!("bin/{name}")]);
@@ -78,6 +82,32 @@ fn a_therock_tarball_is_pinned_at_its_first_download() {
     server.put(name, "replaced since");
     let said = sh_in(&lab.build("@"), "cat /Externals/hip/rocm-7.10.0/amdgcn/bitcode/ocml.bc");
     assert_eq!(said, lab.name);
+}
+
+#[test]
+fn a_release_after_the_repositorys_last_is_a_tarball_for_the_hosts_gpu_family() {
+    let (lab, server) =
+        (Lab::with_workers(1, "gpu = { vendor = 'amd', probe = false }"), Server::start());
+    AmdHost::new(&lab, 1);
+    write_root(&lab, "rock", &ROCM, "");
+    lab.sh("tar -czf rock.tgz -C rock .");
+    let tarball = std::fs::read(lab.path("rock.tgz")).unwrap();
+    server.put("tarball/therock-dist-linux-gfx90a-10.1.0.tar.gz", tarball);
+    let site = format!("{}/tarball", server.url);
+
+    let typed = format!("extends = 'agent'\n[[rocm]] # ours\nversion = '10.1.0'\nurl = '{site}'\n");
+    lab.write("images/@.lock", lab.read("images/agent.lock")).write("images/@.toml", &typed);
+    lab.run("lock @ --host-root host").ok().says("wrote `therock = \"gfx90a\"`");
+    assert_eq!(lab.read("images/@.toml"), typed + "therock = \"gfx90a\"\n");
+    lab.run("lock @ --check").ok();
+
+    lab.write("images/@.toml", "extends = 'agent'\n[[rocm]]\nversion = '7.2.4'\npath = 'rock'\n");
+    lab.edit("profiles/@.toml", "agent", &lab.name).write("gate.sh", "true");
+    let _master = Master::start(&lab);
+    lab.run("up --host-root host").ok();
+    let upgrade = "upgrade @ --host-root host --gate gate.sh --healthy-for 1s";
+    lab.run(&format!("{upgrade} --rocm 10.1.0 --from {site}")).ok();
+    assert!(lab.read("images/@.toml").ends_with("therock = \"gfx90a\"\n"));
 }
 
 /// Each component holds its own name, a licence, and its share of the files.

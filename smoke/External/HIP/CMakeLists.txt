@@ -1,4 +1,5 @@
 set(AMDGPU_ARCHS native CACHE STRING "The architectures to compile for")
+set(DEVICE_SECTION .hip_fatbin)
 list(TRANSFORM AMDGPU_ARCHS PREPEND --offload-arch= OUTPUT_VARIABLE archs)
 
 add_custom_target(hip-tests-simple COMMENT "Building the HIP programs")

@@ -1,5 +1,6 @@
 # OpenMP offloading, in the place of SOLLVE's tests.
 set(TEST_SUITE_SYSTEM_GPU auto CACHE STRING "Ignored: these run on any GPU")
+set(DEVICE_SECTION .llvm.offloading)
 
 foreach(language IN ITEMS C CXX)
   foreach(kind IN ITEMS FLAGS LDFLAGS)

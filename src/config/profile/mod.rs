@@ -29,6 +29,8 @@ pub const TEST_SUITE: &str = "test-suite";
 pub const SOLLVE: &str = "sollve-vv";
 pub const TOOLCHAIN: &str = "toolchain";
 
+const GPU_TRIPLES: [&str; 3] = ["amdgcn-amd-amdhsa", "amdgpu-amd-amdhsa", "nvptx64-nvidia-cuda"];
+
 /// The variable that holds a worker's architecture.
 pub const GPU_ARCH: &str = "BOTYARD_GPU_ARCH";
 
@@ -98,18 +100,20 @@ impl Profile {
 
     fn runtime_of(&self, check: &Check) -> Option<GpuRuntime> {
         self.gpu.as_ref()?;
-        match check.target.as_ref()?.strip_prefix("check-")? {
-            "offload" | "libomptarget" => Some(GpuRuntime::Offload),
-            "libc"
-            | "libc-amdgcn-amd-amdhsa"
-            | "libc-amdgpu-amd-amdhsa"
-            | "libc-nvptx64-nvidia-cuda"
-                if self.build.gpu_runtimes.has("libc") =>
-            {
-                Some(GpuRuntime::Libc)
-            }
+        let target = check.target.as_ref()?.strip_prefix("check-")?;
+        let for_gpu = GPU_TRIPLES.iter().find_map(|it| target.strip_suffix(it)?.strip_suffix('-'));
+        let has_libc = self.build.gpu_runtimes.has("libc");
+        match (target, for_gpu) {
+            ("offload" | "libomptarget", _) => Some(GpuRuntime::Offload),
+            ("libc", _) | (_, Some("libc")) if has_libc => Some(GpuRuntime::Libc),
+            (_, Some("compiler-rt")) if has_libc => Some(GpuRuntime::CompilerRt),
             _ => None,
         }
+    }
+
+    /// The directories of llvm-test-suite that the generated pipeline builds for the GPU.
+    pub fn externals(&self) -> impl Iterator<Item = External> {
+        self.test_suite.iter().filter(|_| self.script.is_none()).filter_map(|suite| suite.external)
     }
 
     /// Whether one build can serve the tests on every device.
@@ -132,8 +136,8 @@ impl Profile {
     }
 
     pub fn has_gpu_tests(&self) -> bool {
-        let has_external = self.test_suite.iter().any(|suite| suite.external.is_some());
-        self.script.is_none() && (has_external || self.gpu_checks().next().is_some())
+        self.externals().next().is_some()
+            || self.script.is_none() && self.gpu_checks().next().is_some()
     }
 
     /// The architecture that `[env]` gives in place of the device's.
@@ -144,8 +148,12 @@ impl Profile {
 
     /// Whether anything is compiled for the GPU, which takes an SDK and the GPU's architecture.
     pub fn compiles_for_gpu(&self) -> bool {
-        let launches_kernel = !self.compile_only && self.launch() == Launch::Kernel(true);
-        self.gpu.is_some() && (launches_kernel || self.has_gpu_tests())
+        self.launches_kernel() || self.gpu.is_some() && self.has_gpu_tests()
+    }
+
+    /// Whether the device probe compiles and runs botyard's own kernel.
+    pub fn launches_kernel(&self) -> bool {
+        self.devices().is_some() && self.launch() == Launch::Kernel(true)
     }
 }
 

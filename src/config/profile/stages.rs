@@ -48,6 +48,13 @@ impl Default for Build {
     }
 }
 
+impl Build {
+    /// Whether the host's OpenMP runtime is built, as a project or as a runtime.
+    pub fn has_openmp(&self) -> bool {
+        self.projects.has("openmp") || self.runtimes.has("openmp")
+    }
+}
+
 /// Top directories of llvm-project, as they were typed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Subprojects(Vec<Line>);
@@ -110,6 +117,7 @@ words! {
     GpuRuntime, "runtime" {
         Offload = "offload",
         Libc = "libc",
+        CompilerRt = "compiler-rt",
     }
 }
 

@@ -7,11 +7,15 @@ use jiff::Timestamp;
 use super::plan::Member;
 use super::users::Users;
 use super::{Ending, Gate, Progress, Retreat, Rollout, files, history};
-use crate::config::{Address, Image, Loaded, Name, SdkEdit, Timeout, WorkerName};
+use crate::config::{
+    Address, GpuArch, Image, Loaded, Name, SdkEdit, SdkKind, SdkVersion, Timeout, WorkerName,
+    family,
+};
 use crate::error::{Error, Fault, Result};
 use crate::fleet::images::require_worker;
 use crate::fleet::{Goal, Site, State};
 use crate::image::{Lock, Locking, Policy};
+use crate::pipeline::pairs;
 use crate::run::deployed;
 use crate::ui;
 
@@ -62,6 +66,11 @@ impl Site {
             Some(edit) if replaces_default => Some(edit.replacing_default(users.image)?),
             edit => edit,
         };
+        let edit = edit.map(|edit| {
+            let is_tarball = edit.kind == SdkKind::Rocm
+                && edit.new.as_ref().is_some_and(SdkVersion::is_therocks);
+            SdkEdit { family: is_tarball.then(|| family::serving(&users.gpu_archs())), ..edit }
+        });
         edit.iter().try_for_each(|edit| edit.check(users.image))?;
         let in_service = users.lock_in_service()?;
         let gate = gate.unwrap_or(Gate::Smoke);
@@ -140,7 +149,9 @@ impl<'a> Users<'a> {
                 .as_ref()
                 .and_then(|it| it.old.clone())
                 .filter(|_| request.replaces_default);
-            rollout.edit == Some(SdkEdit { old: asked.old.clone().or(old), ..asked.clone() })
+            let family = rollout.edit.as_ref().and_then(|it| it.family.clone());
+            rollout.edit
+                == Some(SdkEdit { old: asked.old.clone().or(old), family, ..asked.clone() })
         };
         let is_asked_back =
             matches!(rollout.retreat, Some(Retreat::Abandoned { .. } | Retreat::Rollback));
@@ -186,11 +197,16 @@ impl<'a> Users<'a> {
             ))
             .hint("edit that file, and run `upgrade` with no version"));
         }
+        let in_service = deployed::lock(directory, self.lock_in_service()?)?;
         for profile in self.crews().map(|crew| &crew.planned.profile) {
             profile.fits(&image, host)?;
-            gate.bot(directory, profile, &image)?;
+            let (gated, _) = gate.bot(directory, profile, &image)?;
+            for profile in [profile, &gated] {
+                pairs::require_none(pairs::new_conflicts(profile, &in_service.image, &image))?;
+            }
         }
-        let locked = Locking { apt, directory, image: &image, host }.lock(Policy::Preview).await;
+        let locking = Locking { apt, directory, image: &image, host, gpus: &self.gpu_archs() };
+        let locked = locking.lock(Policy::Preview).await;
         let lock = locked.map_err(|error| match (error.advice(), edit) {
             (Some(advice), Some(SdkEdit { new: Some(_), source: None, .. }))
                 if error.fault == Fault::Input =>
@@ -206,6 +222,11 @@ impl<'a> Users<'a> {
             ));
         }
         require_worker(&image, &lock).map(|()| (image, lock))
+    }
+
+    /// The architectures of the GPUs of the hosts that have the image.
+    fn gpu_archs(&self) -> Vec<GpuArch> {
+        self.hosts.iter().flat_map(|(goal, _)| goal.host.gpu_archs()).collect()
     }
 
     fn rollout(&self, from: &Lock, to: &Lock) -> Rollout {

@@ -1,5 +1,6 @@
 //! Turns an image file into a lock, moving no more of an earlier lock than it must.
 
+mod family;
 mod packages;
 
 use std::collections::BTreeMap;
@@ -11,7 +12,7 @@ use super::input::Input;
 use super::sdk::Pinner;
 use super::{Difference, Facts, Lock, LockVersion, differences, links};
 use crate::apt::{Apt, Keyring};
-use crate::config::{Arch, Directory, Image, Key, Loaded, Location, NamedInput, Noun};
+use crate::config::{Arch, Directory, GpuArch, Image, Key, Loaded, Location, NamedInput, Noun};
 use crate::error::{Doing, Error, Fault, Result};
 use crate::store::Topic;
 use crate::ui;
@@ -40,16 +41,21 @@ impl Policy {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Locking<'a> {
     pub apt: &'a Apt,
     pub directory: &'a Directory,
     pub image: &'a Loaded<Image>,
     pub host: Arch,
+    /// The architectures of the GPUs that are to use the image, as far as they are known.
+    pub gpus: &'a [GpuArch],
 }
 
 /// What an image file asks for now, beside its lock.
 pub struct Survey {
     wanted: Image,
+    /// What the same files asked for with the shipped images of earlier releases.
+    released: Vec<Image>,
     /// Of the inputs, those on this machine.
     local: BTreeMap<Location, Input>,
     lock: Option<Lock>,
@@ -60,11 +66,21 @@ pub struct Survey {
 impl Survey {
     /// How the image has moved on from its lock. None if there is no lock.
     pub fn changes(&self) -> Option<Vec<Difference>> {
+        self.changes_to(&self.wanted)
+    }
+
+    fn changes_to(&self, image: &Image) -> Option<Vec<Difference>> {
         let lock = self.lock.as_ref()?;
         let mut local = lock.inputs.clone();
         local.retain(|location, _| matches!(location, Location::Path(_)));
         let pinned = Facts::of_wish(&lock.image, &local);
-        Some(differences(&pinned, &Facts::of_wish(&self.wanted, &self.local)))
+        Some(differences(&pinned, &Facts::of_wish(image, &self.local)))
+    }
+
+    /// The lock, if it is stale only because botyard now ships another definition of an image.
+    pub fn lock_of_earlier_release(&self) -> Option<&Lock> {
+        let is_of = |image| self.changes_to(image).is_some_and(|changes| changes.is_empty());
+        self.lock.as_ref().filter(|_| !is_of(&self.wanted) && self.released.iter().any(is_of))
     }
 
     /// The lock if it is fresh, and otherwise what is wrong with it.
@@ -82,7 +98,15 @@ impl Survey {
 
 impl Locking<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
+        let image = self.with_families(policy)?;
+        Locking { image: &image, ..*self }.lock_as_it_is(policy).await
+    }
+
+    async fn lock_as_it_is(&self, policy: Policy) -> Result<Lock> {
         let mut survey = self.survey().await?;
+        if let (Some(lock), Policy::Locked) = (survey.lock_of_earlier_release(), policy) {
+            return Ok(lock.clone());
+        }
         let set_aside = survey.lock.take_if(|_| policy == Policy::Update);
         match survey.verdict() {
             Ok(lock) => return Ok(lock.clone()),
@@ -139,7 +163,9 @@ impl Locking<'_> {
                 local.insert(named.location.clone(), input.map_err(|it| self.at(&named, it))?);
             }
         }
-        Ok(Survey { wanted: self.image.settled(self.host), local, lock, shown })
+        let released = self.directory.released_images(&self.image.name);
+        let released = released.map(|image| image.settled(self.host)).collect();
+        Ok(Survey { wanted: self.image.settled(self.host), released, local, lock, shown })
     }
 
     /// The store may hold the last copy of a vendor's file.

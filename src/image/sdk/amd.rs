@@ -12,8 +12,9 @@ const FINGERPRINT: &str = "CA8BB4727A47B4D09B4EE8969386B48A1A693C5C";
 /// The distributions have packages of the same names.
 const PRIORITY: i32 = 600;
 
-/// What External/HIP and OpenMP offloading need.
-const NEEDED: [&str; 7] = [
+/// What External/HIP and OpenMP offloading need. The meta-packages of ROCm 7.1.0 do not bring hip-dev.
+const NEEDED: [&str; 8] = [
+    "hip-dev",
     "hipify-clang",
     "hsa-rocr-dev",
     "rocm-core",

@@ -30,6 +30,7 @@ impl Builder<'_> {
         let inputs = (sdk.root(), arch, &source, &archives, content(&root.packages));
         let inputs = Digest::of_value(&("sdk", lock.version, inputs));
 
+        let links_ids = lock.version.links_amdgpu_ids() && sdk.kind == SdkKind::Rocm;
         let making = format!("make the root of {sdk}");
         let work = async {
             let _bar = ui::stage(format_args!("Unpacking {sdk}"));
@@ -46,7 +47,10 @@ impl Builder<'_> {
                     .try_for_each(|(at, input)| assembly.add_archive(at, input, &source))?;
                 root.packages.iter().try_for_each(|package| assembly.add_package(package))?;
                 layout::complete(&mut assembly.tree, assembly.kind, arch)?;
-                assembly.tree.finish()?.keep()
+                match links_ids {
+                    true => layout::link_amdgpu_ids(assembly.tree, &sdk.root())?.finish()?.keep(),
+                    false => assembly.tree.finish()?.keep(),
+                }
             })
             .await
         };

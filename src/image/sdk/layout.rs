@@ -88,6 +88,22 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
         .hint("clang cannot use it as it is; a link that leads out of the root does not count"))
 }
 
+/// libdrm opens its table of GPU names by an absolute path, and complains on stderr if that fails.
+/// The distributions' libdrm uses the first of these paths, and AMD's the second.
+pub fn link_amdgpu_ids(tree: Tree, root: &str) -> Result<Tree> {
+    const IDS: &str = "share/libdrm/amdgpu.ids";
+
+    let Some(table) = tree.paths().into_iter().find(|it| it.ends_with(IDS) && tree.reaches(it))
+    else {
+        return Ok(tree);
+    };
+    let mut tree = tree.outside();
+    for prefix in ["usr", "opt/amdgpu"] {
+        tree.symlink(format!("{prefix}/{IDS}"), Path::new(root).join(&table))?;
+    }
+    Ok(tree)
+}
+
 /// Unless the name is taken, or the target leads nowhere.
 fn link(tree: &mut Tree, name: &Path, target: &Path) -> Result<()> {
     if tree.has(name) || !tree.reaches(target) {

@@ -48,7 +48,9 @@ fn spelled(family: &str) -> String {
 fn sites(version: &SdkVersion) -> Vec<String> {
     let (old, new, moved_at) = match version.tail() {
         "" => ("repo.amd.com/rocm", "stable.repo.amd.com", [10, 0, 0]),
-        tail if tail.starts_with("rc") => ("rocm.prereleases.amd.com", "", [u32::MAX; 3]),
+        tail if tail.starts_with("rc") => {
+            ("rocm.prereleases.amd.com", "rc.repo.amd.com", [10, 1, 0])
+        }
         _ => ("rocm.nightlies.amd.com", "nightly.repo.amd.com", [10, 1, 0]),
     };
     let [by_family, together] = ["", "-multi-arch"].map(|it| format!("https://{old}/tarball{it}"));
@@ -71,6 +73,8 @@ mod tests {
             ("7.14.1", "repo.amd.com/rocm/tarball-multi-arch"),
             ("10.0.0a20260701", "rocm.nightlies.amd.com/tarball-multi-arch"),
             ("10.0.0", "stable.repo.amd.com/rocm/core/tarball"),
+            ("10.0.0rc1", "rocm.prereleases.amd.com/tarball-multi-arch"),
+            ("10.1.0rc0", "rc.repo.amd.com/rocm/core/tarball"),
             ("10.1.0a20260823", "nightly.repo.amd.com/rocm/core/tarball"),
         ] {
             assert_eq!(sites(&version.parse().unwrap())[0], format!("https://{site}"));

@@ -2,17 +2,48 @@
 
 # take_gpu VENDOR sets $sdks, and $sdk to the default one.
 take_gpu() {
-  local externals=${BOTYARD_EXTERNALS:-/Externals}
+  local externals=${BOTYARD_EXTERNALS:-/Externals} link
   vendor=$1
   case $vendor in
-    amd) sdks=("$externals"/hip/rocm-*) sdk=/opt/rocm ;;
-    nvidia) sdks=("$externals"/cuda/cuda-*) sdk=/opt/cuda ;;
+    amd) sdks=("$externals"/hip/rocm-*) link=/opt/rocm ;;
+    nvidia) sdks=("$externals"/cuda/cuda-*) link=/opt/cuda ;;
   esac
-  if [[ -d $sdk ]]; then sdk=$(realpath -- "$sdk"); else sdk=${sdks[0]}; fi
+  sdk=${sdks[0]%/*}/${BOTYARD_DEFAULT_SDK:-none}
+  if [[ -d $link ]]; then sdk=$(realpath -- "$link"); elif [[ ! -d $sdk ]]; then sdk=${sdks[0]}; fi
+}
+
+# take_archs ARCH... sets $gpu_archs to a CMake list of the worker's architecture and these.
+take_archs() {
+  local arch
+  gpu_archs=$gpu_arch
+  for arch; do
+    if [[ $arch != "$gpu_arch" ]]; then gpu_archs+=";$arch"; fi
+  done
 }
 
 # llvm-test-suite would skip its tests without a word.
 require_sdks() { [[ -d ${sdks[0]} ]] || untested "there is no ${sdks[0]}, so no test can run"; }
+
+# Without this table, libdrm prints a complaint into the output that each HIP test compares.
+require_amdgpu_ids() {
+  [[ -e /usr/share/libdrm/amdgpu.ids ]] || ! compgen -G "${sdk%/*}/*/share/libdrm/amdgpu.ids" >/dev/null ||
+    fail "the image has no /usr/share/libdrm/amdgpu.ids, so every HIP test would fail;" \
+      "a lock of version 1 lacks the file, and 'botyard lock --update IMAGE' adds it"
+}
+
+# require_pair KIND FIRST END OLDEST NEWEST PROBLEM. An SDK of this kind with a version from FIRST up
+# to END works only with a clang from OLDEST to NEWEST. Versions are written as 100 * major + minor.
+require_pair() {
+  local clang root version
+  clang=$(llvm_version)
+  for root in "${tested_sdks[@]}"; do
+    [[ $clang && ${root##*/} =~ ^$1-([0-9]+)\.([0-9]+) ]] || continue
+    version=$((BASH_REMATCH[1] * 100 + BASH_REMATCH[2]))
+    if ((version >= $2 && version < $3 && (clang < $4 || clang > $5))); then
+      fail "clang $clang cannot use ${root##*/}: $6"
+    fi
+  done
+}
 
 # with_sdk COMMAND runs it with $sdk, under whose name its results are kept.
 with_sdk() {
@@ -38,15 +69,29 @@ each_sdk() {
 }
 
 # Makes $tree/Externals, which has $sdk and none of its fellows: the suite has no other way to choose
-# one. The HIP tests may write there, too.
+# one. The HIP tests write their downloads to `managed`, so each tree makes its own.
 isolate_sdk() {
   local folder=${sdk%/*} entry
   mkdir -p -- "$tree/Externals/${folder##*/}"
   for entry in "$folder"/*; do
-    if [[ $entry == "$sdk" || " ${sdks[*]} " != *" $entry "* ]]; then
+    if [[ $entry == "$sdk" || " ${sdks[*]} $folder/managed " != *" $entry "* ]]; then
       ln -s -- "$entry" "$tree/Externals/${folder##*/}"
     fi
   done
+}
+
+# Sets $flags to the flags that the compiler under test needs with $sdk.
+find_sdk_flags() { mapfile -t flags < <(sdk_flags "$install/bin/clang" "$sdk" "$tree"); }
+
+# The smoke suite asks whether the GPU works with $sdk. A ROCm that is newer than the image's clang
+# has device libraries which that clang cannot read, and has a clang of its own which can.
+prefer_clang_that_reads_sdk() {
+  local own=$sdk/lib/llvm
+  if [[ -x $own/bin/clang ]] && ! "$install/bin/clang" --target=amdgcn-amd-amdhsa -nogpulib -w \
+    -emit-llvm -c "$sdk/amdgcn/bitcode/ocml.bc" -o /dev/null 2>/dev/null; then
+    echo "That clang cannot read the device libraries of $sdk_name, so $own/bin/clang stands in."
+    install=$own PATH=$own/bin:$PATH
+  fi
 }
 
 # OpenMP's programs have no run path, and its AMD plugin opens libhsa by name.

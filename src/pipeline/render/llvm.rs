@@ -35,7 +35,7 @@ impl Stage {
 
 /// Whether the build has a part that upstream has moved.
 pub fn follows_revision(build: &Build) -> bool {
-    build.projects.has("openmp") || build.runtimes.has("offload") || !build.gpu_runtimes.is_empty()
+    build.has_openmp() || build.runtimes.has("offload") || !build.gpu_runtimes.is_empty()
 }
 
 impl Steps<'_> {
@@ -106,6 +106,10 @@ impl Steps<'_> {
         for (key, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
             cmake.set_text(key, list);
         }
+        if build.back_ends().contains(&"SPIRV") {
+            // Before LLVM 20 the target was experimental, and a later LLVM accepts it in both lists.
+            cmake.set("LLVM_EXPERIMENTAL_TARGETS_TO_BUILD", "SPIRV");
+        }
         cmake.settings(&build.cmake);
         if stage == Stage::Second {
             cmake.compilers("$work/stage1/install");
@@ -123,7 +127,10 @@ impl Steps<'_> {
             (None, None) => return,
         };
         let name = stage.step_name(&format!("check-{}", name.trim_start_matches("check-")));
-        let commands = stage.before(self.run_tests(&command, &check.exclude));
+        let has_openmp = self.profile.build.has_openmp();
+        let cpus = has_openmp.then(|| "leave_out_tests_of_other_cpus".to_owned());
+        let commands =
+            stage.before(cpus.into_iter().chain(self.run_tests(&command, &check.exclude)));
         self.step(&name, Part::Build).on_failure(check.on_failure).runs_tests().add(commands);
     }
 }

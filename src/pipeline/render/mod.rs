@@ -9,15 +9,18 @@ mod words;
 use steps::Steps;
 pub(super) use words::quote;
 
+use super::pairs::{self, Rule};
 use super::script::{Part, PlannedStep};
 use crate::config::{
-    Arch, GpuWish, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN, Toolchain,
-    UpstreamScript, Vendor,
+    Arch, External, GpuWish, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN,
+    Toolchain, UpstreamScript, Vendor,
 };
 
 const PRELUDE: &str = include_str!("prelude.sh");
 const OF_TOOLCHAIN: &str = include_str!("toolchain.sh");
 const OF_REVISION: &str = include_str!("revision.sh");
+const OF_RUNTIMES: &str = include_str!("runtimes.sh");
+pub(super) const SDK_FLAGS: &str = include_str!("../flags.sh");
 const OF_GPU: &str = include_str!("gpu.sh");
 const OF_UPSTREAM: &str = include_str!("upstream.sh");
 
@@ -27,8 +30,10 @@ pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<Pla
     if let Some(ScriptFile::Upstream(script)) = &profile.script {
         steps.upstream(name, script);
     } else {
-        if profile.toolchain.is_none() {
-            steps.llvm();
+        match profile.toolchain {
+            None => steps.llvm(),
+            Some(Toolchain::Tree(_)) => steps.missing_gpu_runtimes(),
+            Some(_) => {}
         }
         profile.gpu_checks().for_each(|(runtime, check)| steps.gpu_check(runtime, check));
         profile.test_suite.iter().for_each(|suite| steps.test_suite(suite));
@@ -52,10 +57,13 @@ pub fn source_variable(source: &Name) -> String {
 fn functions(profile: &Profile) -> String {
     let (is_generated, has_gpu) = (profile.script.is_none(), profile.gpu.is_some());
     let has_toolchain = profile.toolchain.is_some() || !profile.build.install.is_empty();
+    let has_runtimes = has_gpu || llvm::follows_revision(&profile.build);
     [
         (PRELUDE, true),
         (OF_TOOLCHAIN, is_generated && has_toolchain),
-        (OF_REVISION, has_gpu || llvm::follows_revision(&profile.build)),
+        (OF_REVISION, has_runtimes),
+        (OF_RUNTIMES, has_runtimes),
+        (SDK_FLAGS, has_gpu),
         (OF_GPU, has_gpu),
         (OF_UPSTREAM, !is_generated),
     ]
@@ -80,9 +88,9 @@ fn variables(profile: &Profile, image: &Image) -> String {
 
 fn gpu_variables(gpu: &GpuWish, has_no_device: bool) -> String {
     let usual = gpu.arch.first().map_or(gpu.vendor.usual_arch(), |arch| arch);
-    let extra: String = gpu.extra_arch.iter().map(|arch| format!(";{arch}")).collect();
+    let extra: String = gpu.extra_arch.iter().map(|arch| format!(" {arch}")).collect();
     format!(
-        "take_gpu {}\ngpu_arch=${{BOTYARD_GPU_ARCH:-{}}}\ngpu_archs=\"$gpu_arch{extra}\"\n",
+        "take_gpu {}\ngpu_arch=${{BOTYARD_GPU_ARCH:-{}}}\ntake_archs{extra}\n",
         gpu.vendor,
         if has_no_device { usual } else { "" },
     )
@@ -97,8 +105,12 @@ impl Steps<'_> {
         let mut checks =
             vec![format!(r#"check_container "$machines" cmake ninja ccache python3{git}"#)];
         checks.extend(self.profile.compiles_for_gpu().then(|| "require_sdks".to_owned()));
+        let runs_hip = self.profile.externals().any(|it| it == External::Hip);
+        checks
+            .extend((runs_hip && !self.profile.compile_only).then(|| "require_amdgpu_ids".into()));
         self.step("container", Part::Start).add(checks);
-        self.step("sources", Part::Build).add(sources.iter().map(get_source));
+        let commands = sources.iter().map(get_source).chain(require_pairs(self.profile));
+        self.step("sources", Part::Build).add(commands);
     }
 
     fn upstream(&mut self, profile: &Name, script: &UpstreamScript) {
@@ -116,6 +128,23 @@ impl Steps<'_> {
         ));
         self.step("script", Part::Build).runs_tests().add(commands);
     }
+}
+
+/// The version of a clang that is still to be built is certain only once its source is there.
+fn require_pairs(profile: &Profile) -> Vec<String> {
+    let rules = Vec::from_iter(pairs::rules_of_tests(profile));
+    if profile.toolchain.is_some() || rules.is_empty() {
+        return Vec::new();
+    }
+    let sdks = if profile.externals().next().is_some() { r#""${sdks[@]}""# } else { r#""$sdk""# };
+    let require = |rule: &Rule| {
+        let [first, end] =
+            [rule.sdks.start, rule.sdks.end].map(|(major, minor)| major * 100 + minor);
+        let (oldest, newest) = (rule.clangs.start(), rule.clangs.end());
+        let problem = quote(&format!("{}; {}", rule.reason, rule.cure));
+        format!("require_pair {} {first} {end} {oldest} {newest} {problem}", rule.kind)
+    };
+    [format!("tested_sdks=({sdks})")].into_iter().chain(rules.into_iter().map(require)).collect()
 }
 
 /// Sets `machines` and `triple`. An image with no architecture of its own has its host's.

@@ -94,12 +94,15 @@ report_tests() {
   } 4>&1
 }
 
+# leave_out PATTERN keeps lit from running the tests that match.
+leave_out() { export LIT_FILTER_OUT=${LIT_FILTER_OUT:+$LIT_FILTER_OUT|}$1; }
+
 # run_tests TIMEOUT EXCLUDED COMMAND... Some test must run, in the lit suite $must_run if that is set.
 run_tests() {
   local report=$results/$step${sdk_name:+@$sdk_name}.json status=0
   local ran='"(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|TIMEOUT|UNRESOLVED)"'
   export LIT_OPTS="-v -j$jobs --timeout=$1 ${LIT_OPTS:-}"
-  if [[ $2 ]]; then export LIT_FILTER_OUT=$2; fi
+  if [[ $2 ]]; then leave_out "$2"; fi
   report_tests "$report" "${@:3}" || status=$?
   # lit writes each key on a line of its own, and a test's code before its name.
   awk -v ran="$ran" -v name="\"${must_run:+$must_run ::}" '
@@ -117,19 +120,40 @@ step() {
   on_failure[$1]=$2 action[$1]=$3 needs[$1]=${4:-$1}
 }
 
+# llvm-zorg's AnnotatedCommand sets BUILDBOT_BLAMELIST, and lags behind the output: it queues the
+# steps, and opens one at a time. A step forgets each marker that came before the step was opened.
+# $opened_by is the time by which that master has opened the current step, at $master_lag seconds
+# for the worker's buffer and as many for each queued step.
+is_annotated=${BUILDBOT_BLAMELIST:+1} master_lag=5 opened_by=0
+
+# A marker counts only at the start of a line.
+marker() { printf '\n@@@%s@@@\n' "$1"; }
+
+open_step() {
+  marker "BUILD_STEP $1"
+  opened_by=$(((opened_by > SECONDS + master_lag ? opened_by : SECONDS + master_lag) + master_lag))
+}
+
+mark_step() {
+  marker "$1"
+  while [[ $is_annotated ]] && ((SECONDS < opened_by)); do
+    sleep 1
+    marker "$1"
+  done
+}
+
 # Leaves its status in $status, because bash ignores `set -e` in anything whose status is tested.
 run_step() {
-  # A marker counts only at the start of a line.
-  printf '\n@@@BUILD_STEP %s@@@\n' "$step"
+  open_step "$step"
   (set -e; eval "${action[$step]}")
   status=$?
   ((status)) || return 0
   failed[$step]=1
   if [[ ${on_failure[$step]} == warn ]] && ((status != no_tests)); then
-    printf '\n@@@STEP_WARNINGS@@@\n'
+    mark_step STEP_WARNINGS
     status=0
   else
-    printf '\n@@@STEP_FAILURE@@@\n'
+    mark_step STEP_FAILURE
   fi
 }
 
@@ -165,6 +189,9 @@ main() {
     red=1
     if [[ ${on_failure[$step]} == halt ]]; then break; fi
   done
+  # AnnotatedCommand gives the exit status to whichever step it has reached. The markers alone make
+  # the build red there.
+  if [[ $is_annotated ]]; then exit 0; fi
   # A failed script takes its open step with it, so that must not be one which passed.
   if ((red && !status)); then printf '\n@@@BUILD_STEP verdict@@@\nfailed: %s\n' "${!failed[*]}"; fi
   exit "$red"

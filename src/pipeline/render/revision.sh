@@ -16,28 +16,19 @@ gpu_triple() {
 has_offload() { [[ -d $src/llvm/offload ]]; }
 offload_target() { if has_offload; then echo check-offload; else echo check-libomptarget; fi; }
 
-# without NAME LIST
-without() {
-  local list=";$2;"
-  list=${list//;$1;/;}
-  list=${list#;}
-  echo "${list%;}"
+# Prints the major version of the source, or nothing if the source does not state it.
+llvm_version() {
+  cat "$src"/llvm/{cmake/Modules/LLVMVersion.cmake,llvm/CMakeLists.txt} 2>/dev/null |
+    sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\)).*/\1/p' || true
 }
 
-# runtime_options HOST-LIST GPU-LIST sets $options.
-runtime_options() {
-  local host=$1 gpu=$2
-  has_offload || host=$(without offload "$host")
-  # Until LLVM 22, the host's build made OpenMP's device runtime too.
-  [[ -d $src/llvm/openmp/device ]] || gpu=$(without openmp "$gpu")
-  options=(-DLLVM_ENABLE_RUNTIMES="$host")
-  if [[ $gpu ]]; then
-    options+=(-DLLVM_RUNTIME_TARGETS="default;$(gpu_triple)")
-    options+=(-DRUNTIMES_"$(gpu_triple)"_LLVM_ENABLE_RUNTIMES="$gpu")
-  fi
-  if [[ ${vendor:-} == nvidia && ";$1;" == *";offload;"* ]]; then
-    options+=(-D"$(cuda_root_variable)=$sdk")
-  fi
+# gpu_cache RUNTIME prints the path of the CMake cache that configures the runtime for the GPU.
+# Until LLVM 23, compiler-rt had one cache for both vendors.
+gpu_cache() {
+  local caches=$src/llvm/$1/cmake/caches name=AMDGPU
+  if [[ $vendor == nvidia ]]; then name=NVPTX; fi
+  if [[ -e $caches/GPU.cmake ]]; then name=GPU; fi
+  echo "$caches/$name.cmake"
 }
 
 cuda_root_variable() {

@@ -1,58 +1,103 @@
-//! The checks of offload and libc. Both look for a GPU when they are configured, and where they find
-//! none they make no GPU test and pass. So each worker builds them apart, and tells them its device.
+//! The checks of the runtimes that run on the GPU. Each runtime looks for a GPU when it is configured,
+//! and where it finds none it makes no GPU test and passes. So each worker builds the runtime in a
+//! tree of its own, and names its device.
 
 use super::steps::Steps;
 use super::words::{Cmake, ninja};
-use crate::config::{Check, GpuRuntime, Vendor};
+use crate::config::{Check, GpuRuntime, Toolchain, Vendor};
 use crate::pipeline::script::Part;
 
 const TREE: &str = r#""$tree""#;
 
-impl Steps<'_> {
+impl<'a> Steps<'a> {
+    /// Adds to a prebuilt toolchain the GPU runtimes that the checks link with, where it lacks them.
+    pub(super) fn missing_gpu_runtimes(&mut self) {
+        let profile = self.profile;
+        let is_needed = |name: &&str| {
+            profile.gpu_checks().next().is_some() && profile.build.gpu_runtimes.has(name)
+        };
+        for runtime in ["libc", "openmp"].into_iter().filter(is_needed) {
+            let mut cmake = for_gpu(runtime);
+            cmake.set("CMAKE_INSTALL_PREFIX", "$install").set("LLVM_INCLUDE_TESTS", "OFF");
+            self.step(&format!("gpu-{runtime}-install"), Part::Test).add([
+                "use_toolchain".to_owned(),
+                format!(
+                    "lacks_gpu_runtime {runtime} || {{ echo 'The toolchain has it.'; return; }}"
+                ),
+                format!("tree=$work/runtimes/gpu-{runtime}"),
+                format!("fresh {TREE}"),
+                cmake.command(),
+                format!("show {} install", ninja(TREE, &[])),
+            ]);
+        }
+    }
+
     pub(super) fn gpu_check(&mut self, runtime: GpuRuntime, check: &Check) {
         let Some(gpu) = &self.profile.gpu else { return };
-        let mut cmake = Cmake::new(r#""$src"/llvm/runtimes"#, TREE);
-        cmake.set("CMAKE_BUILD_TYPE", "Release").set("LLVM_BINARY_DIR", "$install");
-        cmake.compilers("$install");
-        let (prepare, built, target, suite) = match runtime {
-            GpuRuntime::Offload => {
-                offload_options(&mut cmake, gpu.vendor);
-                if self.profile.build.gpu_runtimes.has("libc") {
-                    cmake.set("LIBOMPTARGET_GPU_LIBC_SUPPORT", "ON");
-                }
-                let suite = "libomptarget :: $(gpu_triple)";
-                ("runtime_options 'openmp;offload' ''", "all", "$(offload_target)", suite)
-            }
+        let (mut cmake, prepare, built, target, suite) = match runtime {
+            GpuRuntime::Offload => (
+                offload(gpu.vendor, self.profile.build.gpu_runtimes.has("libc")),
+                "runtime_options 'openmp;offload' ''; find_sdk_flags",
+                "all",
+                "$(offload_target)",
+                "libomptarget :: $(gpu_triple)",
+            ),
             GpuRuntime::Libc => {
-                libc_options(&mut cmake);
-                ("require_lit_in_libc", "check-libc-build", "check-libc", "libc")
+                (libc(), "require_lit_in_libc", "check-libc-build", "check-libc", "libc")
             }
+            GpuRuntime::CompilerRt => (compiler_rt(), ":", "all", "check-compiler-rt", ""),
         };
         let setup = ["use_toolchain".to_owned(), format!("tree=$work/runtimes/{runtime}")];
         let with_setup = |commands: Vec<String>| setup.clone().into_iter().chain(commands);
         let (wrapper, on_failure) = (Some("with_sdk"), check.on_failure);
 
         let cmake = cmake.settings(&check.cmake).command();
-        let configure = vec![prepare.to_owned(), format!("fresh {TREE}"), cmake];
+        let configure = vec![format!("fresh {TREE}"), prepare.to_owned(), cmake];
         let step = self.step(&format!("{runtime}-configure"), Part::Test).through(wrapper);
         let configured = step.on_failure(on_failure.red()).add(with_setup(configure));
 
         let compile = vec![format!("show {} {built}", ninja(TREE, &[]))];
         let step = self.step(&format!("{runtime}-build"), Part::Test).through(wrapper);
         step.on_failure(on_failure).needs(Some(&configured)).add(with_setup(compile));
-
-        if !self.profile.compile_only {
-            let command = format!(r#"{} "{target}""#, ninja(TREE, &[]));
-            let mut run =
-                vec!["find_offload_libraries".to_owned(), format!(r#"must_run="{suite}""#)];
-            run.extend(self.run_tests(&command, &check.exclude));
-            let step = self.step(&format!("check-{runtime}"), Part::Test).through(wrapper);
-            step.on_failure(on_failure).needs(Some(&configured)).runs_tests().add(with_setup(run));
+        if self.profile.compile_only {
+            return;
         }
+
+        let openmp = self.openmp_check_without_build().filter(|_| runtime == GpuRuntime::Offload);
+        let openmp = openmp.map(|check| {
+            ("openmp".to_owned(), check, "check-openmp", "leave_out_tests_of_other_cpus".to_owned())
+        });
+        let own = (runtime.to_string(), check, target, format!(r#"must_run="{suite}""#));
+        for (name, check, target, prepare) in openmp.into_iter().chain([own]) {
+            let mut run = vec!["find_offload_libraries".to_owned(), prepare];
+            run.extend(
+                self.run_tests(&format!(r#"{} "{target}""#, ninja(TREE, &[])), &check.exclude),
+            );
+            let step = self.step(&format!("check-{name}"), Part::Test).through(wrapper);
+            step.on_failure(check.on_failure)
+                .needs(Some(&configured))
+                .runs_tests()
+                .add(with_setup(run));
+        }
+    }
+
+    /// With a prebuilt toolchain there is no LLVM build tree, and offload's tree has OpenMP too.
+    fn openmp_check_without_build(&self) -> Option<&'a Check> {
+        let is_prebuilt = matches!(self.profile.toolchain, Some(Toolchain::Tree(_)));
+        let mut checks = self.profile.host_checks().filter(|_| is_prebuilt);
+        checks.find(|check| check.target.as_deref() == Some("check-openmp"))
     }
 }
 
-fn offload_options(cmake: &mut Cmake, vendor: Vendor) {
+/// LLVM's `runtimes` directory, built by the compiler under test.
+fn standalone() -> Cmake {
+    let mut cmake = Cmake::new(r#""$src"/llvm/runtimes"#, TREE);
+    cmake.set("CMAKE_BUILD_TYPE", "Release").set("LLVM_BINARY_DIR", "$install");
+    cmake.compilers("$install");
+    cmake
+}
+
+fn offload(vendor: Vendor, has_gpu_libc: bool) -> Cmake {
     let (plugin, forced) = match vendor {
         Vendor::Amd => ("amdgpu", "AMDGPU"),
         Vendor::Nvidia => ("cuda", "NVIDIA"),
@@ -60,23 +105,33 @@ fn offload_options(cmake: &mut Cmake, vendor: Vendor) {
     let back_end = vendor.back_end();
     // The host's tests get these flags too, and have no use for them.
     let flags = "--start-no-unused-arguments -Xopenmp-target=$(gpu_triple) -march=$gpu_arch \
-                 --end-no-unused-arguments";
+                 --end-no-unused-arguments ${flags[*]}";
+    let mut cmake = standalone();
     cmake
         .found_options()
         .set("LIBOMPTARGET_PLUGINS_TO_BUILD", &format!("{plugin};host"))
         .set(&format!("LIBOMPTARGET_FORCE_{forced}_TESTS"), "ON")
         .set(&format!("LIBOMPTARGET_{back_end}_DETECTED_ARCH_LIST"), "$gpu_arch")
         .set(&format!("OFFLOAD_TESTS_FORCE_{back_end}_ARCH"), "$gpu_arch")
+        // The tests take the device runtime from here. By default it is this tree, which has none.
+        .set("LIBOMPTARGET_LLVM_LIBRARY_INTDIR", "$install/lib")
+        .set("LIBOMP_ARCHER_SUPPORT", "OFF")
         .set("OPENMP_TEST_FLAGS", flags);
+    if has_gpu_libc {
+        cmake.set("LIBOMPTARGET_GPU_LIBC_SUPPORT", "ON");
+    }
+    cmake
 }
 
-/// Without the first of these, libc would be configured for the host.
-fn libc_options(cmake: &mut Cmake) {
+/// Without the first of these keys, the runtime would be configured for the host.
+fn for_gpu(runtime: &str) -> Cmake {
+    let mut cmake = standalone();
     for key in [
         "LLVM_RUNTIMES_TARGET",
         "LLVM_DEFAULT_TARGET_TRIPLE",
         "CMAKE_C_COMPILER_TARGET",
         "CMAKE_CXX_COMPILER_TARGET",
+        "CMAKE_ASM_COMPILER_TARGET",
     ] {
         cmake.set(key, "$(gpu_triple)");
     }
@@ -84,9 +139,24 @@ fn libc_options(cmake: &mut Cmake) {
         // CMake's own test program cannot be linked before there is a libc.
         .set("CMAKE_C_COMPILER_WORKS", "ON")
         .set("CMAKE_CXX_COMPILER_WORKS", "ON")
-        .set("LLVM_ENABLE_RUNTIMES", "libc")
+        .set("LLVM_ENABLE_PER_TARGET_RUNTIME_DIR", "ON")
+        .set("LLVM_ENABLE_RUNTIMES", runtime);
+    cmake
+}
+
+fn libc() -> Cmake {
+    let mut cmake = for_gpu("libc");
+    cmake
         .set("CMAKE_CROSSCOMPILING_EMULATOR", "$install/bin/llvm-gpu-loader")
         .set("LIBC_GPU_TEST_ARCHITECTURE", "$gpu_arch")
         // More at once can exhaust the driver.
         .set("LIBC_GPU_TEST_JOBS", "4");
+    cmake
+}
+
+fn compiler_rt() -> Cmake {
+    let mut cmake = for_gpu("compiler-rt");
+    cmake.set("COMPILER_RT_EMULATOR", "$install/bin/llvm-gpu-loader");
+    cmake.found_cache("$(gpu_cache compiler-rt)");
+    cmake
 }

@@ -2,7 +2,7 @@
 
 use super::steps::Steps;
 use super::words::{Cmake, ninja, quote};
-use crate::config::{External, SOLLVE, TestSuite, Vendor};
+use crate::config::{External, SOLLVE, TestSuite, Toolchain, Vendor};
 use crate::pipeline::script::Part;
 
 const TREE: &str = r#""$tree""#;
@@ -14,7 +14,11 @@ impl Steps<'_> {
         let folder = if suite.is_smoke() { "smoke" } else { "suites" };
         let (wrapper, version) = suite.external.map(|_| ("each_sdk", "/$sdk_name")).unzip();
         let tree = format!("tree=$work/{folder}/{name}{}", version.unwrap_or_default());
-        let setup = ["use_toolchain".to_owned(), tree];
+        let mut setup = vec!["use_toolchain".to_owned(), tree];
+        let is_image_clang = self.profile.toolchain == Some(Toolchain::Image);
+        if suite.is_smoke() && is_image_clang && suite.external == Some(External::Hip) {
+            setup.push("prefer_clang_that_reads_sdk".to_owned());
+        }
         let with_setup = |commands: Vec<String>| setup.clone().into_iter().chain(commands);
 
         let configure = with_setup(self.configure_suite(suite));
@@ -43,9 +47,14 @@ impl Steps<'_> {
         let mut project = format!(r#""$src"/{}"#, suite.source);
         project.extend(suite.directory.iter().map(|directory| format!("/{}", quote(directory))));
         let (mut commands, mut cmake) = (vec![format!("fresh {TREE}")], Cmake::new(&project, TREE));
-        cmake.compilers("$install");
+        if suite.external.is_some() {
+            commands.push("find_sdk_flags".to_owned());
+            cmake.compilers_with_flags("$install");
+        } else {
+            cmake.compilers("$install");
+        }
         if suite.is_like_upstream() {
-            cmake.set("TEST_SUITE_LIT", "$lit");
+            cmake.set("TEST_SUITE_LIT", "$lit").set("TEST_SUITE_HOST_CC", "$host_cc");
             if self.profile.compile_only {
                 cmake.set("TEST_SUITE_RUN_BENCHMARKS", "OFF");
             }
@@ -106,7 +115,11 @@ fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
     cmake.set("TEST_SUITE_COLLECT_CODE_SIZE", "OFF").set("TEST_SUITE_COLLECT_COMPILE_TIME", "OFF");
     let arch_variable = match external {
         External::Hip => "AMDGPU_ARCHS",
-        External::Cuda => "CUDA_GPU_ARCH",
+        External::Cuda => {
+            // With the suite's default, the link lacks `--cuda-path`, and fails or drops the kernels.
+            cmake.set("CUDA_NEW_DRIVER", "OFF");
+            "CUDA_GPU_ARCH"
+        }
         External::Sollve => return sollve_options(cmake, vendor),
     };
     cmake

@@ -3,6 +3,9 @@
 # The compiler under test: the one that this script installs, unless $toolchain is another.
 toolchain=${BOTYARD_TOOLCHAIN:-$install}
 
+# The image's own compiler, with which llvm-test-suite builds the tools that run and judge the tests.
+host_cc=$(command -v cc || command -v clang)
+
 # Gives an installation a name of its own, by which a later run knows that it is still there.
 sign_installation() {
   mkdir -p -- "$install"
@@ -25,9 +28,9 @@ use_toolchain() {
   [[ $id == "${BOTYARD_BUILD_ID:-$id}" ]] || fail "a later build has replaced that toolchain"
   [[ -x $install/bin/clang ]] || fail "there is no clang in $install/bin"
   echo "Testing $install/bin/clang${id:+, of the build $id}"
-  # LLVM does not install its lit.
+  # LLVM does not install its lit, and a tree of unpacked packages has one that cannot start.
   for lit in "$build/bin/llvm-lit" "$(command -v lit)" /usr/lib/llvm-*/{bin/lit,build/utils/lit/lit.py}; do
-    if [[ -x $lit ]]; then return; fi
+    if "$lit" --version >/dev/null 2>&1; then return; fi
   done
   fail "there is no lit; add llvm-N-tools to the image's packages, where N is its clang's version"
 }

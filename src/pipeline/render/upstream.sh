@@ -32,6 +32,10 @@ run_upstream() {
   export BUILDBOT_ROOT=$build BUILDBOT_REVISION=origin/main BUILDBOT_CLOBBER=
   export LLVM_ROOT=$src/llvm TESTSUITE_ROOT=$src/test-suite
   export EXTERNAL_DIR=${EXTERNAL_DIR:-${BOTYARD_EXTERNALS:-/Externals}}
+  # OpenMP's AMD plugin opens libhsa by name. A HIP program must find the ROCm that it was linked with.
+  if [[ ${vendor:-} == amd ]] && { ((${#sdks[@]} == 1)) || [[ $2 == *openmp* ]]; }; then
+    export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-$sdk/lib}
+  fi
 
   if [[ $script == *.py ]]; then command=(python "$script"); else command=(bash "$script"); fi
   if [[ $1 == llvm ]]; then command+=(--workdir=.); else command+=(--jobs="$jobs"); fi

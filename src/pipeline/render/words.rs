@@ -45,6 +45,18 @@ impl Cmake {
             .set("CMAKE_CXX_COMPILER", &format!("{tree}/bin/clang++"))
     }
 
+    /// The same, and every call of a compiler begins with the script's `$flags`. As part of the
+    /// compiler, the flags stay whatever a profile or a cache makes of `CMAKE_CXX_FLAGS`.
+    pub fn compilers_with_flags(&mut self, tree: &str) -> &mut Self {
+        self.set("CMAKE_C_COMPILER", &format!(r#"$(list "{tree}/bin/clang" "${{flags[@]}}")"#))
+            .set("CMAKE_CXX_COMPILER", &format!(r#"$(list "{tree}/bin/clang++" "${{flags[@]}}")"#))
+    }
+
+    /// `path` is bash, as it would stand between double quotes.
+    pub fn found_cache(&mut self, path: &str) -> &mut Self {
+        self.word(format!(r#"-C "{path}""#))
+    }
+
     pub fn settings(&mut self, settings: &BTreeMap<Line, Setting>) -> &mut Self {
         for (key, setting) in settings {
             match setting {

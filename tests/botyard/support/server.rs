@@ -15,6 +15,8 @@ pub enum Answer {
     Truncated,
     /// Sends half of the file, and then nothing.
     Stalled,
+    /// Sends half of what was asked for, and hangs up.
+    CutOff,
 }
 
 #[derive(Default)]
@@ -45,6 +47,11 @@ impl Server {
             }
         });
         server
+    }
+
+    /// Serves a folder of this machine under this name.
+    pub fn link(&self, name: &str, folder: &str) {
+        std::os::unix::fs::symlink(folder, self.path(name)).unwrap();
     }
 
     pub fn path(&self, relative: &str) -> PathBuf {
@@ -79,19 +86,28 @@ fn serve(mut socket: &TcpStream, root: &Path, state: &Mutex<State>) -> io::Resul
         fault.map(|index| state.faults.remove(index).1)
     };
     let content = fs::read(&file).or_else(|_| listing(&file));
-    let whole = content.as_deref().unwrap_or_default();
+    let range = head.iter().find_map(|line| line.strip_prefix("range: bytes=")?.strip_suffix('-'));
+    let (file, start) =
+        (content.as_deref().unwrap_or_default(), range.map_or(0, |it| it.parse().unwrap()));
+    let (whole, success) = (&file[start..], if range.is_some() { 206 } else { 200 });
     let half = &whole[..whole.len() / 2];
     let (status, promised, sent) = match fault {
         Some(Answer::Status(status)) => (status, 0, &[][..]),
-        Some(Answer::Truncated) => (200, half.len(), half),
-        Some(Answer::Stalled) => (200, whole.len(), half),
-        None => (if content.is_ok() { 200 } else { 404 }, whole.len(), whole),
+        Some(Answer::Truncated) => (success, half.len(), half),
+        Some(Answer::Stalled | Answer::CutOff) => (success, whole.len(), half),
+        None => (if content.is_ok() { success } else { 404 }, whole.len(), whole),
     };
     write!(
         socket,
-        "HTTP/1.1 {status} \r\nConnection: close\r\nContent-Length: {promised}\r\n\r\n"
+        "HTTP/1.1 {status} \r\nConnection: close\r\nETag: \"{size}\"\r\n\
+         Content-Range: bytes {start}-{last}/{size}\r\nContent-Length: {promised}\r\n\r\n",
+        size = file.len(),
+        last = file.len().saturating_sub(1),
     )?;
     socket.write_all(sent)?;
+    if matches!(fault, Some(Answer::CutOff)) {
+        return Ok(());
+    }
     // Waits for the client to leave.
     io::copy(&mut socket, &mut io::sink()).map(drop)
 }

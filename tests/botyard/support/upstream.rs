@@ -47,11 +47,15 @@ int main(int count, char **words) {
 }
 "#;
 
+/// As the real one does, it builds a tool of its own with `cc` unless it is told of another compiler.
 const SUITE: &str = r#"
 cmake_minimum_required(VERSION 3.20)
 project(test-suite C)
 file(COPY lit.cfg DESTINATION .)
 add_executable(hello SingleSource/hello.c)
+set(TEST_SUITE_HOST_CC cc CACHE STRING "")
+add_custom_target(timeit COMMAND ${TEST_SUITE_HOST_CC} ${CMAKE_SOURCE_DIR}/tools/timeit.c -o tool)
+add_dependencies(hello timeit)
 if(TEST_SUITE_SUBDIRS STREQUAL "External")
   message(STATUS "for ${AMDGPU_ARCHS}")
   file(GLOB roots RELATIVE ${TEST_SUITE_EXTERNALS_DIR}/hip ${TEST_SUITE_EXTERNALS_DIR}/hip/rocm-*)
@@ -107,6 +111,7 @@ impl<'a> Upstream<'a> {
             ("llvm-project/clang/test-clang/lit.cfg", &lit("Clang")),
             ("llvm-project/clang/test-clang/good.test", "RUN: true\n"),
             ("llvm-test-suite/CMakeLists.txt", SUITE),
+            ("llvm-test-suite/tools/timeit.c", "int main(void) {}\n"),
             ("llvm-test-suite/lit.cfg", &lit("test-suite")),
             ("llvm-test-suite/cmake/caches/O3.cmake", "set(OPTFLAGS -O3 CACHE STRING \"\")\n"),
             ("llvm-test-suite/SingleSource/hello.c", "int main(void) { return !BY_NEW_CLANG; }\n"),

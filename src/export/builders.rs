@@ -1,0 +1,119 @@
+//! Sorts a lab's workers into Buildbot's builders: one for each profile and GPU architecture, so that
+//! every commit meets every kind of GPU.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::config::{Directory, GpuArch, Group, Lab, Loaded, Profile, WorkerName};
+use crate::error::{Error, Result};
+use crate::fleet::Placements;
+use crate::ui;
+
+pub struct Builder<'a> {
+    pub name: String,
+    pub profile: Loaded<Profile>,
+    arch: Option<GpuArch>,
+    pub workers: Vec<Member<'a>>,
+}
+
+pub struct Member<'a> {
+    pub name: &'a WorkerName,
+    pub group: &'a Group,
+    /// The group's position in the lab.
+    pub index: usize,
+    /// None if neither the files nor the host say.
+    pub jobs: Option<usize>,
+    profile: Loaded<Profile>,
+    arch: Option<GpuArch>,
+}
+
+impl Builder<'_> {
+    pub fn names(&self) -> Vec<&WorkerName> {
+        self.workers.iter().map(|member| member.name).collect()
+    }
+
+    pub fn timeout(&self) -> u64 {
+        self.profile.limits.silence_timeout.duration().as_secs()
+    }
+}
+
+/// In the order of their names.
+pub fn builders<'a>(
+    directory: &Directory,
+    lab: &'a Loaded<Lab>,
+    placements: &Placements,
+    is_wanted: impl Fn(&Group) -> bool,
+) -> Result<Vec<Builder<'a>>> {
+    let mut members = Vec::new();
+    for (index, group) in lab.workers.iter().enumerate().filter(|(_, group)| is_wanted(group)) {
+        members.extend(members_of(index, group, &directory.profile_of(lab, index)?, placements));
+    }
+    let kinds = BTreeSet::from_iter(members.iter().map(|it| (&it.group.profile, it.arch.clone())));
+
+    let mut builders = BTreeMap::<String, Builder>::new();
+    for member in members {
+        let (Member { group, index, .. }, arch) = (&member, member.arch.clone());
+        let has_siblings = kinds.iter().filter(|(name, _)| **name == group.profile).count() > 1;
+        let name = match (&group.builder, &arch) {
+            (Some(name), Some(arch)) => name.replace("{arch}", arch),
+            (Some(name), None) if name.contains("{arch}") => {
+                let error =
+                    Error::input(format!("the GPU architecture of {} is unknown", member.name));
+                return Err(lab.blame(*index, "builder", error.hint("give the group an `arch`")));
+            }
+            (Some(name), None) => name.to_string(),
+            (None, Some(arch)) if has_siblings => format!("{}-{arch}", group.profile),
+            (None, _) => group.profile.to_string(),
+        };
+        let new = || Builder {
+            name: name.clone(),
+            profile: member.profile.clone(),
+            arch: arch.clone(),
+            workers: Vec::new(),
+        };
+        let builder = builders.entry(name.clone()).or_insert_with(new);
+        if (&builder.profile.name, &builder.arch) != (&group.profile, &arch) {
+            let error = Error::input(format!(
+                "the builder `{name}` would have workers of two profiles or GPU architectures"
+            ));
+            return Err(lab.blame(
+                *index,
+                "builder",
+                error.hint("rename one, or put `{arch}` in the name"),
+            ));
+        }
+        builder.workers.push(member);
+    }
+    Ok(builders.into_values().collect())
+}
+
+fn members_of<'a>(
+    index: usize,
+    group: &'a Group,
+    profile: &Loaded<Profile>,
+    placements: &Placements,
+) -> Vec<Member<'a>> {
+    let found =
+        BTreeSet::from_iter(group.names.iter().flat_map(|it| placements.get(it)?.arch.clone()));
+    let allowed = profile.devices().map_or(&[][..], |wish| &wish.arch);
+    let stated = group.arch.clone().or_else(|| only(allowed));
+    // A spare name takes the architecture of its group, if the group has just one.
+    let usual = stated.or_else(|| only(&Vec::from_iter(found.iter().cloned())));
+    if usual.is_none() && found.is_empty() && profile.devices().is_some() && group.names.len() > 1 {
+        ui::warn(format_args!(
+            "the GPUs of {} are unknown, so they share one builder; give each kind a group with an `arch`",
+            ui::list(&group.names)
+        ));
+    }
+    let limits = &profile.limits;
+    let member = |name| {
+        let placement = placements.get(name);
+        let arch = placement.and_then(|it| it.arch.clone()).or(usual.clone());
+        let jobs = placement.map(|it| it.jobs).or(limits.jobs.or(limits.cores).map(usize::from));
+        Member { name, group, index, jobs, profile: profile.clone(), arch }
+    };
+    group.names.iter().map(member).collect()
+}
+
+fn only(archs: &[GpuArch]) -> Option<GpuArch> {
+    archs.first().filter(|_| archs.len() == 1).cloned()
+}

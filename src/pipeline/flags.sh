@@ -1,0 +1,31 @@
+# shellcheck shell=bash
+
+# sdk_flags CLANG SDK DIRECTORY prints, one to a line, the flags that this clang needs with this SDK.
+# The flags may name a header, which the function writes into the directory.
+sdk_flags() {
+  local version flags=() header=$3/wavefront.h bitcode=$2/amdgcn/bitcode
+  version=$("$1" -dumpversion) && version=${version%%.*} || return 0
+  # clang has made version 6 its default, and ROCm before 6.3 cannot load such code objects.
+  if ((version >= 19)) && [[ -e $bitcode/oclc_abi_version_500.bc && ! -e $bitcode/oclc_abi_version_600.bc ]]; then
+    flags+=(-mcode-object-version=5)
+  fi
+  # clang 22 dropped a macro that older HIP headers use.
+  if ((version >= 22)) && grep -qs __AMDGCN_WAVEFRONT_SIZE "$2"/include/hip/amd_detail/*.h; then
+    cat >"$header" <<END
+#pragma clang system_header
+#if defined(__HIP__) && (defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__))
+#define __AMDGCN_WAVEFRONT_SIZE 32
+#elif defined(__HIP__)
+#define __AMDGCN_WAVEFRONT_SIZE 64
+#endif
+END
+    flags+=(--include="$header")
+  fi
+  # For OpenMP on NVPTX, an older clang refuses the complex 128-bit type that glibc 2.41 declares.
+  if ((version < 22)) && [[ -e $2/bin/ptxas ]]; then
+    flags+=(-Xopenmp-target=nvptx64-nvidia-cuda -D__TC__=__DC__)
+  fi
+  if ((${#flags[@]})); then
+    printf '%s\n' --start-no-unused-arguments "${flags[@]}" --end-no-unused-arguments
+  fi
+}

@@ -1,0 +1,200 @@
+//! The pairs of a clang and an SDK that no flag makes work. `flags.sh` has the flags for the others.
+
+use std::ops::{Range, RangeInclusive};
+
+use crate::config::{Distro, External, Image, LLVM, Profile, Sdk, SdkKind, Source, Toolchain};
+use crate::error::{Error, Result};
+
+/// The oldest version that upstream's main can have.
+const MAIN: u32 = 24;
+const LATEST: u32 = 999;
+
+/// SDKs of these major and minor versions work only with these major versions of clang.
+pub struct Rule {
+    pub kind: SdkKind,
+    pub sdks: Range<(u32, u32)>,
+    pub clangs: RangeInclusive<u32>,
+    part: Part,
+    pub reason: &'static str,
+    /// Names a pair that works.
+    pub cure: &'static str,
+}
+
+/// The part of an SDK that a rule is about.
+#[derive(PartialEq)]
+enum Part {
+    /// What the HIP and CUDA languages use, and OpenMP does not.
+    Language,
+    DeviceLibraries,
+}
+
+static RULES: [Rule; 3] = [
+    Rule {
+        kind: SdkKind::Rocm,
+        sdks: (0, 0)..(7, 2),
+        clangs: 0..=22,
+        part: Part::Language,
+        reason: "HIP's headers before ROCm 7.2 call functions that clang 23 no longer declares",
+        cure: "take ROCm 7.2.4 or newer, or LLVM's release/22.x",
+    },
+    Rule {
+        kind: SdkKind::Rocm,
+        sdks: (7, 2)..(LATEST, 0),
+        clangs: 22..=LATEST,
+        part: Part::DeviceLibraries,
+        reason: "the device libraries of ROCm 7.2 and newer are bitcode of LLVM 22 or newer",
+        cure: "take clang 22 or newer, or ROCm 6.4.3",
+    },
+    Rule {
+        kind: SdkKind::Cuda,
+        sdks: (13, 0)..(LATEST, 0),
+        clangs: 21..=LATEST,
+        part: Part::Language,
+        reason: "CUDA 13 dropped a header and an option of fatbinary that older clangs use",
+        cure: "take CUDA 12.8, or clang 22 as the image `cuda` has it",
+    },
+];
+
+impl Rule {
+    fn refusal(&self, clang: u32, sdk: &Sdk, whose: &str) -> Option<Error> {
+        let [major, minor, _] = sdk.keys.version.numbers();
+        let applies = sdk.kind == self.kind && self.sdks.contains(&(major, minor));
+        (applies && !self.clangs.contains(&clang)).then(|| {
+            Error::input(format!("{whose} clang {clang} cannot use {sdk}: {}", self.reason))
+                .hint(self.cure)
+        })
+    }
+}
+
+/// The rules that the compiler under test must meet.
+pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> {
+    let kind = profile.gpu.as_ref().filter(|_| profile.has_gpu_tests()).map(|it| it.vendor.sdk());
+    let uses_language = profile.externals().any(|it| it != External::Sollve);
+    // For HIP, the smoke suite can fall back on the SDK's own clang.
+    let reads_libraries = !(uses_language && profile.is_smoke());
+    RULES.iter().filter(move |rule| {
+        Some(rule.kind) == kind
+            && if rule.part == Part::Language { uses_language } else { reads_libraries }
+    })
+}
+
+/// One error for each pair of the profile and the image that cannot work, as far as their files say.
+pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
+    let Some(kind) = profile.gpu.as_ref().map(|it| it.vendor.sdk()) else { return Vec::new() };
+    let all = Vec::from_iter(image.sdks().filter(|sdk| sdk.kind == kind));
+    let mut conflicts = Vec::new();
+    if let Some((clang, whose)) = tested_clang(profile, image) {
+        let is_each_tested = profile.externals().next().is_some();
+        let sdks =
+            if is_each_tested { all.clone() } else { Vec::from_iter(image.default_sdk(kind)) };
+        for sdk in &sdks {
+            conflicts.extend(rules_of_tests(profile).find_map(|it| it.refusal(clang, sdk, whose)));
+        }
+    }
+    // The probe needs one SDK, and none of its device libraries.
+    if let Some(clang) = image_clang(image).filter(|_| profile.launches_kernel()) {
+        let rules = || RULES.iter().filter(|rule| rule.part == Part::Language);
+        let refusal = |sdk| rules().find_map(|rule| rule.refusal(clang, sdk, "the device probe's"));
+        conflicts.extend(all.iter().map(refusal).collect::<Option<Vec<_>>>().unwrap_or_default());
+    }
+    conflicts
+}
+
+/// The conflicts that `new` has and `old` lacks. An image can so lose its conflicts one at a time.
+pub fn new_conflicts(profile: &Profile, old: &Image, new: &Image) -> Vec<Error> {
+    let known = Vec::from_iter(conflicts(profile, old).iter().map(Error::to_string));
+    conflicts(profile, new).into_iter().filter(|it| !known.contains(&it.to_string())).collect()
+}
+
+pub fn require_none(conflicts: Vec<Error>) -> Result<()> {
+    conflicts.into_iter().next().map_or(Ok(()), Err)
+}
+
+fn tested_clang(profile: &Profile, image: &Image) -> Option<(u32, &'static str)> {
+    let version = match (&profile.toolchain, profile.sources.iter().find(|it| &**it.0 == LLVM)) {
+        (Some(Toolchain::Image), _) => return Some((image_clang(image)?, "the image's")),
+        (None, Some((_, Source::Debian { debian, .. }))) => number_after("llvm-toolchain-", debian),
+        (None, Some((_, Source::Git { git, revision }))) => {
+            let is_main = git.contains("github.com/llvm/llvm-project") && **revision == *"main";
+            let release = ["release/", "llvmorg-"].iter().find_map(|it| number_after(it, revision));
+            release.or(is_main.then_some(MAIN))
+        }
+        _ => None,
+    };
+    Some((version?, "the profile's"))
+}
+
+/// The version of the `clang` on the image's path.
+fn image_clang(image: &Image) -> Option<u32> {
+    if let Some((_, path)) = image.env.iter().find(|(name, _)| &***name == "PATH") {
+        return number_after("/usr/lib/llvm-", &path.to_string());
+    }
+    image.packages.iter().find(|package| package.name == "clang")?;
+    match image.distro {
+        Distro::Bookworm | Distro::Jammy => Some(14),
+        Distro::Noble => Some(18),
+        Distro::Trixie => Some(19),
+        // Its default still moves.
+        Distro::Forky => None,
+    }
+}
+
+fn number_after(prefix: &str, text: &str) -> Option<u32> {
+    text.strip_prefix(prefix)?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::{Directory, Noun};
+
+    /// The conflicts of a shipped profile with these changes, in an image of these keys.
+    fn conflicts_of(profile: &str, image: &str, is_smoke: bool) -> Vec<String> {
+        let folder = tempfile::tempdir().unwrap();
+        for (path, text) in [("profiles/p.toml", profile), ("images/i.toml", image)] {
+            crate::store::replace_file(&folder.path().join(path), text.as_bytes()).unwrap();
+        }
+        let directory = Directory::open(folder.path()).unwrap();
+        let (profile, image) =
+            directory.profile_in(&"p".parse().unwrap(), Some(&"i".parse().unwrap())).unwrap();
+        let profile = if is_smoke { profile.smoke() } else { profile.value };
+        let pair = |error: Error| error.to_string().split(':').next().unwrap().to_owned();
+        conflicts(&profile, &image).into_iter().map(pair).collect()
+    }
+
+    #[test]
+    fn a_pair_is_refused_only_where_the_profile_would_use_the_part_that_fails() {
+        let old = "extends = 'llvm-22'\nrocm = [{ version = '7.2.4' }, { version = '6.4.3' }]";
+        let new = "extends = 'llvm'\nrocm = [{ version = '7.2.4' }]\ncuda = [{ version = '13.0' }]";
+        for (profile, image, is_smoke, wanted) in [
+            ("extends = 'hip'", old, false, &["the profile's clang 24 cannot use ROCm 6.4.3"][..]),
+            ("extends = 'hip'", old, true, &[]),
+            ("extends = 'hip'\nsources.llvm.revision = 'release/22.x'", old, false, &[]),
+            ("extends = 'hip'\nsources.llvm.revision = 'f00d'", old, false, &[]),
+            ("extends = 'openmp-amdgpu'", old, false, &[]),
+            ("extends = 'openmp-amdgpu'", new, false, &[]),
+            (
+                "extends = 'openmp-amdgpu'",
+                new,
+                true,
+                &["the image's clang 19 cannot use ROCm 7.2.4"],
+            ),
+            ("extends = 'hip'", new, true, &[]),
+            ("extends = 'cuda'", new, false, &["the device probe's clang 19 cannot use CUDA 13.0"]),
+            ("extends = 'cuda'\ngpu.probe = false", new, false, &[]),
+        ] {
+            assert_eq!(conflicts_of(profile, image, is_smoke), wanted, "{profile}");
+        }
+    }
+
+    #[test]
+    fn no_shipped_profile_conflicts_with_its_image() {
+        for (name, _) in Noun::Profile.shipped() {
+            let folder = tempfile::tempdir().unwrap();
+            let (profile, image) =
+                Directory::open(folder.path()).unwrap().profile_in(&name, None).unwrap();
+            assert!(conflicts(&profile, &image).is_empty(), "{name}");
+            assert!(conflicts(&profile.smoke(), &image).is_empty(), "{name}");
+        }
+    }
+}
