@@ -31,6 +31,12 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
     for Unusable { id, problem, cure, .. } in &host.unusable {
         text += &format!("\nNo worker can use {id}: {problem}; {cure}");
     }
+    if let Some(driver) = host.nvidia_driver.as_ref().filter(|driver| !driver.has_libcuda()) {
+        let version = &driver.version;
+        text += &format!(
+            "\nWithout CDI, no worker can use an NVIDIA GPU: the host has no libcuda.so.{version}"
+        );
+    }
     let document = json!({
         "gpus": host.gpus,
         "unusable": host.unusable,

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 
 use super::document::{Document, File, Lists};
 use super::words::words;
-use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile, SdkEdit};
+use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile};
 use crate::error::{Doing, Error, Place, Result};
-use crate::store::{Digest, replace_file};
+use crate::store::Digest;
 use crate::ui;
 
 static IMAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
@@ -130,31 +130,10 @@ impl Directory {
         releases.filter_map(|release| Some(self.load(Noun::Image, release, name, None).ok()?.value))
     }
 
-    /// Makes an edit in the file that has the image's `[[rocm]]` at this position. A shipped file is
-    /// copied into the working directory first. Gives the file's name.
-    pub fn edit_rocm(
-        &self,
-        image: &Loaded<Image>,
-        position: usize,
-        edit: &SdkEdit,
-    ) -> Result<String> {
-        let place = image.place_of(&["rocm", &position.to_string(), "version"]);
-        let unknown = || Error::input(format!("the image `{}` came from no file", image.name));
-        let place = place.ok_or_else(unknown)?;
-        let file = place.file.trim_end_matches(SHIPPED_MARK);
-        let name = name_of(Path::new(file)).ok_or_else(unknown)?.map_err(Error::input)?;
-        let (path, own) = self.image_file(&name)?;
-        if own.is_some() && file != place.file {
-            let family = edit.family.as_deref().unwrap_or_default();
-            return Err(Error::input(format!(
-                "{file} takes its ROCm from the shipped file that it hides"
-            ))
-            .hint(format!(
-                "give the file a `[[rocm]]` of its own, with `therock = \"{family}\"`"
-            )));
-        }
-        replace_file(&path, edit.apply(&own.unwrap_or(place.text))?.as_bytes())?;
-        Ok(self.shown(&path))
+    /// The image whose file has this place, and whether that file is a shipped one.
+    pub fn image_at(place: &Place) -> Option<(Name, bool)> {
+        let shipped = place.file.strip_suffix(SHIPPED_MARK);
+        Some((name_of(Path::new(shipped.unwrap_or(&place.file)))?.ok()?, shipped.is_some()))
     }
 
     /// Where an image's own file is or would be, and its text if it is there.

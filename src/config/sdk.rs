@@ -120,7 +120,9 @@ impl Sdk {
                 Err("`key` goes with AMD's repository")
             }
             _ if sha256.is_some() && !is_one_file => Err("`sha256` goes with an archive"),
-            _ if !packages.is_empty() && is_one_file => Err("this source has no `packages`"),
+            _ if !packages.is_empty() && is_one_file => {
+                Err("this source has no `packages`: an archive or a directory is taken whole")
+            }
             source => Ok(source),
         }
     }

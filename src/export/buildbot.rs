@@ -9,6 +9,7 @@ use super::builders::{Builder, builders};
 use crate::config::{Directory, LLVM, Lab, Loaded, Master, Profile, Source, local_path};
 use crate::error::{Error, Result};
 use crate::fleet::Placements;
+use crate::pipeline::pairs;
 use crate::ui;
 use crate::worker::SCRIPT;
 
@@ -37,7 +38,9 @@ pub fn zorg_entries(
                 "        create_worker({name}, properties={{'jobs': {jobs}}}, max_builds=1),\n"
             );
         }
-        match is_for_releases(&builder.profile) {
+        let image = directory.image_of(&builder.profile)?;
+        let conflicts = pairs::conflicts(&builder.profile, &image);
+        match pairs::require_none(conflicts).and_then(|()| is_for_releases(&builder.profile)) {
             Ok(true) => on_releases += &zorg_entry(&builder, Some("release")),
             Ok(false) => on_main += &zorg_entry(&builder, None),
             Err(error) => return Err(lab.blame(builder.workers[0].index, "profile", error)),
@@ -61,10 +64,13 @@ fn is_for_releases(profile: &Loaded<Profile>) -> Result<bool> {
     match llvm_source(profile) {
         None => Ok(false),
         Some(Source::Git { git, revision }) if local_path(&git).is_none() => {
-            let is_release = revision.starts_with("release/");
-            if profile.script.is_none() && profile.build.projects.has("openmp") && !is_release {
-                let message = format!("`{name}` builds OpenMP as a project, which LLVM's main refuses");
-                return Err(Error::input(message).hint("give it `revision = \"release/22.x\"`"));
+            let is_release = revision.starts_with("release/") || revision.starts_with("llvmorg-");
+            if profile.script.is_none() && profile.build.projects.has("openmp") {
+                let problem = format!("`{name}` builds OpenMP as a project, which LLVM 23 and newer refuse");
+                if !is_release {
+                    return Err(Error::input(problem).hint("move `openmp` to the profile's `runtimes`"));
+                }
+                ui::warn(format_args!("{problem}; its builder will fail on any newer release branch"));
             }
             Ok(is_release)
         }
@@ -79,6 +85,7 @@ fn llvm_source(profile: &Profile) -> Option<Source> {
     profile.used_sources().into_iter().find(|(name, _)| &**name == LLVM).map(|(_, source)| source)
 }
 
+/// Without `extra_args`, the factory would pass the property `jobs` in place of the worker's share.
 fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
     let (name, build) = (python(&builder.name), &builder.profile.build);
     let mut projects = vec![LLVM.to_owned()];
@@ -95,6 +102,7 @@ fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
     'factory': AnnotatedBuilder.getAnnotatedBuildFactory(
                     script={},
                     depends_on_projects={},
+                    extra_args=[],
                     timeout={},
                     checkout_llvm_sources=False)}},\n",
         python(Vec::from_iter([&**subject].into_iter().chain(tag))),

@@ -58,7 +58,12 @@ pub fn builders<'a>(
             (Some(name), None) if name.contains("{arch}") => {
                 let error =
                     Error::input(format!("the GPU architecture of {} is unknown", member.name));
-                return Err(lab.blame(*index, "builder", error.hint("give the group an `arch`")));
+                return Err(lab.blame(
+                    *index,
+                    "builder",
+                    error
+                        .hint("take `{arch}` out of the name, or give a group with GPUs an `arch`"),
+                ));
             }
             (Some(name), None) => name.to_string(),
             (None, Some(arch)) if has_siblings => format!("{}-{arch}", group.profile),
@@ -111,7 +116,14 @@ fn members_of<'a>(
         let jobs = placement.map(|it| it.jobs).or(limits.jobs.or(limits.cores).map(usize::from));
         Member { name, group, index, jobs, profile: profile.clone(), arch }
     };
-    group.names.iter().map(member).collect()
+    let (placeless, members): (Vec<Member>, _) =
+        group.names.iter().map(member).partition(|it| it.arch.is_none() && found.len() > 1);
+    for Member { name, .. } in placeless {
+        ui::warn(format_args!(
+            "leaving out {name}, which has no GPU, in a group of several architectures"
+        ));
+    }
+    members
 }
 
 fn only(archs: &[GpuArch]) -> Option<GpuArch> {

@@ -64,14 +64,14 @@ pub fn amend(
     env.remove("CCACHE_STATSLOG");
     let usual = [
         ("BUILDBOT_JOBS", share.jobs.to_string()),
-        ("NINJAOPT", format!("-j{}", share.jobs)),
         // Without these, ccache misses on all that uses LLVM's precompiled headers.
         ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
     ];
-    let for_amd = for_amd_scripts(env.get(GPU_ARCH), profile, image);
+    let mut for_scripts = for_amd_scripts(env.get(GPU_ARCH), profile, image);
+    for_scripts.push(("NINJAOPT", format!("-j{}", share.jobs)));
     let is_unset = |(name, _): &(&str, String)| !image.env.keys().any(|it| &**it == *name);
     for (name, value) in
-        usual.into_iter().chain(for_amd.into_iter().filter(is_unset)).chain(provenance)
+        usual.into_iter().chain(for_scripts.into_iter().filter(is_unset)).chain(provenance)
     {
         env.entry(name.to_owned()).or_insert(value);
     }

@@ -18,7 +18,7 @@ use crate::config::{
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::image::Policy;
-use crate::pipeline::Script;
+use crate::pipeline::{Script, pairs};
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
@@ -163,6 +163,14 @@ impl<'a> Goal<'a> {
 
         for (index, (group, (profile, image, script), passwords)) in read.into_iter().enumerate() {
             let (lock, is_stale) = locks.of(&self, &image).await?;
+            if self.purpose != Purpose::Compare {
+                for conflict in pairs::conflicts(&profile, &lock.image) {
+                    ui::warn(format_args!(
+                        "the pipeline of `{}` will fail: {conflict}",
+                        profile.name
+                    ));
+                }
+            }
             let planned = Job::planned(
                 engine,
                 &self.apt.downloader.store,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::bind::{Seat, bind};
 use super::{Fleet, Site};
-use crate::config::{Directory, GpuArch, WorkerName};
+use crate::config::{Directory, GpuArch, Loaded, Profile, WorkerName};
 use crate::error::Result;
 use crate::host::Host;
 use crate::worker::{self, Demand};
@@ -32,10 +32,16 @@ impl Fleet<'_> {
         let groups = &self.lab.workers;
         let profiles = (0..groups.len()).map(|index| directory.profile_of(self.lab, index));
         let profiles = profiles.collect::<Result<Vec<_>>>()?;
-        let devices = Vec::from_iter(profiles.iter().map(|profile| profile.devices()));
+        // A group whose GPUs are not here is left out, and must not take the other groups with it.
+        let is_here = |profile: &Loaded<Profile>| {
+            profile.devices().is_none_or(|wish| host.gpus.iter().any(|gpu| worker::fits(wish, gpu)))
+        };
+        let devices =
+            Vec::from_iter(profiles.iter().map(|it| it.devices().filter(|_| is_here(it))));
         let seats = bind(self.lab, &devices, &host, &mut journal.devices)?;
 
         let members = std::iter::zip(groups, &profiles)
+            .filter(|(_, profile)| is_here(profile))
             .flat_map(|(group, profile)| group.names.iter().map(move |name| (name, profile)));
         let seated =
             Vec::from_iter(members.filter(|(name, _)| !matches!(seats[*name], Seat::Spare)));

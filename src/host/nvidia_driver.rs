@@ -6,10 +6,13 @@ use std::path::PathBuf;
 
 use super::snapshot::{Snapshot, Wanted};
 
+/// A host that has this file keeps 32-bit libraries in `usr/lib`.
+const LIB64: &str = "usr/lib64/libc.so.6";
 const SMI: &str = "usr/bin/nvidia-smi";
 
 pub const FILES: &[Wanted] = &[
     Wanted::Text("proc/driver/nvidia/version"),
+    Wanted::Status(LIB64),
     Wanted::Status(SMI),
     Wanted::Status("usr/lib*/libcuda*.so.*"),
     Wanted::Status("usr/lib*/lib*nv*.so.*"),
@@ -38,7 +41,7 @@ const NAMES: [(&str, &str); 8] = [
 #[derive(Clone, Debug)]
 pub struct Driver {
     pub version: String,
-    /// By its path in a container, each file on the host. The loader searches `/usr/lib` untold.
+    /// Maps a path in the container to a file on the host. `/usr/lib` is on the loader's default path.
     pub files: BTreeMap<String, PathBuf>,
 }
 
@@ -51,7 +54,8 @@ impl Driver {
             snapshot.text("proc/driver/nvidia/version")?.split_whitespace().find(is_version)?;
 
         let mut found = Vec::from_iter(snapshot.paths().filter_map(Library::at));
-        // The last copy wins. Where `usr/lib64` exists, `usr/lib` may hold 32-bit copies.
+        found.retain(|library| library.folder != "usr/lib" || snapshot.status(LIB64).is_none());
+        // The last copy wins.
         found.sort_by_key(|library| library.folder.contains("64"));
         let mut files = BTreeMap::new();
         for library in found.iter().filter(|it| it.suffix == version || it.stem == UNVERSIONED) {

@@ -24,7 +24,7 @@ pub struct Unusable {
     pub may_be_intended: bool,
 }
 
-/// Those that are not among `gpus`.
+/// The GPUs that the host has beside `gpus`, which are the ones that a driver offers.
 pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
     let node = |path: &str, problem: &str, cure: &str| {
         snapshot.status(path)?;

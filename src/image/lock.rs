@@ -10,7 +10,7 @@ use super::input::Input;
 use super::sdk::Root;
 use super::{Facts, LockVersion, differences};
 use crate::apt::{Apt, Package, RemoteFile};
-use crate::config::{Arch, DEPLOYED, Directory, Image, Location, Name, Personality};
+use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
 use crate::error::{Doing, Error, Result};
 use crate::store::{Digest, replace_file};
 
@@ -103,7 +103,21 @@ impl Lock {
     /// Whether it pins what the image file says. The local inputs, which may be large, are not read.
     pub fn is_of(&self, image: &Image, host: Arch) -> bool {
         let facts = |image: &Image| Facts::of_wish(image, &BTreeMap::new());
-        differences(&facts(&self.image), &facts(&image.settled(host))).is_empty()
+        differences(&facts(&self.image), &facts(&self.completed(&image.settled(host)))).is_empty()
+    }
+
+    /// The GPU family with which it pins this version of TheRock's.
+    pub(super) fn family_of(&self, sdk: &Sdk) -> Option<Line> {
+        self.image.rocm.iter().find(|keys| keys.version == sdk.keys.version)?.therock.clone()
+    }
+
+    /// An image that names no family for a tarball is content with the lock's.
+    pub(super) fn completed(&self, image: &Image) -> Image {
+        let mut completed = image.clone();
+        for sdk in image.sdks().filter(Sdk::lacks_family) {
+            completed.rocm[sdk.position].therock = self.family_of(&sdk);
+        }
+        completed
     }
 
     pub fn has_package(&self, name: &str) -> bool {

@@ -100,7 +100,7 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
     conflicts
 }
 
-/// The conflicts that `new` has and `old` lacks. An image can so lose its conflicts one at a time.
+/// The conflicts that `new` has and `old` lacks. An upgrade may leave old ones, since it changes one SDK.
 pub fn new_conflicts(profile: &Profile, old: &Image, new: &Image) -> Vec<Error> {
     let known = Vec::from_iter(conflicts(profile, old).iter().map(Error::to_string));
     conflicts(profile, new).into_iter().filter(|it| !known.contains(&it.to_string())).collect()
@@ -115,7 +115,10 @@ fn tested_clang(profile: &Profile, image: &Image) -> Option<(u32, &'static str)>
         (Some(Toolchain::Image), _) => return Some((image_clang(image)?, "the image's")),
         (None, Some((_, Source::Debian { debian, .. }))) => number_after("llvm-toolchain-", debian),
         (None, Some((_, Source::Git { git, revision }))) => {
-            let is_main = git.contains("github.com/llvm/llvm-project") && **revision == *"main";
+            let revision =
+                revision.trim_start_matches("refs/heads/").trim_start_matches("refs/tags/");
+            let is_main = git.contains("github.com/llvm/llvm-project")
+                && ["main", "HEAD"].contains(&revision);
             let release = ["release/", "llvmorg-"].iter().find_map(|it| number_after(it, revision));
             release.or(is_main.then_some(MAIN))
         }
@@ -168,6 +171,12 @@ mod tests {
         let new = "extends = 'llvm'\nrocm = [{ version = '7.2.4' }]\ncuda = [{ version = '13.0' }]";
         for (profile, image, is_smoke, wanted) in [
             ("extends = 'hip'", old, false, &["the profile's clang 24 cannot use ROCm 6.4.3"][..]),
+            (
+                "extends = 'hip'\nsources.llvm.revision = 'refs/heads/release/23.x'",
+                old,
+                false,
+                &["the profile's clang 23 cannot use ROCm 6.4.3"],
+            ),
             ("extends = 'hip'", old, true, &[]),
             ("extends = 'hip'\nsources.llvm.revision = 'release/22.x'", old, false, &[]),
             ("extends = 'hip'\nsources.llvm.revision = 'f00d'", old, false, &[]),

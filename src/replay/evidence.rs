@@ -135,7 +135,7 @@ async fn read_step(master: &Master<'_>, step: &Step, is_whole: bool) -> Result<S
 
 /// llvm-zorg calls LLVM's step `checkout`, and the steps of other repositories as below.
 fn is_llvm_checked_out_last(steps: &[Step]) -> bool {
-    let is_foreign = |name: &str| name.contains("Checkout") || name == "update-annotated-scripts";
+    let is_foreign = |name: &str| name.contains("Checkout") || name.starts_with("update-annotate");
     let mut names = steps.iter().map(|step| &*step.name);
     !names.rfind(|name| name.ends_with("checkout") || is_foreign(name)).is_some_and(is_foreign)
 }

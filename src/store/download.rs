@@ -54,10 +54,12 @@ impl Partial {
         Self { draft, size: 0, validator, has_resumed: false }
     }
 
-    fn is_continued_by(&self, response: &Response) -> bool {
-        let (range, start) =
-            (response.headers().get(CONTENT_RANGE), format!("bytes {}-", self.size));
-        range.is_some_and(|range| range.as_bytes().starts_with(start.as_bytes()))
+    /// Whether the response has all of the rest. A server may answer with a part of it.
+    fn is_finished_by(&self, response: &Response) -> bool {
+        let Some(length) = response.content_length() else { return false };
+        let total = self.size + length;
+        let rest = format!("bytes {}-{}/{total}", self.size, total.saturating_sub(1));
+        response.headers().get(CONTENT_RANGE).is_some_and(|range| *range == rest)
     }
 }
 
@@ -112,7 +114,7 @@ impl Downloader {
         let (mut attempts, mut partial) = (1, None);
         let outcome = loop {
             let outcome = self.attempt(url, wanted, limit, &mut partial).await;
-            // A long download may be cut off any number of times, as long as it gets on.
+            // An attempt that added bytes does not count, so a long download survives many cuts.
             if partial.as_mut().is_some_and(|it| std::mem::take(&mut it.has_resumed)) {
                 attempts = 1;
             }
@@ -151,7 +153,7 @@ impl Downloader {
         let mut partial = match status {
             StatusCode::OK => Partial::of(&response, self.store.draft()?),
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
-                let partial = kept.take().filter(|it| it.is_continued_by(&response));
+                let partial = kept.take().filter(|it| it.is_finished_by(&response));
                 partial.ok_or_else(|| Failure::Passing(refusal()))?
             }
             StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Failure::Absent),

@@ -197,7 +197,7 @@ pub fn driver_files(gpu: &Gpu, driver: Option<&Driver>) -> Result<BTreeMap<Strin
         _ => {
             let version = driver.map_or("VERSION", |driver| &driver.version);
             Err(Error::environment(format!("the host has no libcuda.so.{version}"))
-                .hint("install the driver's libraries, at the version of its loaded kernel module"))
+                .hint("install the driver's libraries at the version of its loaded kernel module; after a driver upgrade, reboot"))
         }
     }
 }

@@ -55,7 +55,10 @@ pub fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, hos
     wanted.extend(word.map(|word| format!(", `{word}` is asked for")));
     let found = match (broken, host.gpus.len()) {
         (Some(gpu), _) => format!("no worker can use {}", trouble(gpu)),
-        (None, 0) => "the host has no GPU".to_owned(),
+        (None, 0) => match host.unusable.first() {
+            Some(it) => format!("no worker can use {}: {}", it.id, it.problem),
+            None => "the host has no GPU".to_owned(),
+        },
         (None, _) if word.is_some() => {
             format!("the host has {}", ui::list(host.gpus.iter().map(|gpu| &gpu.id)))
         }

@@ -56,11 +56,11 @@ fn a_download_that_is_cut_off_again_and_again_goes_on_from_where_it_was() {
     let (lab, _) = toy_mirror(Lab::new(), &server);
     server.put("data", String::from_iter((0..100_000).map(|number| format!("{number}\n"))));
     let hash = lab.sh(&format!("sha256sum '{}' | cut -c-64", server.path("data").display()));
-    let file = format!("url = '{}/data', to = '/data'", server.url);
+    let file = format!("url = '{}/data', sha256 = '{}', to = '/data'", server.url, hash.trim());
     lab.write("images/data.toml", format!("extends = 'toy'\nfile = [{{ {file} }}]"));
     server.misbehave("/data", &[Answer::CutOff; 8]);
     lab.run("lock data").ok();
-    assert!(lab.read("images/data.lock").contains(hash.trim()));
+    assert_eq!(server.times_asked("/data"), 9);
 }
 
 #[test]

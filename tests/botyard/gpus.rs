@@ -115,6 +115,9 @@ fn a_worker_gets_every_64_bit_library_of_the_loaded_driver_under_each_of_its_nam
     let wanted = "libcuda.so:64 libcuda.so.1:64 libcuda.so.575.64.03:64 libnvidia-new.so.575.64.03:64 \
                   libnvidia-new.so.7:64 ../bin/nvidia-smi:smi ";
     assert_eq!(Lab::log(&run(&lab, "--host-root host", 0)).replace('\n', " "), wanted);
+
+    lab.sh("cd host/usr; mv lib/i386*/* lib; rm -r lib/*-gnu; mkdir lib64; touch lib64/libc.so.6");
+    lab.run("gpus --host-root host").ok().says("no libcuda.so.575.64.03");
 }
 
 #[test]

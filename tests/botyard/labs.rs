@@ -96,7 +96,8 @@ fn each_gpu_architecture_has_a_builder_that_the_lab_can_name() {
     AmdHost::new(&lab, 3);
     lab.sh("sed -i s/90010/110000/ host/sys/class/kfd/kfd/topology/nodes/2/properties");
     let export = |more: &str| {
-        let group = "[[workers]]\nprofile = 'hip'\nnames = ['a', 'b', 'c']\npassword-file = 'p'";
+        let group =
+            "[[workers]]\nprofile = 'hip'\nnames = ['a', 'b', 'c', 'd']\npassword-file = 'p'";
         lab.write("lab.toml", format!("admin = 'me'\nmaster = 'm:1'\n{group}\njobs = 5\n{more}"));
         lab.run("export buildbot --host-root host")
     };
@@ -108,6 +109,8 @@ fn each_gpu_architecture_has_a_builder_that_the_lab_can_name() {
         .says("create_worker(\"b\", properties={'jobs': 5}, max_builds=1)")
         .says(&entry("hip-gfx90a", r#""a","c""#))
         .says(&entry("hip-gfx1100", r#""b""#));
+    let without_gpu = "[[workers]]\nprofile = 'cuda'\nnames = ['e']\npassword-file = 'p'";
+    export(without_gpu).ok().says("leaving out d").says(&entry("hip-gfx1100", r#""b""#));
     export("builder = 'clang-hip-{arch}'").ok().says(&entry("clang-hip-gfx1100", r#""b""#));
     export("builder = 'ours'").exits(2).says("two profiles or GPU architectures");
     export("builder = '../up'").exits(2).says("cannot be a builder's name");
@@ -126,6 +129,7 @@ fn an_entry_for_zorg_is_scheduled_on_its_branch_or_refused() {
     export("extends = 'openmp-cuda-project'\nsources.llvm.revision = 'main'")
         .exits(2)
         .says("builds OpenMP as a project");
+    export("extends = 'hip'\nimage = 'hip-debian'").exits(2).says("cannot use ROCm 6.4.3");
     for profile in ["extends = 'llvm'\nsources.llvm.git = '/srv/llvm'", "extends = 'quick'"] {
         export(profile).exits(2).says("does not take LLVM from a git server");
     }

@@ -97,12 +97,12 @@ fn a_release_after_the_repositorys_last_is_a_tarball_for_the_hosts_gpu_family() 
 
     let typed = format!("extends = 'agent'\n[[rocm]] # ours\nversion = '10.1.0'\nurl = '{site}'\n");
     lab.write("images/@.lock", lab.read("images/agent.lock")).write("images/@.toml", &typed);
-    lab.run("lock @ --host-root host").ok().says("wrote `therock = \"gfx90a\"`");
-    assert_eq!(lab.read("images/@.toml"), typed + "therock = \"gfx90a\"\n");
-    lab.run("lock @ --check").ok();
+    lab.run("lock @ --host-root host").ok().says("Wrote `therock = \"gfx90a\"`");
+    assert_eq!(lab.read("images/@.toml"), format!("{typed}therock = \"gfx90a\"\n"));
+    lab.write("images/@.toml", typed).run("lock @ --check").ok();
 
     lab.write("images/@.toml", "extends = 'agent'\n[[rocm]]\nversion = '7.2.4'\npath = 'rock'\n");
-    lab.edit("profiles/@.toml", "agent", &lab.name).write("gate.sh", "true");
+    lab.edit("profiles/@.toml", "agent", &lab.name).write("gate.sh", "echo @@@BUILD_STEP gate@@@");
     let _master = Master::start(&lab);
     lab.run("up --host-root host").ok();
     let upgrade = "upgrade @ --host-root host --gate gate.sh --healthy-for 1s";

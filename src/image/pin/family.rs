@@ -1,33 +1,63 @@
 //! Proposes the GPU family of a TheRock tarball, where the image names none.
 
-use super::{Locking, Policy};
-use crate::config::{Image, Loaded, Sdk, SdkEdit, family};
+use super::Locking;
+use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
 use crate::error::Result;
+use crate::image::Lock;
+use crate::store::replace_file;
 use crate::ui;
 
 impl Locking<'_> {
-    /// The image with a family for each tarball. A policy that writes the lock writes the family into
-    /// the image's file, so that the file means the same on every host.
-    pub(super) fn with_families(&self, policy: Policy) -> Result<Loaded<Image>> {
-        let (mut image, family) = (self.image.clone(), family::serving(self.gpus));
-        for sdk in self.image.sdks().filter(Sdk::lacks_family).filter(|_| policy != Policy::Locked)
-        {
-            image.value.rocm[sdk.position].therock = Some(family.clone());
-            if policy != Policy::Preview {
-                let version = Some(sdk.keys.version.clone());
-                let edit = SdkEdit {
-                    kind: sdk.kind,
-                    old: version.clone(),
-                    new: version,
-                    source: None,
-                    family: Some(family.clone()),
+    /// The image with a family for each tarball: the lock's, or else the one for the GPUs.
+    pub(super) fn with_families(&self) -> Result<Loaded<Image>> {
+        let mut image = self.image.clone();
+        for sdk in self.image.sdks().filter(Sdk::lacks_family) {
+            let propose = || {
+                let family = family::serving(self.gpus);
+                let why = match &*family {
+                    family::ALL => "the largest, since no one family has all of the host's GPUs",
+                    _ => "which has the host's GPUs",
                 };
-                let file = self.directory.edit_rocm(self.image, sdk.position, &edit)?;
                 ui::say(format_args!(
-                    "{sdk} comes as one tarball for each GPU family; wrote `therock = \"{family}\"` in {file}"
+                    "{sdk} has a tarball for each GPU family; taking {family}, {why}"
                 ));
-            }
+                family
+            };
+            let locked =
+                Lock::of(self.directory, &image.name)?.and_then(|lock| lock.family_of(&sdk));
+            image.value.rocm[sdk.position].therock = Some(locked.unwrap_or_else(propose));
         }
         Ok(image)
+    }
+
+    /// Writes the lock's families into the image's files, so that those mean the same on every host.
+    pub(super) fn write_families(&self, lock: &Lock) -> Result<()> {
+        let mut lacking = self.image.sdks().filter(Sdk::lacks_family);
+        lacking.try_for_each(|sdk| {
+            lock.family_of(&sdk).map_or(Ok(()), |it| self.write_family(&sdk, &it))
+        })
+    }
+
+    /// Edits the file that has the SDK's table. A shipped file is copied into the working directory.
+    fn write_family(&self, sdk: &Sdk, family: &Line) -> Result<()> {
+        let line = format!("`therock = \"{family}\"`");
+        let place = self.image.place_of(&["rocm", &sdk.position.to_string(), "version"]);
+        let Some(((name, is_shipped), place)) =
+            place.as_ref().and_then(Directory::image_at).zip(place)
+        else {
+            return Ok(());
+        };
+        let (path, own_text) = self.directory.image_file(&name)?;
+        let file = self.directory.shown(&path);
+        // A local file hides the shipped one that has the table, so only the lock keeps the family.
+        if is_shipped && own_text.is_some() {
+            return Ok(());
+        }
+        let (version, family) = (Some(sdk.keys.version.clone()), Some(family.clone()));
+        let edit =
+            SdkEdit { kind: sdk.kind, old: version.clone(), new: version, source: None, family };
+        replace_file(&path, edit.apply(&own_text.unwrap_or(place.text))?.as_bytes())?;
+        ui::say(format_args!("Wrote {line} in {file}"));
+        Ok(())
     }
 }

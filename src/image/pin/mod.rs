@@ -74,7 +74,7 @@ impl Survey {
         let mut local = lock.inputs.clone();
         local.retain(|location, _| matches!(location, Location::Path(_)));
         let pinned = Facts::of_wish(&lock.image, &local);
-        Some(differences(&pinned, &Facts::of_wish(image, &self.local)))
+        Some(differences(&pinned, &Facts::of_wish(&lock.completed(image), &self.local)))
     }
 
     /// The lock, if it is stale only because botyard now ships another definition of an image.
@@ -98,8 +98,11 @@ impl Survey {
 
 impl Locking<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
-        let image = self.with_families(policy)?;
-        Locking { image: &image, ..*self }.lock_as_it_is(policy).await
+        let lock = Locking { image: &self.with_families()?, ..*self }.lock_as_it_is(policy).await?;
+        if matches!(policy, Policy::Keep | Policy::Update) {
+            self.write_families(&lock)?;
+        }
+        Ok(lock)
     }
 
     async fn lock_as_it_is(&self, policy: Policy) -> Result<Lock> {

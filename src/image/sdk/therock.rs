@@ -32,7 +32,14 @@ impl Pinner<'_> {
         }
         let is_unlisted = !known.is_empty() && !known.contains(&keys.version);
         let place = format_args!("{} for {family}", sites[0]);
-        Err(refusal.filter(|_| !is_unlisted).unwrap_or_else(|| self.unknown_version(place, known)))
+        let hint = known.is_empty().then_some(
+            "it lists no tarball of that family; `therock` takes one like gfx90a, gfx94X-dcgpu or multiarch"
+        );
+        let unknown = || match (self.unknown_version(place, known), hint) {
+            (error, Some(hint)) => error.hint(hint),
+            (error, None) => error,
+        };
+        Err(refusal.filter(|_| !is_unlisted).unwrap_or_else(unknown))
     }
 }
 

@@ -34,8 +34,7 @@ require_amdgpu_ids() {
 # require_pair KIND FIRST END OLDEST NEWEST PROBLEM. An SDK of this kind with a version from FIRST up
 # to END works only with a clang from OLDEST to NEWEST. Versions are written as 100 * major + minor.
 require_pair() {
-  local clang root version
-  clang=$(llvm_version)
+  local clang=$tested_clang root version
   for root in "${tested_sdks[@]}"; do
     [[ $clang && ${root##*/} =~ ^$1-([0-9]+)\.([0-9]+) ]] || continue
     version=$((BASH_REMATCH[1] * 100 + BASH_REMATCH[2]))

@@ -20,7 +20,7 @@ const PRELUDE: &str = include_str!("prelude.sh");
 const OF_TOOLCHAIN: &str = include_str!("toolchain.sh");
 const OF_REVISION: &str = include_str!("revision.sh");
 const OF_RUNTIMES: &str = include_str!("runtimes.sh");
-pub(super) const SDK_FLAGS: &str = include_str!("../flags.sh");
+pub(super) const SDK_FLAGS: &str = include_str!("flags.sh");
 const OF_GPU: &str = include_str!("gpu.sh");
 const OF_UPSTREAM: &str = include_str!("upstream.sh");
 
@@ -130,10 +130,10 @@ impl Steps<'_> {
     }
 }
 
-/// The version of a clang that is still to be built is certain only once its source is there.
+/// The version of the clang under test is certain only once its source or its tree is there.
 fn require_pairs(profile: &Profile) -> Vec<String> {
     let rules = Vec::from_iter(pairs::rules_of_tests(profile));
-    if profile.toolchain.is_some() || rules.is_empty() {
+    if rules.is_empty() {
         return Vec::new();
     }
     let sdks = if profile.externals().next().is_some() { r#""${sdks[@]}""# } else { r#""$sdk""# };
@@ -144,7 +144,14 @@ fn require_pairs(profile: &Profile) -> Vec<String> {
         let problem = quote(&format!("{}; {}", rule.reason, rule.cure));
         format!("require_pair {} {first} {end} {oldest} {newest} {problem}", rule.kind)
     };
-    [format!("tested_sdks=({sdks})")].into_iter().chain(rules.into_iter().map(require)).collect()
+    let clang = match profile.toolchain {
+        None => "llvm_version",
+        Some(_) => r#"clang_version "$toolchain/bin/clang""#,
+    };
+    [format!("tested_clang=$({clang}) tested_sdks=({sdks})")]
+        .into_iter()
+        .chain(rules.into_iter().map(require))
+        .collect()
 }
 
 /// Sets `machines` and `triple`. An image with no architecture of its own has its host's.

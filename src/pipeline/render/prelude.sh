@@ -122,8 +122,9 @@ step() {
 
 # llvm-zorg's AnnotatedCommand sets BUILDBOT_BLAMELIST, and lags behind the output: it queues the
 # steps, and opens one at a time. A step forgets each marker that came before the step was opened.
-# $opened_by is the time by which that master has opened the current step, at $master_lag seconds
-# for the worker's buffer and as many for each queued step.
+# The script cannot ask the master, so it estimates. It allows $master_lag seconds for its output to
+# arrive, and the same again for each step in the queue. $opened_by is the value of $SECONDS at which
+# the current step is taken to be open.
 is_annotated=${BUILDBOT_BLAMELIST:+1} master_lag=5 opened_by=0
 
 # A marker counts only at the start of a line.

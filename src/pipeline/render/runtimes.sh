@@ -47,10 +47,26 @@ lacks_gpu_runtime() {
   esac
 }
 
-# Some of OpenMP's tests bind threads to CPUs by number, and a worker may have been given other CPUs.
+# leave_out_of_openmp REASON TEST...
+leave_out_of_openmp() {
+  local test
+  for test in "${@:2}"; do
+    echo "Leaving out $test: $1"
+    leave_out " :: ${test//./[.]}\$"
+  done
+}
+
+# Some of OpenMP's tests take the whole host's CPUs for granted, and a worker has only its share.
 leave_out_tests_of_other_cpus() {
+  local cpus
+  cpus=$(python3 -c 'import os; print(len(os.sched_getaffinity(0)))')
   if ! { taskset -c 0 true && taskset -c 1 true; } 2>/dev/null; then
-    echo "Leaving out affinity/format/proc_bind.c: it names CPUs 0 and 1, and this worker has others"
-    leave_out ' :: affinity/format/proc_bind\.c$'
+    leave_out_of_openmp 'it names CPUs that this worker lacks' affinity/format/proc_bind.c \
+      affinity/format/affinity_display.1.c tasking/hidden_helper_task/affinity.cpp
+  fi
+  if ((cpus < 4)); then leave_out_of_openmp 'it needs 4 CPUs' ompt/teams/distribute_dispatch.c; fi
+  if ((cpus < 2)); then
+    leave_out_of_openmp 'it needs 2 CPUs' affinity/kmp-affinity-reset.c env/check_certain_values.c \
+      ompt/teams/parallel_team.c target/target_thread_limit.cpp
   fi
 }

@@ -1,10 +1,13 @@
 # shellcheck shell=bash
 
+# clang_version CLANG prints its major version, or nothing if it does not start.
+clang_version() { "$1" -dumpversion 2>/dev/null | cut -d. -f1 || true; }
+
 # sdk_flags CLANG SDK DIRECTORY prints, one to a line, the flags that this clang needs with this SDK.
 # The flags may name a header, which the function writes into the directory.
 sdk_flags() {
   local version flags=() header=$3/wavefront.h bitcode=$2/amdgcn/bitcode
-  version=$("$1" -dumpversion) && version=${version%%.*} || return 0
+  version=$(clang_version "$1")
   # clang has made version 6 its default, and ROCm before 6.3 cannot load such code objects.
   if ((version >= 19)) && [[ -e $bitcode/oclc_abi_version_500.bc && ! -e $bitcode/oclc_abi_version_600.bc ]]; then
     flags+=(-mcode-object-version=5)
