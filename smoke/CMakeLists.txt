@@ -19,7 +19,7 @@ set(CMAKE_CXX_STANDARD 17)
 string(APPEND CMAKE_C_FLAGS " ${TEST_SUITE_EXTRA_C_FLAGS}")
 string(APPEND CMAKE_CXX_FLAGS " ${TEST_SUITE_EXTRA_CXX_FLAGS}")
 
-# As upstream's timeit is, this tool is built for every test by another compiler.
+# Like upstream's timeit, this tool is built by another compiler.
 set(HAS_SECTION "${PROJECT_BINARY_DIR}/has-section")
 add_custom_command(
   OUTPUT "${HAS_SECTION}"

@@ -55,7 +55,7 @@ fn a_test_that_names_cpus_is_left_out_on_a_worker_that_lacks_them() {
     Upstream::new(&lab).gpu_profile("openmp-amdgpu", only_openmp);
     let test = "RUN: taskset -c 0 true\nRUN: taskset -c 1 true\n";
     lab.write("git/llvm-project/llvm/test/affinity/format/proc_bind.c", test);
-    lab.write("git/llvm-project/llvm/test/env/check_certain_values.c", "RUN: false\n");
+    lab.write("git/llvm-project/llvm/test/affinity/kmp-affinity-reset.c", "RUN: false\n");
     lab.edit("git/llvm-project/llvm/test/lit.cfg", "'.test'", "'.test', '.c'");
     AmdHost::new(&lab, 1);
     let worker = run(&lab, "--host-root host", 0);

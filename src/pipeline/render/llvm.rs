@@ -128,7 +128,7 @@ impl Steps<'_> {
         };
         let name = stage.step_name(&format!("check-{}", name.trim_start_matches("check-")));
         let has_openmp = self.profile.build.has_openmp();
-        let cpus = has_openmp.then(|| "leave_out_tests_of_other_cpus".to_owned());
+        let cpus = has_openmp.then(|| "fit_openmp_tests_to_cpus".to_owned());
         let commands =
             stage.before(cpus.into_iter().chain(self.run_tests(&command, &check.exclude)));
         self.step(&name, Part::Build).on_failure(check.on_failure).runs_tests().add(commands);

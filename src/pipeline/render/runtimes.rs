@@ -64,12 +64,16 @@ impl<'a> Steps<'a> {
         }
 
         let openmp = self.openmp_check_without_build().filter(|_| runtime == GpuRuntime::Offload);
-        let openmp = openmp.map(|check| {
-            ("openmp".to_owned(), check, "check-openmp", "leave_out_tests_of_other_cpus".to_owned())
-        });
-        let own = (runtime.to_string(), check, target, format!(r#"must_run="{suite}""#));
-        for (name, check, target, prepare) in openmp.into_iter().chain([own]) {
-            let mut run = vec!["find_offload_libraries".to_owned(), prepare];
+        let openmp = openmp.map(|check| ("openmp".to_owned(), check, "check-openmp", ""));
+        let own = (runtime.to_string(), check, target, suite);
+        for (name, check, target, suite) in openmp.into_iter().chain([own]) {
+            let mut run =
+                vec!["find_offload_libraries".to_owned(), format!(r#"must_run="{suite}""#)];
+            run.extend(match runtime {
+                GpuRuntime::Offload => Some("fit_openmp_tests_to_cpus".to_owned()),
+                GpuRuntime::CompilerRt => Some("has_gpu_builtins || return 0".to_owned()),
+                GpuRuntime::Libc => None,
+            });
             run.extend(
                 self.run_tests(&format!(r#"{} "{target}""#, ninja(TREE, &[])), &check.exclude),
             );
@@ -157,6 +161,8 @@ fn libc() -> Cmake {
 fn compiler_rt() -> Cmake {
     let mut cmake = for_gpu("compiler-rt");
     cmake.set("COMPILER_RT_EMULATOR", "$install/bin/llvm-gpu-loader");
+    // By default compiler-rt would call a lit in its own directory, where this build makes none.
+    cmake.set("LLVM_EXTERNAL_LIT", "$src/llvm/llvm/utils/lit/lit.py");
     cmake.found_cache("$(gpu_cache compiler-rt)");
     cmake
 }

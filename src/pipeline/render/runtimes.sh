@@ -47,6 +47,15 @@ lacks_gpu_runtime() {
   esac
 }
 
+# Says whether compiler-rt has made tests for the GPU in $tree, and marks the step if it has not.
+# LLVM 23 renamed AMD's triple, and its compiler-rt builds nothing for the new name.
+has_gpu_builtins() {
+  compgen -G "$tree/compiler-rt/test/builtins/Unit/*/lit.site.cfg.py" >/dev/null && return
+  echo "warning: this revision's compiler-rt does not support $(gpu_triple), so it has no tests to run"
+  mark_step STEP_WARNINGS
+  return 1
+}
+
 # leave_out_of_openmp REASON TEST...
 leave_out_of_openmp() {
   local test
@@ -57,16 +66,21 @@ leave_out_of_openmp() {
 }
 
 # Some of OpenMP's tests take the whole host's CPUs for granted, and a worker has only its share.
-leave_out_tests_of_other_cpus() {
+fit_openmp_tests_to_cpus() {
   local cpus
   cpus=$(python3 -c 'import os; print(len(os.sched_getaffinity(0)))')
   if ! { taskset -c 0 true && taskset -c 1 true; } 2>/dev/null; then
     leave_out_of_openmp 'it names CPUs that this worker lacks' affinity/format/proc_bind.c \
       affinity/format/affinity_display.1.c tasking/hidden_helper_task/affinity.cpp
   fi
-  if ((cpus < 4)); then leave_out_of_openmp 'it needs 4 CPUs' ompt/teams/distribute_dispatch.c; fi
+  # By default the runtime makes as many threads as there are CPUs, and many tests expect several.
+  if ((cpus < 4)); then
+    export CHECK_OPENMP_ENV="OMP_NUM_THREADS=4 KMP_TEAMS_THREAD_LIMIT=1024 ${CHECK_OPENMP_ENV:-}"
+  fi
+  if ((cpus < 8)); then
+    leave_out_of_openmp 'on the host it needs 8 CPUs' "$triple :: api/omp_host_call.c"
+  fi
   if ((cpus < 2)); then
-    leave_out_of_openmp 'it needs 2 CPUs' affinity/kmp-affinity-reset.c env/check_certain_values.c \
-      ompt/teams/parallel_team.c target/target_thread_limit.cpp
+    leave_out_of_openmp 'it needs 2 CPUs' affinity/kmp-affinity-reset.c ompt/teams/parallel_team.c
   fi
 }
