@@ -51,7 +51,7 @@ static RULES: [Rule; 3] = [
         clangs: 21..=LATEST,
         part: Part::Language,
         reason: "CUDA 13 dropped a header and an option of fatbinary that older clangs use",
-        cure: "take CUDA 12.8, or clang 22 as the image `cuda` has it",
+        cure: "take CUDA 12.8, or an image with clang 22",
     },
 ];
 

@@ -31,6 +31,9 @@ require_amdgpu_ids() {
       "a lock of version 1 lacks the file, and 'botyard lock --update IMAGE' adds it"
 }
 
+# The major version of the clang under test, if it is known, and the SDKs that it is tested with.
+tested_clang='' tested_sdks=()
+
 # require_pair KIND FIRST END OLDEST NEWEST PROBLEM. An SDK of this kind with a version from FIRST up
 # to END works only with a clang from OLDEST to NEWEST. Versions are written as 100 * major + minor.
 require_pair() {
