@@ -18,7 +18,8 @@ fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {
             &tag,
             &format!(
                 "printf '#include <hip/hip_runtime.h>\\n%s' '{KERNEL}' >add.hip
-                 clang++ --rocm-path={root} --offload-arch=gfx90a,gfx1030 -c add.hip
+                 clang++ --rocm-path={root} --offload-arch=gfx90a -mcode-object-version=5 \
+                     -D__AMDGCN_WAVEFRONT_SIZE=64 -c add.hip
                  clang++ --rocm-path={root} --hip-link -rtlib=compiler-rt -unwindlib=libgcc \
                      -frtlib-add-rpath add.o -o add
                  ./add; test -z \"$LD_LIBRARY_PATH\"; ldd add {root}/lib/libamd_comgr.so"
@@ -66,7 +67,8 @@ fn roots_stand_side_by_side_under_names_that_give_their_version() {
         "cat /opt/rocm/share/hip/version /buildbot/Externals/hip/rocm-6.4.0/share/hip/version
                   cat /opt/cuda/lib64/libcudart.so; echo /Externals/*/*; touch /buildbot/build
                   test ! -e /usr/local/cuda -a ! -e /opt/cuda/compat/libcuda.so.1";
-    let roots = "/Externals/cuda/cuda-12.8 /Externals/hip/rocm-6.4.0 /Externals/hip/rocm-7.14.0";
+    let roots = "/Externals/cuda/cuda-12.8 /Externals/hip/managed /Externals/hip/rocm-6.4.0 \
+                 /Externals/hip/rocm-7.14.0";
     assert_eq!(sh_in(&lab.build("@"), script), format!("new old cuda\n{roots}\n"));
 }
 
