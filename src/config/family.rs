@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{GpuArch, Line};
+use super::{GpuArch, Line, Vendor};
 
 /// The tarball that has every family's libraries.
 pub const ALL: &str = "multiarch";
@@ -36,7 +36,7 @@ pub fn has_tarball(arch: &GpuArch) -> bool {
 /// The smallest tarball that serves all of the AMD GPUs among these.
 pub fn serving<'a>(archs: impl IntoIterator<Item = &'a GpuArch>) -> Line {
     let families =
-        BTreeSet::from_iter(archs.into_iter().filter(|it| it.starts_with("gfx")).map(of));
+        BTreeSet::from_iter(archs.into_iter().filter(|it| Vendor::of(it) == Vendor::Amd).map(of));
     let family = families.first().filter(|_| families.len() == 1).unwrap_or(&ALL);
     family.parse().expect("a family is a line")
 }

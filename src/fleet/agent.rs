@@ -91,7 +91,7 @@ fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> F
         variables.push(("AMDGPU_ARCHS", Vec::from_iter([own].into_iter().chain(extra)).join(";")));
     }
     // OpenMP's plugin opens libhsa by name. A HIP program must find the ROCm that it was linked with.
-    if image.rocm.len() == 1 || image.rocm.len() > 1 && profile.build.has_openmp() {
+    if image.rocm.len() == 1 || (image.rocm.len() > 1 && profile.build.has_openmp()) {
         variables.push(("LD_LIBRARY_PATH", "/opt/rocm/lib".to_owned()));
     }
     variables

@@ -65,7 +65,7 @@ fn of_card(Card { pci, vendor, driver }: Card) -> Unusable {
             format!("see what `dmesg` says of {module}"),
             true,
         ),
-        // It may be kept for a virtual machine, or be a server's console.
+        // The card may be kept for a virtual machine, or be a server's console.
         Some(other) => (
             format!("{card} has the driver {other}"),
             format!("if workers are to use it, bind it to {module}"),

@@ -78,7 +78,7 @@ pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> 
     })
 }
 
-/// One error for each pair of the profile and the image that cannot work, as far as their files say.
+/// Gives an error for each clang and SDK that cannot work together, where the files show the versions.
 pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
     let Some(kind) = profile.gpu.as_ref().map(|it| it.vendor.sdk()) else { return Vec::new() };
     let all = Vec::from_iter(image.sdks().filter(|sdk| sdk.kind == kind));
@@ -137,7 +137,7 @@ fn image_clang(image: &Image) -> Option<u32> {
         Distro::Bookworm | Distro::Jammy => Some(14),
         Distro::Noble => Some(18),
         Distro::Trixie => Some(19),
-        // Its default still moves.
+        // Debian testing still changes its default clang.
         Distro::Forky => None,
     }
 }
