@@ -35,10 +35,7 @@ impl Pinner<'_> {
         let hint = known.is_empty().then_some(
             "it lists no tarball of that family; `therock` takes one like gfx90a, gfx94X-dcgpu or multiarch"
         );
-        let unknown = || match (self.unknown_version(place, known), hint) {
-            (error, Some(hint)) => error.hint(hint),
-            (error, None) => error,
-        };
+        let unknown = || self.unknown_version(place, known).hint_if(hint.map(str::to_owned));
         Err(refusal.filter(|_| !is_unlisted).unwrap_or_else(unknown))
     }
 }
