@@ -188,11 +188,8 @@ impl Release {
 
 /// Launchpad pads the hour with a space, which RFC 2822 does not allow.
 fn time(text: &str) -> Option<Timestamp> {
-    Timestamp::strptime(
-        "%a, %d %b %Y %H:%M:%S %z",
-        text.replace("UTC", "+0000").replace("GMT", "+0000"),
-    )
-    .ok()
+    let text = text.replace("UTC", "+0000").replace("  ", " 0");
+    jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()
 }
 
 #[cfg(test)]
@@ -203,6 +200,7 @@ mod tests {
             "Thu, 25 Apr 2024 05:10:33 UTC",
             "Thu, 25 Apr 2024  5:10:33 UTC",
             "Thu, 25 Apr 2024 07:10:33 +0200",
+            "25 Apr 2024 00:10:33 EST",
         ] {
             assert_eq!(super::time(text), "2024-04-25T05:10:33Z".parse().ok(), "{text}");
         }
