@@ -1,5 +1,8 @@
 //! botyard turns a Linux machine into LLVM test workers. `docs/architecture.md` is the map.
 
+// The futures of the longest commands nest deeper than the default allows.
+#![recursion_limit = "256"]
+
 mod apt;
 mod archive;
 mod cli;
@@ -8,6 +11,7 @@ mod doctor;
 mod engine;
 mod error;
 mod export;
+mod files;
 mod fleet;
 mod format;
 mod host;
@@ -16,11 +20,13 @@ mod link;
 mod pipeline;
 mod prune;
 mod record;
+mod redact;
 mod replay;
 mod run;
 mod store;
 mod tasks;
 mod ui;
+mod wait;
 mod worker;
 
 use std::process::ExitCode;
@@ -28,7 +34,15 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    let command_line = cli::CommandLine::parse();
+    let command_line = match cli::CommandLine::try_parse() {
+        Ok(command_line) => command_line,
+        // The complaint quotes the argument, which may hold a credential.
+        Err(complaint) if complaint.use_stderr() => {
+            ui::say(complaint.render().to_string().trim_end());
+            return error::Fault::Input.into();
+        }
+        Err(help) => help.exit(),
+    };
     choose_tls_provider();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command_line.run());

@@ -67,30 +67,38 @@ pub struct Surplus {
     pub images: Vec<String>,
     pub volumes: Vec<String>,
     pub files: Vec<PathBuf>,
+    /// Unused files that stay, because they may be impossible to download again.
+    pub kept: Vec<PathBuf>,
 }
 
 impl Surplus {
-    pub async fn find(store: &Store, engine: &Engine, uses: &Uses) -> Result<Self> {
+    pub async fn find(
+        store: &Store,
+        engine: &Engine,
+        uses: &Uses,
+        takes_irreplaceable: bool,
+    ) -> Result<Self> {
         let (tags, profiles) = (store.notes(Topic::Images)?, store.notes(Topic::Profiles)?);
         let is_spare_image = |it: &Item| tags.contains(&it.name) && !uses.tags.contains(&it.name);
         let is_spare_volume = |it: &Item| {
             let profile = it.labels.get(&Label::Profile.key());
             profile.is_some_and(|it| profiles.contains(it) && !uses.profiles.contains(it))
         };
+        let unused = store.unused(&uses.files)?;
+        let (mut files, mut kept) = (unused.replaceable, unused.irreplaceable);
+        if takes_irreplaceable {
+            files.append(&mut kept);
+        }
         Ok(Self {
             images: idle(engine.images().await?, is_spare_image),
             volumes: idle(engine.volumes().await?, is_spare_volume),
-            files: store.surplus(&uses.files)?,
+            files,
+            kept,
         })
     }
 
     pub fn is_empty(&self) -> bool {
         self.images.is_empty() && self.volumes.is_empty() && self.files.is_empty()
-    }
-
-    /// Of the store's files.
-    pub fn bytes(&self) -> u64 {
-        self.files.iter().flat_map(|file| file.metadata()).map(|status| status.len()).sum()
     }
 
     pub async fn remove(&self, store: &Store, engine: &Engine) -> Result<()> {
@@ -102,6 +110,10 @@ impl Surplus {
         }
         store.remove(&self.files)
     }
+}
+
+pub fn total_size(files: &[PathBuf]) -> u64 {
+    files.iter().flat_map(|file| file.metadata()).map(|status| status.len()).sum()
 }
 
 fn idle(items: Vec<Item>, is_spare: impl Fn(&Item) -> bool) -> Vec<String> {

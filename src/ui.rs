@@ -9,9 +9,12 @@ use std::time::Duration;
 use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
+use crate::redact;
+
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 pub fn say(line: impl Display) {
+    let line = redact::masked(line);
     // Work goes on when nobody is reading its progress.
     BARS.suspend(|| writeln!(io::stderr(), "{line}").ok());
 }
@@ -66,7 +69,7 @@ fn announced(doing: impl Display, template: &str) -> ProgressBar {
     if !is_terminal() {
         say(&doing);
     }
-    bar(template).with_message(doing.to_string())
+    bar(template).with_message(redact::masked(doing))
 }
 
 /// What a command is waiting for: a live line on a terminal, and elsewhere a line at each change.
@@ -78,6 +81,7 @@ impl Waiting {
     }
 
     pub fn show(&self, line: String) {
+        let line = redact::masked(line);
         if !is_terminal() && self.0.message() != line {
             say(&line);
         }
@@ -95,14 +99,15 @@ pub fn quote_end(output: &[u8], lines: usize) -> String {
 
 /// One line of someone else's text, cut to a readable length and without control codes.
 pub fn harmless(line: &str) -> String {
-    let plain = console::strip_ansi_codes(line);
+    // The cut could leave a part of a credential, which `say` would not recognize.
+    let plain = redact::masked(console::strip_ansi_codes(line));
     plain.chars().filter(|c| !c.is_control() || *c == '\t').take(300).collect()
 }
 
-/// A program's output without its colours. A code that is cut short takes no more than its line with it.
+/// A program's output without its colours and credentials. A code that is cut short takes no more than its line with it.
 pub fn printable(text: &str) -> String {
     let lines = text.split('\n').map(console::strip_ansi_codes);
-    without_controls(&Vec::from_iter(lines).join("\n"))
+    redact::masked(without_controls(&Vec::from_iter(lines).join("\n")))
 }
 
 /// With only the characters that XML and HTML allow, and that no terminal obeys.

@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::Repository;
+use crate::files;
+
+const LARGEST_LIST: u64 = 1 << 20;
 
 const DEBIAN: [&str; 10] = [
     "bullseye",
@@ -38,7 +41,7 @@ pub fn read(apt: &Path) -> Vec<(Repository, Url)> {
 
     let mut mirrors = Vec::new();
     for file in files {
-        let text = fs::read_to_string(&file).unwrap_or_default();
+        let text = files::read_to_string(&file, LARGEST_LIST).unwrap_or_default();
         match file.extension().and_then(|extension| extension.to_str()) {
             Some("list") => mirrors.extend(text.lines().flat_map(one_line).flat_map(mirror)),
             Some("sources") => mirrors.extend(paragraphs(&text)),
@@ -94,7 +97,7 @@ fn mirror(entry: Entry) -> Option<(Repository, Url)> {
     }
     let uri = match entry.uri.strip_prefix("mirror+file:") {
         Some(list) => {
-            let list = fs::read_to_string(list).ok()?;
+            let list = files::read_to_string(list.as_ref(), LARGEST_LIST).ok()?;
             list.lines()
                 .find(|line| line.starts_with("http"))?
                 .split_whitespace()
@@ -122,7 +125,7 @@ mod tests {
     fn mirrors(files: &[(&str, &str)]) -> Vec<String> {
         let apt = tempfile::tempdir().unwrap();
         for (name, text) in files {
-            crate::store::replace_file(&apt.path().join(name), text.as_bytes()).unwrap();
+            crate::files::replace_file(&apt.path().join(name), text.as_bytes()).unwrap();
         }
         read(apt.path()).iter().map(|(repository, url)| format!("{repository} {url}")).collect()
     }

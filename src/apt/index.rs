@@ -1,6 +1,6 @@
 //! The packages on offer, found by name or by what they provide.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use super::Package;
 use super::relation::{self, Relation};
@@ -8,8 +8,10 @@ use super::relation::{self, Relation};
 /// A package's place in its index.
 pub type Id = usize;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Index {
+    /// The distribution's suites that the mirror had.
+    pub suites: BTreeSet<String>,
     packages: Vec<Package>,
     /// The versions of each name, the candidate first.
     named: HashMap<String, Vec<Id>>,
@@ -21,8 +23,7 @@ impl Index {
     const KEPT: i32 = i32::MAX;
 
     pub fn new(packages: Vec<Package>) -> Self {
-        let mut index =
-            Self { packages: Vec::new(), named: HashMap::new(), providers: HashMap::new() };
+        let mut index = Self::default();
         packages.into_iter().for_each(|package| index.add(package));
         index
     }

@@ -19,6 +19,7 @@ pub use index::Index;
 pub use keys::Keyring;
 pub use order::assign_stages;
 pub use package::{Package, RemoteFile};
+pub use relation::compare_versions;
 pub use repository::{Mirrors, Repository, Suite};
 pub use resolve::{Unresolved, resolve};
 
@@ -38,12 +39,28 @@ impl Apt {
         let name = format!("binary-{arch}/Packages");
         let read = move |text: &str, origin: &_| package::parse_all(text, arch, origin);
         let lists = try_join_all(suites.iter().map(|suite| self.read_suite(suite, &name, read)));
-        Ok(Index::new(lists.await?.into_iter().flatten().collect()))
+        let lists = lists.await?;
+        let served = suites
+            .iter()
+            .zip(&lists)
+            .filter(|(suite, list)| suite.is_of_distro() && list.is_some());
+        let served = served.map(|(suite, _)| suite.name.clone()).collect();
+        let mut index = Index::new(lists.into_iter().flatten().flatten().collect());
+        index.suites = served;
+        Ok(index)
     }
 
     /// Makes sure that the store has the file.
     pub async fn fetch(&self, file: &RemoteFile) -> Result<()> {
         let urls = self.mirrors.places_of(file);
-        self.downloader.fetch(file.blob(), &urls).await.doing(format_args!("get {}", file.name()))
+        self.downloader
+            .fetch(file.blob(), &urls)
+            .await
+            .doing(format_args!("get {}", file.name()))?;
+        match file.repository {
+            // No snapshot service keeps what a third party's repository drops.
+            Repository::Other(_) => Ok(()),
+            _ => self.downloader.store.mark_replaceable(file.sha256),
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! A suite's signed `Release` file, and the indexes that it vouches for.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::Read;
 
 use futures_util::future::try_join_all;
@@ -13,7 +12,7 @@ use super::{Apt, Repository, Suite};
 use crate::archive::Compression;
 use crate::config::Arch;
 use crate::error::{Doing, Error, Result};
-use crate::store::{Blob, join_url, public_url};
+use crate::store::{Blob, join_url};
 use crate::tasks::blocking;
 use crate::ui;
 
@@ -34,14 +33,15 @@ struct Release {
 }
 
 impl Apt {
-    /// Parses the index called `name` in each of the suite's components.
+    /// Parses the index called `name` in each of the suite's components. None if the mirror lacks an
+    /// optional suite.
     pub(super) async fn read_suite<T: Send + 'static>(
         &self,
         suite: &Suite,
         name: &str,
         parse: impl Fn(&str, &Origin) -> Result<Vec<T>> + Clone + Send + 'static,
-    ) -> Result<Vec<T>> {
-        let Some(release) = self.release(suite).await? else { return Ok(Vec::new()) };
+    ) -> Result<Option<Vec<T>>> {
+        let Some(release) = self.release(suite).await? else { return Ok(None) };
         let origin = Origin {
             repository: suite.repository.clone(),
             seen: release.date,
@@ -51,24 +51,29 @@ impl Apt {
             [] => name.rsplit('/').take(1).map(str::to_owned).collect(),
             components => components.iter().map(|it| format!("{it}/{name}")).collect::<Vec<_>>(),
         };
+        if suite.is_optional && release.locate(&paths[0]).is_none() {
+            ui::warn(format_args!(
+                "going on without {}: the mirror has no {}",
+                suite.name, paths[0]
+            ));
+            return Ok(None);
+        }
         let read = async |path: &String| {
             let Some((blob, compression, urls)) = release.locate(path) else {
                 if suite.is_optional {
                     return Ok(Vec::new());
                 }
-                let url = public_url(&release.directory);
+                let url = &release.directory;
                 return Err(Error::input(format!("{url} has no {path}"))
                     .hint("check the component and the architecture"));
             };
             self.downloader.fetch(blob, &urls).await?;
-            let file = self.downloader.store.path(blob.sha256);
+            self.downloader.store.mark_replaceable(blob.sha256)?;
+            let file = self.downloader.store.file(blob.sha256)?;
             let (origin, parse) = (origin.clone(), parse.clone());
             let parsed = blocking(move || {
                 let mut text = Vec::new();
-                compression
-                    .decode(File::open(file)?)?
-                    .take(LARGEST_INDEX)
-                    .read_to_end(&mut text)?;
+                compression.decode(file)?.take(LARGEST_INDEX).read_to_end(&mut text)?;
                 if text.len() as u64 == LARGEST_INDEX {
                     return Err(Error::environment("it is larger than the limit of 512 MiB"));
                 }
@@ -76,7 +81,7 @@ impl Apt {
             });
             parsed.await.doing(format_args!("read {path} of {}", suite.name))
         };
-        Ok(try_join_all(paths.iter().map(read)).await?.into_iter().flatten().collect())
+        Ok(Some(try_join_all(paths.iter().map(read)).await?.into_iter().flatten().collect()))
     }
 
     /// Whether the mirror has the suite for this architecture. A partial mirror may keep the whole
@@ -95,7 +100,7 @@ impl Apt {
         let release = self.release(suite).await?;
         let release = release.filter(|it| it.locate(&main_index(arch)).is_some());
         release
-            .map(|release| public_url(&release.directory).to_string())
+            .map(|release| release.directory.to_string())
             .ok_or_else(|| Error::environment(format!("the mirror's {} has no {arch}", suite.name)))
     }
 
@@ -111,8 +116,7 @@ impl Apt {
                 return Release::parse(&text, suite, directory).map(Some);
             }
         }
-        let absent =
-            format!("there is no signed index at {}", ui::list(directories.iter().map(public_url)));
+        let absent = format!("there is no signed index at {}", ui::list(&directories));
         if suite.is_optional {
             ui::warn(format_args!("going on without {}: {absent}", suite.name));
             return Ok(None);
@@ -135,7 +139,7 @@ impl Apt {
         } else {
             return Ok(None);
         };
-        text.map(Some).doing(format_args!("trust the index at {}", public_url(directory)))
+        text.map(Some).doing(format_args!("trust the index at {}", directory))
     }
 }
 
@@ -145,17 +149,15 @@ fn main_index(arch: Arch) -> String {
 
 impl Release {
     fn parse(text: &str, suite: &Suite, directory: &Url) -> Result<Self> {
-        let wrong = |problem: &str| {
-            Error::environment(format!("the index at {} {problem}", public_url(directory)))
-        };
+        let wrong =
+            |problem: &str| Error::environment(format!("the index at {} {problem}", directory));
         let paragraph = deb822_fast::borrowed::iter_paragraphs_borrowed(text).next();
         let paragraph = paragraph.and_then(Result::ok).ok_or_else(|| wrong("cannot be read"))?;
         let field = |name| paragraph.get_single(name).unwrap_or_default().trim();
         let time = |name| time(field(name));
 
         // One key signs all of a distribution's suites, so a signature does not say which this is.
-        let is_distro = !matches!(suite.repository, Repository::Other(_));
-        if is_distro && ![field("Codename"), field("Suite")].contains(&&*suite.name) {
+        if suite.is_of_distro() && ![field("Codename"), field("Suite")].contains(&&*suite.name) {
             return Err(wrong(&format!("is for `{}`, not `{}`", field("Codename"), suite.name)));
         }
         if let Some(end) = time("Valid-Until").filter(|end| *end < Timestamp::now()) {

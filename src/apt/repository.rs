@@ -107,6 +107,10 @@ impl Suite {
         [(main.clone(), ""), (main, "-updates"), (security, "-security")].map(suite).into()
     }
 
+    pub fn is_of_distro(&self) -> bool {
+        !matches!(self.repository, Repository::Other(_))
+    }
+
     pub fn of_extra(extra: &ExtraRepository, keys: Keyring) -> Self {
         let name = extra.suite.as_deref().unwrap_or("./");
         let components = match &extra.components[..] {

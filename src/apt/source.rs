@@ -18,7 +18,7 @@ impl Apt {
     /// The newest version in these suites.
     pub async fn source_package(&self, suites: &[Suite], name: &str) -> Result<SourcePackage> {
         let lists = suites.iter().map(|suite| self.read_suite(suite, "source/Sources", parse_all));
-        let all = try_join_all(lists).await?.into_iter().flatten();
+        let all = try_join_all(lists).await?.into_iter().flatten().flatten();
         let (versions, others): (Vec<_>, Vec<_>) = all.partition(|package| package.name == name);
         let newest = versions
             .into_iter()

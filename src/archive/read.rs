@@ -9,7 +9,10 @@ use tar::EntryType;
 
 use super::{Entry, Kind, confine};
 use crate::error::{Doing, Error, Result};
+use crate::store::LARGEST_INPUT;
 
+/// Linux opens no longer path.
+const LONGEST_PATH: usize = 4096;
 pub const XATTR_PREFIX: &str = "SCHILY.xattr.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,12 +53,11 @@ impl Compression {
 }
 
 pub fn read_archive(
-    file: &Path,
+    file: File,
     compression: Compression,
     visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
 ) -> Result<()> {
-    let bytes = compression.decode(File::open(file)?)?;
-    read_tar(BufReader::with_capacity(1 << 16, bytes), visit)
+    read_tar(BufReader::with_capacity(1 << 16, compression.decode(file)?), visit)
 }
 
 /// Device nodes and pipes are left out: a container gets its own.
@@ -77,6 +79,15 @@ pub fn read_tar(
 
 fn describe(member: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
     let target = member.link_name()?.unwrap_or_default().into_owned();
+    if member.path_bytes().len().max(target.as_os_str().len()) > LONGEST_PATH {
+        return Err(Error::input(format!(
+            "the archive has a path longer than the limit of {LONGEST_PATH} bytes"
+        ))
+        .into());
+    }
+    if member.size() > LARGEST_INPUT {
+        return Err(Error::input("the archive has a file larger than the limit of 64 GiB").into());
+    }
     let kind = match member.header().entry_type() {
         EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
             Kind::File { size: member.size() }

@@ -82,8 +82,8 @@ impl<W: Write> Writer<W> {
             }
             (kind, _) => kind,
         };
-        let parent = path.parent().unwrap_or(Path::new(""));
-        if self.written.get(parent) != Some(&Kind::Directory) {
+        let is_missing = |parent: &&Path| self.written.get(*parent) != Some(&Kind::Directory);
+        for parent in Vec::from_iter(path.ancestors().skip(1).take_while(is_missing)).iter().rev() {
             self.directory(parent)?;
         }
         Ok(self.append(Entry { path, kind, ..entry }, content)?)

@@ -30,10 +30,10 @@ pub struct Arguments {
     /// Build the tests and run none, which needs no GPU
     #[arg(long, conflicts_with = "gpu")]
     compile_only: bool,
-    /// Join this network of the engine's
+    /// Join this network of the engine's, such as `bridge` [default for someone else's run: none]
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
-    /// Accept the repositories and keys that it names and botyard does not know
+    /// Accept the repositories, keys and addresses that it names and botyard does not know
     #[arg(long)]
     trust: bool,
     /// Go on if the image comes out with another digest than the original's
@@ -66,9 +66,16 @@ impl Arguments {
         let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
         let mut case = match web_url(&self.origin) {
             Ok(page) => {
-                Lookup { apt, directory, host: context.arch().await?, profile, deployed }
-                    .case(&page)
-                    .await?
+                Lookup {
+                    apt,
+                    directory,
+                    host: context.arch().await?,
+                    profile,
+                    deployed,
+                    is_trusted: self.trust,
+                }
+                .case(&page)
+                .await?
             }
             Err(_) => {
                 let path = context.record_at(&self.origin)?;
@@ -99,12 +106,20 @@ impl Arguments {
         needed.sources.retain(|_, revision| moves || !is_brought(revision));
         trust::require_consent(&needed, directory, &apt.downloader.store, self.trust)?;
 
+        if !case.is_own && !std::mem::take(&mut case.profile.secrets).is_empty() {
+            ui::warn("the original had secrets, and this run gets none");
+        }
+        let network = match &self.network {
+            None => trust::network_for(&case, self.dry_run)?,
+            given => given.clone(),
+        };
+
         let (sources, revisions, patches) =
             (self.source.clone(), self.revision.clone(), self.patch.clone());
         let variations = Variations {
             replacements: Replacements { sources, revisions, patches },
             gpu: self.gpu.clone(),
-            network: self.network.clone(),
+            network,
             is_compile_only: self.compile_only,
             takes_any_image: self.any_image,
             ..Variations::default()

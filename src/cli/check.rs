@@ -50,6 +50,7 @@ fn check_lab(directory: &Directory) -> Vec<Error> {
 
 fn check_image(directory: &Directory, name: &Name) -> Result<()> {
     let (image, lock) = (directory.image(name)?, Lock::of(directory, name)?);
+    image.require_shareable()?;
     for input in image.named_inputs() {
         // The store stands in for one that has gone since it was locked.
         let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));

@@ -1,12 +1,12 @@
 //! `botyard diff`
 
-use std::fs::File;
 use std::process::ExitCode;
 
 use serde_json::json;
 
 use super::Context;
 use crate::error::{Doing, Error, Result};
+use crate::files;
 use crate::image::{Facts, Lock, differences, facts_of_archive};
 use crate::record::{Comparison, Record};
 
@@ -62,7 +62,7 @@ async fn read(context: &Context, word: &str) -> Result<(Kind, Facts)> {
     let path = context.directory.root.join(word);
     let reading = format_args!("read {word}");
     if word.ends_with(".tar") {
-        let archive = File::open(path).map_err(Error::input).doing(reading)?;
+        let archive = files::open(&path, u64::MAX).map_err(Error::input).doing(reading)?;
         return Ok((Kind::Image, facts_of_archive(&archive).doing(reading)?));
     }
     if !path.exists() && word.contains(':') {

@@ -13,7 +13,7 @@ use crate::export::buildbot;
 use crate::export::kubernetes::Cluster;
 use crate::export::systemd::Unit;
 use crate::fleet::Placements;
-use crate::ui;
+use crate::{redact, ui};
 
 /// What a unit must be told, since systemd hands on nothing of a login's.
 const VARIABLES: [&str; 4] =
@@ -131,7 +131,16 @@ fn unit<'a>(
     let mut variables = vec![("BOTYARD_HOME", text(&context.home()?))];
     variables
         .extend(VARIABLES.into_iter().flat_map(|name| Some((name, std::env::var(name).ok()?))));
+    let private =
+        Vec::from_iter(variables.extract_if(.., |(_, value)| redact::find(value).is_some()));
+    let variables_file = (!private.is_empty()).then(|| format!("/etc/botyard/{}.env", lab.name));
+    if let Some(path) = &variables_file {
+        ui::warn(format_args!(
+            "the unit leaves out {}, which has a credential; write it as NAME=VALUE in {path}, with mode 600",
+            ui::list(private.iter().map(|(name, _)| name))
+        ));
+    }
     let user = Some(rustix::process::getuid()).filter(|user| !user.is_root());
     let user = user.map(|user| user.as_raw().to_string());
-    Ok(Unit { lab: &lab.name, command, directory, user, variables, deadline })
+    Ok(Unit { lab: &lab.name, command, directory, user, variables, variables_file, deadline })
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Context;
 use crate::config::{LAB_FILE, Noun, Origin};
 use crate::error::Result;
+use crate::files::replace_file;
 use crate::fleet::starter;
-use crate::store::replace_file;
 
 /// Never touches a file that is there.
 pub async fn run(context @ Context { directory, output, .. }: &Context) -> Result<ExitCode> {

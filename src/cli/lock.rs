@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Context;
 use crate::config::Name;
 use crate::error::{Fault, Result};
-use crate::image::{Locking, Policy};
+use crate::image::{Facts, Lock, Locking, Policy, differences};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -43,7 +43,14 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         let done = context.output.report(&text, document)?;
         return Ok(problem.map_or(done, |_| Fault::Work.into()));
     }
+    let old = Lock::of(directory, &image.name)?;
     let lock = locking.lock(if arguments.update { Policy::Update } else { Policy::Keep }).await?;
-    let document = json!({"lock": path, "digest": lock.digest(), "packages": lock.packages.len()});
+    let changes =
+        old.map_or(Vec::new(), |old| differences(&Facts::of_lock(&old), &Facts::of_lock(&lock)));
+    changes.iter().for_each(|change| ui::say(format_args!("  {change}")));
+    if arguments.update && changes.is_empty() {
+        ui::say("No package has moved");
+    }
+    let document = json!({"lock": path, "digest": lock.digest(), "packages": lock.packages.len(), "changes": changes});
     context.output.report(&directory.shown(&path), document)
 }

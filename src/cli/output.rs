@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use serde_json::Value;
 
 use crate::error::{Doing, Result};
+use crate::redact;
 
 /// Of every JSON document. Keys may be added within a version, and none is removed or changed.
 const VERSION: u32 = 1;
@@ -17,10 +18,11 @@ pub struct Output {
 impl Output {
     pub fn report(&self, text: &str, mut document: Value) -> Result<ExitCode> {
         document["version"] = VERSION.into();
-        let written = match text {
+        redact::mask_json(&mut document);
+        let written = match &*redact::masked(text) {
             _ if self.json => writeln!(io::stdout(), "{document:#}"),
             "" => Ok(()),
-            _ => writeln!(io::stdout(), "{}", text.trim_end_matches('\n')),
+            text => writeln!(io::stdout(), "{}", text.trim_end_matches('\n')),
         };
         match written {
             // The reader has seen enough.

@@ -1,11 +1,19 @@
 //! Paths as they are typed: of records to read, and of files to write.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::Context;
 use crate::error::{Error, Result};
+
+/// What the workers of some runs have left.
+#[derive(Default)]
+pub struct Runs {
+    pub records: Vec<PathBuf>,
+    /// The folders of the workers that have no record.
+    pub unfinished: Vec<PathBuf>,
+}
 
 impl Context {
     /// A file that is to be written. It takes its name by a rename, which would replace a device or a link.
@@ -28,6 +36,13 @@ impl Context {
 
     /// The file that was typed, or the records in the folder that was.
     pub fn records_at(&self, typed: &str) -> Result<Vec<PathBuf>> {
+        match self.runs_at(typed)?.records {
+            records if records.is_empty() => Err(no_record(typed)),
+            records => Ok(records),
+        }
+    }
+
+    pub fn runs_at(&self, typed: &str) -> Result<Runs> {
         let path = self.directory.root.join(typed);
         if !path.exists() {
             let hint = (typed.contains("://") || typed.contains("/builds/")).then(|| {
@@ -36,18 +51,20 @@ impl Context {
             });
             return Err(Error::input(format!("there is no {typed}")).hint_if(hint));
         }
-        let mut found = Vec::new();
+        let mut runs = Runs::default();
         for entry in WalkDir::new(path).sort_by_file_name() {
             let entry = entry.map_err(Error::input)?;
-            if entry.path().is_file() && (entry.depth() == 0 || entry.file_name() == "record.json")
-            {
-                found.push(entry.into_path());
+            let path = entry.path();
+            if path.is_dir() {
+                runs.unfinished.extend(is_unfinished(path).then(|| path.to_owned()));
+            } else if entry.depth() == 0 || entry.file_name() == "record.json" {
+                runs.records.push(entry.into_path());
             }
         }
-        if found.is_empty() {
-            Err(Error::input(format!("there is no record.json in {typed}")))
+        if runs.records.is_empty() && runs.unfinished.is_empty() {
+            Err(no_record(typed))
         } else {
-            Ok(found)
+            Ok(runs)
         }
     }
 
@@ -58,4 +75,15 @@ impl Context {
                 .hint(format!("name one, such as {}", self.directory.shown(&all[0])))),
         }
     }
+}
+
+/// A worker's folder has its log from the start. A hidden file there is a record that was being written.
+fn is_unfinished(folder: &Path) -> bool {
+    let names =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter(|name| !name.as_encoded_bytes().starts_with(b".")).eq(["log"])
+}
+
+fn no_record(typed: &str) -> Error {
+    Error::input(format!("there is no record.json in {typed}"))
 }

@@ -9,7 +9,7 @@ use super::Context;
 use crate::config::{DEPLOYED, Directory, Name};
 use crate::error::{Doing, Result};
 use crate::fleet::Site;
-use crate::prune::{Surplus, Uses};
+use crate::prune::{Surplus, Uses, total_size};
 use crate::run::{Underway, deployed};
 use crate::store::{Digest, Store, Topic};
 use crate::ui;
@@ -19,6 +19,9 @@ pub struct Arguments {
     /// Also remove the work and ccache volumes of profiles that still exist
     #[arg(long)]
     volumes: bool,
+    /// Also remove the unused files of which the store may have the last copy
+    #[arg(long)]
+    irreplaceable: bool,
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,
@@ -37,10 +40,20 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     if arguments.volumes {
         uses.profiles.clear();
     }
-    let surplus = Surplus::find(&store, &engine, &uses).await?;
+    let surplus = Surplus::find(&store, &engine, &uses, arguments.irreplaceable).await?;
 
     for lab in uses.lost_labs.iter().filter(|_| !surplus.is_empty()) {
-        ui::warn(format_args!("{} has gone, and its locks keep nothing", lab.display()));
+        ui::warn(format_args!(
+            "{} has gone, so its locks no longer keep their images and packages",
+            lab.display()
+        ));
+    }
+    if !surplus.kept.is_empty() {
+        ui::say(format_args!(
+            "Keeping {} ({}) that may be impossible to download again; --irreplaceable removes such files",
+            ui::count(surplus.kept.len(), "unused file"),
+            ByteSize(total_size(&surplus.kept))
+        ));
     }
     surplus.images.iter().for_each(|tag| ui::say(format_args!("image   {tag}")));
     surplus.volumes.iter().for_each(|name| ui::say(format_args!("volume  {name}")));
@@ -49,13 +62,14 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         ui::count(surplus.images.len(), "image"),
         ui::count(surplus.volumes.len(), "volume"),
         ui::count(surplus.files.len(), "file"),
-        ByteSize(surplus.bytes()),
+        ByteSize(total_size(&surplus.files)),
     );
     let mut document = json!({
         "images": surplus.images,
         "volumes": surplus.volumes,
         "files": surplus.files.len(),
-        "bytes": surplus.bytes(),
+        "bytes": total_size(&surplus.files),
+        "kept": {"files": surplus.kept.len(), "bytes": total_size(&surplus.kept)},
         "removed": false,
     });
     let text = if surplus.is_empty() {

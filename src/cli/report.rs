@@ -1,15 +1,15 @@
 //! `botyard report`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
 
 use super::Context;
 use crate::error::Result;
+use crate::files::replace_file;
 use crate::record::page::{self, Run};
 use crate::record::{Record, junit};
-use crate::store::replace_file;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,22 +29,40 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
         (None, None) => [Some("report.html".into()), Some("junit.xml".into())],
         (html, junit) => [html, junit],
     };
-    let paths =
-        records.iter().map(|typed| context.records_at(typed)).collect::<Result<Vec<_>>>()?.concat();
+    let (mut paths, mut unfinished) = (Vec::new(), Vec::new());
+    for typed in &records {
+        let runs = context.runs_at(typed)?;
+        paths.extend(runs.records);
+        unfinished.extend(runs.unfinished.iter().map(|folder| context.directory.shown(folder)));
+    }
     let [html, xml] = files.map(|file| file.map(|it| context.output_file(it, &paths)).transpose());
-    let read =
-        |path: &PathBuf| Ok((Record::read(path)?, path.canonicalize()?.display().to_string()));
-    let (html, xml, runs) = (html?, xml?, paths.iter().map(read).collect::<Result<Vec<Run>>>()?);
+    let (html, xml, runs) =
+        (html?, xml?, paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?);
     if let Some(path) = &html {
-        replace_file(path, page::document(&runs).as_bytes())?;
+        replace_file(path, page::document(&runs, &unfinished).as_bytes())?;
     }
     if let Some(path) = &xml {
-        replace_file(path, junit::document(runs.iter().map(|(record, _)| record)).as_bytes())?;
+        replace_file(
+            path,
+            junit::document(runs.iter().map(|(record, _)| record), &unfinished).as_bytes(),
+        )?;
     }
-    let lines =
+    let written =
         html.iter().chain(&xml).map(|path| format!("wrote {}\n", context.directory.shown(path)));
+    let lines = unfinished
+        .iter()
+        .map(|folder| format!("the worker in {folder} is unfinished\n"))
+        .chain(written);
+    let passed = unfinished.is_empty() && runs.iter().all(|(record, _)| record.passed);
     context.output.report(
         &String::from_iter(lines),
-        json!({"html": html, "junit": xml, "records": runs.len()}),
+        json!({"html": html, "junit": xml, "records": runs.len(), "unfinished": unfinished, "passed": passed}),
     )
+}
+
+/// A record of an earlier release may say `passed` beside a failed test.
+fn read(path: &Path) -> Result<Run> {
+    let mut record = Record::read(path)?;
+    record.judge_tests();
+    Ok((record, path.canonicalize()?.display().to_string()))
 }

@@ -34,7 +34,7 @@ pub async fn run(
     Arguments { job, from, to, verbose }: Arguments,
 ) -> Result<ExitCode> {
     let request = job.request(context).await?;
-    let range = request.script.range(from.as_deref(), to.as_deref())?;
+    let range = request.range(from.as_deref(), to.as_deref())?;
     let engine = context.engine().await?;
     let apt = context.apt()?;
     let job = request.prepare(&context.directory, &apt, &engine, range.gets_sources()).await?;
@@ -45,10 +45,13 @@ pub async fn run(
 
     let job = Job { notes: Some(context.underway()?).filter(|_| engine.link.is_remote()), ..job };
     let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
-    let outcome = match builder {
+    let unusable =
+        Vec::from_iter(request.unusable.iter().map(|it| job.record_unusable(it, &range, &session)));
+    let mut outcome = match builder {
         Some(builder) => job.build_once(builder, request.workers, &range, &session).await?,
         None => job.run_each(request.workers, &range, &session).await?,
     };
+    outcome.workers.extend(unusable);
     report(context, &outcome, session.folder())
 }
 
@@ -134,6 +137,7 @@ pub fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
         "compile_only": record.compile_only,
         "smoke": record.profile.is_smoke(),
         "ending": format::Ending::store(&record.ending),
+        "out_of_memory": record.out_of_memory,
         "seconds": record.seconds,
         "tests": Tally::of(&record.tests),
         "sdks": record.tallies_by_sdk(),

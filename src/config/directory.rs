@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -12,16 +12,16 @@ use serde::de::DeserializeOwned;
 
 use super::document::{Document, File, Lists};
 use super::words::words;
-use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile};
+use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile, credential_error};
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::Digest;
-use crate::ui;
+use crate::{files, redact, ui};
 
 static IMAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
 static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/profiles");
 
 const SHIPPED_MARK: &str = " (shipped)";
-const LARGEST_FILE: u64 = 1 << 20;
+const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_CHAIN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,13 +141,17 @@ impl Directory {
         let Some(path) = self.local_files(Noun::Image)?.remove(name) else {
             return Ok((self.lock_path(name).with_extension("toml"), None));
         };
-        let text = fs::read_to_string(&path).doing(format_args!("read {}", self.shown(&path)))?;
+        let text = files::read_to_string(&path, LARGEST_FILE)
+            .map_err(Error::input)
+            .doing(format_args!("read {}", self.shown(&path)))?;
         Ok((path, Some(text)))
     }
 
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
         let profile: Loaded<Profile> = self.load(Noun::Profile, &PROFILES, name, None)?;
+        profile.require_shareable()?;
         profile.validate()?;
+        profile.require_known_archs()?;
         Ok(profile)
     }
 
@@ -184,6 +188,7 @@ impl Directory {
             let error = Error::input(format!("the profile `{}` takes no GPU", profile.name));
             return Err(lab.blame(index, key, error));
         }
+        lab.require_shareable_group(index)?;
         group.edit(&mut profile.value);
         profile.validate().map_err(|error| lab.blame(index, "", error))?;
         Ok(profile)
@@ -198,7 +203,17 @@ impl Directory {
         let Some(ScriptFile::Own(script)) = &profile.script else { return Ok(None) };
         let read = || match read_text(&self.locate(Noun::Profile, script)?)? {
             text if text.trim().is_empty() => Err(Error::input(format!("{script} is empty"))),
-            text => Ok(Some(text)),
+            text if text.contains('\0') => {
+                Err(Error::input(format!("{script} has a NUL byte, at which a shell would stop"))
+                    .hint("save the script as UTF-8, and put any binary data in the image"))
+            }
+            text => match redact::find(&text) {
+                Some(offset) => Err(credential_error(&format!(
+                    "line {} of {script}",
+                    text[..offset].matches('\n').count() + 1
+                ))),
+                None => Ok(Some(text)),
+            },
         };
         read().map_err(|error| error.at(profile.place_of(&["script"])))
     }
@@ -364,15 +379,8 @@ fn name_of(path: &Path) -> Option<Result<Name, String>> {
 
 /// A file's text, without the marks that Windows editors add.
 pub(super) fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
-    let read = fs::File::open(path).and_then(|file| {
-        if file.metadata()?.len() > LARGEST_FILE {
-            return Err(io::Error::other("it is larger than the limit of 1 MiB"));
-        }
-        file.take(LARGEST_FILE).read_to_string(&mut text)
-    });
-    read.map_err(|error| Error::input(format!("cannot read {}: {error}", path.display())))?;
-    Ok(plain(&text))
+    let text = files::read_to_string(path, LARGEST_FILE).map_err(Error::input);
+    Ok(plain(&text.doing(format_args!("read {}", path.display()))?))
 }
 
 pub(super) fn plain(text: &str) -> String {

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use super::profile::{External, OnFailure, Subprojects, Toolchain, Vendor};
+use super::secret::HomePath;
 use super::{
     Address, Arch, Command, Distro, Fingerprint, GpuArch, ImagePath, Line, Location, Name,
     Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting, Shipped, Size,
@@ -18,7 +19,7 @@ use crate::store::Digest;
 stored_as_is!(Address, Arch, Command, Distro, External, Fingerprint, GpuArch, ImagePath, Line);
 stored_as_is!(Location, Name, OnFailure, Personality, PublicUrl, Reference, Request, SdkKind);
 stored_as_is!(SdkVersion, Setting, Shipped, Size, Subprojects, Timeout, Toolchain, Vendor);
-stored_as_is!(WorkerName);
+stored_as_is!(HomePath, Variable, WorkerName);
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
@@ -130,10 +131,21 @@ stored_struct! {
         "gpu" => gpu: Option<Gpu>,
         "limits" => limits: Limits,
         "env" => env: BTreeMap<Variable, Setting>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "secrets" => secrets: Vec<SecretSource>,
         "sources" => sources: BTreeMap<Name, Source>,
         "build" => build: Build,
         "check" => check: Vec<Check>,
         "test-suite" => test_suite: Vec<TestSuite>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct SecretSource for super::SecretSource {
+        "from" => from: Line,
+        "variable" => variable: Option<Variable>,
+        "file" => file: Option<HomePath>,
     }
 }
 

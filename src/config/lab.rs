@@ -8,13 +8,15 @@ use std::str::FromStr;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_with::{DeserializeFromStr, OneOrMany, SerializeDisplay, serde_as};
 use url::Url;
 
+use super::shareable::require_shareable;
 use super::words::checked_text;
 use super::{
-    Address, GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Registry, Setting, Size,
-    Variable,
+    Address, GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Registry, SecretSource,
+    Setting, Size, Variable,
 };
 use crate::error::{Error, Result};
 
@@ -103,6 +105,8 @@ pub struct Group {
     pub probe: Option<Launch>,
     #[serde(default)]
     pub env: BTreeMap<Variable, Setting>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<SecretSource>,
 }
 
 /// The workers of a group that stay on the image that they have.
@@ -149,6 +153,25 @@ impl Loaded<Lab> {
         let index = self.workers[index].position.unwrap_or(index).to_string();
         let place = self.place_of(&["workers", &index, key]);
         error.at(place.or_else(|| self.place_of(&["workers", &index, "profile"])))
+    }
+
+    /// Refuses what the group with this index must not pass on to its workers' files and logs.
+    pub(super) fn require_shareable_group(&self, index: usize) -> Result<()> {
+        let group = &self.workers[index];
+        let position = group.position.unwrap_or(index).to_string();
+        let of_lab =
+            require_shareable(&json!({"admin": self.admin, "deployed-url": self.deployed_url}));
+        of_lab.map_err(|(keys, error)| error.at(self.place_of(&keys)))?;
+        require_shareable(&json!({"env": group.env, "probe": group.probe})).map_err(
+            |(keys, error)| {
+                error.at(self.place_of(&[&["workers".to_owned(), position], &keys[..]].concat()))
+            },
+        )?;
+        group
+            .arch
+            .iter()
+            .try_for_each(GpuArch::require_known)
+            .map_err(|error| self.blame(index, "arch", error))
     }
 
     /// A lab with no worker has this machine, where some may be left.
@@ -228,6 +251,11 @@ impl Group {
         limits.link_jobs = self.link_jobs.or(limits.link_jobs);
         limits.ccache = self.ccache.unwrap_or(limits.ccache);
         profile.env.extend(self.env.clone());
+        let is_replaced = |old: &SecretSource| {
+            self.secrets.iter().any(|new| (&new.variable, &new.file) == (&old.variable, &old.file))
+        };
+        profile.secrets.retain(|old| !is_replaced(old));
+        profile.secrets.extend(self.secrets.iter().cloned());
         if let Some(gpu) = &mut profile.gpu {
             gpu.probe = self.probe.clone().or(gpu.probe.take());
         }

@@ -28,7 +28,7 @@ impl FromStr for PublicUrl {
         if url.username().is_empty() && url.password().is_none() {
             return Ok(Self(url));
         }
-        Err("the URL has a login in it\nlocks and records would show it to all who read them"
+        Err("the URL has a login in it\nlocks and records would show it; download the file yourself, and give a worker's logins in `secrets`"
             .into())
     }
 }

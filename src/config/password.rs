@@ -1,15 +1,16 @@
 //! A worker's password. The type can be neither printed nor serialized, so it cannot stray.
 
-use super::Directory;
 use super::directory::read_text;
+use super::secret::warn_if_public;
+use super::{Directory, Group, WorkerName};
 use crate::error::{Error, Result};
 use crate::ui;
 
 pub struct Password(String);
 
 impl Password {
-    /// `path` starts from the working directory.
-    pub fn read(directory: &Directory, path: &str) -> Result<Self> {
+    pub fn read(directory: &Directory, group: &Group, name: &WorkerName) -> Result<Self> {
+        let path = &group.password_path(name);
         let hint = "the file holds the password that the master has for this name, on one line";
         let text = read_text(&directory.root.join(path)).map_err(|error| error.hint(hint))?;
         let password = text.trim_end_matches(['\r', '\n']);
@@ -24,6 +25,7 @@ impl Password {
         if password.trim() != password {
             ui::warn(format_args!("{path} has a space at one end, and it is part of the password"));
         }
+        warn_if_public(&directory.root.join(path), &group.password_file);
         Ok(Self(password.to_owned()))
     }
 

@@ -44,6 +44,12 @@ pub fn local_path(address: &str) -> Option<&str> {
     address.strip_prefix("file://").or((!is_remote).then_some(address))
 }
 
+/// The part of a revision's name from a release's version on: `22.x` of `refs/heads/release/22.x`.
+pub fn release_of(revision: &str) -> Option<&str> {
+    let name = revision.trim_start_matches("refs/heads/").trim_start_matches("refs/tags/");
+    name.strip_prefix("release/").or(name.strip_prefix("llvmorg-"))
+}
+
 words! {
     /// A source that is compiled into botyard.
     Shipped, "shipped source" {
@@ -75,7 +81,7 @@ impl TryFrom<Keys> for Source {
                 if web_url(&git).is_ok() && git.parse::<PublicUrl>().is_err() =>
             {
                 Err("the URL has a login in it, which logs and records would show\n\
-                     clone it on this machine, and give the path"
+                     give git the login as a `.netrc` in the profile's `secrets`, or give the path of a clone"
                     .into())
             }
             (Some(git), None, None, None) => {

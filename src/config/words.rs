@@ -123,19 +123,6 @@ checked_text!(
     }
 );
 
-checked_text!(
-    /// A GPU's architecture as clang spells it: `gfx90a`, `sm_90`.
-    GpuArch,
-    |text| {
-        let arch = text.to_lowercase().replace("sm_", "sm").replace("sm", "sm_");
-        let number = arch.strip_prefix("gfx").or(arch.strip_prefix("sm_")).unwrap_or_default();
-        if number.starts_with(|c: char| c.is_ascii_digit()) && number.chars().all(char::is_alphanumeric) {
-            return Ok(arch);
-        }
-        Err(format!("`{text}` is not a GPU architecture\nthey look like `gfx90a` and `sm_90`"))
-    }
-);
-
 /// The value of a variable or a CMake option. TOML's numbers and booleans need no quotes.
 #[derive(Clone, Debug, PartialEq, Serialize, schemars::JsonSchema)]
 #[serde(untagged)]

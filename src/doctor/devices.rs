@@ -8,11 +8,11 @@ pub fn cards(Machine { host, .. }: &Machine) -> Vec<Finding> {
     if host.unusable.is_empty() {
         return vec![Finding::ok("no AMD or NVIDIA card is without its driver")];
     }
-    let finding = |Unusable { id, problem, cure, may_be_intended }: &Unusable| match may_be_intended
-    {
-        true => Finding::warning(problem, cure).about(id),
-        false => Finding::failure(problem, cure).about(id),
-    };
+    let finding =
+        |Unusable { id, problem, cure, may_be_intended, .. }: &Unusable| match may_be_intended {
+            true => Finding::warning(problem, cure).about(id),
+            false => Finding::failure(problem, cure).about(id),
+        };
     host.unusable.iter().map(finding).collect()
 }
 

@@ -10,6 +10,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
 
+use super::patience::{self, answer, flowing};
 use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe, when_settled};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
@@ -55,7 +56,7 @@ impl Engine {
         let spec = self.without_lost_limits(spec.clone());
         let options =
             query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
-        match self.docker.create_container(Some(options), spec.body(self.is_podman)).await {
+        match answer(self.docker.create_container(Some(options), spec.body(self.is_podman))).await {
             Err(error) if has_status(&error, 409) => Ok(None),
             // Podman says so in words alone.
             Err(error) if error.to_string().contains("that name is already in use") => Ok(None),
@@ -111,7 +112,7 @@ impl Container {
             stderr: listens,
             ..Default::default()
         };
-        let attached = self.engine.docker.attach_container(&self.id, Some(options)).await;
+        let attached = answer(self.engine.docker.attach_container(&self.id, Some(options))).await;
         let attached = attached.doing("attach to the container")?;
         self.start_detached().await?;
         let output = attached.output.map_ok(Output::from).map_err(Error::from).boxed();
@@ -120,16 +121,18 @@ impl Container {
 
     pub async fn start_detached(&self) -> Result<()> {
         let _turn = self.engine.turns.acquire().await;
-        self.engine.docker.start_container(&self.id, None).await.doing("start the container")
+        answer(self.engine.docker.start_container(&self.id, None))
+            .await
+            .doing("start the container")
     }
 
-    /// The exit status.
+    /// The exit status of a container whose output has ended.
     pub async fn wait(&self) -> Result<i64> {
-        match self.engine.docker.wait_container(&self.id, None).try_next().await {
+        match answer(self.engine.docker.wait_container(&self.id, None).try_next()).await {
             Err(EngineError::DockerContainerWaitError { code, .. }) => Ok(code),
-            answer => answer
+            ended => ended
                 .doing("wait for the container")?
-                .map(|answer| answer.status_code)
+                .map(|ended| ended.status_code)
                 .ok_or_else(|| Error::environment("the engine gave no exit status")),
         }
     }
@@ -143,13 +146,15 @@ impl Container {
     /// SIGTERM, then SIGKILL after `grace` seconds.
     pub async fn stop(&self, grace: i32) -> Result<()> {
         let options = query::StopContainerOptions { t: Some(grace), signal: None };
-        self.engine.docker.stop_container(&self.id, Some(options)).await.doing("stop the container")
+        answer(self.engine.docker.stop_container(&self.id, Some(options)))
+            .await
+            .doing("stop the container")
     }
 
     /// Named volumes stay.
     pub async fn remove(&self) -> Result<()> {
         let options = query::RemoveContainerOptions { force: true, v: true, link: false };
-        match self.engine.impatient().remove_container(&self.id, Some(options)).await {
+        match answer(self.engine.docker.remove_container(&self.id, Some(options))).await {
             // It has gone, or is going.
             Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
             removed => removed.doing("remove the container"),
@@ -158,9 +163,7 @@ impl Container {
 
     pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
         let options = query::ResizeContainerTTYOptions { w: columns.into(), h: rows.into() };
-        self.engine
-            .docker
-            .resize_container_tty(&self.id, options)
+        answer(self.engine.docker.resize_container_tty(&self.id, options))
             .await
             .doing("resize the terminal")
     }
@@ -174,8 +177,11 @@ impl Container {
         let options =
             query::UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
         let send = async |body| {
-            let body = bollard::body_stream(body);
-            Ok(self.engine.docker.upload_to_container(&self.id, Some(options), body).await?)
+            let wait = patience::for_upload();
+            let body = bollard::body_stream(wait.following(body));
+            Ok(wait
+                .until(self.engine.docker.upload_to_container(&self.id, Some(options), body))
+                .await??)
         };
         let _turn = self.engine.turns.acquire().await;
         pipe::sending(write, send).await.doing(format_args!("send files to {directory}"))
@@ -205,7 +211,8 @@ impl Container {
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<Option<T>> {
         let options = query::DownloadFromContainerOptions { path: path.to_owned() };
-        let mut rest = self.engine.docker.download_from_container(&self.id, Some(options)).boxed();
+        let mut rest =
+            flowing(self.engine.docker.download_from_container(&self.id, Some(options))).boxed();
         let Some(first) = if_found(rest.try_next().await)? else { return Ok(None) };
         let bytes = futures_util::stream::iter(first.map(Ok)).chain(rest);
         let read = pipe::receiving(bytes.map_err(|error| Error::from(error).into()), read);

@@ -41,8 +41,7 @@ impl Found {
 impl Engine {
     /// By name or id.
     pub async fn find(&self, name: &str) -> Result<Option<Found>> {
-        let docker = self.impatient();
-        let found = if_found(when_settled(|| docker.inspect_container(name, None)).await)?;
+        let found = if_found(when_settled(|| self.docker.inspect_container(name, None)).await)?;
         Ok(found.map(|found| {
             let (config, state) =
                 (found.config.unwrap_or_default(), found.state.unwrap_or_default());

@@ -6,6 +6,7 @@ use bollard::query_parameters as query;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 
+use super::patience::{self, answer};
 use super::{Engine, Labels, if_found, pipe};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
@@ -22,7 +23,7 @@ pub struct LoadedImage {
 impl Engine {
     pub async fn image(&self, name: &str) -> Result<Option<LoadedImage>> {
         let found =
-            if_found(self.impatient().inspect_image(name).await).doing("inspect an image")?;
+            if_found(answer(self.docker.inspect_image(name)).await).doing("inspect an image")?;
         Ok(found.map(|image| {
             let layers = image.root_fs.and_then(|root| root.layers).unwrap_or_default();
             LoadedImage {
@@ -69,8 +70,9 @@ impl Engine {
         let (writer, body) = pipe::channel();
         let import = async {
             if !self.has_containerd_store {
-                let body = Some(bollard::body_stream(body));
-                self.docker.create_image(Some(options), body, None).count().await;
+                let wait = patience::for_work("the engine to import a layer");
+                let body = Some(bollard::body_stream(wait.following(body)));
+                wait.until(self.docker.create_image(Some(options), body, None).count()).await.ok();
             }
         };
         (writer, import)
@@ -79,7 +81,10 @@ impl Engine {
     /// Writes an image's archive.
     pub async fn save(&self, name: &str, output: &mut impl Write) -> Result<()> {
         let mut archive = self.docker.export_image(name).boxed();
-        while let Some(bytes) = archive.try_next().await.doing(format_args!("read {name}"))? {
+        let wait = patience::for_work("the engine to save an image");
+        while let Some(bytes) =
+            wait.until(archive.try_next()).await?.doing(format_args!("read {name}"))?
+        {
             output.write_all(&bytes)?;
         }
         Ok(())
@@ -87,7 +92,8 @@ impl Engine {
 
     /// Removes a tag, and with its last tag the image.
     pub async fn remove_image(&self, name: &str) -> Result<()> {
-        let removed = self.docker.remove_image(name, None::<query::RemoveImageOptions>, None).await;
+        let removed =
+            answer(self.docker.remove_image(name, None::<query::RemoveImageOptions>, None)).await;
         if_found(removed).map(drop).doing(format_args!("remove the image {name}"))
     }
 
@@ -98,9 +104,10 @@ impl Engine {
     ) -> Result<()> {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
         let send = async |body: pipe::Body| {
-            let body = body.map(Ok::<_, std::io::Error>);
+            let wait = patience::for_work("the engine to load an image");
+            let body = wait.following(body).map(Ok::<_, std::io::Error>);
             let mut progress = self.docker.import_image_stream(options, body, None).boxed();
-            while let Some(line) = progress.try_next().await? {
+            while let Some(line) = wait.until(progress.try_next()).await?? {
                 // The containerd store reports this failure as progress.
                 if let Some(text) = line.stream.filter(|text| text.contains("Error unpacking")) {
                     return Err(Error::environment(text.trim()));

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use bollard::query_parameters as query;
 
+use super::patience::{self, answer};
 use super::{ContainerSpec, Engine, Label, Labels, Mount, if_found, when_settled};
 use crate::error::{Doing, Error, Result};
 use crate::ui;
@@ -25,7 +26,8 @@ impl Engine {
     /// One item for each tag. An image that has lost its last tag has none.
     pub async fn images(&self) -> Result<Vec<Item>> {
         let options = query::ListImagesOptions { filters: only_ours(), ..Default::default() };
-        let images = self.impatient().list_images(Some(options)).await.doing("list the images")?;
+        let images =
+            answer(self.docker.list_images(Some(options))).await.doing("list the images")?;
         let containers = self.containers(None).await?;
         let mut items = Vec::new();
         for image in images {
@@ -46,7 +48,7 @@ impl Engine {
     pub async fn volumes(&self) -> Result<Vec<Item>> {
         let options = query::ListVolumesOptions { filters: only_ours() };
         let volumes =
-            self.impatient().list_volumes(Some(options)).await.doing("list the volumes")?;
+            answer(self.docker.list_volumes(Some(options))).await.doing("list the volumes")?;
         let mounts = self.containers(None).await?.into_iter().flat_map(|it| it.mounts).flatten();
         let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
         let item = |volume: bollard::models::Volume| Item {
@@ -60,7 +62,7 @@ impl Engine {
     /// Whether there is such a volume. One that is not botyard's is an error, since a container
     /// that names it would be given it.
     pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
-        match if_found(self.impatient().inspect_volume(name).await).doing("inspect a volume")? {
+        match if_found(answer(self.docker.inspect_volume(name)).await).doing("inspect a volume")? {
             Some(volume) if !volume.labels.contains_key(&Label::Kind.key()) => {
                 Err(Error::environment(format!("the volume {name} is not botyard's"))
                     .hint("botyard needs that name; remove the volume if nothing uses it"))
@@ -77,20 +79,21 @@ impl Engine {
                     (Some(name.clone()), Some(labels.clone().into_iter().collect()));
                 let volume =
                     bollard::models::VolumeCreateRequest { name, labels, ..Default::default() };
-                self.docker.create_volume(volume).await.doing("create a volume")?;
+                answer(self.docker.create_volume(volume)).await.doing("create a volume")?;
             }
         }
         Ok(())
     }
 
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
-        let removed = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>).await;
+        let removal = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>);
+        let removed = patience::for_work("the engine to remove a volume").until(removal).await?;
         if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))
     }
 
     /// The engine itself would say nothing until a container starts.
     pub async fn require_network(&self, name: &str) -> Result<()> {
-        let networks = self.impatient().list_networks(None).await.doing("list the networks")?;
+        let networks = answer(self.docker.list_networks(None)).await.doing("list the networks")?;
         let known: Vec<String> = networks.into_iter().flat_map(|network| network.name).collect();
         // Podman has these two, and does not list them.
         if ["host", "none"].contains(&name) || known.iter().any(|it| it == name) {
@@ -105,8 +108,7 @@ impl Engine {
         filters: Filters,
     ) -> Result<Vec<bollard::models::ContainerSummary>> {
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let docker = self.impatient();
-        when_settled(|| docker.list_containers(Some(options.clone())))
+        when_settled(|| self.docker.list_containers(Some(options.clone())))
             .await
             .doing("list the containers")
     }

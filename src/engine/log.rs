@@ -2,10 +2,11 @@
 
 use bollard::query_parameters as query;
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::Container;
+use super::patience::flowing;
 use crate::error::{Error, Result};
 
 /// A line with its end, or a part of a long one.
@@ -34,7 +35,9 @@ impl Container {
             tail: last.map_or("all".to_owned(), |lines| lines.to_string()),
             ..Default::default()
         };
-        self.engine.docker.logs(&self.id, Some(options)).map_err(Error::from).map_ok(|output| {
+        let pieces = self.engine.docker.logs(&self.id, Some(options));
+        let pieces = if follow { pieces.boxed() } else { flowing(pieces).boxed() };
+        pieces.map_err(Error::from).map_ok(|output| {
             let mut bytes = output.into_bytes();
             let stamp =
                 bytes.split_to(bytes.iter().position(|byte| *byte == b' ').map_or(0, |at| at + 1));

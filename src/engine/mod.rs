@@ -7,6 +7,7 @@ mod images;
 mod inventory;
 mod labels;
 mod log;
+mod patience;
 mod pipe;
 mod registry;
 mod spec;
@@ -28,14 +29,12 @@ use tokio::sync::Semaphore;
 use crate::config::Arch;
 use crate::error::{Error, Result, causes};
 use crate::link::Link;
-use crate::ui;
+use patience::answer;
 
 /// How long a working engine may take to say hello.
 const GREETING: Duration = Duration::from_secs(20);
-/// And to say what it has, or remove a container. Docker says nothing of a container while files are being sent to it.
-const ANSWER: Duration = Duration::from_secs(5 * 60);
-/// The client's timeout covers uploads and waits too, and those take as long as they take.
-const PATIENCE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// botyard times its own waits, so the client's timeout is out of the way.
+const NO_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -77,7 +76,7 @@ impl Engine {
             link: link.clone(),
             // Podman makes up another id for each answer.
             name: info.name.into_iter().chain(info.id.filter(|_| !is_podman)).collect(),
-            docker: docker.with_timeout(PATIENCE),
+            docker: docker.with_timeout(NO_TIMEOUT),
             turns: Arc::new(Semaphore::new(2 * info.ncpu.unwrap_or(1).max(1) as usize)),
             arch: Arch::of_host(&info.architecture.unwrap_or_default())?,
             has_containerd_store: info
@@ -100,12 +99,6 @@ impl Engine {
                 .collect(),
         })
     }
-
-    /// The client for lists, inspections and removals. A lab's commands begin each round with the first
-    /// two and clean up with the last, so they get past an engine that has hung.
-    fn impatient(&self) -> Docker {
-        self.docker.clone().with_timeout(ANSWER)
-    }
 }
 
 fn silence(link: &Link, address: &str, error: &EngineError) -> Error {
@@ -126,12 +119,7 @@ impl From<EngineError> for Error {
         let message = match error {
             EngineError::DockerResponseServerError { message, .. } => message,
             EngineError::DockerStreamError { error } => error,
-            EngineError::RequestTimeoutError => {
-                let time = ui::duration(ANSWER.as_secs_f64());
-                return Self::environment(format!("the engine has not answered in {time}")).hint(
-                    "unless it is being sent a large source just now, see whether it has hung",
-                );
-            }
+            EngineError::RequestTimeoutError => return patience::no_answer(),
             error => causes(&error),
         };
         full_disk(&message)
@@ -164,13 +152,13 @@ async fn when_settled<T, F: Future<Output = Result<T, EngineError>>>(
     ask: impl Fn() -> F,
 ) -> Result<T, EngineError> {
     for _ in 0..100 {
-        match ask().await {
+        match answer(ask()).await {
             Err(error) if causes(&error).contains("unknown variant `stopped`") => {}
             answer => return answer,
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    ask().await
+    answer(ask()).await
 }
 
 #[cfg(test)]
@@ -187,20 +175,27 @@ mod tests {
         let _listener = UnixListener::bind(&socket).unwrap();
         let mute = Docker::connect_with_host(&format!("unix://{}", socket.display())).unwrap();
         let real = Engine::connect(&Link::open(&Address::Local).await.unwrap()).await.unwrap();
-        let engine = Engine { docker: mute.with_timeout(PATIENCE), ..real };
+        let engine = Engine { docker: mute.with_timeout(NO_TIMEOUT), ..real };
 
         tokio::time::pause();
         let began = tokio::time::Instant::now();
+        let container = engine.container("any".to_owned());
         let errors = [
             engine.find("any").await.err(),
             engine.find_labelled(&Labels::new()).await.err(),
             engine.image("any").await.err(),
             engine.volumes().await.err(),
-            engine.container("any".to_owned()).remove().await.err(),
+            engine.create(&ContainerSpec::default()).await.err(),
+            container.start(Input::Pipe).await.err(),
+            container.stop(1).await.err(),
+            container.wait().await.err(),
+            container.exec(&[], |_| {}).await.err(),
+            container.download("/", |_| Ok(())).await.err(),
+            container.remove().await.err(),
         ];
-        assert!(began.elapsed() < PATIENCE);
-        for error in errors {
-            assert!(error.unwrap().to_string().contains("has not answered in 5m00s"));
+        assert!(began.elapsed() < NO_TIMEOUT);
+        for error in errors.map(|it| it.unwrap().to_string()) {
+            assert!(error.contains("has not answered in 5m00s"), "{error}");
         }
     }
 }

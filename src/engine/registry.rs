@@ -6,6 +6,7 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::TryStreamExt;
 
 use super::Engine;
+use super::patience::{self, answer};
 use crate::config::Reference;
 use crate::error::{Doing, Error, Result};
 
@@ -13,8 +14,7 @@ impl Engine {
     /// `tag` is `REPOSITORY:TAG`.
     pub async fn tag(&self, image: &str, tag: &str) -> Result<()> {
         let (repo, tag) = tag.rsplit_once(':').map(|(a, b)| (a.to_owned(), b.to_owned())).unzip();
-        self.docker
-            .tag_image(image, Some(query::TagImageOptions { repo, tag }))
+        answer(self.docker.tag_image(image, Some(query::TagImageOptions { repo, tag })))
             .await
             .doing("tag the image")
     }
@@ -30,8 +30,9 @@ impl Engine {
         self.tag(image, &remote).await?;
         let options = query::PushImageOptions { tag: Some(tag.to_owned()), ..Default::default() };
         let progress = self.docker.push_image(repository, Some(options), Some(login));
-        let said: Result<Vec<String>, _> =
-            progress.map_ok(|it| it.status.unwrap_or_default()).try_collect().await;
+        let wait = patience::for_work("the registry");
+        let statuses = wait.following(progress).map_ok(|it| it.status.unwrap_or_default());
+        let said: Result<Vec<String>, _> = wait.until(statuses.try_collect()).await?;
         self.remove_image(&remote).await?;
         let said = said
             .map_err(|it| explain(it.into(), repository))
@@ -52,7 +53,8 @@ impl Engine {
             ..Default::default()
         };
         let progress = self.docker.create_image(Some(options), None, Some(credentials(reference)?));
-        let pulled = progress.try_for_each(async |_| Ok(())).await;
+        let wait = patience::for_work("the registry");
+        let pulled = wait.until(wait.following(progress).try_for_each(async |_| Ok(()))).await?;
         pulled.map_err(|it| explain(it.into(), reference)).doing(format_args!("pull {reference}"))
     }
 }

@@ -6,7 +6,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::builders::{Builder, builders};
-use crate::config::{Directory, LLVM, Lab, Loaded, Master, Profile, Source, local_path};
+use crate::config::{
+    Directory, LLVM, Lab, Loaded, Master, Profile, Source, local_path, release_of,
+};
 use crate::error::{Error, Result};
 use crate::fleet::Placements;
 use crate::pipeline::pairs;
@@ -64,7 +66,7 @@ fn is_for_releases(profile: &Loaded<Profile>) -> Result<bool> {
     match llvm_source(profile) {
         None => Ok(false),
         Some(Source::Git { git, revision }) if local_path(&git).is_none() => {
-            let is_release = revision.starts_with("release/") || revision.starts_with("llvmorg-");
+            let is_release = release_of(&revision).is_some();
             if profile.script.is_none() && profile.build.projects.has("openmp") {
                 let problem = format!("`{name}` builds OpenMP as a project, which LLVM 23 and newer refuse");
                 if !is_release {

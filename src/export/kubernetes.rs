@@ -1,13 +1,16 @@
 //! A lab as Kubernetes manifests: a StatefulSet for each group, whose pods take its names in order;
 //! or one run as a Job.
 
+use std::collections::BTreeMap;
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use super::pod::Bot;
 use crate::config::{Directory, Lab, Loaded, Name};
 use crate::error::{Error, Result};
 use crate::fleet::agent;
-use crate::run::deployed;
+use crate::run::{deployed, secrets};
 use crate::store::Digest;
 use crate::ui;
 
@@ -17,7 +20,7 @@ const SECRETS: &str = "/etc/botyard-passwords";
 
 /// A pod's host name ends in its number. The agent's files are those of an engine's worker.
 const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin; rm -f agent/drain
-ln -sf /etc/botyard/script .; ln -sf "$0" bin/python; ln -sf /etc/botyard/agent.py /etc/botyard/probe.sh agent
+ln -sf /etc/botyard/script .; ln -sf "$0" bin/python; ln -sf /etc/botyard/*.py /etc/botyard/probe.sh agent
 ln -sf "/etc/botyard/$number.json" agent/settings.json
 tr -d '\r\n' <"/etc/botyard-passwords/$number" >agent/password; cd /work
 "#;
@@ -78,14 +81,16 @@ impl Cluster<'_> {
         bot.container.command =
             ["/bin/bash", "-c", &launch, agent::PYTHON].map(String::from).into();
 
-        let mut files =
-            json!({"script": bot.script.text, "probe.sh": bot.probe(), "agent.py": agent::PROGRAM});
+        let mut files = json!({"script": bot.script.text, "probe.sh": bot.probe()});
+        agent::MODULES.iter().for_each(|(name, text)| files[name] = json!(text));
         for (number, name) in group.names.iter().enumerate() {
             files[format!("{number}.json")] =
-                agent::settings(name, master, &bot.share, info.clone()).to_string().into();
+                agent::settings(name, master, (&bot.profile, &bot.share), info.clone())
+                    .to_string()
+                    .into();
         }
         let name = object_name(&group.names[0]);
-        let mut pod = bot.pod(&name, self.device_groups);
+        let mut pod = self.pod(&bot, &name)?;
         let keys = group
             .names
             .iter()
@@ -120,6 +125,37 @@ impl Cluster<'_> {
         ])
     }
 
+    /// The pod takes its secrets from the Secret `LAB-secrets`, which has a key for each file's name.
+    fn pod(&self, bot: &Bot, name: &str) -> Result<Value> {
+        let mut pod = bot.pod(name, self.device_groups);
+        let mut files = BTreeMap::new();
+        for source in &bot.profile.secrets {
+            let key = source.from.rsplit('/').next().unwrap_or_default();
+            if let Some(other) =
+                files.insert(key, &source.from).filter(|other| **other != source.from)
+            {
+                return Err(Error::input(format!(
+                    "{other} and {} would have one key in the Secret",
+                    source.from
+                ))
+                .hint("rename one of the files"));
+            }
+            let (directory, path) = secrets::place(&source.delivery()?);
+            let mount = json!({"name": "secrets", "mountPath": Path::new(directory).join(path), "subPath": key, "readOnly": true});
+            append(&mut pod["containers"][0]["volumeMounts"], mount);
+        }
+        if !files.is_empty() {
+            // With `items`, a pod does not start while a key is missing.
+            let items = Vec::from_iter(files.keys().map(|key| json!({"key": key, "path": key})));
+            let name = object_name(&format!("{}-secrets", self.lab.name));
+            append(
+                &mut pod["volumes"],
+                json!({"name": "secrets", "secret": {"secretName": name, "items": items, "defaultMode": 0o440}}),
+            );
+        }
+        Ok(pod)
+    }
+
     /// With the limits and the architecture of the profile's first group.
     pub fn job(&self, profile: &Name) -> Result<String> {
         let index = self.lab.workers.iter().position(|group| group.profile == *profile);
@@ -131,9 +167,12 @@ impl Cluster<'_> {
             return Err(Error::input(format!("a pod cannot get the source `{source}`"))
                 .hint("take it from a git server"));
         }
-        bot.container.command = ["/bin/bash", "-c", RUN].map(String::from).into();
+        bot.container.command = secrets::with_variables(
+            &bot.profile,
+            ["/bin/bash", "-c", RUN].map(String::from).into(),
+        );
         let name = object_name(&format!("{profile}-run"));
-        let mut pod = bot.pod(&name, self.device_groups);
+        let mut pod = self.pod(&bot, &name)?;
         append(
             &mut pod["volumes"],
             json!({"name": "ccache", "persistentVolumeClaim": {"claimName": name}}),

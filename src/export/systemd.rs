@@ -11,6 +11,8 @@ pub struct Unit<'a> {
     pub directory: &'a Path,
     pub user: Option<String>,
     pub variables: Vec<(&'a str, String)>,
+    /// A file that only root can read, for the variables that hold a credential.
+    pub variables_file: Option<String>,
     /// After which a shutdown ends the running builds.
     pub deadline: Option<Timeout>,
 }
@@ -29,7 +31,8 @@ impl Unit<'_> {
             .variables
             .iter()
             .map(|(name, it)| format!("Environment={}\n", quote(&format!("{name}={it}"))));
-        let surroundings: String = user.chain(variables).collect();
+        let file = self.variables_file.iter().map(|path| format!("EnvironmentFile={path}\n"));
+        let surroundings: String = user.chain(variables).chain(file).collect();
         let kill =
             self.deadline.map(|it| format!(" --kill --deadline {}", argument(&it.to_string())));
         let kill = kill.unwrap_or_default();

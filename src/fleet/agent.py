@@ -19,6 +19,7 @@ from typing import Any
 
 import twisted.internet.reactor
 from buildbot_worker.bot import Worker
+from step_secrets import Secrets
 from twisted.application.internet import ClientService
 from twisted.cred.error import UnauthorizedLogin
 from twisted.internet.task import LoopingCall
@@ -32,6 +33,7 @@ DRAIN = HERE / "drain"
 ATTACHED = HERE / "attached"
 SETTINGS = json.loads((HERE / "settings.json").read_text(encoding="utf-8"))
 BASE = Path(SETTINGS["base"])
+SECRETS = Secrets(SETTINGS)
 MASTER = f"{SETTINGS['host']}:{SETTINGS['port']}"
 
 # In seconds.
@@ -115,11 +117,12 @@ def wait(seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
 def probe(log: Log) -> str | None:
     """What is wrong with the device. A process that is stuck on a GPU cannot even be
     killed, so none is waited for."""
-    with tempfile.TemporaryFile("w+", errors="replace") as output:
-        process = subprocess.Popen(["/bin/bash", HERE / "probe.sh"], stdout=output, stderr=output)
+    with tempfile.TemporaryFile() as output:
+        command, env = ["/bin/bash", str(HERE / "probe.sh")], os.environ | SECRETS.variables
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
         wait(LONGEST_PROBE, lambda: process.poll() is not None)
         output.seek(0)
-        said = output.read().strip()
+        said = SECRETS.masked(output.read()).decode(errors="replace").strip()
     if said:
         log.say(said)
     if process.poll() is None:
@@ -274,6 +277,7 @@ def main() -> int:
     if DRAIN.exists():
         return 0
     log.enter("starting")
+    SECRETS.give_to_steps()
     return Agent(log).run()
 
 

@@ -1,18 +1,25 @@
 //! What the agent, `agent.py`, is given, wherever its container runs.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
-use crate::config::{GPU_ARCH, Image, Lab, Loaded, Master, Profile, Vendor, WorkerName};
+use crate::config::{
+    GPU_ARCH, Image, Lab, Loaded, Master, Profile, SecretSource, Vendor, WorkerName,
+};
 use crate::image::{Lock, WORK};
 use crate::pipeline::Script;
+use crate::redact::SHORTEST_SECRET;
 use crate::run::deployed::profile_digest;
+use crate::run::secrets;
 use crate::store::Digest;
 use crate::worker::Share;
 
-pub const PROGRAM: &str = include_str!("agent.py");
+/// The name and the text of each of the agent's Python files.
+pub const MODULES: [(&str, &str); 2] =
+    [("agent.py", include_str!("agent.py")), ("step_secrets.py", include_str!("step_secrets.py"))];
 pub const PYTHON: &str = "/usr/bin/python3";
 /// For a shell, with `PYTHON` as `$0`. Upstream's builders call `python`, which Debian leaves to
 /// another package, so `/botyard/bin` has a link.
@@ -21,10 +28,21 @@ pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/age
 pub type Facts = Vec<(&'static str, String)>;
 
 /// `settings.json`. `info` has the files of Buildbot's `info/`.
-pub fn settings(name: &WorkerName, master: &Master, share: &Share, info: Facts) -> Value {
+pub fn settings(
+    name: &WorkerName,
+    master: &Master,
+    (profile, share): (&Profile, &Share),
+    info: Facts,
+) -> Value {
     let info =
         BTreeMap::from_iter(info.into_iter().map(|(file, text)| (file.to_lowercase(), text)));
+    let secret = |source: &SecretSource| {
+        let (directory, path) = secrets::place(&source.delivery().ok()?);
+        Some(json!({"path": Path::new(directory).join(path), "variable": source.variable}))
+    };
     json!({
+        "secrets": Vec::from_iter(profile.secrets.iter().filter_map(secret)),
+        "shortest_secret": SHORTEST_SECRET,
         "name": name,
         "host": master.host,
         "port": master.port,

@@ -12,8 +12,8 @@ use super::service::Service;
 use super::{Fleet, Site};
 use crate::apt::Apt;
 use crate::config::{
-    Address, Arch, Directory, Group, Image, Lab, Loaded, Name, Password, Profile, Toolchain,
-    WorkerName,
+    Address, Arch, Directory, Group, Image, Lab, Loaded, Name, Password, Profile, Secret,
+    Toolchain, WorkerName,
 };
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -80,6 +80,7 @@ pub fn bot_of(
         return Err(error.at(profile.place_of(&["toolchain"])));
     }
     let image = directory.image_of(&profile)?;
+    image.require_shareable()?;
     match lab.workers[index].address() {
         Ok(Address::Local) => profile.fits(&image, Arch::local()?)?,
         _ => profile.fits(&image, Arch::Arm64).or_else(|_| profile.fits(&image, Arch::Amd64))?,
@@ -171,6 +172,7 @@ impl<'a> Goal<'a> {
                     ));
                 }
             }
+            let secrets = Secret::read_all(self.directory, &profile)?;
             let planned = Job::planned(
                 engine,
                 &self.apt.downloader.store,
@@ -178,7 +180,7 @@ impl<'a> Goal<'a> {
                 (profile, script),
                 lock,
             );
-            let planned = Job { peers, network: lab.network_of(group), ..planned };
+            let planned = Job { peers, secrets, network: lab.network_of(group), ..planned };
             if let (Some(network), Purpose::Start(_)) = (&planned.network, self.purpose) {
                 engine.require_network(network).await?;
             }
@@ -200,7 +202,7 @@ impl<'a> Goal<'a> {
     }
 
     fn passwords(&self, group: &Group) -> Result<BTreeMap<WorkerName, Password>> {
-        let read = |name| Password::read(self.directory, &group.password_path(name));
+        let read = |name| Password::read(self.directory, group, name);
         group.names.iter().map(|name| Ok((name.clone(), read(name)?))).collect()
     }
 
@@ -223,8 +225,9 @@ impl<'a> Goal<'a> {
     /// Two commands with the same digest are after the same thing.
     pub(super) fn digest(&self, salt: &str) -> Digest {
         let passwords = self.crews.iter().flat_map(|crew| crew.passwords.values());
-        let secrets = (salt, Vec::from_iter(passwords.map(Password::reveal)));
         let jobs = self.crews.iter().map(|crew| &crew.planned);
+        let values = Vec::from_iter(jobs.clone().flat_map(|job| &job.secrets).map(Secret::reveal));
+        let secrets = (salt, Vec::from_iter(passwords.map(Password::reveal)), values);
         let bots = jobs.map(|job| (&job.image.tag, &job.profile.value, &job.script.text));
         Digest::of_value(&(&self.fleet.lab.value, Vec::from_iter(bots), secrets, &self.host.gpus))
     }

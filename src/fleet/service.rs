@@ -6,11 +6,11 @@ use std::rc::Rc;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
-use super::agent::{self, Facts, LAUNCH, PROGRAM, PYTHON};
+use super::agent::{self, Facts, LAUNCH, MODULES, PYTHON};
 use super::goal::Crew;
 use super::plan::{Fingerprint, Wish};
 use crate::archive::{Entry, Kind, Writer};
-use crate::config::{Lab, WorkerName};
+use crate::config::{Lab, Secret, WorkerName};
 use crate::engine::{Container, ContainerSpec, Mount};
 use crate::error::Result;
 use crate::image::{EXCHANGE, USER};
@@ -53,11 +53,13 @@ impl Service<'_> {
             ("limits", json!(self.worker.share)),
             ("master", json!((self.lab.master_of(self.crew.group), &spec.network))),
             ("password", json!((salt, self.crew.passwords[self.name].reveal()))),
-            (Fingerprint::REST, json!((&spec, self.settings(job), &job.script.probe, PROGRAM))),
+            (Fingerprint::REST, json!((&spec, self.settings(job), &job.script.probe, MODULES))),
         ];
+        let values = Vec::from_iter(job.secrets.iter().map(Secret::reveal));
+        let secrets = (!values.is_empty()).then(|| ("secrets", json!((salt, values))));
         let digest =
             |(aspect, value): (&str, Value)| (aspect.to_owned(), Digest::of_value(&value).short());
-        Ok(Fingerprint(aspects.map(digest).into()))
+        Ok(Fingerprint(aspects.into_iter().chain(secrets).map(digest).collect()))
     }
 
     fn container(&self, job: &Job) -> Result<ContainerSpec> {
@@ -84,7 +86,7 @@ impl Service<'_> {
         }
         let container =
             worker::claim(job.engine, &mut self.worker.clone(), |_| Ok(spec.clone())).await?;
-        job.send_sources(&container).await?;
+        job.send_inputs(&container).await?;
         job.send_script(&container).await?;
         self.send_agent(job, &container).await?;
         container.start_detached().await
@@ -93,8 +95,8 @@ impl Service<'_> {
     /// The password goes into the container's own files, and nowhere else.
     async fn send_agent(&self, job: &Job<'_>, container: &Container) -> Result<()> {
         let probe = self.worker.gpu.as_ref().and(job.script.probe.clone()).unwrap_or_default();
+        let modules = MODULES.map(|(name, text)| (name, text.to_owned()));
         let files = [
-            ("agent.py", PROGRAM.to_owned()),
             ("probe.sh", probe),
             ("settings.json", self.settings(job).to_string()),
             ("password", self.crew.passwords[self.name].reveal().to_owned()),
@@ -102,7 +104,7 @@ impl Service<'_> {
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
             archive.symlink("bin/python", PYTHON)?;
-            for (name, text) in files {
+            for (name, text) in modules.into_iter().chain(files) {
                 let file =
                     Entry::new(format!("agent/{name}"), Kind::File { size: text.len() as u64 });
                 archive.add(
@@ -119,7 +121,7 @@ impl Service<'_> {
         agent::settings(
             self.name,
             self.lab.master_of(self.crew.group),
-            &self.worker.share,
+            (&job.profile, &self.worker.share),
             self.info(job),
         )
     }

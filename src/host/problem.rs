@@ -18,6 +18,8 @@ pub enum Problem {
     /// With the cause.
     Unreadable(String),
     NoMinor,
+    /// What was found, and the cure.
+    NoDriver(String, String),
 }
 
 impl Problem {
@@ -32,12 +34,13 @@ impl Problem {
             Self::Mig(_) => "it is in MIG mode, and a worker takes a whole GPU".to_owned(),
             Self::Unreadable(cause) => format!("the driver's description cannot be read: {cause}"),
             Self::NoMinor => "the driver gives it no device minor".to_owned(),
+            Self::NoDriver(found, _) => found.clone(),
         }
     }
 
     pub fn cure(&self) -> String {
         match self {
-            Self::NoNode(_, cure) => cure.clone(),
+            Self::NoNode(_, cure) | Self::NoDriver(_, cure) => cure.clone(),
             Self::NotADevice(path) => format!("remove {path}, and load the driver again"),
             Self::OwnerOnly(path) => {
                 format!("run `sudo chmod g+rw {path}`, and mend its udev rule")

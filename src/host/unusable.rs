@@ -2,9 +2,9 @@
 
 use serde::Serialize;
 
-use super::Gpu;
 use super::pci::{self, Card};
 use super::snapshot::{Snapshot, Wanted};
+use super::{Gpu, Problem};
 use crate::config::Vendor;
 
 const WSL: &str = "dev/dxg";
@@ -22,6 +22,9 @@ pub struct Unusable {
     /// Whether the device may well be meant for something other than workers.
     #[serde(skip)]
     pub may_be_intended: bool,
+    /// A card that is meant for workers, as a device that a profile can select.
+    #[serde(skip)]
+    pub gpu: Option<Gpu>,
 }
 
 /// The GPUs that the host has beside `gpus`, which are the ones that a driver offers.
@@ -29,7 +32,7 @@ pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
     let node = |path: &str, problem: &str, cure: &str| {
         snapshot.status(path)?;
         let (id, problem, cure) = (format!("/{path}"), problem.to_owned(), cure.to_owned());
-        Some(Unusable { id, problem, cure, may_be_intended: true })
+        Some(Unusable { id, problem, cure, may_be_intended: true, gpu: None })
     };
     let wsl = node(
         WSL,
@@ -41,10 +44,10 @@ pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
     });
     let idle =
         pci::cards(snapshot).into_iter().filter(|it| gpus.iter().all(|gpu| gpu.pci != it.pci));
-    idle.map(of_card).chain(wsl).chain(tegra).collect()
+    idle.map(|card| of_card(card, snapshot)).chain(wsl).chain(tegra).collect()
 }
 
-fn of_card(Card { pci, vendor, driver }: Card) -> Unusable {
+fn of_card(Card { pci, vendor, driver }: Card, snapshot: &Snapshot) -> Unusable {
     let (card, module) = match vendor {
         Vendor::Amd => ("an AMD card", "amdgpu"),
         Vendor::Nvidia => ("an NVIDIA card", "nvidia"),
@@ -72,5 +75,9 @@ fn of_card(Card { pci, vendor, driver }: Card) -> Unusable {
             true,
         ),
     };
-    Unusable { id: pci.to_string(), problem, cure, may_be_intended }
+    let gpu = (!may_be_intended).then(|| Gpu {
+        problem: Some(Problem::NoDriver(problem.clone(), cure.clone())),
+        ..Gpu::new(vendor, pci, None, snapshot)
+    });
+    Unusable { id: pci.to_string(), problem, cure, may_be_intended, gpu }
 }

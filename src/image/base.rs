@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::execution::cannot_execute;
-use super::installer::Installer;
+use super::installer::{Installer, SHELL};
 use super::lock::content;
 use super::scaffold::{self, Scaffolds};
 use super::{Builder, Lock};
@@ -94,7 +94,8 @@ impl Builder<'_> {
             Ok(layer.finish()?.output)
         };
         let script = installer.script(epoch, &["export"]);
-        let (layer, ()) = tokio::join!(installer.container.exec_reading(&script, read), offer);
+        let (layer, ()) =
+            tokio::join!(installer.container.exec_reading(SHELL, &script, read), offer);
         layer.doing("write the base layer")?.keep()
     }
 }

@@ -1,6 +1,7 @@
 //! The top layer: an image's own files, links and commands. They act on a container of the layers
 //! below, the scaffold, and the layer is whatever they change there.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +9,8 @@ use std::path::PathBuf;
 
 use super::changes::{Census, Changes};
 use super::input::Input;
-use super::installer::Installer;
+use super::installer::{Installer, SHELL};
+use super::losses::{self, Volatile};
 use super::oci::Manifest;
 use super::scaffold::Scaffolds;
 use super::{Builder, Lock};
@@ -55,7 +57,8 @@ impl Builder<'_> {
     }
 
     async fn customise(&self, installer: &Installer, lock: &Lock) -> Result<Blob> {
-        let before = census(installer).await?;
+        let (before, is_strict) = (census(installer).await?, lock.version.refuses_lost_changes());
+        let volatile = if is_strict { Some(Volatile::of(installer).await?) } else { None };
         for (link, root) in links(&lock.image) {
             let (directory, name) = split(&link);
             unpack(installer, &directory, |tree| tree.symlink(name, root))
@@ -87,7 +90,10 @@ impl Builder<'_> {
                 .doing(format_args!("finish `{shown}`"))?;
         }
         let changes = census(installer).await?.since(&before);
-        self.layer_of(installer, changes).await.doing("write the top layer")
+        if let Some(volatile) = volatile {
+            Volatile::of(installer).await?.require_unchanged(&volatile)?;
+        }
+        self.layer_of(installer, changes, is_strict).await.doing("write the top layer")
     }
 
     async fn add_file(&self, installer: &Installer, lock: &Lock, file: &AddedFile) -> Result<()> {
@@ -112,26 +118,48 @@ impl Builder<'_> {
         unpack(installer, &directory, move |tree| tree.add(entry, &mut content)).await
     }
 
-    async fn layer_of(&self, installer: &Installer, changes: Changes) -> Result<Blob> {
+    /// With `is_strict`, a change that the layer cannot hold is an error.
+    async fn layer_of(
+        &self,
+        installer: &Installer,
+        changes: Changes,
+        is_strict: bool,
+    ) -> Result<Blob> {
         let Changes { written, removed } = changes;
-        let list = move |output: &mut dyn Write| {
-            let name = |path: &PathBuf| [b"./", path.as_os_str().as_bytes(), b"\0"].concat();
-            Ok(output.write_all(&Vec::from_iter(written.iter().flat_map(name)))?)
-        };
-        installer.container.exec_writing(&installer.script(EPOCH, &["select"]), list).await?;
+        let name = |path: &PathBuf| [b"./", path.as_os_str().as_bytes(), b"\0"].concat();
+        let names = Vec::from_iter(written.iter().flat_map(name));
+        let list = move |output: &mut dyn Write| Ok(output.write_all(&names)?);
+        installer
+            .container
+            .exec_writing(SHELL, &installer.script(EPOCH, &["select"]), list)
+            .await?;
 
         let mut layer = Writer::new(self.store().draft()?, EPOCH);
         let read = move |tar: &mut dyn Read| {
-            read_tar(tar, |entry, content| layer.add(entry, content))?;
+            let mut left_out = BTreeSet::from_iter(written);
+            read_tar(tar, |entry, content| {
+                left_out.remove(&entry.path);
+                if is_strict {
+                    losses::require_keepable(&entry)?;
+                }
+                layer.add(entry, content)
+            })?;
             for path in removed {
                 let name =
                     OsString::from_iter([".wh.".as_ref(), path.file_name().unwrap_or_default()]);
                 layer.file(path.with_file_name(name), 0o644, b"")?;
             }
-            layer.finish()
+            Ok((layer.finish()?, left_out))
         };
-        let export = installer.script(EPOCH, &["export-selected"]);
-        installer.container.exec_reading(&export, read).await?.keep()
+        let mut export = installer.script(EPOCH, &["export-selected"]);
+        if is_strict {
+            export.splice(..0, losses::WITH_ALL_ATTRIBUTES.map(String::from));
+        }
+        let (layer, left_out) = installer.container.exec_reading(SHELL, &export, read).await?;
+        if is_strict {
+            left_out.iter().try_for_each(|path| losses::require_expendable(path))?;
+        }
+        layer.keep()
     }
 }
 
@@ -142,7 +170,7 @@ async fn census(installer: &Installer) -> Result<Census> {
         Ok(Census::parse(&listing))
     };
     let script = installer.script(EPOCH, &["census"]);
-    installer.container.exec_reading(&script, read).await.doing("list the image's files")
+    installer.container.exec_reading(SHELL, &script, read).await.doing("list the image's files")
 }
 
 /// Each chosen path, and the SDK root that appears there.
@@ -169,5 +197,5 @@ async fn unpack(
     directory: &str,
     fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    installer.pipe_tar(&installer.script(EPOCH, &["unpack", directory]), EPOCH, fill).await
+    installer.pipe_tar(SHELL, &installer.script(EPOCH, &["unpack", directory]), EPOCH, fill).await
 }

@@ -11,7 +11,7 @@ use super::input::Input;
 use crate::apt::Package;
 use crate::config::{Image, Location};
 use crate::store::Digest;
-use crate::ui;
+use crate::{redact, ui};
 
 /// By subject: what to say of it, and a hash for when that is not all.
 #[derive(Clone, Default)]
@@ -89,6 +89,14 @@ impl Facts {
             }
             Value::Array(list) => {
                 (1..).zip(list).for_each(|(n, it)| self.add_values(&under(&n), it))
+            }
+            Value::String(text)
+                if redact::is_secret_variable(
+                    subject.rsplit('.').next().unwrap_or_default(),
+                    text,
+                ) =>
+            {
+                self.add(subject.to_owned(), "a credential", Some(Digest::of(text.as_bytes())));
             }
             Value::String(text) => self.add(subject.to_owned(), text, None),
             other => self.add(subject.to_owned(), other, None),

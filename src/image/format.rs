@@ -1,17 +1,19 @@
 //! The lock's file, and the note that `push` leaves in `deployed/`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use toml::de::DeTable;
 
 use super::LockVersion;
 use super::lock::{REMEDY, content};
 use crate::apt::{self, Repository};
 use crate::config::format::Image;
-use crate::config::{Arch, Location, Reference};
+use crate::config::{Arch, Location, Reference, credential_error};
 use crate::error::{Error, Place, Result};
 use crate::format::{self, Stored, stored_as_is, stored_struct};
+use crate::redact;
 use crate::store::Digest;
 use crate::store::format::Blob;
 
@@ -22,10 +24,11 @@ const PUSHED_VERSION: u32 = 1;
 stored_as_is!(LockVersion, Repository);
 
 stored_struct! {
-    /// Versions 1 and 2 have the same keys.
     #[serde(deny_unknown_fields)]
     pub struct Lock for super::Lock {
         "version" => version: LockVersion,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        "suites" => suites: BTreeSet<String>,
         "image" => image: Image,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         "input" => inputs: BTreeMap<Location, Input>,
@@ -102,6 +105,7 @@ impl super::Lock {
         #[derive(Deserialize)]
         struct Header {
             version: u32,
+            checksum: Option<Digest>,
         }
 
         let damaged = |error: toml::de::Error| {
@@ -114,17 +118,39 @@ impl super::Lock {
                 .at(Some(place))
                 .hint(REMEDY)
         };
-        let Header { version } = toml::from_str(text).map_err(damaged)?;
+        let Header { version, checksum } = toml::from_str(text).map_err(damaged)?;
         if LockVersion::try_from(version).is_err() {
             let newest = u32::from(LockVersion::CURRENT);
             return Err(Error::input(format!("{shown} has format version {version}"))
                 .hint(format!("this botyard reads versions 1 to {newest}; use a newer one")));
         }
-        toml::from_str(text).map(Lock::open).map_err(damaged)
+        let mut table = DeTable::parse(text).map_err(damaged)?;
+        table.get_mut().remove("checksum");
+        let stored = Lock::deserialize(toml::de::Deserializer::from(table)).map_err(damaged)?;
+        if stored.version.has_checksum() && checksum != Some(Digest::of_value(&stored)) {
+            return Err(Error::input(format!(
+                "{shown} is damaged: its content does not match its checksum"
+            ))
+            .hint(REMEDY));
+        }
+        Ok(stored.open())
     }
 
     pub fn text(&self) -> String {
-        format!("{HEADING}{}", toml::to_string(&Lock::store(self)).expect("a lock is plain data"))
+        let stored = Lock::store(self);
+        let checksum = self
+            .version
+            .has_checksum()
+            .then(|| format!("checksum = \"{}\"\n", Digest::of_value(&stored)));
+        let content = toml::to_string(&stored).expect("a lock is plain data");
+        format!("{HEADING}{}{content}", checksum.unwrap_or_default())
+    }
+
+    /// Refuses a lock that holds a credential, and so must not go into a file that is shared.
+    pub fn refuse_credentials(&self) -> Result<()> {
+        redact::find_in_json(serde_json::json!(Image::store(&self.image))).map_or(Ok(()), |keys| {
+            Err(credential_error(&format!("the locked image's `{}`", keys.join("."))))
+        })
     }
 
     /// Covers the image as it was asked for and the content of its inputs, but no mirror and no date.

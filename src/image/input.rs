@@ -1,21 +1,21 @@
 //! Files and directories that an image takes whole, from this machine or from a URL.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use tokio::task::block_in_place;
 use url::Url;
 
 use crate::archive::{self, Compression, Entry, Writer};
 use crate::config::Location;
 use crate::error::{Doing, Error, Result};
-use crate::store::{Blob, Digest, Downloader, Store};
+use crate::files;
+use crate::store::{Blob, Digest, Downloader, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
 use crate::ui;
-
-const LARGEST_DOWNLOAD: u64 = 64 << 30;
 
 /// A directory is pinned and stored as its canonical tar.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -44,19 +44,15 @@ impl Input {
         let all = names.iter().map(|name| path.join(name)).chain([path.clone()]);
         let stamps = all.map(|path| stamp(&path)).collect::<io::Result<Vec<_>>>()?;
 
-        let mut draft = store.draft()?;
-        let copy = move || {
-            let _bar = ui::bar("Reading {msg} {elapsed}").with_message(path.display().to_string());
-            if !directory {
-                io::copy(&mut File::open(path)?, &mut draft)?;
-                return draft.keep();
-            }
-            let mut tar = Writer::new(draft, 0);
-            archive::read_files(&path, names, |entry, content| tar.add(entry.plain(), content))?;
-            tar.finish()?.keep()
-        };
         let inputs = Digest::of_value(&("local", stamps));
-        let blob = store.derive(inputs, async { blocking(copy).await }).await?;
+        // `fetch` checks the copy's bytes, when a build needs them.
+        let blob = match store.recall_unchecked(inputs) {
+            Some(blob) => blob,
+            None => store.derive(inputs, copy(store, path.clone())).await?,
+        };
+        if store.original(blob.sha256).as_ref() != Some(&path) {
+            store.note_original(blob.sha256, &path)?;
+        }
         Ok(Self { blob, directory, executable: !directory && status.mode() & 0o100 != 0 })
     }
 
@@ -67,38 +63,46 @@ impl Input {
         url: &Url,
         expected: Option<Digest>,
     ) -> Result<Option<Self>> {
-        if let Some(blob) = expected.and_then(|digest| downloader.store.find(digest)) {
+        let store = &downloader.store;
+        if let Some(blob) =
+            expected.filter(|it| store.has_intact(*it)).and_then(|it| store.find(it))
+        {
             return Ok(Some(blob.into()));
         }
         let _bar = ui::stage(format_args!("Fetching {url}"));
-        let Some(blob) = downloader.fetch_current(url, LARGEST_DOWNLOAD).await? else {
-            return Ok(None);
-        };
-        let input = Self::from(blob);
-        input.check(expected, Error::environment).doing(format_args!("take {url}"))?;
-        Ok(Some(input))
+        Ok(downloader.fetch_current(url, expected).await?.map(Self::from))
     }
 
-    pub fn check(&self, expected: Option<Digest>, blame: fn(String) -> Error) -> Result<()> {
+    pub fn check(&self, expected: Option<Digest>) -> Result<()> {
         let found = self.blob.sha256;
         match expected.filter(|expected| *expected != found) {
-            Some(expected) => {
-                Err(blame(format!("the hash does not match: expected {expected}, got {found}")))
-            }
+            Some(expected) => Err(Error::input(format!(
+                "the hash does not match: expected {expected}, got {found}"
+            ))),
             None => Ok(()),
         }
     }
 
-    /// Makes sure that the store has it.
+    /// Makes sure that the store has the input intact.
     pub async fn fetch(&self, downloader: &Downloader, location: &Location) -> Result<()> {
         let fetched = match location {
             Location::Url(url) => downloader.fetch(self.blob, std::slice::from_ref(url)).await,
-            Location::Path(_) if downloader.store.has(self.blob) => Ok(()),
-            Location::Path(_) => {
-                Err(Error::input("it is neither on this machine nor in the store"))
-            }
+            Location::Path(_) => self.repair(&downloader.store).await,
         };
         fetched.doing(format_args!("get {location}"))
+    }
+
+    /// A lock may be someone else's, so only the store's own note says where the original is.
+    async fn repair(&self, store: &Store) -> Result<()> {
+        let digest = self.blob.sha256;
+        if store.find(digest).is_none() {
+            return Err(Error::input("it is neither on this machine nor in the store"));
+        }
+        let Err(damage) = block_in_place(|| store.file(digest)) else { return Ok(()) };
+        match store.original(digest) {
+            Some(path) if copy(store, path.clone()).await.is_ok_and(|it| it == self.blob) => Ok(()),
+            _ => Err(damage.hint("put the original back in its place, and run this again")),
+        }
     }
 
     /// Visits the entries of a directory or an archive.
@@ -115,9 +119,26 @@ impl Input {
         let visit = |entry: Entry, content: &mut dyn Read| {
             refuse_whiteout(&entry.path).and_then(|()| visit(entry.plain(), content))
         };
-        archive::read_archive(&store.path(self.blob.sha256), compression, visit)
+        archive::read_archive(store.file(self.blob.sha256)?, compression, visit)
             .doing(format_args!("unpack {location}"))
     }
+}
+
+/// Copies a file into the store, or a directory as its canonical tar.
+async fn copy(store: &Store, path: PathBuf) -> Result<Blob> {
+    let mut draft = store.draft()?;
+    blocking(move || {
+        let _bar = ui::bar("Reading {msg} {elapsed}").with_message(path.display().to_string());
+        if path.is_dir() {
+            let mut tar = Writer::new(draft, 0);
+            archive::read_directory(&path, |entry, content| tar.add(entry.plain(), content))?;
+            draft = tar.finish()?;
+        } else {
+            io::copy(&mut files::open(&path, LARGEST_INPUT).map_err(Error::input)?, &mut draft)?;
+        }
+        draft.keep_input_if(|_| true)
+    })
+    .await
 }
 
 /// In a layer, the name `.wh.NAME` deletes `NAME`.

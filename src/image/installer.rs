@@ -16,6 +16,8 @@ use crate::error::{Doing, Result};
 
 /// All that belongs to the installer, and not to the image, is under `/.botyard`.
 pub const BUSYBOX: &str = "/.botyard/busybox";
+/// The image's own, which is there once the Essential packages are unpacked.
+pub const SHELL: &[&str] = &["/bin/sh"];
 const BUSYBOX_PACKAGE: &str = "busybox-static";
 
 /// Where nearly all of a root's files are. In memory they are written quickly, and read back in the
@@ -127,11 +129,14 @@ impl Installer {
         fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let unpack = [BUSYBOX, "tar", "-x", "-C", "/"].map(String::from);
-        self.pipe_tar(&unpack, 0, fill).await.doing("send packages to the installer")
+        self.pipe_tar(&[BUSYBOX, "sh"], &unpack, 0, fill)
+            .await
+            .doing("send packages to the installer")
     }
 
     pub async fn pipe_tar(
         &self,
+        shell: &[&str],
         command: &[String],
         epoch: u64,
         fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
@@ -141,7 +146,7 @@ impl Installer {
             fill(&mut archive)?;
             archive.finish().map(drop)
         };
-        self.container.exec_writing(command, write).await
+        self.container.exec_writing(shell, command, write).await
     }
 
     /// Removes the container, whatever came of the work.

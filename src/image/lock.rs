@@ -1,8 +1,8 @@
 //! `images/NAME.lock`: the image as it was asked for, and every input of it by hash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use futures_util::future::try_join_all;
 
@@ -12,7 +12,8 @@ use super::{Facts, LockVersion, differences};
 use crate::apt::{Apt, Package, RemoteFile};
 use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
 use crate::error::{Doing, Error, Result};
-use crate::store::{Digest, replace_file};
+use crate::files::{self, replace_file};
+use crate::store::Digest;
 
 const LARGEST: u64 = 32 << 20;
 pub(super) const REMEDY: &str = "restore it from version control, or remove it and lock again";
@@ -20,6 +21,8 @@ pub(super) const REMEDY: &str = "restore it from version control, or remove it a
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
     pub version: LockVersion,
+    /// The distribution's suites that the mirror had. Version 1 does not say.
+    pub suites: BTreeSet<String>,
     pub image: Image,
     /// The files and directories that are taken whole.
     pub inputs: BTreeMap<Location, Input>,
@@ -35,19 +38,23 @@ impl Lock {
     /// None if the image has none yet.
     pub fn of(directory: &Directory, image: &Name) -> Result<Option<Self>> {
         let path = directory.lock_path(image);
-        Self::read(&path, &directory.shown(&path))
+        let shown = directory.shown(&path);
+        let lock = Self::read(&path, &shown)?;
+        match lock.as_ref().and_then(Self::missing_part) {
+            Some(part) => {
+                Err(Error::input(format!("{shown} is damaged: it does not pin {part}"))
+                    .hint(REMEDY))
+            }
+            None => Ok(lock),
+        }
     }
 
     /// None if there is no such file. `shown` is the user's name for it.
     pub fn read(path: &Path, shown: &str) -> Result<Option<Self>> {
-        let text = match fs::metadata(path) {
+        let text = match files::read_to_string(path, LARGEST) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            Ok(status) if status.len() > LARGEST => {
-                Err(io::Error::other("it is larger than the limit of 32 MiB"))
-            }
-            _ => fs::read_to_string(path),
+            text => text.map_err(Error::input).doing(format_args!("read {shown}"))?,
         };
-        let text = text.map_err(Error::input).doing(format_args!("read {shown}"))?;
         Self::parse(&text, shown).map(Some)
     }
 

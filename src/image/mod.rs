@@ -9,8 +9,10 @@ mod execution;
 pub mod format;
 mod input;
 mod installer;
+mod integrity;
 mod links;
 mod lock;
+mod losses;
 mod native;
 mod oci;
 mod pin;
@@ -39,7 +41,8 @@ use crate::apt::Apt;
 use crate::config::{Arch, Name, Reference};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::store::{Blob, Digest, Store, Topic, replace_file_with};
+use crate::files::replace_file_with;
+use crate::store::{Blob, Digest, Store, Topic};
 use crate::{tasks, ui};
 
 /// The unprivileged user's number, and its group's.
@@ -48,6 +51,8 @@ pub const USER: u64 = 1000;
 pub const WORK: &str = "/work";
 pub const CCACHE: &str = "/ccache";
 pub const EXCHANGE: &str = "/botyard";
+/// That user's home directory.
+pub const HOME: &str = "/home/botyard";
 
 /// An image that the engine has.
 #[derive(Clone, Debug, Serialize)]
@@ -99,7 +104,7 @@ pub async fn empty(engine: &Engine) -> Result<String> {
 
 /// The layers of a lock's image, as far as the store has them.
 pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
-    (0..).map_while(|position| store.recall(layer_key(lock, position))).collect()
+    (0..).map_while(|position| store.recall_unchecked(layer_key(lock, position))).collect()
 }
 
 fn layer_key(lock: &Lock, position: usize) -> Digest {

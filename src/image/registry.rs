@@ -22,6 +22,7 @@ impl Builder<'_> {
         lock: &Lock,
         registry: &Registry,
     ) -> Result<(Pushed, usize)> {
+        lock.refuse_credentials()?;
         let Built { tag, config_digest, .. } = self.build(name, lock).await?;
         let (repository, version) = (format!("{registry}/{name}"), lock.digest().short());
         let _bar = ui::stage(format_args!("Pushing {repository}:{version}"));
@@ -54,11 +55,18 @@ impl Builder<'_> {
 
     /// Pulls the image if it has been pushed, and builds it otherwise.
     pub async fn obtain(&self, name: &Name, lock: &Lock, pushed: Option<Pushed>) -> Result<Built> {
-        let (Some(Pushed { reference, .. }), tag) = (pushed, tag(name, lock)) else {
+        let (Some(Pushed { reference, config_digest }), tag) = (pushed, tag(name, lock)) else {
             return self.build(name, lock).await;
         };
         if self.loaded(&tag, lock).await?.is_none() {
-            self.pull(lock, &reference).await?;
+            if self.pull(lock, &reference).await?.config_digest != config_digest {
+                return Err(Error::input(format!(
+                    "{reference} is not the image that was pushed, {config_digest}"
+                ))
+                .hint(
+                    "restore the lock's `.pushed` file in deployed/, or run `botyard push` again",
+                ));
+            }
             self.store().note(Topic::Images, &tag)?;
             self.engine.tag(&reference, &tag).await?;
         }

@@ -25,6 +25,16 @@ impl LockVersion {
     pub fn has_managed_directory(self) -> bool {
         self >= Self::V2
     }
+
+    /// Whether a change that the top layer cannot keep fails the build. Version 1 leaves the change out.
+    pub fn refuses_lost_changes(self) -> bool {
+        self >= Self::V2
+    }
+
+    /// Whether the lock's file has a `checksum` of its own content.
+    pub fn has_checksum(self) -> bool {
+        self >= Self::V2
+    }
 }
 
 impl From<LockVersion> for u32 {

@@ -1,11 +1,11 @@
 //! Finds the engine as the Docker client does: `DOCKER_HOST`, a context, or the usual socket.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::error::{Error, Result};
+use crate::files;
 use crate::store::Digest;
 
 const USUAL: &str = "unix:///var/run/docker.sock";
@@ -32,6 +32,6 @@ pub fn engine_address() -> Result<String> {
 }
 
 fn text_at(file: &Path, pointer: &str) -> Option<String> {
-    let document: Value = serde_json::from_slice(&fs::read(file).ok()?).ok()?;
+    let document: Value = serde_json::from_slice(&files::read(file, 16 << 20).ok()?).ok()?;
     Some(document.pointer(pointer)?.as_str()?.to_owned())
 }

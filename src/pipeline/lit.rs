@@ -1,9 +1,13 @@
 //! lit's JSON reports (`lit -o`).
 
-use std::io::{BufReader, Read};
+use std::collections::{HashMap, HashSet};
+use std::io::{BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use super::python_json::PythonJson;
+use crate::redact;
 
 /// A failed test's output is kept up to this length, from its end.
 const LONGEST_OUTPUT: usize = 1 << 16;
@@ -38,6 +42,31 @@ impl Test {
     pub fn passed(&self) -> bool {
         ["PASS", "FLAKYPASS", "XFAIL", "NOCHANGE"].contains(&&*self.code)
     }
+
+    /// Of two results of one test, the one with the greater weight stands.
+    pub fn weight(&self) -> (bool, bool) {
+        (self.failed(), self.passed())
+    }
+
+    /// Keeps only this many bytes of the output, from its end.
+    pub(super) fn cut_output(&mut self, length: usize) {
+        if let Some(text) = self.output.as_mut().filter(|text| text.len() > length) {
+            *text = text[text.ceil_char_boundary(text.len() - length)..].to_owned();
+        }
+    }
+}
+
+/// Where a step has run one test more than once with one SDK, keeps the worst result.
+pub fn worst_of_each(tests: Vec<Test>) -> Vec<Test> {
+    let mut worst: HashMap<_, usize> = HashMap::new();
+    for (index, test) in tests.iter().enumerate() {
+        let kept = worst.entry((&test.step, &test.sdk, &test.name)).or_insert(index);
+        if test.weight() > tests[*kept].weight() {
+            *kept = index;
+        }
+    }
+    let kept: HashSet<usize> = worst.into_values().collect();
+    (0..).zip(tests).filter(|(index, _)| kept.contains(index)).map(|(_, test)| test).collect()
 }
 
 /// Text as it stands for itself in one of lit's filters.
@@ -48,6 +77,8 @@ pub fn literal(text: &str) -> String {
 
 #[derive(Deserialize)]
 struct Report {
+    /// A JSON file of another kind has none.
+    #[serde(default)]
     tests: Vec<Reported>,
 }
 
@@ -66,12 +97,13 @@ struct Entry {
 }
 
 impl From<Entry> for Reported {
-    fn from(Entry { name, code, elapsed, output, metrics }: Entry) -> Self {
-        let test = Test { name, code, seconds: elapsed, metrics, ..Test::default() };
-        let end = |text: String| {
-            text[text.ceil_char_boundary(text.len().saturating_sub(LONGEST_OUTPUT))..].to_owned()
-        };
-        Self(Test { output: output.filter(|_| test.failed()).map(end), ..test })
+    fn from(Entry { name, code, elapsed, output, mut metrics }: Entry) -> Self {
+        metrics.iter_mut().for_each(redact::mask_json);
+        let (name, code) = (redact::masked(name), code.trim().to_uppercase());
+        let mut test = Test { name, code, seconds: elapsed, metrics, ..Test::default() };
+        test.output = output.filter(|_| test.failed()).map(redact::masked);
+        test.cut_output(LONGEST_OUTPUT);
+        Self(test)
     }
 }
 
@@ -84,9 +116,12 @@ pub fn read(
 ) -> serde_json::Result<()> {
     let place =
         |Reported(test)| Test { step: step.to_owned(), sdk: sdk.map(str::to_owned), ..test };
-    for report in
-        serde_json::Deserializer::from_reader(BufReader::new(reports)).into_iter::<Report>()
-    {
+    let mut reports = BufReader::new(PythonJson::new(reports));
+    // A list is a JSON file of another kind, such as `compile_commands.json`.
+    if reports.fill_buf().map_err(serde_json::Error::io)?.trim_ascii_start().starts_with(b"[") {
+        return Ok(());
+    }
+    for report in serde_json::Deserializer::from_reader(reports).into_iter::<Report>() {
         tests.extend(report?.tests.into_iter().map(place));
     }
     Ok(())
@@ -130,5 +165,18 @@ mod tests {
         assert!(read("check", None, reports.as_bytes(), &mut tests).is_err());
         assert_eq!(Tally::of(&tests), Tally { passed: 1, failed: 2, not_run: 1 });
         assert_eq!([tests[0].output.as_deref(), tests[1].output.as_deref()], [None, Some("kept")]);
+    }
+
+    #[test]
+    fn pythons_extensions_lose_no_test_and_the_worse_of_two_results_stands() {
+        let report = r#"{"tests": [
+            {"name": "NaN \udc80 \ud83d\ude00 \\ud800", "code": "PASS", "metrics": {"t\ud800": [NaN, -Infinity]}},
+            {"name": "twice", "code": "PASS", "elapsed": Infinity}, {"name": "twice", "code": "fail"},
+            {"name": "twice", "code": "UNSUPPORTED"}]}"#;
+        let mut tests = Vec::new();
+        read("check", None, report.as_bytes(), &mut tests).unwrap();
+        let found =
+            Vec::from_iter(worst_of_each(tests).into_iter().map(|it| it.code + " " + &it.name));
+        assert_eq!(found, ["PASS NaN \u{fffd} 😀 \\ud800", "FAIL twice"]);
     }
 }

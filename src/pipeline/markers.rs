@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use crate::redact::masked;
+
 /// Only this much of a line is looked at.
 const LONGEST_LINE: usize = 4096;
 /// The step of whatever comes before the first marker.
@@ -38,6 +40,13 @@ pub struct Step {
     /// Absent until a script clears it; before that, nothing can be added.
     pub summary: Option<Vec<String>>,
     pub links: Vec<Link>,
+}
+
+impl Step {
+    /// A report's file names its step in any letter case.
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name.eq_ignore_ascii_case(name.trim())
+    }
 }
 
 /// Without the step in which a generated script sums up the others' failures.
@@ -149,9 +158,11 @@ impl Reader {
     fn note(&mut self, marker: &str) -> Option<()> {
         let (kind, argument) = marker.split_once('@').filter(|_| self.notes < MOST_NOTES)?;
         match kind {
-            "STEP_TEXT" => self.current().text.push(argument.to_owned()),
-            "STEP_SUMMARY_TEXT" => self.current().summary.as_mut()?.push(argument.to_owned()),
+            "STEP_TEXT" => self.current().text.push(masked(argument)),
+            "STEP_SUMMARY_TEXT" => self.current().summary.as_mut()?.push(masked(argument)),
             "STEP_LINK" | "link" if !self.opened().is_empty() => {
+                // A login has an `@` of its own.
+                let argument = masked(argument);
                 let (label, url) = argument.rsplit_once('@')?;
                 self.current().links.push(Link { label: label.to_owned(), url: url.to_owned() });
             }
@@ -167,7 +178,7 @@ impl Reader {
         } else if self.steps.len() <= MOST_STEPS {
             self.close(self.line_start, now);
             let log = self.line_start..self.line_start;
-            self.steps.push(Step { name: name.to_owned(), started: now, log, ..Step::default() });
+            self.steps.push(Step { name: masked(name), started: now, log, ..Step::default() });
             self.count = None;
         }
     }

@@ -5,12 +5,15 @@ mod lit;
 mod markers;
 pub mod pairs;
 mod probe;
+mod python_json;
+mod receipt;
 mod render;
 mod results;
 mod script;
 
-pub use lit::{Tally, Test, literal};
+pub use lit::{Tally, Test, literal, worst_of_each};
 pub use markers::{Link, PREAMBLE, Reader, Status, Step, failed_steps};
+pub use receipt::Receipt;
 pub use render::source_variable;
 pub use results::{CacheUse, Results};
 pub use script::{Part, Range, Script};

@@ -2,7 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use crate::config::{Distro, External, Image, LLVM, Profile, Sdk, SdkKind, Source, Toolchain};
+use crate::config::{
+    Distro, External, Image, LLVM, Profile, Sdk, SdkKind, Source, Toolchain, release_of,
+};
 use crate::error::{Error, Result};
 
 /// The oldest version that upstream's main can have.
@@ -115,11 +117,9 @@ fn tested_clang(profile: &Profile, image: &Image) -> Option<(u32, &'static str)>
         (Some(Toolchain::Image), _) => return Some((image_clang(image)?, "the image's")),
         (None, Some((_, Source::Debian { debian, .. }))) => number_after("llvm-toolchain-", debian),
         (None, Some((_, Source::Git { git, revision }))) => {
-            let revision =
-                revision.trim_start_matches("refs/heads/").trim_start_matches("refs/tags/");
             let is_main = git.contains("github.com/llvm/llvm-project")
-                && ["main", "HEAD"].contains(&revision);
-            let release = ["release/", "llvmorg-"].iter().find_map(|it| number_after(it, revision));
+                && ["main", "HEAD", "refs/heads/main"].contains(&&**revision);
+            let release = release_of(revision).and_then(|it| number_after("", it));
             release.or(is_main.then_some(MAIN))
         }
         _ => None,
@@ -155,7 +155,7 @@ mod tests {
     fn conflicts_of(profile: &str, image: &str, is_smoke: bool) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         for (path, text) in [("profiles/p.toml", profile), ("images/i.toml", image)] {
-            crate::store::replace_file(&folder.path().join(path), text.as_bytes()).unwrap();
+            crate::files::replace_file(&folder.path().join(path), text.as_bytes()).unwrap();
         }
         let directory = Directory::open(folder.path()).unwrap();
         let (profile, image) =

@@ -1,14 +1,20 @@
 //! What a script leaves in its results directory: lit's reports as `STEP[@SDK].json`, ccache's log,
-//! git's commits and the build's identity.
+//! git's commits and the build's identity. The launcher adds its receipt.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Test, lit};
+use super::{Receipt, Test, lit};
 use crate::archive::{Kind, read_tar};
 use crate::error::Result;
+use crate::store::{Digest, Hashing};
+
+const LARGEST_NOTE: u64 = 64 << 20;
+/// Once a record has this much of its tests' output, each further test keeps only a little.
+const ALL_OUTPUT: usize = 128 << 20;
+const SHORT_OUTPUT: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Results {
@@ -20,8 +26,11 @@ pub struct Results {
     pub sdks: BTreeSet<String>,
     /// Of the installation that the script made or tested.
     pub build_id: Option<String>,
-    /// Files that could not be understood.
-    pub problems: Vec<String>,
+    /// For each report that could not be read, its step and the cause.
+    pub unreadable: Vec<(String, String)>,
+    pub receipt: Option<Receipt>,
+    /// Of all the files that arrived.
+    pub digests: BTreeSet<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,24 +45,41 @@ impl Results {
         let mut results = Self::default();
         read_tar(directory, |entry, content| {
             let name = entry.path.file_name().unwrap_or_default().to_string_lossy();
-            if matches!(entry.kind, Kind::File { .. })
-                && let Err(error) = results.add(&name, content)
-            {
-                results.problems.push(format!("cannot read the results in {name}: {error}"));
+            let mut content = Hashing::new(content);
+            let added = match entry.kind {
+                Kind::File { .. } => results.add(&name, &mut content),
+                Kind::Directory => Ok(()),
+                Kind::Symlink(_) | Kind::HardLink(_) => Err(io::Error::other("it is a link")),
+            };
+            io::copy(&mut content, &mut io::sink())?;
+            results.digests.insert(content.finish().0.sha256);
+            if let (Err(error), Some((step, _))) = (added, report_of(&name)) {
+                results
+                    .unreadable
+                    .push((step.to_owned(), format!("cannot read the report {name}: {error}")));
             }
             Ok(())
         })?;
+        results.tests = lit::worst_of_each(results.tests);
+        let mut kept = 0;
+        for test in &mut results.tests {
+            if kept > ALL_OUTPUT {
+                test.cut_output(SHORT_OUTPUT);
+            }
+            kept += test.output.as_ref().map_or(0, String::len);
+        }
         Ok(results)
     }
 
     fn add(&mut self, name: &str, content: &mut dyn Read) -> io::Result<()> {
-        if let Some(stem) = name.strip_suffix(".json") {
-            let (step, sdk) =
-                stem.split_once('@').map_or((stem, None), |(it, sdk)| (it, Some(sdk)));
+        let text = |content: &mut dyn Read| io::read_to_string(content.take(LARGEST_NOTE));
+        if let Some((step, sdk)) = report_of(name) {
             self.sdks.extend(sdk.map(str::to_owned));
             lit::read(step, sdk, content, &mut self.tests)?;
+        } else if name == Receipt::FILE {
+            self.receipt = Receipt::parse(&text(content)?);
         } else if name == "build-id" {
-            self.build_id = Some(io::read_to_string(content)?.trim().to_owned());
+            self.build_id = Some(text(content)?.trim().to_owned());
         } else if name == "ccache.log" {
             // Each compilation is a comment that names its file, then the counters that it moved.
             let used = self.ccache.get_or_insert_default();
@@ -65,11 +91,18 @@ impl Results {
                 }
             }
         } else if name == "commits" {
-            let text = io::read_to_string(content)?;
+            let text = text(content)?;
             let pairs = text.lines().filter_map(|line| line.split_once(' '));
             self.commits
                 .extend(pairs.map(|(source, commit)| (source.to_owned(), commit.to_owned())));
         }
         Ok(())
     }
+}
+
+/// The step and the SDK of a report with this file name.
+fn report_of(name: &str) -> Option<(&str, Option<&str>)> {
+    let (stem, _) =
+        name.rsplit_once('.').filter(|(_, ending)| ending.eq_ignore_ascii_case("json"))?;
+    Some(stem.split_once('@').map_or((stem, None), |(step, sdk)| (step, Some(sdk))))
 }

@@ -39,6 +39,8 @@ pub struct Range {
     /// What tells the script so.
     pub arguments: Vec<String>,
     pub is_compile_only: bool,
+    /// The whole run, of which these steps may be one container's part, gets its sources and configures.
+    starts_afresh: bool,
     steps: Vec<PlannedStep>,
 }
 
@@ -81,7 +83,11 @@ impl Script {
             Some(format!("{flag}={}", self.steps[position?].name))
         };
         let arguments = [("--from", first), ("--to", last)].into_iter().filter_map(option);
-        Ok(Range::new(arguments.collect(), steps.to_vec()))
+        let range = Range::new(arguments.collect(), steps.to_vec());
+        Ok(Range {
+            starts_afresh: steps.is_empty() || range.gets_sources() && range.configures(),
+            ..range
+        })
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -99,12 +105,26 @@ impl Script {
 impl Range {
     fn new(arguments: Vec<String>, steps: Vec<PlannedStep>) -> Self {
         let is_compile_only = !steps.is_empty() && !steps.iter().any(|step| step.runs_tests);
-        Self { arguments, is_compile_only, steps }
+        Self { arguments, is_compile_only, starts_afresh: false, steps }
     }
 
     /// Otherwise the steps use whatever an earlier run left.
     pub fn gets_sources(&self) -> bool {
         self.steps.iter().any(|step| step.name == "sources")
+    }
+
+    /// Whether the steps leave the work volume with some of an earlier run's files, and some of their own.
+    pub fn takes_earlier_work(&self) -> bool {
+        !self.starts_afresh && self.uses_work_volume()
+    }
+
+    /// A script of the user's own has no planned steps.
+    pub fn uses_work_volume(&self) -> bool {
+        self.steps.is_empty() || self.has(Part::Build) || self.has(Part::Test)
+    }
+
+    pub fn configures(&self) -> bool {
+        self.steps.iter().any(|step| step.name.ends_with("configure") || step.name == "script")
     }
 
     pub fn has(&self, part: Part) -> bool {
@@ -124,6 +144,7 @@ impl Range {
     pub fn skipping(&self, is_skipped: impl Fn(&PlannedStep) -> bool) -> Self {
         let (skipped, kept): (Vec<_>, _) = self.steps.iter().cloned().partition(is_skipped);
         let skips = skipped.iter().map(|step| format!("--skip={}", step.name));
-        Self::new(self.arguments.iter().cloned().chain(skips).collect(), kept)
+        let arguments = self.arguments.iter().cloned().chain(skips).collect();
+        Self { starts_afresh: self.starts_afresh, ..Self::new(arguments, kept) }
     }
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Record;
 use crate::config::{Image, Sdk};
-use crate::pipeline::Test;
+use crate::pipeline::{Test, worst_of_each};
 use crate::ui;
 
 #[derive(Debug, Default, Serialize)]
@@ -45,6 +45,7 @@ impl Comparison {
             (name(&test.step), test.sdk.as_deref().map(name), name(&test.name))
         };
         let has_run = |test: &&Test| test.passed() || test.failed();
+        let [old, new] = [old, new].map(|tests| worst_of_each(tests.to_vec()));
         let earlier: HashMap<_, _> =
             old.iter().enumerate().map(|(index, it)| (key(it, &str::to_owned), index)).collect();
 

@@ -5,20 +5,21 @@ use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::config::format::{Profile, Source};
 use crate::config::{Arch, GpuArch, Name, Reference, Vendor};
 use crate::error::{Doing, Error, Result};
+use crate::files::{self, replace_file};
 use crate::format::{self, Stored, stored_as_is, stored_enum, stored_struct};
 use crate::host::{self, CpuSet, PciAddress};
 use crate::image::format::{Lock, RemoteFile};
+use crate::store::Digest;
 use crate::store::format::Blob;
-use crate::store::{Digest, replace_file};
-use crate::{image, pipeline, worker};
+use crate::{image, pipeline, redact, worker};
 
 const VERSION: u32 = 1;
-const LARGEST: u64 = 1 << 30;
+pub const LARGEST: u64 = 1 << 30;
 
 stored_as_is!(CpuSet, PciAddress);
 
@@ -29,6 +30,8 @@ stored_struct! {
         "passed" => passed: bool,
         "compile_only" => compile_only: bool,
         "ending" => ending: Ending,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "out_of_memory" => out_of_memory: bool,
         "started" => started: Timestamp,
         "seconds" => seconds: f64,
         "profile_name" => profile_name: Name,
@@ -185,11 +188,27 @@ stored_struct! {
 
 impl super::Record {
     pub fn read(path: &Path) -> Result<Self> {
-        let parse = || match std::fs::metadata(path).map_err(Error::input)?.len() {
-            ..=LARGEST => format::parse::<Record>(&std::fs::read(path)?, VERSION),
-            _ => Err(Error::input("it is larger than the limit of 1 GiB")),
-        };
+        let parse = || Self::parse(&files::read(path, LARGEST).map_err(Error::input)?);
         parse().doing(format_args!("read {}", path.display()))
+    }
+
+    pub fn parse(json: &[u8]) -> Result<Self> {
+        format::parse::<Record>(json, VERSION)
+    }
+
+    /// The keys that lead to a credential. Only a record of an earlier release can have one.
+    pub fn find_credential(&self) -> Option<String> {
+        redact::find_in_json(json!(Record::store(self))).map(|keys| keys.join("."))
+    }
+
+    /// For the record of a run whose inputs come from such a record.
+    pub fn without_credentials(self) -> Result<Self> {
+        if self.find_credential().is_none() {
+            return Ok(self);
+        }
+        let mut document = json!(Record::store(&self));
+        redact::mask_json(&mut document);
+        serde_json::from_value(document).map(Record::open).map_err(Error::input)
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {
@@ -203,8 +222,6 @@ impl super::Record {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     /// Later releases may add keys.

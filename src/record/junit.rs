@@ -9,9 +9,18 @@ use super::Record;
 use crate::pipeline::{Tally, Test};
 use crate::ui::printable;
 
-pub fn document<'a>(records: impl IntoIterator<Item = &'a Record>) -> String {
-    let suites =
-        html! { testsuites name="botyard" { @for record in records { (suites(record)) } "\n" } };
+/// `unfinished` has the folders of the workers that left a log and no record.
+pub fn document<'a>(
+    records: impl IntoIterator<Item = &'a Record>,
+    unfinished: &[String],
+) -> String {
+    let suites = html! {
+        testsuites name="botyard" {
+            @for record in records { (suites(record)) }
+            @for folder in unfinished { "\n" (unfinished_suite(folder)) }
+            "\n"
+        }
+    };
     format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", suites.into_string())
 }
 
@@ -31,6 +40,14 @@ fn suites(record: &Record) -> Markup {
             testsuite name=(printable(&name)) tests=(tests.len()) failures=(failed) errors="0" skipped=(not_run) {
                 @for test in &tests { "\n" (case(test)) }
             }
+        }
+    }
+}
+
+fn unfinished_suite(folder: &str) -> Markup {
+    html! {
+        testsuite name=(printable(folder)) tests="1" failures="0" errors="1" skipped="0" {
+            testcase classname="a step" name="finish" { error message="unfinished" {} }
         }
     }
 }

@@ -7,6 +7,7 @@ pub mod junit;
 pub mod page;
 mod regression;
 mod summary;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -32,6 +33,8 @@ pub struct Record {
     /// No test was run, though some may have been built.
     pub compile_only: bool,
     pub ending: Ending,
+    /// The kernel killed a process for lack of memory, whatever the script made of that.
+    pub out_of_memory: bool,
     pub started: Timestamp,
     pub seconds: f64,
     pub profile_name: Name,

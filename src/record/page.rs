@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Record, Revision, without_version};
+use super::{Ending, Record, Revision, without_version};
 use crate::pipeline::{Status, Test, failed_steps};
+use crate::redact;
 use crate::ui::{self, printable};
 
 const STYLE: &str = include_str!("page.css");
@@ -24,20 +25,26 @@ struct Row<'a> {
     cells: BTreeMap<Column<'a>, &'a Test>,
 }
 
-pub fn document(runs: &[Run]) -> String {
+/// `unfinished` has the folders of the workers that left a log and no record.
+pub fn document(runs: &[Run], unfinished: &[String]) -> String {
     let (failed, others): (Vec<Row>, Vec<Row>) =
         rows(runs).partition(|row| row.cells.values().any(|test| test.failed()));
     let columns = failed.iter().chain(&others).flat_map(|row| row.cells.keys().copied()).collect();
     let red = runs.iter().filter(|(record, _)| !record.passed).count();
     let profiles = ui::list(BTreeSet::from_iter(runs.iter().map(|(it, _)| &it.profile_name)));
+    let profiles = if runs.is_empty() { "The run".to_owned() } else { profiles };
+    let all = ui::count(runs.len() + unfinished.len(), "run");
     let title = match red {
+        0 if !unfinished.is_empty() => {
+            format!("{profiles} did not finish in {} of {all}", unfinished.len())
+        }
         0 if runs.iter().any(|(it, _)| it.compile_only)
             && others.iter().all(Row::only_compiled) =>
         {
             format!("{profiles} passed (compile only)")
         }
         0 => format!("{profiles} passed"),
-        _ => format!("{profiles} failed in {red} of {}", ui::count(runs.len(), "run")),
+        _ => format!("{profiles} failed in {red} of {all}"),
     };
     let page = html! {
         (DOCTYPE)
@@ -50,7 +57,10 @@ pub fn document(runs: &[Run]) -> String {
                 style { (PreEscaped(STYLE)) }
             }
             body {
-                h1 .red[red > 0] { (title) }
+                h1 .red[red + unfinished.len() > 0] { (title) }
+                @for folder in unfinished {
+                    p.red { "Unfinished: the worker in " (folder) " left a log and no record." }
+                }
                 @for line in BTreeSet::from_iter(runs.iter().map(|(it, _)| inputs(it))) {
                     p.quiet { (line) }
                 }
@@ -76,7 +86,7 @@ pub fn document(runs: &[Run]) -> String {
             }
         }
     };
-    ui::without_controls(&page.into_string())
+    redact::masked(ui::without_controls(&page.into_string()))
 }
 
 impl Row<'_> {
@@ -86,11 +96,13 @@ impl Row<'_> {
 }
 
 fn rows(runs: &[Run]) -> impl Iterator<Item = Row<'_>> {
-    let mut rows: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
+    let mut rows: BTreeMap<_, BTreeMap<_, &Test>> = BTreeMap::new();
     for (index, (record, _)) in runs.iter().enumerate() {
         for test in &record.tests {
             let key = (&*test.step, without_version(&test.name, test.sdk.as_deref()));
-            rows.entry(key).or_default().insert((index, test.sdk.as_deref()), test);
+            let cell =
+                rows.entry(key).or_default().entry((index, test.sdk.as_deref())).or_insert(test);
+            *cell = std::cmp::max_by_key(test, *cell, |it| it.weight());
         }
     }
     rows.into_iter().map(|((step, name), cells)| Row { step, name, cells })
@@ -149,6 +161,8 @@ fn timeline(runs: &[Run]) -> Markup {
                         style=(format!("width: {:.2}%", 100.0 * step.seconds / longest)) { (label) }
                 }
             }
+            @if !matches!(record.ending, Ending::Exited { .. }) { p.red.small { (record.ending) } }
+            @if record.out_of_memory { p.red.small { "a process was killed for lack of memory" } }
             @for step in failed_steps(&record.steps) {
                 p.red.small { "step " (step.name) " failed" }
             }

@@ -24,6 +24,9 @@ impl Record {
         if !matches!(self.ending, Ending::Exited { status: 0 | 1 }) {
             lines.push(format!("  {}", self.ending));
         }
+        if self.out_of_memory && self.ending != Ending::OutOfMemory {
+            lines.push(format!("  {}, and a process was killed", Ending::OutOfMemory));
+        }
         let troubled: Vec<&Step> =
             self.steps.iter().filter(|step| step.status > Status::Success).collect();
         for step in troubled.iter().take(MOST_STEPS) {
@@ -70,21 +73,22 @@ impl Record {
         let verb = if step.status == Status::Warnings { "has warnings" } else { "failed" };
         let mut lines = vec![format!("  step `{}` {verb}", ui::harmless(&step.name))];
         let failed: Vec<_> =
-            self.tests.iter().filter(|test| test.step == step.name && test.failed()).collect();
+            self.tests.iter().filter(|test| step.is_called(&test.step) && test.failed()).collect();
         for test in failed.iter().take(MOST_TESTS) {
             lines.push(format!("    {}: {}", test.code, ui::harmless(&test.name)));
         }
         if failed.len() > MOST_TESTS {
             lines.push(format!("    and {}", ui::count(failed.len() - MOST_TESTS, "more test")));
         }
-        if step.status > Status::Warnings && !step.log.is_empty() {
+        if step.status > Status::Warnings {
             // The log of a test step ends in lit's totals, which explain nothing.
-            lines.push(match failed.first().and_then(|test| test.output.as_ref()) {
+            let end = match failed.first().and_then(|test| test.output.as_ref()) {
                 Some(output) => ui::quote_end(output.as_bytes(), LOG_LINES),
                 None => {
                     end_of(step, log).unwrap_or_else(|it| format!("  cannot read its log: {it}"))
                 }
-            });
+            };
+            lines.extend((!end.is_empty()).then_some(end));
         }
         lines
     }

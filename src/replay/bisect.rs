@@ -6,17 +6,20 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::supply::LARGEST_PATCH;
 use super::{Finding, Original, Replay, Variations, Verdict};
 use crate::apt::Apt;
 use crate::config::{self, Directory, LLVM, Line, Name, Setting};
 use crate::error::{Doing, Error, Result};
+use crate::files::{self, replace_file};
 use crate::format::Stored;
 use crate::pipeline::{Test, failed_steps};
 use crate::record::{self, Ending};
 use crate::run::{Finished, Session};
-use crate::store::{Digest, replace_file};
+use crate::store::Digest;
 use crate::ui;
 
+const LARGEST_NOTES: u64 = 64 << 20;
 /// What lit says where the failed tests are not there yet.
 const NO_SUCH_TEST: &str = "filter did not match any tests";
 
@@ -90,7 +93,7 @@ impl Bisection<'_> {
     pub async fn run(&mut self, starts_afresh: bool) -> Result<Answer> {
         self.replay.clear().await?;
         let path = self.notes_path();
-        let mut notes = match std::fs::read(&path) {
+        let mut notes = match files::read(&path, LARGEST_NOTES) {
             Ok(json) if !starts_afresh => {
                 Notes::parse(&json).doing(format_args!("read {}", path.display()))?
             }
@@ -124,10 +127,9 @@ impl Bisection<'_> {
         let (Replay { case, job, worker, .. }, given) =
             (&self.replay, &self.variations.replacements);
         let others = given.sources.iter().filter(|(name, _)| &**name != LLVM);
-        let patches = given
-            .patches
-            .iter()
-            .map(|(name, path)| (name, std::fs::read(self.directory.root.join(&**path)).ok()));
+        let patches = given.patches.iter().map(|(name, path)| {
+            (name, files::read(&self.directory.root.join(&**path), LARGEST_PATCH).ok())
+        });
         // The key is part of the format, so it is made of stored types.
         let sources = BTreeMap::<_, record::format::Revision>::store(&case.sources);
         let others = others.map(|(name, source)| (name, config::format::Source::store(source)));
@@ -192,6 +194,7 @@ fn mark(original: &Original, Finished { record, log, .. }: &Finished) -> Result<
                 log.display()
             )));
         }
+        Ending::Exited { .. } if record.out_of_memory && !record.passed => return Ok(Mark::Skip),
         ending @ (Ending::OutOfMemory | Ending::Silent { .. })
             if original.ending.as_ref() != Some(ending) =>
         {

@@ -3,17 +3,27 @@
 
 use url::Url;
 
-use super::Case;
 use super::evidence::{read_build, read_steps};
 use super::master::Master;
+use super::{Case, trust};
 use crate::apt::Apt;
 use crate::config::{Arch, DEPLOYED, Directory, LLVM, Name, Noun, Profile, web_url};
 use crate::error::{Doing, Error, Result};
 use crate::image::{Lock, Locking, Policy, Pushed};
 use crate::pipeline::Script;
 use crate::run::deployed::{self, DeployedProfile};
-use crate::store::{Digest, join_url, public_url};
-use crate::ui;
+use crate::store::{Digest, join_url};
+use crate::{files, ui};
+
+const OTHER_WAYS: &str =
+    "name a copy of the lab's deployed/ with --deployed, or guess with --profile";
+
+/// Where a lab's `deployed/` is read from.
+enum DeployedCopy {
+    /// A path that the user has named, or the working directory's own.
+    Folder(String),
+    Site(Url),
+}
 
 pub struct Lookup<'a> {
     pub apt: &'a Apt,
@@ -23,6 +33,8 @@ pub struct Lookup<'a> {
     pub profile: Option<Name>,
     /// A URL or a directory, in place of the one that the worker gave.
     pub deployed: Option<String>,
+    /// The user has agreed to the address that the worker gave.
+    pub is_trusted: bool,
 }
 
 impl Lookup<'_> {
@@ -34,10 +46,10 @@ impl Lookup<'_> {
             |name: &str| evidence.variables.get(name).and_then(|it| it.parse::<Digest>().ok());
         let mut case = match (digest("BOTYARD_LOCK"), digest("BOTYARD_PROFILE"), &self.profile) {
             (Some(lock), Some(profile), None) => {
-                let site = self.deployed.as_ref().or(evidence.variables.get("BOTYARD_DEPLOYED"));
+                let logged = evidence.variables.get("BOTYARD_DEPLOYED");
                 Case {
                     image: digest("BOTYARD_IMAGE"),
-                    ..self.as_deployed(site, lock, profile).await?
+                    ..self.as_deployed(logged, lock, profile).await?
                 }
             }
             _ => {
@@ -49,19 +61,44 @@ impl Lookup<'_> {
         Ok(case)
     }
 
+    /// `logged` is the address of the lab's `deployed/`, as the build's log gives it.
     async fn as_deployed(
         &self,
-        site: Option<&String>,
+        logged: Option<&String>,
         lock: Digest,
         profile: Digest,
     ) -> Result<Case> {
-        if let Some(url) = site.and_then(|site| web_url(site).ok()) {
-            ui::say(format_args!("The lab keeps what it has deployed at {}", public_url(&url)));
+        let copy = DeployedCopy::Folder(self.deployed.clone().unwrap_or(DEPLOYED.to_owned()));
+        let from_site =
+            async |url| self.read_deployed(&DeployedCopy::Site(url), lock, profile).await;
+        if let Some(url) = self.deployed.as_deref().and_then(|it| web_url(it).ok()) {
+            return from_site(url).await;
         }
+        let error = match self.read_deployed(&copy, lock, profile).await {
+            Err(error) if self.deployed.is_none() => error,
+            outcome => return outcome,
+        };
+        let Some(url) = logged.and_then(|it| web_url(it).ok()) else {
+            return Err(Error::input(format!(
+                "{error}, and the build's lab does not say where that is"
+            ))
+            .hint(OTHER_WAYS));
+        };
+        trust::require_consent_to_fetch(&url, self.directory, self.is_trusted)?;
+        ui::say(format_args!("The lab keeps what it has deployed at {url}"));
+        from_site(url).await.map_err(|error| error.hint(OTHER_WAYS))
+    }
+
+    async fn read_deployed(
+        &self,
+        copy: &DeployedCopy,
+        lock: Digest,
+        profile: Digest,
+    ) -> Result<Case> {
         let (lock_file, profile_file) =
             (Lock::deployed_file(lock), deployed::profile_file(profile));
         let (lock_text, json) =
-            tokio::try_join!(self.fetch(site, &lock_file), self.fetch(site, &profile_file))?;
+            tokio::try_join!(self.fetch(copy, &lock_file), self.fetch(copy, &profile_file))?;
         let found = Lock::parse(&String::from_utf8_lossy(&lock_text), &lock_file)?;
         for (file, is_right) in [
             (lock_file, found.digest() == lock),
@@ -74,7 +111,7 @@ impl Lookup<'_> {
         let DeployedProfile { name, profile, script } =
             DeployedProfile::parse(&json).doing(format_args!("read {profile_file}"))?;
         // Most labs push nothing.
-        let pushed = self.fetch(site, &deployed::pushed_file(lock)).await.ok();
+        let pushed = self.fetch(copy, &deployed::pushed_file(lock)).await.ok();
         let pushed = pushed.map(|json| Pushed::parse(&json)).transpose()?;
         Ok(Case {
             reference: pushed.map(|it| it.reference),
@@ -82,25 +119,19 @@ impl Lookup<'_> {
         })
     }
 
-    /// A directory is read only if the user has named it, or is in it.
-    async fn fetch(&self, site: Option<&String>, file: &str) -> Result<Vec<u8>> {
-        let folder = self.deployed.as_deref().unwrap_or(DEPLOYED);
-        if let Ok(bytes) = std::fs::read(self.directory.root.join(folder).join(file)) {
-            return Ok(bytes);
+    async fn fetch(&self, copy: &DeployedCopy, file: &str) -> Result<Vec<u8>> {
+        match copy {
+            DeployedCopy::Folder(folder) => {
+                let bytes =
+                    files::read(&self.directory.root.join(folder).join(file), deployed::LARGEST);
+                bytes.map_err(|_| Error::input(format!("there is no {file} in {folder}")))
+            }
+            DeployedCopy::Site(site) => {
+                let url = join_url(site, file);
+                let bytes = self.apt.downloader.read_current(&url).await?;
+                bytes.ok_or_else(|| Error::environment(format!("the lab no longer has {url}")))
+            }
         }
-        if self.deployed.as_ref().is_some_and(|it| web_url(it).is_err()) {
-            return Err(Error::input(format!("there is no {file} in {folder}")));
-        }
-        let hint = "name a copy of the lab's deployed/ with --deployed, or guess with --profile";
-        let Some(url) = site.and_then(|site| web_url(site).ok()).map(|url| join_url(&url, file))
-        else {
-            return Err(Error::input(format!(
-                "the build ran with {file}, and its lab does not say where that is"
-            ))
-            .hint(hint));
-        };
-        let bytes = self.apt.downloader.read_current(&url).await.map_err(|it| it.hint(hint))?;
-        bytes.ok_or_else(|| Error::environment(format!("the lab no longer has {url}")).hint(hint))
     }
 
     async fn guess(&self, builder: &str) -> Result<Case> {
@@ -132,6 +163,7 @@ impl Case {
             gpu_arch,
             share,
             network,
+            is_own: false,
             brought,
             original,
         };

@@ -7,14 +7,16 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::Case;
 use super::supply::as_recorded;
-use super::{Case, trust};
 use crate::archive::{Kind, Writer, read_tar};
-use crate::config::Source;
+use crate::config::credential_error;
 use crate::error::{Doing, Error, Result};
+use crate::files::{self, replace_file_with};
 use crate::record::Record;
-use crate::run::{Gatherer, checkout};
-use crate::store::{Blob, Digest, Store, replace_file_with};
+use crate::record::format::LARGEST as LARGEST_RECORD;
+use crate::run::Gatherer;
+use crate::store::{Blob, Digest, Store};
 use crate::ui;
 
 const CONTENTS: &str = "bundle.json";
@@ -33,21 +35,14 @@ pub async fn write(
     gatherer: &Gatherer<'_>,
     path: &Path,
 ) -> Result<usize> {
+    if let Some(key) = record.find_credential() {
+        return Err(credential_error(&format!("the record's `{key}`")));
+    }
     let store = &gatherer.apt.downloader.store;
     for (name, recorded) in &case.sources {
         let archived = async {
             let mut revision = as_recorded(case, name, recorded, gatherer).await?;
-            if let (Source::Git { revision: wanted, .. }, Some(url), None) =
-                (&revision.source, trust::server(&revision.source), revision.archive)
-            {
-                ui::say(format_args!("Fetching {wanted} of {url}"));
-                let clone = tempfile::tempdir()?;
-                checkout::fetch(clone.path(), &url, wanted, "--depth=1")?;
-                let commit = checkout::commit(clone.path(), "FETCH_HEAD")?;
-                revision.archive =
-                    Some(gatherer.commit(clone.path().into(), commit.clone()).await?);
-                revision.commit = Some(commit);
-            }
+            gatherer.fetch_here(&mut revision, tempfile::tempdir()?.path()).await?;
             Ok::<_, Error>(revision)
         };
         record
@@ -78,20 +73,18 @@ pub async fn write(
 
 /// A record, or a bundle's once its inputs are in the store. `records` has the user's own.
 pub fn open(path: &Path, store: &Store, records: &Path) -> Result<(Record, Case)> {
+    let (reading, mut start) = (format_args!("read {}", path.display()), [0; CONTENTS.len()]);
+    let file = files::open(path, u64::MAX).map_err(Error::input).doing(reading)?;
     // A tar begins with the name of its first file.
-    let mut start = [0; CONTENTS.len()];
-    let (record, brought) = match File::open(path) {
-        Ok(file) if file.read_exact_at(&mut start, 0).is_ok() && start == CONTENTS.as_bytes() => {
-            unpack(file, store).doing(format_args!("read the bundle {}", path.display()))?
-        }
-        _ => {
-            let record = Record::read(path)?;
-            let is_own = is_among(&std::fs::read(path)?, &records.join(&*record.profile_name));
-            let brought = record.files().filter(|_| is_own).collect();
-            (record, brought)
-        }
-    };
-    Ok((record.clone(), Case { brought, ..record.into() }))
+    if file.read_exact_at(&mut start, 0).is_ok() && start == CONTENTS.as_bytes() {
+        let (record, brought) =
+            unpack(file, store).doing(format_args!("read the bundle {}", path.display()))?;
+        return Ok((record.clone(), Case { brought, ..record.into() }));
+    }
+    let record = Record::read(path)?;
+    let is_own = is_among(&std::fs::read(path)?, &records.join(&*record.profile_name));
+    let brought = record.files().filter(|_| is_own).collect();
+    Ok((record.clone(), Case { is_own, brought, ..record.into() }))
 }
 
 fn is_among(record: &[u8], folder: &Path) -> bool {
@@ -106,6 +99,7 @@ fn unpack(file: File, store: &Store) -> Result<(Record, BTreeSet<Digest>)> {
         Error::input(format!("it is damaged: {} {how}", ui::harmless(&what.to_string_lossy())))
             .hint("copy it again")
     };
+    let length = file.metadata()?.len();
     let (mut awaited, mut record, mut brought) = (None, None, BTreeSet::new());
     read_tar(BufReader::new(file), |entry, content| {
         let Some(awaited) = &mut awaited else {
@@ -121,14 +115,17 @@ fn unpack(file: File, store: &Store) -> Result<(Record, BTreeSet<Digest>)> {
         };
         brought.insert(blob.sha256);
         let mut draft = store.draft()?;
-        io::copy(&mut content.take(blob.size), &mut draft)?;
-        match draft.keep_if(|found| found == blob)? == blob {
+        io::copy(&mut content.take(blob.size.min(length)), &mut draft)?;
+        match draft.keep_input_if(|found| found == blob)? == blob {
             true => Ok(()),
             false => Err(damaged(&entry.path, "does not match its hash")),
         }
     })?;
     match (awaited.unwrap_or_default().first_key_value(), record) {
-        (None, Some(record)) => Ok((Record::read(&store.path(record.sha256))?, brought)),
+        (None, Some(record)) if record.size > LARGEST_RECORD => {
+            Err(Error::input("its record is larger than the limit of 1 GiB"))
+        }
+        (None, Some(record)) => Ok((Record::parse(&store.read(record.sha256)?)?, brought)),
         (missing, _) => {
             Err(damaged(missing.map_or(Path::new(RECORD), |(path, _)| path), "is missing"))
         }

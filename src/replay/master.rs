@@ -6,7 +6,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::error::{Doing, Error, Result};
-use crate::store::{Downloader, join_url, public_url};
+use crate::store::{Downloader, join_url};
 
 const ITEMS_A_PAGE: usize = 100;
 const MOST_ITEMS: usize = 10_000;
@@ -34,7 +34,7 @@ impl<'a> Master<'a> {
             page.fragment().unwrap_or_default().trim_start_matches('/').split(['/', '?']),
         );
         let ["builders", builder, "builds", number, ..] = parts[..] else {
-            return Err(Error::input(format!("{} is not the page of a build", public_url(page)))
+            return Err(Error::input(format!("{} is not the page of a build", page))
                 .hint("that ends like #/builders/123/builds/4567; put it in quotes"));
         };
         let mut root = page.clone();
@@ -49,8 +49,7 @@ impl<'a> Master<'a> {
         let mut url = join_url(&self.api, path);
         url.set_query(Some(query));
         let answer = self.downloader.read_current(&url).await?;
-        let answer = answer
-            .ok_or_else(|| Error::input(format!("there is nothing at {}", public_url(&url))))?;
+        let answer = answer.ok_or_else(|| Error::input(format!("there is nothing at {}", url)))?;
         understood(serde_json::from_slice(&answer), path)
     }
 

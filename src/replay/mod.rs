@@ -1,7 +1,8 @@
 //! Someone's failure, run again: from a record, a bundle or a Buildbot build.
 //!
 //! All of these come from outside. So a path in one is never opened, its network is never joined, and
-//! what it runs has volumes of its own.
+//! what it runs has volumes of its own. Unless the run was the user's own, it gets no secret, and no
+//! network without the user's consent.
 
 pub mod bisect;
 mod build;
@@ -49,6 +50,8 @@ pub struct Case {
     pub share: Option<Share>,
     /// It is joined only if it is `none`.
     pub network: Option<String>,
+    /// Its record is one of this `BOTYARD_HOME`'s.
+    pub is_own: bool,
     /// The files of the store that came with it: in its bundle, or as the user's own run.
     pub brought: BTreeSet<Digest>,
     pub original: Original,
@@ -85,6 +88,7 @@ impl From<Record> for Case {
             gpu_arch: record.env.get(GPU_ARCH).and_then(|arch| arch.parse().ok()),
             share: Some(record.share),
             network: record.network,
+            is_own: false,
             brought: BTreeSet::new(),
             original: Original {
                 failed_tests: record.tests.into_iter().filter(Test::failed).collect(),

@@ -1,12 +1,14 @@
 //! A case as a job on this host: planned, prepared, run, and opened in a shell.
 
+use tempfile::TempDir;
+
 use super::fit::{edited, lit_filter, range, workers};
 use super::{Case, Replacements};
 use crate::apt::Apt;
-use crate::config::{Directory, Loaded};
+use crate::config::{Directory, Loaded, Secret};
 use crate::engine::Label;
 use crate::engine::{self, Engine, Life};
-use crate::error::{Error, Result};
+use crate::error::{Doing, Error, Result};
 use crate::host::Host;
 use crate::image::{Built, Difference, differences};
 use crate::pipeline::{Range, Script, failed_steps};
@@ -23,6 +25,7 @@ pub struct Variations {
     pub replacements: Replacements,
     /// An id or an architecture, in place of the original's architecture.
     pub gpu: Option<String>,
+    /// None is the engine's default.
     pub network: Option<String>,
     pub is_compile_only: bool,
     pub only_failed: bool,
@@ -36,6 +39,8 @@ pub struct Replay<'a> {
     pub job: Job<'a>,
     pub worker: Worker,
     pub range: Range,
+    /// Has a git repository for each source that botyard fetches, which a bisection does many times.
+    clones: TempDir,
 }
 
 impl<'a> Replay<'a> {
@@ -53,6 +58,11 @@ impl<'a> Replay<'a> {
                 && (variations.replacements.patches.is_empty() || text.contains("_PATCH"))
         };
         let text = case.script.clone().filter(will_do);
+        if text.as_ref().is_some_and(|text| text.contains('\0')) {
+            return Err(Error::input(
+                "the original's script has a NUL byte, and so did not run whole",
+            ));
+        }
         let script = Script::recorded(&profile, &case.lock.image, text);
         let range = range(case, variations, &script)?;
 
@@ -61,12 +71,12 @@ impl<'a> Replay<'a> {
         let mut job =
             Job::planned(engine, &apt.downloader.store, host, (profile, script), case.lock.clone());
         job.image.reference = case.reference.clone();
-        job.network = variations.network.clone().or(case.network.clone().filter(|it| it == "none"));
+        job.network = variations.network.clone();
         if let Some(network) = &job.network {
             engine.require_network(network).await?;
         }
         let worker = first_free(&job, workers(case, variations, &job)?).await?;
-        Ok(Self { case, job, worker, range })
+        Ok(Self { case, job, worker, range, clones: tempfile::tempdir()? })
     }
 
     pub async fn prepare(
@@ -75,6 +85,7 @@ impl<'a> Replay<'a> {
         directory: &Directory,
         apt: &Apt,
     ) -> Result<()> {
+        self.job.secrets = Secret::read_all(directory, &self.job.profile)?;
         let gatherer = Gatherer { apt, directory, distro: self.case.lock.image.distro };
         (self.job.sources, self.job.image, self.job.is_emulated) = {
             let (sources, ready) = tokio::try_join!(
@@ -87,6 +98,16 @@ impl<'a> Replay<'a> {
                 ready.is_emulated,
             )
         };
+        if self.job.network.as_deref() == Some("none") {
+            for (name, revision) in &mut self.job.sources {
+                let clone = self.clones.path().join(&**name);
+                std::fs::create_dir_all(&clone)?;
+                gatherer
+                    .fetch_here(revision, &clone)
+                    .await
+                    .doing(format_args!("get the source `{name}`"))?;
+            }
+        }
         let built = self.job.image.config_digest;
         match self.case.image {
             Some(wanted) if wanted != built && !variations.takes_any_image => {

@@ -10,7 +10,9 @@ use crate::error::{Doing, Error, Result};
 use crate::record::Revision;
 use crate::run::Gatherer;
 use crate::store::Blob;
-use crate::ui;
+use crate::{files, ui};
+
+pub(super) const LARGEST_PATCH: u64 = 256 << 20;
 
 /// The user's own words, and so the only paths that are opened.
 #[derive(Clone, Default)]
@@ -72,13 +74,17 @@ impl Replacements {
         };
         let store = &from.apt.downloader.store;
         if let Some(path) = of(&self.patches, name) {
-            let file = std::fs::File::open(from.directory.root.join(&**path)).map_err(Error::input);
+            let file = files::open(&from.directory.root.join(&**path), LARGEST_PATCH)
+                .map_err(Error::input);
             let mut draft = store.draft()?;
             io::copy(&mut file.doing(format_args!("read {path}"))?, &mut draft)?;
             revision.patch = Some(draft.keep()?);
-        } else if revision.patch.is_some_and(|patch| !store.has(patch)) {
-            return Err(Error::input("it had a patch, which is not in the store")
-                .hint("give it with --patch, or ask for a bundle"));
+        } else if let Some(patch) = revision.patch {
+            let hint = "give the patch with --patch, or ask for a bundle";
+            if store.find(patch.sha256).is_none() {
+                return Err(Error::input("it had a patch, which is not in the store").hint(hint));
+            }
+            store.file(patch.sha256).map_err(|error| error.hint(hint))?;
         }
         Ok(revision)
     }
@@ -96,12 +102,14 @@ pub(super) async fn as_recorded(
 ) -> Result<Revision> {
     // A public source is found by its origin, so its hash cannot name some other file of the store.
     let is_public = matches!(recorded.source, Source::Debian { .. } | Source::Shipped { .. });
-    let is_at_hand = |it: Blob| {
-        gatherer.apt.downloader.store.has(it) && (!is_public || case.brought.contains(&it.sha256))
+    let store = &gatherer.apt.downloader.store;
+    let is_at_hand = |it: &Blob| {
+        store.find(it.sha256).is_some() && (!is_public || case.brought.contains(&it.sha256))
     };
-    if recorded.archive.is_some_and(is_at_hand) {
-        return Ok(recorded.clone());
-    }
+    let damage = match recorded.archive.filter(is_at_hand).map(|it| store.file(it.sha256)) {
+        Some(Ok(_)) => return Ok(recorded.clone()),
+        stored => stored.and_then(Result::err),
+    };
     let found = match (&recorded.source, &recorded.file) {
         (Source::Debian { .. }, Some(file)) => {
             Revision { archive: Some(gatherer.source_package(file).await?), ..recorded.clone() }
@@ -122,11 +130,11 @@ pub(super) async fn as_recorded(
         (Source::Git { git: path, .. } | Source::Path { path }, _) => {
             let commit = recorded.commit.iter().map(|it| format!(", at {}", ui::harmless(it)));
             let changes = if recorded.modified { " with changes" } else { "" };
-            return Err(Error::input(format!(
-                "it was {path} on the machine that ran it{}{changes}",
-                String::from_iter(commit)
-            ))
-            .hint(format!("give your copy with --source {name}=PATH, or ask for a bundle")));
+            let commit = String::from_iter(commit);
+            let elsewhere =
+                Error::input(format!("it was {path} on the machine that ran it{commit}{changes}"));
+            let hint = format!("give your copy with --source {name}=PATH, or ask for a bundle");
+            return Err(damage.unwrap_or(elsewhere).hint(hint));
         }
     };
     Ok(Revision { patch: recorded.patch, ..found })

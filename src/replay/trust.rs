@@ -57,6 +57,44 @@ pub fn require_consent(
     Ok(())
 }
 
+/// Whoever controls a worker chooses what its log says, so an address from there could be any.
+pub(super) fn require_consent_to_fetch(
+    url: &Url,
+    directory: &Directory,
+    is_given: bool,
+) -> Result<()> {
+    let is_own =
+        directory.lab().is_ok_and(|lab| lab.deployed_url.as_ref().is_some_and(|it| it.0 == *url));
+    let found = format!(
+        "the build's log says that its lock and profile are at {}",
+        ui::harmless(url.as_str())
+    );
+    if is_given
+        || is_own
+        || ui::agrees(format_args!("To run this, botyard needs two files: {found}\nFetch them?"))?
+    {
+        return Ok(());
+    }
+    Err(Error::input(found)
+        .hint("to fetch from that address, add --trust; --deployed names another copy"))
+}
+
+/// The network for a case to which the user has given none. None is the engine's default.
+pub fn network_for(case: &Case, is_dry: bool) -> Result<Option<String>> {
+    const NONE: &str = "none";
+
+    let question = "This is someone else's script, which may need the network. Give it the engine's default network?";
+    // botyard fetches the sources of a generated pipeline itself, and such a pipeline needs nothing more.
+    let may_need_it = case.profile.script.is_some() && !is_dry;
+    if case.network.as_deref() == Some(NONE) {
+        return Ok(Some(NONE.to_owned()));
+    } else if case.is_own || may_need_it && ui::agrees(question)? {
+        return Ok(None);
+    }
+    ui::say("This is someone else's run, so it gets no network; `--network bridge` gives it one");
+    Ok(Some(NONE.to_owned()))
+}
+
 fn needs(Case { lock, sources, .. }: &Case) -> BTreeMap<String, &'static str> {
     let mut needs = BTreeMap::new();
     for file in lock.package_files().chain(sources.values().flat_map(|it| &it.file)) {
@@ -82,7 +120,8 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
     let sources = case.sources.iter().flat_map(move |(name, it)| {
         blobs(it).map(move |blob| (format!("the source {name}"), blob))
     });
-    let is_private = |blob: &Blob| store.has(*blob) && !case.brought.contains(&blob.sha256);
+    let is_private =
+        |blob: &Blob| store.find(blob.sha256).is_some() && !case.brought.contains(&blob.sha256);
     inputs.chain(sources).filter(move |(_, blob)| is_private(blob)).map(|(name, _)| name)
 }
 

@@ -1,12 +1,17 @@
 //! Git repositories on this machine, read with this machine's git.
 
 use std::ffi::OsStr;
+use std::fs;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use tempfile::TempDir;
+
 use super::sources::Visit;
-use crate::archive::read_tar;
+use crate::archive::{Entry, read_tar};
 use crate::error::{Doing, Error, Result};
 
 pub fn commit(repository: &Path, revision: &str) -> Result<String> {
@@ -22,6 +27,21 @@ pub fn fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Resu
     git(repository, &["config", "remote.origin.url", url])?;
     let fetched = git(repository, &["fetch", "--quiet", option, "--", "origin", revision]);
     fetched.map(drop).map_err(Error::environment).doing(format_args!("fetch {revision} of {url}"))
+}
+
+/// Fetches one revision from a server into a bare repository, and gives its commit.
+pub fn fetch_commit(repository: &Path, url: &str, revision: &str) -> Result<String> {
+    let Err(error) = fetch(repository, url, revision, "--depth=1") else {
+        return commit(repository, "FETCH_HEAD");
+    };
+    // No server knows an abbreviation.
+    let is_abbreviation = revision.chars().all(|c| c.is_ascii_hexdigit());
+    let depth = if repository.join("shallow").exists() { "--unshallow" } else { "--no-tags" };
+    match is_abbreviation {
+        true => fetch(repository, url, "+refs/heads/*:refs/heads/*", depth)
+            .and_then(|()| commit(repository, revision)),
+        false => Err(error),
+    }
 }
 
 /// Each commit with its subject: `first`, and those after it up to `last`, by first parents.
@@ -63,19 +83,59 @@ pub fn files(checkout: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
+/// Visits the files that a checkout of the commit would have, with those of the submodules that are here.
 pub fn read_commit(repository: &Path, commit: &str, visit: Visit) -> Result<()> {
-    let mut child = command(repository, &["archive", commit])
-        .stdout(Stdio::piped())
-        .spawn()
-        .doing("run git")?;
-    let read = read_tar(std::io::BufReader::new(child.stdout.take().expect("it is piped")), visit);
+    let view = without_export_attributes(repository)?;
+    let mut archive = command(repository, &["archive", commit]);
+    archive.env("GIT_DIR", view.path()).env("GIT_WORK_TREE", view.path()).current_dir(view.path());
+    let mut child = archive.stdout(Stdio::piped()).spawn().doing("run git")?;
+    let read =
+        read_tar(std::io::BufReader::new(child.stdout.take().expect("it is piped")), &mut *visit);
     let status = child.wait()?;
     read?;
-    if status.success() {
-        Ok(())
-    } else {
-        Err(Error::input(format!("git archive ended with {status}")))
+    if !status.success() {
+        return Err(Error::input(format!("git archive ended with {status}")));
     }
+    for (path, commit) in submodules(repository, commit)? {
+        if repository.join(&path).join(".git").exists() {
+            let mut inside = |entry: Entry, content: &mut dyn Read| {
+                visit(entry.moved(|it| path.join(it)), content)
+            };
+            read_commit(&repository.join(&path), &commit, &mut inside)
+                .doing(format_args!("read the submodule {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
+/// `git archive` obeys `export-ignore` and `export-subst`, and only a repository's `info/attributes`
+/// overrides them. So this makes a git directory that links to the repository's, and has that file.
+fn without_export_attributes(repository: &Path) -> Result<TempDir> {
+    let common = git(repository, &["rev-parse", "--git-common-dir"])?;
+    let common = repository.join(OsStr::from_bytes(common.trim_ascii_end()));
+    let view = tempfile::tempdir()?;
+    for entry in fs::read_dir(&common)? {
+        let name = entry?.file_name();
+        if name != "info" && name != "HEAD" {
+            symlink(common.join(&name), view.path().join(&name))?;
+        }
+    }
+    // To git, a HEAD that is a link names a branch.
+    fs::copy(common.join("HEAD"), view.path().join("HEAD"))?;
+    fs::create_dir(view.path().join("info"))?;
+    fs::write(view.path().join("info/attributes"), "* -export-ignore -export-subst\n")?;
+    Ok(view)
+}
+
+/// The path and the commit of each submodule.
+fn submodules(repository: &Path, commit: &str) -> Result<Vec<(PathBuf, String)>> {
+    let listed = git(repository, &["ls-tree", "-r", "-z", "--full-tree", commit])?;
+    let submodule = |line: &[u8]| {
+        let rest = line.strip_prefix(b"160000 commit ")?;
+        let (id, path) = rest.split_at(rest.iter().position(|byte| *byte == b'\t')?);
+        Some((OsStr::from_bytes(&path[1..]).into(), String::from_utf8_lossy(id).into_owned()))
+    };
+    Ok(listed.split(|byte| *byte == 0).filter_map(submodule).collect())
 }
 
 fn git(repository: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
@@ -92,5 +152,7 @@ fn command(repository: &Path, arguments: &[&str]) -> Command {
     command.current_dir(repository).args(arguments).stdin(Stdio::null());
     // An address may come from someone else's record.
     command.env("GIT_ALLOW_PROTOCOL", "git:http:https:ssh");
+    // A server may take minutes to make a pack, and sends a few bytes meanwhile.
+    command.env("GIT_HTTP_LOW_SPEED_LIMIT", "1").env("GIT_HTTP_LOW_SPEED_TIME", "120");
     command
 }

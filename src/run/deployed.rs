@@ -3,9 +3,13 @@
 
 use crate::config::{DEPLOYED, Directory, Loaded, Name, Profile};
 use crate::error::{Doing, Error, Result};
+use crate::files::{self, replace_file};
 use crate::image::{Lock, Pushed};
 use crate::pipeline::Script;
-use crate::store::{Digest, replace_file};
+use crate::store::Digest;
+
+/// The limit for a file in `deployed/`.
+pub const LARGEST: u64 = 64 << 20;
 
 /// With its parents and its group's edits merged in, so that it stands alone.
 pub struct DeployedProfile {
@@ -26,15 +30,19 @@ pub fn keep(
 ) -> Result<()> {
     keep_lock(directory, lock)?;
     let path = directory.root.join(DEPLOYED).join(profile_file(profile_digest(profile, script)));
-    if !path.exists() {
-        replace_file(&path, profile_text(profile, script).as_bytes())?;
+    let text = profile_text(profile, script);
+    if !files::read(&path, LARGEST).is_ok_and(|found| found == text.as_bytes()) {
+        replace_file(&path, text.as_bytes())?;
     }
     Ok(())
 }
 
+/// Writes the lock again if its copy is damaged.
 pub fn keep_lock(directory: &Directory, lock: &Lock) -> Result<()> {
-    let path = lock.deployed_path(directory);
-    if path.exists() { Ok(()) } else { lock.write(&path) }
+    match find_lock(directory, lock.digest()) {
+        Ok(Some(_)) => Ok(()),
+        _ => lock.refuse_credentials().and_then(|()| lock.write(&lock.deployed_path(directory))),
+    }
 }
 
 pub fn find_lock(directory: &Directory, digest: Digest) -> Result<Option<Lock>> {
@@ -65,7 +73,7 @@ pub fn keep_pushed(directory: &Directory, lock: &Lock, pushed: &Pushed) -> Resul
 /// Where `push` has sent this lock's image, if it has.
 pub fn pushed(directory: &Directory, lock: &Lock) -> Result<Option<Pushed>> {
     let path = directory.root.join(DEPLOYED).join(pushed_file(lock.digest()));
-    let read = || Pushed::parse(&std::fs::read(&path)?);
+    let read = || Pushed::parse(&files::read(&path, LARGEST)?);
     path.exists().then(read).transpose().doing(format_args!("read {}", directory.shown(&path)))
 }
 

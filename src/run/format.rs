@@ -7,6 +7,7 @@ use crate::config::{Address, Name};
 use crate::error::Result;
 use crate::format::{self, Stored, stored_struct};
 use crate::record::format::Record;
+use crate::store::Digest;
 
 const DEPLOYED_PROFILE_VERSION: u32 = 1;
 const PENDING_RUN_VERSION: u32 = 1;
@@ -29,6 +30,10 @@ stored_struct! {
         "slot" => slot: usize,
         "folder" => folder: PathBuf,
         "toolchain_volume" => toolchain_volume: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        "input" => input: Option<Digest>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "secret_files" => secret_files: Vec<PathBuf>,
         "record" => record: Record,
     }
 }

@@ -5,12 +5,13 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
+use tokio::task::block_in_place;
 
-use super::deployed;
 use super::sources::Gatherer;
+use super::{Origin, deployed, secrets};
 use crate::apt::Apt;
 use crate::archive::{Writer, read_tar};
-use crate::config::{Directory, Loaded, Name, Profile, Source};
+use crate::config::{Directory, Loaded, Name, Profile, Secret, Source};
 use crate::engine::{Container, ContainerSpec, Engine};
 use crate::error::{Doing, Error, Result};
 use crate::host::{Gpu, Host};
@@ -37,6 +38,9 @@ pub struct Job<'a> {
     pub loan: Option<Loan>,
     /// Where a run that may outlive botyard leaves a note for `collect`.
     pub notes: Option<PathBuf>,
+    pub secrets: Vec<Secret>,
+    /// Present for `botyard run`, whose steps can go on from an earlier run's.
+    pub origin: Option<Origin>,
 }
 
 impl<'a> Job<'a> {
@@ -60,6 +64,8 @@ impl<'a> Job<'a> {
             network: None,
             loan: None,
             notes: None,
+            secrets: Vec::new(),
+            origin: None,
             profile,
             script,
             lock,
@@ -70,7 +76,12 @@ impl<'a> Job<'a> {
     pub fn with_lock(&self, lock: Lock) -> Self {
         let bot = (self.profile.clone(), self.script.clone());
         let planned = Self::planned(self.engine, &self.store, &self.host, bot, lock);
-        Self { peers: self.peers, network: self.network.clone(), ..planned }
+        Self {
+            peers: self.peers,
+            network: self.network.clone(),
+            secrets: self.secrets.clone(),
+            ..planned
+        }
     }
 
     /// Builds or pulls the image while it gathers the sources.
@@ -168,17 +179,16 @@ impl<'a> Job<'a> {
             .await
     }
 
-    /// Sends each archive that the work volume does not have yet.
-    pub async fn send_sources(&self, container: &Container) -> Result<()> {
+    /// Sends the secrets, and each source archive that the work volume does not have yet.
+    pub async fn send_inputs(&self, container: &Container) -> Result<()> {
+        secrets::send(&self.secrets, container).await?;
         for (name, revision) in self.own_sources() {
             if let Some(archive) = revision.archive {
                 self.send_archive(container, name, archive).await?;
             }
             if let Some(patch) = revision.patch {
                 let path = format!("{}/{name}.patch", &ARCHIVES[WORK.len() + 1..]);
-                container
-                    .put(WORK, path, 0o644, std::fs::read(self.store.path(patch.sha256))?)
-                    .await?;
+                container.put(WORK, path, 0o644, self.store.read(patch.sha256)?).await?;
             }
         }
         Ok(())
@@ -192,8 +202,10 @@ impl<'a> Job<'a> {
         if receipt.as_ref() == Some(&digest) {
             return Ok(());
         }
-        let (file, stem) =
-            (self.store.file(archive.sha256)?, format!("{}/{name}", &ARCHIVES[WORK.len() + 1..]));
+        let (file, stem) = (
+            block_in_place(|| self.store.file(archive.sha256))?,
+            format!("{}/{name}", &ARCHIVES[WORK.len() + 1..]),
+        );
         let write = move |output: &mut dyn Write| {
             let mut upload = Writer::new(output, 0);
             upload.file(format!("{stem}.sha256"), 0o644, b"")?;
@@ -205,7 +217,7 @@ impl<'a> Job<'a> {
     }
 }
 
-fn only_file(archive: &mut dyn Read) -> Result<String> {
+pub(super) fn only_file(archive: &mut dyn Read) -> Result<String> {
     let mut text = String::new();
     read_tar(archive, |_, content| {
         text = io::read_to_string(content)?;

@@ -4,10 +4,13 @@ pub mod checkout;
 pub mod deployed;
 mod earlier;
 mod format;
+mod interrupt;
 mod job;
 mod once;
+mod origin;
 mod progress;
 mod request;
+pub mod secrets;
 mod session;
 mod shell;
 mod sources;
@@ -16,13 +19,13 @@ mod watch;
 
 use std::path::PathBuf;
 
+use interrupt::listen_for_interrupt;
 pub use job::Job;
 pub use once::BUILD;
+pub use origin::Origin;
 pub use request::{Choices, Request};
 pub use session::Session;
 pub use sources::Gatherer;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 pub use underway::Underway;
 
 use crate::engine::Container;
@@ -49,19 +52,6 @@ pub struct Outcome {
     pub workers: Vec<Result<Finished>>,
     /// The workers whose run ended with that build.
     pub idle: Vec<Worker>,
-}
-
-/// From here on, the signals that would end botyard ask it to clean up.
-fn listen_for_interrupt() -> Result<CancellationToken> {
-    let interrupt = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let (mut signal, interrupt) = (signal(kind)?, interrupt.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            interrupt.cancel();
-        });
-    }
-    Ok(interrupt)
 }
 
 /// A container that will not go does not change a result, and the next run removes it.

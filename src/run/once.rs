@@ -56,6 +56,10 @@ impl Job<'_> {
             }
             _ => {
                 join_all(testers.iter().map(|tester| release(&tester.container))).await;
+                for tester in &testers {
+                    fs::remove_dir_all(session.folder().join(tester.worker.place()))
+                        .doing("remove the probe's log")?;
+                }
                 outcome.idle = testers.into_iter().map(|tester| tester.worker).collect();
             }
         }
@@ -74,13 +78,10 @@ impl Job<'_> {
         start.is_compile_only = tests.is_compile_only;
         // It is not a run whose results anyone would collect.
         let unnoted = Job { notes: None, ..self.clone() };
-        let tried = unnoted.run_each(workers.clone(), &start, session).await?.workers;
+        let tried = unnoted.run_each(workers.clone(), &start, &session.as_trial()).await?.workers;
         let mut outcome = Outcome::default();
         for (worker, result) in std::mem::take(workers).into_iter().zip(tried) {
             if result.as_ref().is_ok_and(|finished| finished.record.passed) {
-                // Its record would be a green one with no test.
-                fs::remove_dir_all(session.folder().join(worker.place()))
-                    .doing("remove the probe's record")?;
                 workers.push(worker);
             } else {
                 outcome.workers.push(result);

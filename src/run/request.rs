@@ -3,19 +3,19 @@
 
 use std::path::Path;
 
-use super::Job;
 use super::earlier::Earlier;
+use super::{Job, Origin};
 use crate::apt::Apt;
 use crate::archive::Compression;
 use crate::config::{
-    Arch, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Noun, Profile, Setting,
-    Source, Toolchain, Vendor,
+    Arch, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Noun, Profile, Secret,
+    Setting, Source, Toolchain, Vendor,
 };
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::host::Host;
 use crate::image::{Locking, Policy};
-use crate::pipeline::{Script, pairs};
+use crate::pipeline::{Range, Script, pairs};
 use crate::ui;
 use crate::worker::{self, Worker};
 
@@ -42,6 +42,8 @@ pub struct Request {
     earlier: Option<Earlier>,
     pub script: Script,
     pub workers: Vec<Worker>,
+    /// For the selected GPUs that have a problem.
+    pub unusable: Vec<Worker>,
     /// Present if the workers share one build.
     pub builder: Option<Worker>,
 }
@@ -62,6 +64,8 @@ impl Request {
             profile.value.sources.insert(LLVM.parse().map_err(Error::input)?, source);
         }
         replace_sources(&mut profile.value, &choices)?;
+        profile.require_shareable()?;
+        image.require_shareable()?;
         // Under --locked the image may be an earlier release's, which only the lock shows.
         if choices.policy != Policy::Locked {
             pairs::require_none(pairs::conflicts(&profile, &image))?;
@@ -74,13 +78,35 @@ impl Request {
         let plan = worker::plan(&profile.name, &profile, &host, &choices.gpus)?;
         plan.workers.iter().try_for_each(|worker| worker.require_arch(&profile))?;
         plan.warnings.iter().for_each(ui::warn);
+        for gpu in plan.unusable.iter().flat_map(|worker| &worker.gpu) {
+            ui::warn(format_args!("no worker can use {}", worker::trouble(gpu)));
+        }
         if profile.gpu.is_some() && profile.script.is_none() && !profile.has_gpu_tests() {
             ui::warn(
                 "the profile has no `external` suite, check-offload or check-libc to use its GPU",
             );
         }
         let builder = worker::builder(&profile, &plan.workers).filter(|_| !choices.builds_each);
-        Ok(Self { choices, profile, image, host, earlier, script, workers: plan.workers, builder })
+        let (workers, unusable) = (plan.workers, plan.unusable);
+        Ok(Self { choices, profile, image, host, earlier, script, workers, unusable, builder })
+    }
+
+    /// Refuses the flags that only the step `sources` would act on, if the range begins after that step.
+    pub fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<Range> {
+        let range = self.script.range(from, to)?;
+        let Choices { sources, revisions, .. } = &self.choices;
+        let flags = [("--source", sources.len()), ("--revision", revisions.len())];
+        match flags.into_iter().find(|(_, times)| *times > 0) {
+            Some((flag, _)) if range.takes_earlier_work() && !range.gets_sources() => {
+                Err(Error::input(format!(
+                    "--from skips the step `sources`, so {flag} would be ignored"
+                ))
+                .hint(format!(
+                    "drop {flag} to go on with the sources that the work volume has, or drop --from"
+                )))
+            }
+            _ => Ok(range),
+        }
     }
 
     pub async fn prepare<'a>(
@@ -97,6 +123,8 @@ impl Request {
         if let Some(network) = network {
             engine.require_network(network).await?;
         }
+        let secrets =
+            if *is_dry { Vec::new() } else { Secret::read_all(directory, &self.profile)? };
         let loan = match &self.earlier {
             Some(earlier) => Some(earlier.loan(engine).await?),
             None => None,
@@ -108,7 +136,8 @@ impl Request {
             ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
         pairs::require_none(pairs::conflicts(&self.profile, &lock.image))?;
         let planned = Job::planned(engine, &apt.downloader.store, &self.host, bot, lock);
-        let job = Job { network: network.clone(), loan, ..planned };
+        let origin = Some(Origin::new(directory, &self.profile, self.choices.gpu_arch.clone()));
+        let job = Job { network: network.clone(), loan, secrets, origin, ..planned };
         if *is_dry { Ok(job) } else { job.made_ready(directory, apt, gets_sources).await }
     }
 }
@@ -133,6 +162,7 @@ fn require_clang(directory: &Directory, profile: &Profile) -> Result<()> {
 }
 
 fn give_arch(arch: &GpuArch, profile: &mut Profile, host: &mut Host) -> Result<()> {
+    arch.require_known()?;
     let vendor = Vendor::of(arch);
     match &profile.gpu {
         Some(wish) if wish.vendor == vendor => {}

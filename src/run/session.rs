@@ -1,30 +1,32 @@
 //! Runs a range of a job's steps in a container for each worker, and keeps the logs and records.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::{Finished, Job, Outcome, Underway, listen_for_interrupt, release};
+use super::{Finished, Job, Origin, Outcome, Underway, listen_for_interrupt, release, secrets};
 use crate::config::Name;
 use crate::engine::{Container, ContainerSpec, Input, Label};
 use crate::error::{Error, Result};
+use crate::files::replace_file;
 use crate::pipeline::Range;
 use crate::record::{Ending, Machine, Record};
+use crate::store::Digest;
 use crate::worker::{self, SCRIPT, Worker};
 
-/// The probe and the script come on the container's input, which costs the engine far less than an
-/// upload. A NUL ends each, so that half a script never runs. The shell joins the two output streams,
-/// so their order is kept.
-const LAUNCH: &str = r#"exec 2>&1; IFS= read -rd '' probe && IFS= read -rd '' script && printf %s "$script" >"$0" && /bin/chmod +x "$0" && (eval "$probe") && exec "$0" "$@""#;
+const LAUNCH: &str = include_str!("launch.sh");
 
 /// What the containers of one run have in common.
+#[derive(Clone)]
 pub struct Session {
     folder: PathBuf,
     /// Copy the logs to standard error.
     pub(super) echo: bool,
     pub(super) interrupt: CancellationToken,
+    pub(super) is_trial: bool,
 }
 
 impl Session {
@@ -37,12 +39,23 @@ impl Session {
 
     /// For runs that have their folders already.
     pub fn resume(echo: bool) -> Result<Self> {
-        Ok(Self { folder: PathBuf::new(), echo, interrupt: listen_for_interrupt()? })
+        Ok(Self {
+            folder: PathBuf::new(),
+            echo,
+            interrupt: listen_for_interrupt()?,
+            is_trial: false,
+        })
+    }
+
+    /// For a run that only tries a worker out. If that run passes it leaves no record, so the worker counts
+    /// as unfinished until its tests have run.
+    pub(super) fn as_trial(&self) -> Self {
+        Self { is_trial: true, ..self.clone() }
     }
 
     /// For one of several runs that belong together.
     pub fn part(&self, name: &str) -> Self {
-        Self { folder: self.folder.join(name), echo: self.echo, interrupt: self.interrupt.clone() }
+        Self { folder: self.folder.join(name), ..self.clone() }
     }
 
     /// A run cleans up after a signal by itself. Other work needs this, or would go on.
@@ -70,7 +83,8 @@ pub(super) struct Claimed {
 impl Job<'_> {
     pub fn run_container(&self, worker: &Worker, range: &Range) -> Result<ContainerSpec> {
         let start = ["/bin/bash", "-c", LAUNCH, SCRIPT].map(String::from);
-        let command = [&start, &range.arguments[..]].concat();
+        let command =
+            secrets::with_variables(&self.profile, [&start, &range.arguments[..]].concat());
         let mut spec = self.container(worker)?;
         let notes = self.notes.iter().map(|folder| folder.display().to_string());
         spec.labels.extend(notes.map(|folder| (Label::Notes.key(), folder)));
@@ -92,6 +106,12 @@ impl Job<'_> {
     pub(super) async fn claim(&self, mut worker: Worker, range: &Range) -> Result<Claimed> {
         let specify = |worker: &Worker| self.run_container(worker, range);
         let container = worker::claim(self.engine, &mut worker, specify).await?;
+        if let Some(origin) = self.origin.as_ref().filter(|_| range.takes_earlier_work())
+            && let Err(error) = origin.require_in(&container, range).await
+        {
+            release(&container).await;
+            return Err(error);
+        }
         Ok(Claimed { worker, container })
     }
 
@@ -131,6 +151,9 @@ impl Job<'_> {
         title: String,
         folder: &str,
     ) -> Result<Finished> {
+        let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
+        let origin = self.origin.as_ref().filter(|_| range.uses_work_volume()).map(Origin::text);
+        let input = format!("{probe}\0{}\0{}\0", self.script.text, origin.unwrap_or_default());
         let own_volume = self.profile.toolchain.is_none().then(|| worker.work_volume());
         let underway = Underway {
             host: self.engine.link.address.clone(),
@@ -139,23 +162,50 @@ impl Job<'_> {
             slot: worker.slot,
             folder: session.folder.join(folder),
             toolchain_volume: self.loan.as_ref().map(|loan| loan.volume.clone()).or(own_volume),
-            record: self.blank_record(worker, range)?,
+            input: Some(Digest::of(input.as_bytes())),
+            secret_files: self.secrets.iter().map(|secret| secret.path.clone()).collect(),
+            record: self.blank_record(worker, range, self.container(worker)?.env)?,
         };
-        let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
-        let input = format!("{probe}\0{}\0", self.script.text);
         underway
-            .run(container, self.send_sources(container), &input, self.notes.as_deref(), session)
+            .run(container, self.send_inputs(container), &input, self.notes.as_deref(), session)
             .await
     }
 
+    /// Leaves the red record of a selected GPU that no container can be given.
+    pub fn record_unusable(
+        &self,
+        worker: &Worker,
+        range: &Range,
+        session: &Session,
+    ) -> Result<Finished> {
+        let problem = worker.gpu.as_ref().and_then(|gpu| gpu.problem.as_ref());
+        let message =
+            String::from_iter(problem.map(|it| format!("no worker can use this GPU: {it}")));
+        let record = Record {
+            ending: Ending::Error { message },
+            ..self.blank_record(worker, range, BTreeMap::new())?
+        };
+        let folder = session.folder.join(worker.place());
+        let (log, record_path) = (folder.join("log"), folder.join("record.json"));
+        replace_file(&log, b"")?;
+        record.write(&record_path)?;
+        Ok(Finished { title: worker.title(), slot: worker.slot, record, log, record_path })
+    }
+
     /// With all that is known before the run.
-    fn blank_record(&self, worker: &Worker, range: &Range) -> Result<Record> {
+    fn blank_record(
+        &self,
+        worker: &Worker,
+        range: &Range,
+        env: BTreeMap<String, String>,
+    ) -> Result<Record> {
         let (steps, ccache, installation, sdks, tests) = Default::default();
-        Ok(Record {
+        let record = Record {
             botyard: env!("CARGO_PKG_VERSION").to_owned(),
             passed: false,
             compile_only: range.is_compile_only,
             ending: Ending::Interrupted,
+            out_of_memory: false,
             started: Timestamp::now(),
             seconds: 0.0,
             profile_name: self.profile.name.clone(),
@@ -173,10 +223,11 @@ impl Job<'_> {
             profile: self.profile.value.clone(),
             script: self.script.text.clone(),
             arguments: range.arguments.clone(),
-            env: self.container(worker)?.env,
+            env,
             image: self.image.clone(),
             lock: self.lock.clone(),
-        })
+        };
+        record.without_credentials()
     }
 
     pub fn machine(&self) -> Machine {

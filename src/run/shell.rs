@@ -7,16 +7,20 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Job, listen_for_interrupt, release};
+use super::{Job, listen_for_interrupt, release, secrets};
 use crate::engine::{Container, ContainerSpec, Input, Output, Streams};
 use crate::error::{Error, Result};
 use crate::worker::{self, Worker};
 
+/// The status of a program that SIGPIPE has ended.
+const BROKEN_PIPE: i64 = 128 + 13;
+
 impl Job<'_> {
     pub fn shell_container(&self, worker: &Worker, command: &[String]) -> Result<ContainerSpec> {
         let mut spec = self.container(worker)?;
-        spec.command =
+        let command =
             if command.is_empty() { vec!["/bin/bash".to_owned()] } else { command.to_vec() };
+        spec.command = secrets::with_variables(&self.profile, command);
         spec.input = input();
         spec.env.extend(
             std::env::var("TERM")
@@ -35,9 +39,8 @@ impl Job<'_> {
                 .await?;
         let session = async {
             self.send_script(&container).await?;
-            self.send_sources(&container).await?;
-            converse(&container).await?;
-            container.wait().await
+            self.send_inputs(&container).await?;
+            if converse(&container).await? { container.wait().await } else { Ok(BROKEN_PIPE) }
         };
         let status = interrupt.run_until_cancelled(session).await;
         release(&container).await;
@@ -53,21 +56,26 @@ fn input() -> Input {
     }
 }
 
-/// Joins this process's streams to the container's, until the container closes them.
-async fn converse(container: &Container) -> Result<()> {
+/// Joins this process's streams to the container's, until the container closes them. False if the
+/// reader of this process's output has left first.
+async fn converse(container: &Container) -> Result<bool> {
     let kind = input();
     let Streams { mut input, mut output } = container.start(kind).await?;
     let _raw = (kind == Input::Terminal).then(RawMode::enter).transpose()?;
     let listen = async {
         while let Some(output) = output.try_next().await? {
-            match output {
+            let written = match output {
                 Output::Standard(bytes) => {
-                    io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
+                    io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())
                 }
-                Output::Error(bytes) => io::stderr().write_all(&bytes)?,
+                Output::Error(bytes) => io::stderr().write_all(&bytes),
+            };
+            match written {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(false),
+                written => written?,
             }
         }
-        Ok(())
+        Ok(true)
     };
     let speak = async {
         // The command need not read all that it is sent.

@@ -3,6 +3,7 @@
 //! A container fetches from a git server by itself. Any other source becomes a checked, canonical
 //! `.tar.gz` in the store: so nothing is bound from this machine, and an image needs only tar.
 
+use std::fs::File;
 use std::io::{BufWriter, Read};
 use std::path::{Path, PathBuf};
 
@@ -14,11 +15,11 @@ use super::checkout;
 use crate::apt::{Apt, RemoteFile, Suite};
 use crate::archive::{self, Compression, EPOCH, Entry, Kind, Writer};
 use crate::config::{Arch, Directory, Distro, Noun, Shipped, Source, local_path};
-use crate::error::{Doing, Result};
+use crate::error::{Doing, Error, Result};
 use crate::record::Revision;
-use crate::store::{Blob, Digest, Store};
+use crate::store::{Blob, Digest, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
-use crate::ui;
+use crate::{files, ui};
 
 /// The script drops an archive's one top directory, so a directory is given one.
 const TOP: &str = "source";
@@ -76,10 +77,25 @@ impl Gatherer<'_> {
         ui::say(format_args!("Fetching {} ({})", ui::harmless(file.name()), ByteSize(file.size)));
         self.apt.fetch(file).await?;
         let compression = Compression::of_tar(file.name())?;
-        blocking(move || repack(&store, store.path(digest), digest, compression)).await
+        blocking(move || repack(&store, store.file(digest)?, digest, compression)).await
     }
 
-    pub async fn commit(&self, repository: PathBuf, commit: String) -> Result<Blob> {
+    /// Gives a source on a git server an archive, so that no container need fetch it. `clone` is a directory
+    /// for a bare repository, which may have served before.
+    pub async fn fetch_here(&self, revision: &mut Revision, clone: &Path) -> Result<()> {
+        if let (Source::Git { git, revision: wanted }, None) = (&revision.source, revision.archive)
+        {
+            let _bar = ui::stage(format_args!("Fetching {wanted} of {git}"));
+            let (repository, url, wanted) = (clone.to_owned(), git.to_string(), wanted.to_string());
+            let commit =
+                blocking(move || checkout::fetch_commit(&repository, &url, &wanted)).await?;
+            revision.archive = Some(self.commit(clone.to_owned(), commit.clone()).await?);
+            revision.commit = Some(commit);
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, repository: PathBuf, commit: String) -> Result<Blob> {
         let store = self.apt.downloader.store.clone();
         let read =
             move |visit: Visit| checkout::read_commit(&repository, &commit, &mut under_top(visit));
@@ -95,9 +111,9 @@ fn pack_path(store: &Store, path: &Path) -> Result<Blob> {
         pack(store, |visit| archive::read_directory(path, under_top(visit)))
     } else {
         let compression = Compression::of_tar(&path.to_string_lossy())?;
-        let digest = Blob::read(std::fs::File::open(path)?)?.sha256;
-        repack(store, path.to_owned(), digest, compression)
-            .doing(format_args!("read {}", path.display()))
+        let open = || files::open(path, LARGEST_INPUT).map_err(Error::input);
+        let read = || repack(store, open()?, Blob::read(open()?)?.sha256, compression);
+        read().doing(format_args!("read {}", path.display()))
     }
 }
 
@@ -113,11 +129,11 @@ fn repacked(original: Digest) -> Digest {
     Digest::of_value(&("source", original))
 }
 
-fn repack(store: &Store, path: PathBuf, digest: Digest, compression: Compression) -> Result<Blob> {
+fn repack(store: &Store, file: File, digest: Digest, compression: Compression) -> Result<Blob> {
     if let Some(archive) = store.recall(repacked(digest)) {
         return Ok(archive);
     }
-    let archive = pack(store, |visit| archive::read_archive(&path, compression, visit))?;
+    let archive = pack(store, |visit| archive::read_archive(file, compression, visit))?;
     store.remember(repacked(digest), archive).map(|()| archive)
 }
 

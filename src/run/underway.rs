@@ -4,15 +4,17 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use super::interrupt::unless_overdue;
 use super::progress::Progress;
 use super::watch::Watcher;
 use super::{Finished, Session, release};
-use crate::config::Address;
+use crate::config::{Address, Secret};
 use crate::engine::{Container, Engine, Life};
 use crate::error::{Doing, Error, Result};
+use crate::files::{self, replace_file};
 use crate::pipeline::{Results, Status, Test};
-use crate::record::{Ending, Installation, Record};
-use crate::store::replace_file;
+use crate::record::{self, Ending, Installation, Record};
+use crate::store::Digest;
 use crate::ui;
 use crate::worker::RESULTS;
 
@@ -26,6 +28,10 @@ pub struct Underway {
     pub(super) folder: PathBuf,
     /// None for a toolchain that is in no work volume.
     pub(super) toolchain_volume: Option<String>,
+    /// The digest of what the container was sent. None for a run of an earlier release, which leaves no receipt.
+    pub(super) input: Option<Digest>,
+    /// `collect` reads these again, to keep their values out of the log.
+    pub(super) secret_files: Vec<PathBuf>,
     pub record: Record,
 }
 
@@ -40,7 +46,7 @@ impl Underway {
                 .file_name()
                 .is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
             {
-                let run = Self::parse(&fs::read(&path)?)
+                let run = Self::parse(&files::read(&path, record::format::LARGEST)?)
                     .doing(format_args!("read {}", path.display()))?;
                 let is_watched = File::open(run.log()).is_ok_and(|log| is_locked(&log));
                 abandoned.extend((!is_watched).then_some(run));
@@ -71,19 +77,21 @@ impl Underway {
             let ending = watcher.watch(container, input, &session.interrupt).await?;
             Ok((ending, results(container, session).await?))
         };
-        let (ending, results) = match attempt.await {
-            Ok(outcome) => outcome,
-            Err(_) if !link.is_up() && note.is_some_and(|it| it.exists()) => {
-                return Err(link
-                    .loss()
-                    .hint("the run goes on there; `botyard collect` fetches its results"));
-            }
-            Err(error) => (
-                Ending::Error { message: link.explain(error).await.to_string() },
-                Results::default(),
-            ),
-        };
-        self.conclude(watcher, ending, results, notes)
+        let outcome = unless_overdue(&session.interrupt, attempt).await;
+        let (ending, results) =
+            match outcome.unwrap_or(Ok((Ending::Interrupted, Results::default()))) {
+                Ok(outcome) => outcome,
+                Err(_) if !link.is_up() && note.is_some_and(|it| it.exists()) => {
+                    return Err(link
+                        .loss()
+                        .hint("the run goes on there; `botyard collect` fetches its results"));
+                }
+                Err(error) => (
+                    Ending::Error { message: link.explain(error).await.to_string() },
+                    Results::default(),
+                ),
+            };
+        self.conclude(watcher, (ending, results), notes, session)
     }
 
     /// Waits for its end, if need be. After an error it is all still there.
@@ -103,6 +111,7 @@ impl Underway {
             ))
             .hint(format!("what was seen of it is in {}", log.display())));
         }
+        self.secret_files.iter().try_for_each(|path| Secret::read_value(path).map(drop))?;
         let mut watcher = self.watcher(&log, session)?;
         let fetch = async {
             let ending = watcher.follow(&container, &session.interrupt).await?;
@@ -114,7 +123,7 @@ impl Underway {
                 "run this again, or give it up with `docker rm -f {id:.12}` on {host}"
             ))
         })?;
-        let finished = self.conclude(watcher, ending, results, Some(notes))?;
+        let finished = self.conclude(watcher, (ending, results), Some(notes), session)?;
         release(&container).await;
         Ok(finished)
     }
@@ -142,24 +151,33 @@ impl Underway {
 
     fn conclude(
         mut self,
-        watcher: Watcher,
-        ending: Ending,
-        results: Results,
+        mut watcher: Watcher,
+        (ending, results): (Ending, Results),
         notes: Option<&Path>,
+        session: &Session,
     ) -> Result<Finished> {
-        for problem in &results.problems {
-            ui::warn(format_args!("{}: {problem}", self.title));
-        }
+        watcher.close_log()?;
+        let loss = self.input.and_then(|input| loss(input, &watcher, &ending, &results));
+        let ending = loss.map_or(ending, |it| Ending::Error {
+            message: format!("{it}, so the run has no verdict"),
+        });
         self.fill_in(watcher, ending, results);
 
         let (log, record_path) = (self.log(), self.folder.join("record.json"));
-        self.record.write(&record_path)?;
+        if !(session.is_trial && self.record.passed) {
+            self.record.write(&record_path)?;
+        }
         notes.iter().try_for_each(|notes| self.forget(notes))?;
         Ok(Finished { title: self.title, slot: self.slot, record: self.record, log, record_path })
     }
 
-    fn fill_in(&mut self, watcher: Watcher, ending: Ending, results: Results) {
+    fn fill_in(&mut self, watcher: Watcher, mut ending: Ending, results: Results) {
         let record = &mut self.record;
+        record.out_of_memory =
+            watcher.is_out_of_memory || results.receipt.is_some_and(|it| it.is_out_of_memory);
+        if record.out_of_memory && matches!(ending, Ending::Exited { status } if status != 0) {
+            ending = Ending::OutOfMemory;
+        }
         record.seconds = watcher.seconds();
         record.steps = watcher.reader.finish(ending != Ending::CLEAN, record.seconds);
         record.passed = record.steps.iter().all(|step| step.status <= Status::Warnings);
@@ -171,6 +189,11 @@ impl Underway {
         let mark = |test| Test { compile_only: record.profile.compile_only, ..test };
         record.tests = results.tests.into_iter().map(mark).collect();
         (record.ending, record.ccache, record.sdks) = (ending, results.ccache, results.sdks);
+        record.judge_tests();
+        for (step, problem) in results.unreadable {
+            ui::say(format_args!("{}: {problem}", self.title));
+            record.fail_step(&step, Some(problem));
+        }
     }
 
     fn forget(&self, notes: &Path) -> Result<()> {
@@ -184,6 +207,33 @@ impl Underway {
 
     fn log(&self) -> PathBuf {
         self.folder.join("log")
+    }
+}
+
+/// What has not passed whole between botyard and a container that has ended by itself.
+fn loss(
+    input: Digest,
+    watcher: &Watcher,
+    ending: &Ending,
+    results: &Results,
+) -> Option<&'static str> {
+    let Ending::Exited { status } = ending else { return None };
+    match &results.receipt {
+        // The kernel may have chosen the launcher itself.
+        None if watcher.is_out_of_memory && *status != 0 => None,
+        None => Some("the container has ended without its receipt"),
+        Some(receipt) if receipt.input != input => {
+            Some("the script was damaged on its way to the container")
+        }
+        Some(receipt) if receipt.output != watcher.output_digest() => {
+            Some("the container's output was cut off or damaged")
+        }
+        Some(receipt)
+            if receipt.status != *status || !receipt.results.is_subset(&results.digests) =>
+        {
+            Some("the container's results were cut off or damaged")
+        }
+        Some(_) => None,
     }
 }
 

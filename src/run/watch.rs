@@ -19,18 +19,26 @@ use crate::engine::{Container, Found, Input, Life, Piece, Streams};
 use crate::error::{Doing, Error, Result};
 use crate::pipeline::Reader;
 use crate::record::Ending;
+use crate::redact::StreamMask;
+use crate::store::{Digest, Hashing};
+use crate::wait::Wait;
 
 /// Seconds between SIGTERM and SIGKILL.
 const GRACE: i32 = 3;
+/// A working engine takes less than this to start or end a container's streams.
+const STREAM_DELAY: Duration = Duration::from_secs(30);
 
 /// Output, each part with its seconds from the start.
 type Feed = BoxStream<'static, Result<(Bytes, f64)>>;
 
 pub struct Watcher {
     pub reader: Reader,
+    /// The engine says that a process was killed for lack of memory.
+    pub is_out_of_memory: bool,
     log: File,
-    /// How many bytes that has.
-    written: usize,
+    /// The output so far, before any of it was masked.
+    seen: Hashing<()>,
+    mask: StreamMask,
     progress: Progress,
     silence: Duration,
     clock: Instant,
@@ -41,7 +49,29 @@ pub struct Watcher {
 impl Watcher {
     pub fn new(log: File, progress: Progress, silence: Duration) -> Self {
         let (reader, clock) = (Reader::new(), Instant::now());
-        Self { reader, log, written: 0, progress, silence, clock, lasted: None }
+        let (seen, mask) = (Hashing::new(()), StreamMask::default());
+        Self {
+            reader,
+            is_out_of_memory: false,
+            log,
+            seen,
+            mask,
+            progress,
+            silence,
+            clock,
+            lasted: None,
+        }
+    }
+
+    pub fn output_digest(&self) -> Digest {
+        self.seen.digest()
+    }
+
+    /// Writes the last line, if that had no end.
+    pub fn close_log(&mut self) -> Result<()> {
+        let rest = self.mask.finish();
+        self.show(&rest)?;
+        self.log.sync_data().doing("write the log")
     }
 
     pub fn seconds(&self) -> f64 {
@@ -60,14 +90,19 @@ impl Watcher {
             false => container.start(Input::Pipe).await?,
         };
         // If the container does not take it, its output and its status say why.
-        sink.write_all(input.as_bytes()).await.ok();
-        sink.shutdown().await.ok();
+        let send = async { sink.write_all(input.as_bytes()).await.and(sink.shutdown().await) };
+        Wait::new("the container to take its script", STREAM_DELAY, self.silence.max(STREAM_DELAY))
+            .until(send)
+            .await?
+            .ok();
         if is_kept {
             return self.follow(container, interrupt).await;
         }
         let clock = self.clock;
         let feed = output.map_ok(move |it| (it.into_bytes(), clock.elapsed().as_secs_f64()));
-        self.read(container, feed.boxed(), interrupt).await
+        let ending = self.read(container, feed.boxed(), interrupt).await?;
+        self.is_out_of_memory = container.ran_out_of_memory().await?;
+        Ok(ending)
     }
 
     /// For a container whose output is kept.
@@ -96,6 +131,7 @@ impl Watcher {
             if life != Life::Running {
                 while self.pass_on(&mut feed).await? {}
                 self.lasted = Some(ended.duration_since(started).as_secs_f64());
+                self.is_out_of_memory = container.ran_out_of_memory().await?;
                 return match stopped.take() {
                     Some(ending) => Ok(ending),
                     None if self.reader.must_stop => Ok(Ending::Halted),
@@ -111,7 +147,7 @@ impl Watcher {
     }
 
     fn unread(&self, container: &Container, started: Timestamp, follow: bool) -> Feed {
-        let mut known = self.written;
+        let mut known = self.seen.size() as usize;
         let rest = move |Piece { time, mut bytes }| {
             known -= bytes.split_to(known.min(bytes.len())).len();
             (bytes, time.duration_since(started).as_secs_f64().max(0.0))
@@ -133,7 +169,8 @@ impl Watcher {
             while self.pass_on(&mut feed).await? {}
             Ok(())
         };
-        tokio::try_join!(container.stop(GRACE), drain)?;
+        let wait = Wait::new("the container to stop", STREAM_DELAY, 10 * STREAM_DELAY);
+        wait.until(async { tokio::try_join!(container.stop(GRACE), drain) }).await??;
         Ok(stopped)
     }
 
@@ -144,8 +181,10 @@ impl Watcher {
         interrupt: &CancellationToken,
     ) -> Result<Option<Ending>> {
         let silence = self.silence;
+        let wait =
+            Wait::new("the script's output", (silence / 4).max(STREAM_DELAY).min(silence), silence);
         loop {
-            let next = tokio::time::timeout(silence, self.pass_on(feed));
+            let next = wait.until(self.pass_on(feed));
             return Ok(Some(match interrupt.run_until_cancelled(next).await {
                 None => Ending::Interrupted,
                 Some(Err(_elapsed)) => Ending::Silent { seconds: silence.as_secs() },
@@ -159,18 +198,31 @@ impl Watcher {
     /// False at the end of the output.
     async fn pass_on(&mut self, feed: &mut Feed) -> Result<bool> {
         let Some((bytes, seconds)) = feed.try_next().await? else { return Ok(false) };
-        self.log.write_all(&bytes).doing("write the log")?;
-        self.written += bytes.len();
+        self.seen.measure(&bytes);
         self.reader.feed(&bytes, seconds);
-        self.progress.update(&self.reader, &bytes);
-        Ok(true)
+        let masked = self.mask.feed(&bytes);
+        self.show(&masked).map(|()| true)
+    }
+
+    fn show(&mut self, output: &[u8]) -> Result<()> {
+        self.progress.update(&self.reader, output);
+        self.log.write_all(output).doing("write the log")
     }
 }
 
+/// The output ends when the container does, so a container that runs on has lost its connection.
 async fn ending_of(container: &Container) -> Result<Ending> {
-    Ok(match container.wait().await? {
-        0 => Ending::CLEAN,
-        _ if container.ran_out_of_memory().await? => Ending::OutOfMemory,
-        status => Ending::Exited { status },
-    })
+    match tokio::time::timeout(STREAM_DELAY, container.wait()).await {
+        Ok(status) => Ok(Ending::Exited { status: status? }),
+        Err(_)
+            if container
+                .engine
+                .find(&container.id)
+                .await?
+                .is_some_and(|it| it.life == Life::Running) =>
+        {
+            Err(Error::environment("the container's output was cut off, so the run has no verdict"))
+        }
+        Err(_) => Ok(Ending::Exited { status: container.wait().await? }),
+    }
 }

@@ -77,31 +77,56 @@ impl Blob {
 
 /// Measures what passes through it.
 pub struct Hashing<W> {
-    output: W,
+    inner: W,
     context: Context,
     size: u64,
 }
 
 impl<W> Hashing<W> {
-    pub fn new(output: W) -> Self {
-        Self { output, context: Context::new(&SHA256), size: 0 }
+    pub fn new(inner: W) -> Self {
+        Self { inner, context: Context::new(&SHA256), size: 0 }
+    }
+
+    /// Goes on measuring, and passes further bytes to `output`.
+    pub fn redirected<T>(self, output: T) -> Hashing<T> {
+        Hashing { inner: output, context: self.context, size: self.size }
+    }
+
+    /// Of the bytes so far.
+    pub fn digest(&self) -> Digest {
+        Digest(self.context.clone().finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+    }
+
+    pub fn measure(&mut self, bytes: &[u8]) {
+        self.context.update(bytes);
+        self.size += bytes.len() as u64;
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
     }
 
     pub fn finish(self) -> (Blob, W) {
-        let bytes = self.context.finish().as_ref().try_into().expect("SHA-256 has 32 bytes");
-        (Blob { sha256: Digest(bytes), size: self.size }, self.output)
+        (Blob { sha256: self.digest(), size: self.size }, self.inner)
     }
 }
 
 impl<W: Write> Write for Hashing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.output.write(bytes)?;
-        self.context.update(&bytes[..written]);
-        self.size += written as u64;
+        let written = self.inner.write(bytes)?;
+        self.measure(&bytes[..written]);
         Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.output.flush()
+        self.inner.flush()
+    }
+}
+
+impl<R: Read> Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        self.measure(&buffer[..read]);
+        Ok(read)
     }
 }

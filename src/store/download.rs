@@ -4,20 +4,23 @@ use std::io::Write;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE};
+use reqwest::header::{
+    CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER,
+};
 use reqwest::{Client, Response, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use url::Url;
 
-use super::{Blob, Draft, Store};
+use super::retry::{self, Trouble};
+use super::{Blob, Digest, Draft, LARGEST_INPUT, Store};
 use crate::error::{Doing, Error, Result, causes};
+use crate::ui;
 
 const AT_ONCE: usize = 8;
 const LARGEST_DOCUMENT: u64 = 16 << 20;
-const ATTEMPTS: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// A server that sends nothing for this long has stalled.
+/// A server that sends nothing or only a trickle for this long has stalled.
 const STALL: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
@@ -32,40 +35,13 @@ enum Failure {
     /// The server does not have the file.
     Absent,
     /// Another attempt may go better.
-    Passing(String),
-    Lasting(Error),
-}
-
-/// The start of a file, from the attempts so far.
-struct Partial {
-    draft: Draft,
-    size: u64,
-    /// Tells the server which version of the file the start is of.
-    validator: Option<HeaderValue>,
-    /// Whether the last attempt added to what an earlier one had got.
-    has_resumed: bool,
-}
-
-impl Partial {
-    fn of(response: &Response, draft: Draft) -> Self {
-        let strong_tag =
-            response.headers().get(ETAG).filter(|it| !it.as_bytes().starts_with(b"W/"));
-        let validator = strong_tag.or(response.headers().get(LAST_MODIFIED)).cloned();
-        Self { draft, size: 0, validator, has_resumed: false }
-    }
-
-    /// Whether the response has all of the rest. A server may answer with a part of it.
-    fn is_finished_by(&self, response: &Response) -> bool {
-        let Some(length) = response.content_length() else { return false };
-        let total = self.size + length;
-        let rest = format!("bytes {}-{}/{total}", self.size, total.saturating_sub(1));
-        response.headers().get(CONTENT_RANGE).is_some_and(|range| *range == rest)
-    }
+    Retryable(Trouble, String),
+    Final(Error),
 }
 
 impl<E: Into<Error>> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::Lasting(error.into())
+        Self::Final(error.into())
     }
 }
 
@@ -74,23 +50,33 @@ impl Downloader {
         Self { store, client: Arc::default(), slots: Arc::new(Semaphore::new(AT_ONCE)) }
     }
 
-    /// Makes sure that the store has `blob`, taking it from the first of `urls` that has it.
+    /// Makes sure that the store has `blob` intact, taking it from the first of `urls` that has it.
     pub async fn fetch(&self, blob: Blob, urls: &[Url]) -> Result<()> {
-        if self.seek(blob, urls).await? {
-            return Ok(());
+        let places = ui::list(urls);
+        match (self.seek(blob, urls).await, self.store.find(blob.sha256)) {
+            (Ok(true), _) => Ok(()),
+            (Ok(false), None) => {
+                Err(Error::environment(format!("the file is not in the store, nor at {places}")))
+            }
+            (Err(error), None) => Err(error),
+            (outcome, Some(_)) => {
+                let cause = outcome
+                    .err()
+                    .map_or(format!("the file is not at {places}"), |it| it.to_string());
+                let path = self.store.path(blob.sha256);
+                Err(Error::environment(format!("{} is damaged, and {cause}", path.display())))
+            }
         }
-        let places = crate::ui::list(urls.iter().map(public_url));
-        Err(Error::environment(format!("the file is not in the store, nor at {places}")))
     }
 
-    /// The same, and false if every server says that it does not have it.
+    /// The same, and false if every server says that it does not have the file.
     pub async fn seek(&self, blob: Blob, urls: &[Url]) -> Result<bool> {
-        if block_in_place(|| self.store.has_intact(blob)) {
+        if block_in_place(|| self.store.has_intact(blob.sha256)) {
             return Ok(true);
         }
         let mut first_error = None;
         for url in urls {
-            match self.download(url, Some(blob), blob.size).await {
+            match self.download(url, Some(blob.sha256), Length::Exactly(blob.size)).await {
                 Ok(Some(_)) => return Ok(true),
                 outcome => first_error = first_error.or(outcome.err()),
             }
@@ -98,112 +84,39 @@ impl Downloader {
         first_error.map_or(Ok(false), Err)
     }
 
-    /// Takes whatever is at `url` now, up to `limit` bytes. None if the server does not have it.
-    pub async fn fetch_current(&self, url: &Url, limit: u64) -> Result<Option<Blob>> {
-        self.download(url, None, limit).await
+    /// Takes whatever is at `url` now, which must have the `expected` digest if there is one. None if the
+    /// server does not have the file.
+    pub async fn fetch_current(&self, url: &Url, expected: Option<Digest>) -> Result<Option<Blob>> {
+        self.download(url, expected, Length::AtMost(LARGEST_INPUT)).await
     }
 
-    /// The same, for a file that is small enough to hold in memory.
+    /// The same, for a file that is small enough to hold in memory, and that no lock pins.
     pub async fn read_current(&self, url: &Url) -> Result<Option<Vec<u8>>> {
-        let blob = self.fetch_current(url, LARGEST_DOCUMENT).await?;
-        Ok(blob.map(|blob| std::fs::read(self.store.path(blob.sha256))).transpose()?)
-    }
-
-    async fn download(&self, url: &Url, wanted: Option<Blob>, limit: u64) -> Result<Option<Blob>> {
-        let _slot = self.slots.acquire().await;
-        let (mut attempts, mut partial) = (1, None);
-        let outcome = loop {
-            let outcome = self.attempt(url, wanted, limit, &mut partial).await;
-            // An attempt that added bytes does not count, so a long download survives many cuts.
-            if partial.as_mut().is_some_and(|it| std::mem::take(&mut it.has_resumed)) {
-                attempts = 1;
-            }
-            match outcome {
-                Ok(blob) => break Ok(Some(blob)),
-                Err(Failure::Absent) => break Ok(None),
-                Err(Failure::Lasting(error)) => break Err(error),
-                Err(Failure::Passing(cause)) if attempts == ATTEMPTS => {
-                    break Err(Error::environment(format!("{cause} ({ATTEMPTS} attempts)")));
-                }
-                Err(Failure::Passing(_)) => tokio::time::sleep(FIRST_PAUSE * attempts).await,
-            }
-            attempts += 1;
+        let Some(blob) = self.download(url, None, Length::AtMost(LARGEST_DOCUMENT)).await? else {
+            return Ok(None);
         };
-        outcome.doing(format_args!("download {}", public_url(url)))
+        self.store.mark_replaceable(blob.sha256)?;
+        self.store.read(blob.sha256).map(Some)
     }
 
-    /// An attempt that is cut off leaves what it got in `kept`, and the next asks for the rest.
-    async fn attempt(
+    async fn download(
         &self,
         url: &Url,
-        wanted: Option<Blob>,
-        limit: u64,
-        kept: &mut Option<Partial>,
-    ) -> Result<Blob, Failure> {
-        // With neither a hash nor a validator, parts of two versions could be joined unnoticed.
-        kept.take_if(|it| wanted.is_none() && it.validator.is_none());
-        let mut request = self.client()?.get(url.clone());
-        if let Some(Partial { size, validator, .. }) = kept {
-            request = request.header(RANGE, format!("bytes={size}-"));
-            request = request.headers(validator.iter().map(|it| (IF_RANGE, it.clone())).collect());
-        }
-        let mut response = request.send().await.map_err(interrupted)?;
-        let status = response.status();
-        let refusal = || format!("the server answered {status}");
-        let mut partial = match status {
-            StatusCode::OK => Partial::of(&response, self.store.draft()?),
-            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
-                let partial = kept.take().filter(|it| it.is_finished_by(&response));
-                partial.ok_or_else(|| Failure::Passing(refusal()))?
-            }
-            StatusCode::NOT_FOUND | StatusCode::GONE => return Err(Failure::Absent),
-            StatusCode::TOO_MANY_REQUESTS => return Err(Failure::Passing(refusal())),
-            _ if status.is_server_error() => return Err(Failure::Passing(refusal())),
-            _ => return Err(Error::environment(refusal()).into()),
-        };
-        *kept = None;
-
-        while let Some(chunk) = response.chunk().await.transpose() {
-            let chunk = match chunk {
-                Ok(chunk) => chunk,
-                Err(error) => {
-                    *kept = Some(partial);
-                    return Err(interrupted(error));
-                }
-            };
-            partial.size += chunk.len() as u64;
-            partial.has_resumed = status == StatusCode::PARTIAL_CONTENT;
-            if partial.size > limit {
-                let cause = match wanted {
-                    Some(_) => "the hash cannot match: the file is longer than",
-                    None => "the file is longer than the limit of",
-                };
-                return Err(Error::environment(format!("{cause} {limit} bytes")).into());
-            }
-            partial.draft.write_all(&chunk)?;
-        }
-        let found = partial.draft.keep_if(|found| wanted.is_none_or(|wanted| wanted == found))?;
-        match wanted {
-            Some(wanted) if found.size < wanted.size => Err(Failure::Passing(format!(
-                "the hash does not match: the file is cut short at {} of {} bytes",
-                found.size, wanted.size
-            ))),
-            Some(wanted) if found != wanted => Err(Error::environment(format!(
-                "the hash does not match: expected {}, got {}",
-                wanted.sha256, found.sha256
-            ))
-            .hint("the server's copy is damaged or has been replaced; try another mirror")
-            .into()),
-            _ => Ok(found),
-        }
+        sha256: Option<Digest>,
+        length: Length,
+    ) -> Result<Option<Blob>> {
+        let _slot = self.slots.acquire().await;
+        let mut transfer =
+            Transfer { downloader: self, url, sha256, length, draft: None, validator: None };
+        let outcome = transfer.run().await;
+        transfer.draft.filter(|it| it.size() == 0).map_or(Ok(()), Draft::discard)?;
+        outcome.doing(format_args!("download {url}"))
     }
 
     fn client(&self) -> Result<&Client> {
         let client = self.client.get_or_init(|| {
             Client::builder()
                 .user_agent(concat!("botyard/", env!("CARGO_PKG_VERSION")))
-                .connect_timeout(STALL)
-                .read_timeout(STALL)
                 .build()
                 .map_err(|error| Error::environment(causes(&error)))
         });
@@ -211,20 +124,195 @@ impl Downloader {
     }
 }
 
-fn interrupted(error: reqwest::Error) -> Failure {
-    Failure::Passing(if error.is_timeout() {
-        format!("the server stalled for {} s", STALL.as_secs())
-    } else {
-        causes(&error.without_url())
-    })
+#[derive(Clone, Copy)]
+enum Length {
+    Exactly(u64),
+    AtMost(u64),
 }
 
-/// The URL without its user name and password.
-pub fn public_url(url: &Url) -> Url {
-    let mut url = url.clone();
-    // These fail only for URLs that cannot hold credentials.
-    url.set_username("").and(url.set_password(None)).ok();
-    url
+/// One file from one server.
+struct Transfer<'a> {
+    downloader: &'a Downloader,
+    url: &'a Url,
+    sha256: Option<Digest>,
+    length: Length,
+    /// The start of the file, from the attempts so far.
+    draft: Option<Draft>,
+    /// Tells the server which version of the file that start is of.
+    validator: Option<HeaderValue>,
+}
+
+impl Transfer<'_> {
+    async fn run(&mut self) -> Result<Option<Blob>> {
+        let (mut failures, mut since, mut furthest) = (0, Instant::now(), 0);
+        loop {
+            let (trouble, cause) = match self.attempt().await {
+                Ok(blob) => return Ok(Some(blob)),
+                Err(Failure::Absent) => return Ok(None),
+                Err(Failure::Final(error)) => return Err(error),
+                Err(Failure::Retryable(trouble, cause)) => (trouble, cause),
+            };
+            // An attempt that got further does not count, so a long download survives many cuts.
+            let size = self.draft.as_ref().map_or(0, Draft::size);
+            if retry::is_progress(size.saturating_sub(furthest), since.elapsed()) {
+                (failures, since, furthest) = (0, Instant::now(), size);
+            }
+            failures += 1;
+            let Some(pause) = retry::pause(trouble, failures, since.elapsed()) else {
+                return Err(Error::environment(format!(
+                    "{cause} ({})",
+                    ui::count(failures as usize, "attempt")
+                )));
+            };
+            if since.elapsed() + pause > Duration::from_secs(3) {
+                ui::warn(format_args!("trying {} again: {cause}", self.url));
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// An attempt that is cut off leaves what it got in `draft`, and the next asks for the rest.
+    async fn attempt(&mut self) -> Result<Blob, Failure> {
+        // With neither a hash nor a validator, parts of two versions could be joined unnoticed.
+        if self.sha256.is_none() && self.validator.is_none() {
+            self.discard()?;
+        }
+        let start = self.draft()?.size();
+        let mut request = self.downloader.client()?.get(self.url.clone());
+        if start > 0 {
+            request = request.header(RANGE, format!("bytes={start}-"));
+            request =
+                request.headers(self.validator.iter().map(|it| (IF_RANGE, it.clone())).collect());
+        }
+        let response =
+            timeout(STALL, request.send()).await.map_err(|_| stalled())?.map_err(interrupted)?;
+        let is_resumed =
+            response.status() == StatusCode::PARTIAL_CONTENT && has_all_from(start, &response);
+        match response.status() {
+            _ if is_resumed => {}
+            StatusCode::OK => {
+                self.discard()?;
+                let strong_tag =
+                    response.headers().get(ETAG).filter(|it| !it.as_bytes().starts_with(b"W/"));
+                self.validator = strong_tag.or(response.headers().get(LAST_MODIFIED)).cloned();
+            }
+            StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
+                self.discard()?;
+                return Err(Failure::Retryable(
+                    Trouble::Settled,
+                    "the server cannot resume the download".into(),
+                ));
+            }
+            _ => return Err(refusal(&response)),
+        }
+        self.receive(response).await?;
+        self.keep(is_resumed)
+    }
+
+    async fn receive(&mut self, mut response: Response) -> Result<(), Failure> {
+        let (limit, cause) = match self.length {
+            Length::Exactly(size) => (size, "the hash cannot match: the file is longer than"),
+            Length::AtMost(limit) => (limit, "the file is longer than the limit of"),
+        };
+        let draft = self.draft()?;
+        let promised = draft.size().saturating_add(response.content_length().unwrap_or(0));
+        let (mut deadline, mut size_before) = (Instant::now() + STALL, draft.size());
+        while draft.size().max(promised) <= limit {
+            match timeout_at(deadline, response.chunk())
+                .await
+                .map_err(|_| stalled())?
+                .map_err(interrupted)?
+            {
+                Some(chunk) => draft.write_all(&chunk)?,
+                None => return Ok(()),
+            }
+            if retry::is_progress(draft.size() - size_before, STALL) {
+                (deadline, size_before) = (Instant::now() + STALL, draft.size());
+            }
+        }
+        self.discard()?;
+        Err(Error::environment(format!("{cause} {limit} bytes")).into())
+    }
+
+    fn keep(&mut self, is_resumed: bool) -> Result<Blob, Failure> {
+        let draft = self.draft.take().expect("the response went into a draft");
+        let is_right = |found: Blob| self.sha256.is_none_or(|wanted| wanted == found.sha256);
+        let found = block_in_place(|| draft.keep_input_if(is_right))?;
+        let Some(wanted) = self.sha256.filter(|_| !is_right(found)) else { return Ok(found) };
+        let mismatch = format!("the hash does not match: expected {wanted}, got {}", found.sha256);
+        Err(match self.length {
+            Length::Exactly(size) if found.size < size => Failure::Retryable(
+                Trouble::Settled,
+                format!(
+                    "the hash does not match: the file is cut short at {} of {size} bytes",
+                    found.size
+                ),
+            ),
+            // The start may have been damaged, or may have come from another server.
+            _ if is_resumed => Failure::Retryable(Trouble::Settled, mismatch),
+            _ => Error::environment(mismatch)
+                .hint("the server's copy is damaged or has been replaced; try another mirror")
+                .into(),
+        })
+    }
+
+    /// A file whose hash is known can go on from where an earlier command stopped.
+    fn draft(&mut self) -> Result<&mut Draft> {
+        let store = &self.downloader.store;
+        let draft = match (self.draft.take(), self.sha256) {
+            (Some(draft), _) => draft,
+            (None, Some(digest)) => block_in_place(|| store.resumable_draft(digest))?,
+            (None, None) => store.draft()?,
+        };
+        Ok(self.draft.insert(draft))
+    }
+
+    fn discard(&mut self) -> Result<()> {
+        self.draft.take().map_or(Ok(()), Draft::discard)
+    }
+}
+
+/// Whether the response has all of the file from `start` on. A server may answer with less.
+fn has_all_from(start: u64, response: &Response) -> bool {
+    let Some(total) = response.content_length().and_then(|it| it.checked_add(start)) else {
+        return false;
+    };
+    let rest = format!("bytes {start}-{}/{total}", total.saturating_sub(1));
+    response.headers().get(CONTENT_RANGE).is_some_and(|range| *range == rest)
+}
+
+fn refusal(response: &Response) -> Failure {
+    let status = response.status();
+    let answer = format!("the server answered {status}");
+    if [StatusCode::NOT_FOUND, StatusCode::GONE].contains(&status) {
+        return Failure::Absent;
+    }
+    if !status.is_server_error()
+        && ![StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
+    {
+        return Error::environment(answer).into();
+    }
+    let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
+    let asked = header.and_then(|it| retry::retry_after(it, jiff::Timestamp::now()));
+    let wish =
+        asked.map(|it| format!(", and asked for a pause of {}", ui::duration(it.as_secs_f64())));
+    Failure::Retryable(Trouble::Passing(asked), answer + &wish.unwrap_or_default())
+}
+
+fn stalled() -> Failure {
+    Failure::Retryable(
+        Trouble::Passing(None),
+        format!("the server stalled for {} s", STALL.as_secs()),
+    )
+}
+
+fn interrupted(error: reqwest::Error) -> Failure {
+    let trouble = if error.is_connect() || error.is_redirect() {
+        Trouble::Settled
+    } else {
+        Trouble::Passing(None)
+    };
+    Failure::Retryable(trouble, causes(&error.without_url()))
 }
 
 /// A path under `base`, whether or not that ends in a slash.

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::{BLOBS, DERIVED, Digest, Store, UNFINISHED, replace_file};
+use super::{BLOBS, DERIVED, Digest, ORIGINALS, REPLACEABLE, Store, UNFINISHED};
 use crate::error::{Doing, Error, Result};
+use crate::files::replace_file;
 
 /// One engine can serve many stores. Each prunes only what it has a note of.
 #[derive(Clone, Copy)]
@@ -16,6 +17,14 @@ pub enum Topic {
     Images,
     /// The names of profiles, which label their volumes.
     Profiles,
+}
+
+/// The files of the store that nothing uses.
+pub struct Unused {
+    /// The files that can be downloaded or made again, and the unfinished ones.
+    pub replaceable: Vec<PathBuf>,
+    /// The store may have the last copy of each of these files.
+    pub irreplaceable: Vec<PathBuf>,
 }
 
 impl Store {
@@ -40,21 +49,35 @@ impl Store {
         })
     }
 
-    /// Every file that is not one of `wanted`, those that were never finished among them.
-    pub fn surplus(&self, wanted: &HashSet<Digest>) -> Result<Vec<PathBuf>> {
-        let mut files = files_in(self.root.join(BLOBS))?;
-        let wanted: HashSet<PathBuf> = wanted.iter().map(|digest| self.path(*digest)).collect();
-        files.retain(|file| !wanted.contains(file));
-        Ok([files, files_in(self.root.join(UNFINISHED))?].concat())
+    /// Every file that is not one of `wanted`.
+    pub fn unused(&self, wanted: &HashSet<Digest>) -> Result<Unused> {
+        let mut unused = Unused {
+            replaceable: files_in(self.root.join(UNFINISHED))?,
+            irreplaceable: Vec::new(),
+        };
+        for file in files_in(self.root.join(BLOBS))? {
+            match digest_of(&file) {
+                Some(digest) if wanted.contains(&digest) => {}
+                Some(digest) if self.entry(REPLACEABLE, digest).exists() => {
+                    unused.replaceable.push(file)
+                }
+                _ => unused.irreplaceable.push(file),
+            }
+        }
+        Ok(unused)
     }
 
-    /// Removes files, and the memory of the work that gave them.
+    /// Removes files, and all that the store has noted of them.
     pub fn remove(&self, files: &[PathBuf]) -> Result<()> {
         files.iter().try_for_each(fs::remove_file).doing("prune the store")?;
-        for note in files_in(self.root.join(DERIVED))? {
-            let inputs = note.file_name().and_then(|name| name.to_str()?.parse().ok());
-            if inputs.is_none_or(|inputs| self.recall(inputs).is_none()) {
-                fs::remove_file(note).doing("prune the store")?;
+        for folder in [DERIVED, REPLACEABLE, ORIGINALS] {
+            let subject = |name| {
+                if folder == DERIVED { self.recall_unchecked(name) } else { self.find(name) }
+            };
+            for note in files_in(self.root.join(folder))? {
+                if digest_of(&note).and_then(subject).is_none() {
+                    fs::remove_file(note).doing("prune the store")?;
+                }
             }
         }
         Ok(())
@@ -71,6 +94,10 @@ impl Store {
             Topic::Profiles => "notes/profiles",
         })
     }
+}
+
+fn digest_of(file: &Path) -> Option<Digest> {
+    file.file_name()?.to_str()?.parse().ok()
 }
 
 fn files_in(folder: PathBuf) -> Result<Vec<PathBuf>> {

@@ -7,12 +7,12 @@ mod share;
 
 pub use claim::{claim, claim_any, gives_way, try_claim};
 pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_files};
-pub use select::{fits, no_match};
+pub use select::{fits, no_match, trouble};
 pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};
 
 use crate::config::{GPU_ARCH, GpuArch, Name, Profile, WorkerName};
 use crate::error::{Error, Result};
-use crate::host::{Gpu, Host};
+use crate::host::{CpuSet, Gpu, Host};
 
 #[derive(Clone, Debug)]
 pub struct Worker {
@@ -33,6 +33,8 @@ pub struct Registration {
 
 pub struct Plan {
     pub workers: Vec<Worker>,
+    /// A worker for each selected GPU that has a problem. None of these can start.
+    pub unusable: Vec<Worker>,
     pub warnings: Vec<String>,
 }
 
@@ -47,17 +49,22 @@ pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Res
     };
     let shares = divide(host, &Vec::from_iter(devices.iter().map(demand)), &mut warnings);
     let is_wanted = |gpu: &Gpu| only.is_empty() || only.iter().any(|word| gpu.answers_to(word));
-    let workers = std::iter::zip(devices, shares)
-        .filter(|(gpu, _)| gpu.is_none_or(is_wanted))
-        .map(|(gpu, share)| Worker {
-            profile: name.clone(),
-            gpu: gpu.cloned(),
-            slot: 0,
-            share,
-            registration: None,
-        })
-        .collect();
-    Ok(Plan { workers, warnings })
+    let worker = |gpu: Option<&Gpu>, share| Worker {
+        profile: name.clone(),
+        gpu: gpu.cloned(),
+        slot: 0,
+        share,
+        registration: None,
+    };
+    let no_share = Share { cpus: CpuSet::default(), memory: 0, jobs: 0, link_jobs: 0 };
+    let unusable = select::unusable(profile, host).filter(|gpu| is_wanted(gpu));
+    let unusable = unusable.map(|gpu| worker(Some(gpu), no_share.clone())).collect();
+    let workers = std::iter::zip(devices, shares).filter(|(gpu, _)| gpu.is_none_or(is_wanted));
+    Ok(Plan {
+        workers: workers.map(|(gpu, share)| worker(gpu, share)).collect(),
+        unusable,
+        warnings,
+    })
 }
 
 /// The worker that builds for all of these, if there are several and one build can serve them.

@@ -35,11 +35,14 @@ pub fn devices<'a>(
         let broken = broken.iter().find(|gpu| unmet.is_none_or(|word| gpu.answers_to(word)));
         return Err(no_match(wish, unmet, broken.copied(), host));
     }
-    let is_missed = |gpu: &&Gpu| only.is_empty() || only.iter().any(|word| gpu.answers_to(word));
-    warnings.extend(
-        broken.into_iter().filter(is_missed).map(|gpu| format!("leaving out {}", trouble(gpu))),
-    );
     Ok(usable.into_iter().map(Some).collect())
+}
+
+/// The GPUs that the profile would take, and that no worker can use.
+pub fn unusable<'a>(profile: &Profile, host: &'a Host) -> impl Iterator<Item = &'a Gpu> {
+    let driverless = host.unusable.iter().filter_map(|it| it.gpu.as_ref());
+    let broken = host.gpus.iter().chain(driverless).filter(|gpu| gpu.problem.is_some());
+    broken.filter(|gpu| profile.devices().is_some_and(|wish| fits(wish, gpu)))
 }
 
 pub fn fits(wish: &GpuWish, gpu: &Gpu) -> bool {
@@ -81,6 +84,6 @@ fn kinds(host: &Host) -> BTreeSet<String> {
     host.gpus.iter().map(kind).collect()
 }
 
-fn trouble(gpu: &Gpu) -> String {
+pub fn trouble(gpu: &Gpu) -> String {
     gpu.problem.iter().map(|problem| format!("{}: {problem}", gpu.id)).collect()
 }

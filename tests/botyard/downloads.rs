@@ -47,7 +47,17 @@ fn a_failed_download_is_tried_again_a_few_times_and_then_named() {
         server.times_asked("trixie/InRelease") - before
     };
     let usual = requests_for_a_lock(&[]);
-    assert_eq!(requests_for_a_lock(&[Answer::Status(503), Answer::Stalled]), usual + 2);
+    let troubles = [
+        Answer::Status(503),
+        Answer::Busy(1),
+        Answer::Status(502),
+        Answer::Status(500),
+        Answer::Stalled,
+    ];
+    assert_eq!(requests_for_a_lock(&troubles), usual + 5);
+
+    server.misbehave("trixie/InRelease", &[Answer::Busy(3600)]);
+    lab.run("lock toy --update").exits(3).says("asked for a pause of 1h00m (1 attempt)");
 }
 
 #[test]
@@ -64,7 +74,7 @@ fn a_download_that_is_cut_off_again_and_again_goes_on_from_where_it_was() {
 }
 
 #[test]
-fn a_download_that_is_killed_leaves_nothing_that_is_trusted() {
+fn a_download_that_is_killed_is_resumed_by_the_next_command() {
     let server = Server::start();
     let (lab, _) = toy_mirror(Lab::new(), &server);
     server.put("data", vec![7; 4 << 20]);
@@ -80,7 +90,7 @@ fn a_download_that_is_killed_leaves_nothing_that_is_trusted() {
 
     lab.run("lock data").ok();
     assert_eq!(lab.lock("data")["input"][format!("{}/data", server.url)]["size"], 4 << 20);
-    assert_eq!(server.times_asked("data"), 2);
+    assert_eq!((server.times_asked("data"), server.times_resumed()), (2, 1));
 }
 
 #[test]

@@ -100,8 +100,45 @@ fn a_mirror_of_one_architecture_is_enough() {
 fn a_lock_from_another_kind_of_host_is_not_replaced_unasked() {
     let server = Server::start();
     let (lab, _) = locked_toy(&server);
-    let lock = lab.read("images/mine.lock").replace(r#"arch = "amd64""#, r#"arch = "arm64""#);
+    let lock = lab.lock_as_version_1("mine").replace(r#"arch = "amd64""#, r#"arch = "arm64""#);
     lab.write("images/mine.lock", &lock).run("lock mine").exits(2).says("is for arm64");
     assert_eq!(lab.read("images/mine.lock"), lock);
     lab.run("lock mine --update").ok();
+}
+
+#[test]
+fn an_update_says_what_moved_and_takes_no_loss_from_an_incomplete_mirror() {
+    let server = Server::start();
+    let (lab, signer) = locked_toy(&server);
+    let mirror = Repository::new(&lab, &server, "debian");
+    mirror.add("apt 2", NOTHING).publish(&signer, "trixie-updates", &TOY_LISTS);
+    lab.run("lock mine --update").ok().says("~ package apt: 1 -> 2");
+    let lock = lab.read("images/mine.lock");
+
+    std::fs::remove_file(server.path("debian/pool/apt_2_all.deb")).unwrap();
+    mirror.publish(&signer, "trixie-updates", &TOY_LISTS);
+    lab.run("lock mine --update").exits(3).says("would downgrade apt from 2 to 1");
+    std::fs::remove_dir_all(server.path("debian/dists/trixie-updates")).unwrap();
+    lab.run("lock mine --update").exits(3).says("would drop the suite trixie-updates");
+    lab.write("images/mine.toml", "extends = 'toy'\npackages = ['sed']");
+    lab.run("lock mine").exits(3).says("would drop the suite trixie-updates");
+    assert_eq!(lab.read("images/mine.lock"), lock);
+}
+
+#[test]
+fn a_lock_that_has_lost_any_block_is_damaged_and_never_fresh() {
+    let lab = Lab::small();
+    for lock in [lab.read("images/small.lock"), lab.lock_as_version_1("small")] {
+        lab.write("images/small.lock", lock.replace('\n', "\r\n")).run("lock small --check").ok();
+        let blocks = Vec::from_iter(lock.split("\n\n"));
+        for lost in (0..blocks.len()).filter(|it| blocks[*it].starts_with("[[package]]")) {
+            let rest = [&blocks[..lost], &blocks[lost + 1..]].concat().join("\n\n");
+            let checked = lab.write("images/small.lock", rest).run("lock small --check");
+            assert!(
+                checked.status == Some(2) && checked.stderr.contains("is damaged"),
+                "{}",
+                blocks[lost]
+            );
+        }
+    }
 }

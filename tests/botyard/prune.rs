@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Lab, docker, wait_until};
+use crate::support::{Lab, Server, docker, toy_mirror, wait_until};
 
 #[test]
 fn prune_says_first_and_removes_only_what_nothing_uses() {
@@ -45,4 +45,24 @@ fn prune_leaves_alone_a_store_in_use_and_a_lock_that_it_cannot_read() {
 
     lab.write("images/small.lock", "version = 99");
     lab.run("prune --yes").exits(2).says("format version 99");
+}
+
+#[test]
+fn prune_keeps_the_last_copy_of_a_file_after_its_lab_has_moved() {
+    let server = Server::start();
+    let (lab, _) = toy_mirror(Lab::new(), &server);
+    server.put("nightly", "tonight's");
+    let hash = lab.sh("printf \"tonight's\" | sha256sum | cut -c-64");
+    let url = format!("url = '{}/nightly', sha256 = '{}'", server.url, hash.trim());
+    let files = format!("file = [{{ path = 'tool', to = '/tool' }}, {{ {url}, to = '/nightly' }}]");
+    lab.sh("mkdir lab; mv images lab; echo 'the last copy' >lab/tool");
+    lab.write("lab/images/mine.toml", format!("extends = 'toy'\n{files}"))
+        .run("-C lab lock mine")
+        .ok();
+
+    lab.sh("rm lab/tool; mv lab moved");
+    assert_eq!(lab.run("prune --yes --json").ok().json()["kept"]["files"], 2);
+    lab.run("-C moved lock mine --check").ok();
+    lab.sh("rm -r moved");
+    lab.run("prune --yes --irreplaceable").ok().says("2 files");
 }

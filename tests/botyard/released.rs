@@ -22,7 +22,7 @@ fn with_sdks() -> Lab {
 #[test]
 fn a_lock_of_version_1_builds_the_released_layers() {
     let lab = with_sdks();
-    let lock = lab.read("images/@.lock").replacen("version = 2", "version = 1", 1);
+    let lock = lab.lock_as_version_1("@");
     let built = lab.write("images/@.lock", &lock).run("build @ --json").ok().json();
     let released = [
         "sha256:c5f1c2597ff0c8a09bddc8138ec8dece1614d79524ddfb65c3a7942d3266dd0e",
@@ -59,6 +59,8 @@ fn an_input_that_a_layer_would_garble_is_refused() {
     let lab = Lab::on_small("file = [{ path = 'in.tar', to = '/data', unpack = true }]");
     lab.sh("truncate -s 1M hole; echo end >>hole; tar --sparse --format=pax -cf in.tar hole");
     lab.run("build @").exits(2).says("sparse file");
+    let hole = lab.sh("tar --sparse --format=gnu -cf in.tar hole; sha256sum <hole");
+    assert_eq!(sh_in(&lab.build("@"), "sha256sum </data/hole"), hole);
     lab.sh("touch .wh.hole; tar -cf in.tar .wh.hole");
     lab.run("build @").exits(2).says("`.wh.hole` cannot be in an image");
 }

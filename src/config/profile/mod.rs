@@ -21,7 +21,7 @@ pub use stages::{
 };
 pub use toolchain::Toolchain;
 
-use super::{GpuArch, Name, Setting, Source, Variable};
+use super::{GpuArch, Name, SecretSource, Setting, Source, Variable};
 
 /// The sources that botyard knows by name. `[build]` builds the first.
 pub const LLVM: &str = "llvm";
@@ -53,6 +53,8 @@ pub struct Profile {
     pub limits: Limits,
     #[serde(default)]
     pub env: BTreeMap<Variable, Setting>,
+    #[serde(default)]
+    pub secrets: Vec<SecretSource>,
     #[serde(default)]
     pub sources: BTreeMap<Name, Source>,
     #[serde(default)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
-use crate::config::{Arch, Image, Loaded};
+use crate::config::{Arch, Delivery, GpuArch, Image, Loaded};
 use crate::error::{Error, Result};
 use crate::ui;
 
@@ -13,6 +13,7 @@ const ONLY_RUNTIMES: [&str; 5] = ["offload", "libc", "libcxx", "libcxxabi", "lib
 impl Loaded<Profile> {
     pub fn validate(&self) -> Result<()> {
         self.validate_worker()?;
+        self.validate_secrets()?;
         if let Some(script) = &self.script {
             return self.validate_script(script);
         }
@@ -22,6 +23,30 @@ impl Loaded<Profile> {
         self.validate_build()?;
         self.validate_checks()?;
         self.validate_suites()
+    }
+
+    /// A misspelt architecture would leave its GPUs untested. An old record may have one, and still runs.
+    pub fn require_known_archs(&self) -> Result<()> {
+        let at = |keys: &[&str], error: Error| error.at(self.place_of(keys));
+        if let Some(gpu) = &self.gpu {
+            for (key, list) in [("arch", &gpu.arch), ("extra-arch", &gpu.extra_arch)] {
+                list.iter()
+                    .try_for_each(GpuArch::require_known)
+                    .map_err(|it| at(&["gpu", key], it))?;
+            }
+            if let Some(arch) =
+                gpu.arch.iter().find(|it| it.starts_with("sm_") && it.ends_with(['a', 'f']))
+            {
+                let error = Error::input(format!("no GPU reports {arch} as its architecture"));
+                let hint = format!(
+                    "select `{}`, and put `{arch}` in `extra-arch`",
+                    &arch[..arch.len() - 1]
+                );
+                return Err(at(&["gpu", "arch"], error.hint(hint)));
+            }
+        }
+        let given = self.given_arch().and_then(Result::ok);
+        given.iter().try_for_each(GpuArch::require_known).map_err(|it| at(&["env", GPU_ARCH], it))
     }
 
     /// Whether the image has the machine and the SDK that the profile needs.
@@ -64,6 +89,27 @@ impl Loaded<Profile> {
         if self.limits.memory.is_some_and(|memory| memory.0 < 16 << 20) {
             let error = Error::input("a worker needs 16 MiB of memory at the very least");
             return self.wrong(&["limits", "memory"], error);
+        }
+        Ok(())
+    }
+
+    fn validate_secrets(&self) -> Result<()> {
+        let mut seen = Vec::new();
+        for (index, secret) in self.secrets.iter().enumerate() {
+            let error = match secret.delivery() {
+                Err(error) => error,
+                Ok(delivery) if seen.contains(&delivery) => {
+                    Error::input("two secrets have the same `variable` or `file`")
+                }
+                Ok(Delivery::Variable(name)) if self.env.contains_key(&name) => {
+                    Error::input(format!("`{name}` is both in `env` and a secret"))
+                }
+                Ok(delivery) => {
+                    seen.push(delivery);
+                    continue;
+                }
+            };
+            return self.wrong(&["secrets", &index.to_string()], error);
         }
         Ok(())
     }

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::{Retreat, Rollout};
 use crate::config::{Directory, Name, Noun, SdkEdit};
 use crate::error::{Doing, Result};
+use crate::files::replace_file;
 use crate::fleet::journal::Journal;
 use crate::image::Lock;
 use crate::run::deployed;
-use crate::store::replace_file;
 use crate::ui;
 
 /// A shipped image gets a file of its own.
@@ -74,8 +74,10 @@ fn restore(
     if let Some(text) = current.as_ref().filter(|_| current != written) {
         let mut names =
             (1..).map(|number| path.with_extension(format!("toml.rolled-back-{number}")));
-        let is_free =
-            |it: &PathBuf| !it.exists() || std::fs::read_to_string(it).is_ok_and(|it| it == *text);
+        let is_free = |it: &PathBuf| {
+            !it.exists()
+                || crate::files::read_to_string(it, text.len() as u64).is_ok_and(|it| it == *text)
+        };
         let aside = names.find(is_free).expect("numbers do not end");
         replace_file(&aside, text.as_bytes())?;
         ui::say(format_args!("Your edits are kept in {}", directory.shown(&aside)));

@@ -7,11 +7,11 @@ use serde::Serialize;
 use crate::apt::Apt;
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
 use crate::error::{Error, Result};
+use crate::files::replace_file;
 use crate::image::{Lock, differences};
 use crate::pipeline::{Script, failed_steps};
 use crate::record::{Comparison, Ending, Record, TestChange, regressions, take_flakes};
 use crate::run::{Finished, Job, Session};
-use crate::store::replace_file;
 use crate::ui;
 use crate::worker::Worker;
 

@@ -3,8 +3,8 @@
 use super::Locking;
 use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
 use crate::error::Result;
+use crate::files::replace_file;
 use crate::image::Lock;
-use crate::store::replace_file;
 use crate::ui;
 
 impl Locking<'_> {

@@ -4,10 +4,10 @@ mod family;
 mod packages;
 
 use std::collections::BTreeMap;
-use std::fs;
 
 use futures_util::future::try_join_all;
 
+use self::packages::Base;
 use super::input::Input;
 use super::sdk::Pinner;
 use super::{Difference, Facts, Lock, LockVersion, differences, links};
@@ -15,7 +15,9 @@ use crate::apt::{Apt, Keyring};
 use crate::config::{Arch, Directory, GpuArch, Image, Key, Loaded, Location, NamedInput, Noun};
 use crate::error::{Doing, Error, Fault, Result};
 use crate::store::Topic;
-use crate::ui;
+use crate::{files, ui};
+
+const LARGEST_KEY: u64 = 16 << 20;
 
 /// What may be done to the lock file.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -120,7 +122,10 @@ impl Locking<'_> {
             Err(_) => {}
         }
         self.refuse_another_hosts(&survey)?;
+        self.image.require_shareable()?;
         let lock = self.pin(&survey).await?;
+        let old = survey.lock.or(set_aside);
+        old.iter().try_for_each(|old| lock.require_no_loss_since(old))?;
         if !lock.image.cuda.is_empty() && links::gcc_version(&lock).is_none() {
             ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
         }
@@ -128,7 +133,7 @@ impl Locking<'_> {
             lock.write(&self.directory.lock_path(&self.image.name))?;
             let packages = ui::count(lock.packages.len(), "package");
             ui::say(format_args!("Locked {packages} in {}", survey.shown));
-            if let Some(old) = survey.lock.or(set_aside)
+            if let Some(old) = old
                 && old.deployed_path(self.directory).exists()
                 && old.digest() != lock.digest()
             {
@@ -183,13 +188,13 @@ impl Locking<'_> {
             (Ok(found), _) => {
                 Input::import(store, found).await.doing(format_args!("read {path}"))?
             }
-            (Err(error), Some(pinned)) if store.has(pinned.blob) => {
+            (Err(error), Some(pinned)) if store.find(pinned.blob.sha256).is_some() => {
                 ui::warn(format_args!("{error}; taking the lock's copy from the store"));
                 *pinned
             }
             (Err(error), _) => return Err(error),
         };
-        input.check(named.sha256, Error::input).map(|()| input)
+        input.check(named.sha256).map(|()| input)
     }
 
     async fn pin(&self, Survey { wanted, local, lock: earlier, .. }: &Survey) -> Result<Lock> {
@@ -197,12 +202,13 @@ impl Locking<'_> {
         let arch = wanted.arch.unwrap_or(self.host);
         let earlier =
             earlier.as_ref().filter(|it| (it.image.distro, it.arch()) == (wanted.distro, arch));
-        let ((packages, installer), remote) = tokio::try_join!(
+        let (Base { suites, packages, installer }, remote) = tokio::try_join!(
             self.base_packages(wanted, arch, earlier),
             self.remote_inputs(earlier)
         )?;
         let mut lock = Lock {
             version: LockVersion::CURRENT,
+            suites,
             image: wanted.clone(),
             inputs: local.clone().into_iter().chain(remote).collect(),
             packages,
@@ -226,7 +232,7 @@ impl Locking<'_> {
         let pin = async |named: NamedInput| {
             let Location::Url(url) = &named.location else { return Ok(None) };
             let pinned = earlier.and_then(|lock| lock.inputs.get(&named.location));
-            let input = match pinned.filter(|it| it.check(named.sha256, Error::input).is_ok()) {
+            let input = match pinned.filter(|it| it.check(named.sha256).is_ok()) {
                 Some(pinned) => Some(*pinned),
                 None => Input::download(&self.apt.downloader, url, named.sha256).await?,
             };
@@ -241,7 +247,10 @@ impl Locking<'_> {
         let location = key.location().map_err(Error::input)?;
         let read = async {
             let file = match &location {
-                Location::Path(path) => fs::read(self.directory.locate(Noun::Image, path)?)?,
+                Location::Path(path) => {
+                    files::read(&self.directory.locate(Noun::Image, path)?, LARGEST_KEY)
+                        .map_err(Error::input)?
+                }
                 Location::Url(url) => {
                     let file = self.apt.downloader.read_current(url).await?;
                     file.ok_or_else(|| Error::environment("the server does not have it"))?

@@ -1,6 +1,6 @@
 //! Chooses the packages of the base layer, and those of its installer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 
@@ -14,6 +14,13 @@ use crate::ui;
 /// The beginnings of the names under which Debian and Ubuntu package NVIDIA's driver library.
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
 
+/// The parts of a lock that make its base layer.
+pub(super) struct Base {
+    pub suites: BTreeSet<String>,
+    pub packages: Vec<Package>,
+    pub installer: BTreeMap<Arch, Vec<Package>>,
+}
+
 impl Locking<'_> {
     /// `earlier` is of the same distribution and architecture.
     pub(super) async fn base_packages(
@@ -21,11 +28,12 @@ impl Locking<'_> {
         image: &Image,
         arch: Arch,
         earlier: Option<&Lock>,
-    ) -> Result<(Vec<Package>, BTreeMap<Arch, Vec<Package>>)> {
+    ) -> Result<Base> {
         let asks =
             |it: &Image| (it.packages.clone(), it.components.clone(), it.repositories.clone());
         if let Some(lock) = earlier.filter(|lock| asks(&lock.image) == asks(image)) {
-            return Ok((lock.packages.clone(), lock.installer.clone()));
+            let Lock { suites, packages, installer, .. } = lock.clone();
+            return Ok(Base { suites, packages, installer });
         }
         let installer = async |host| self.installer_for(host, image.distro, arch).await;
         // The image's own index serves for the installer too, unless other repositories are in it.
@@ -43,7 +51,11 @@ impl Locking<'_> {
             let kept = still_fitting(lock, image, &index);
             index.keep(kept);
         }
-        Ok((self.resolve(&index, image)?, installers))
+        Ok(Base {
+            packages: self.resolve(&index, image)?,
+            suites: index.suites,
+            installer: installers,
+        })
     }
 
     /// A lab's mirror may have only its own architecture. The lock then serves only such hosts.

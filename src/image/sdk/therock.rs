@@ -21,7 +21,7 @@ impl Pinner<'_> {
             let url = join_url(site, &format!("{start}{}.tar.gz", keys.version.in_full()));
             match Input::download(downloader, &url, stored).await {
                 Ok(Some(input)) => {
-                    input.check(keys.sha256, Error::environment)?;
+                    input.check(keys.sha256).map_err(Error::environment)?;
                     return Ok([(Location::Url(url), input)].into());
                 }
                 Ok(None) => {}

@@ -95,7 +95,18 @@ report_tests() {
 }
 
 # leave_out PATTERN keeps lit from running the tests that match.
-leave_out() { export LIT_FILTER_OUT=${LIT_FILTER_OUT:+$LIT_FILTER_OUT|}$1; }
+leave_out() { left_out=${left_out:+$left_out|}$1; }
+left_out=${LIT_FILTER_OUT:-}
+
+# No program can be given a variable of 128 KiB. From LLVM 15 on, lit also reads options from a file.
+pass_filter_to_lit() {
+  if (($(wc -c <<<"$left_out") > 120000)); then
+    printf -- '--filter-out=%s\n' "$left_out" >"$results/lit-options"
+    LIT_OPTS+=" '@$results/lit-options'"
+  elif [[ $left_out ]]; then
+    export LIT_FILTER_OUT=$left_out
+  fi
+}
 
 # run_tests TIMEOUT EXCLUDED COMMAND... Some test must run, in the lit suite $must_run if that is set.
 run_tests() {
@@ -103,12 +114,15 @@ run_tests() {
   local ran='"(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|TIMEOUT|UNRESOLVED)"'
   export LIT_OPTS="-v -j$jobs --timeout=$1 ${LIT_OPTS:-}"
   if [[ $2 ]]; then leave_out "$2"; fi
+  pass_filter_to_lit
   report_tests "$report" "${@:3}" || status=$?
   # lit writes each key on a line of its own, and a test's code before its name.
   awk -v ran="$ran" -v name="\"${must_run:+$must_run ::}" '
     $1 == "\"code\":" { has_run = $2 ~ ran }
     $1 == "\"name\":" && has_run && index($0, name) { found = 1 }
     END { exit !found }' "$report" || untested "no test ran${must_run:+ in $must_run}"
+  # With some of its options, lit exits with 0 after a failure.
+  if grep -Eq '^ *"code": "(FAIL|XPASS|UNRESOLVED|TIMEOUT|NOEXE)"' "$report"; then ((status)) || status=1; fi
   return "$status"
 }
 
@@ -143,11 +157,17 @@ mark_step() {
   done
 }
 
+# The cgroup's count of the processes that were killed for lack of memory.
+memory_kills() { grep -hs '^oom_kill ' /sys/fs/cgroup/{memory.events,memory/memory.oom_control}; }
+
 # Leaves its status in $status, because bash ignores `set -e` in anything whose status is tested.
 run_step() {
+  local kills
+  kills=$(memory_kills)
   open_step "$step"
   (set -e; eval "${action[$step]}")
   status=$?
+  [[ $(memory_kills) == "$kills" ]] || echo "error: the kernel killed a process for lack of memory"
   ((status)) || return 0
   failed[$step]=1
   if [[ ${on_failure[$step]} == warn ]] && ((status != no_tests)); then

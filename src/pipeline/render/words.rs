@@ -91,10 +91,17 @@ pub fn ninja(tree: &str, targets: &[Line]) -> String {
 
 /// Quotes text, all but its placeholders.
 pub fn expand(text: &str) -> String {
-    let found = PLACEHOLDERS.iter().find_map(|(mark, bash)| Some((text.split_once(mark)?, bash)));
-    let Some(((before, after), bash)) = found else { return quote(text) };
-    let part = |text: &str| if text.is_empty() { String::new() } else { expand(text) };
-    format!(r#"{}"{bash}"{}"#, part(before), part(after))
+    let (mut words, mut start) = (String::new(), 0);
+    let literal = |text: &str| if text.is_empty() { String::new() } else { quote(text) };
+    for (brace, _) in text.match_indices('{') {
+        if let Some((mark, bash)) =
+            PLACEHOLDERS.iter().find(|(mark, _)| text[brace..].starts_with(mark))
+        {
+            words += &format!(r#"{}"{bash}""#, literal(&text[start..brace]));
+            start = brace + mark.len();
+        }
+    }
+    if words.is_empty() { quote(text) } else { words + &literal(&text[start..]) }
 }
 
 pub fn quote(text: &str) -> String {

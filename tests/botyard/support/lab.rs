@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{CUDA, Outcome, ROCM, engine, unique_name, write_root};
+use super::{CUDA, Outcome, ROCM, Saboteur, engine, unique_name, write_root};
 
 pub const BOTYARD: &str = env!("CARGO_BIN_EXE_botyard");
 const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
@@ -171,6 +171,10 @@ impl Lab {
         Outcome::of(&mut self.command(arguments))
     }
 
+    pub fn run_through(&self, saboteur: &Saboteur, arguments: &str) -> Outcome {
+        Outcome::of(self.command(arguments).env("DOCKER_HOST", saboteur.address()))
+    }
+
     pub fn start(&self, arguments: &str) -> Child {
         let mut command = self.command(arguments);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
@@ -190,6 +194,14 @@ impl Lab {
 
     pub fn lock(&self, image: &str) -> Value {
         toml::from_str(&self.read(&format!("images/{image}.lock"))).unwrap()
+    }
+
+    /// The text of an image's lock as version 1, which has no checksum and does not list its suites.
+    pub fn lock_as_version_1(&self, image: &str) -> String {
+        let text =
+            self.read(&format!("images/{image}.lock")).replacen("version = 2", "version = 1", 1);
+        let is_new = |line: &&str| line.starts_with("checksum = ") || line.starts_with("suites = ");
+        text.lines().filter(|line| !is_new(line)).flat_map(|line| [line, "\n"]).collect()
     }
 
     /// Each package of a lock that an amd64 host needs, with its bytes.

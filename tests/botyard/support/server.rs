@@ -17,11 +17,14 @@ pub enum Answer {
     Stalled,
     /// Sends half of what was asked for, and hangs up.
     CutOff,
+    /// Answers 429, and asks for a pause of this many seconds.
+    Busy(u32),
 }
 
 #[derive(Default)]
 struct State {
     asked: Vec<String>,
+    resumed: usize,
     /// Each is used once, on the first request whose path has the text.
     faults: Vec<(String, Answer)>,
 }
@@ -68,6 +71,11 @@ impl Server {
         self.state.lock().unwrap().faults.extend(faults);
     }
 
+    /// How many requests asked for the rest of a file.
+    pub fn times_resumed(&self) -> usize {
+        self.state.lock().unwrap().resumed
+    }
+
     /// How many requests had this text in their path.
     pub fn times_asked(&self, text: &str) -> usize {
         self.state.lock().unwrap().asked.iter().filter(|path| path.contains(text)).count()
@@ -82,6 +90,7 @@ fn serve(mut socket: &TcpStream, root: &Path, state: &Mutex<State>) -> io::Resul
     let fault = {
         let mut state = state.lock().unwrap();
         state.asked.push(path.to_owned());
+        state.resumed += head.iter().filter(|line| line.starts_with("range: ")).count();
         let fault = state.faults.iter().position(|(text, _)| path.contains(text));
         fault.map(|index| state.faults.remove(index).1)
     };
@@ -93,6 +102,12 @@ fn serve(mut socket: &TcpStream, root: &Path, state: &Mutex<State>) -> io::Resul
     let half = &whole[..whole.len() / 2];
     let (status, promised, sent) = match fault {
         Some(Answer::Status(status)) => (status, 0, &[][..]),
+        Some(Answer::Busy(seconds)) => {
+            return write!(
+                socket,
+                "HTTP/1.1 429 \r\nRetry-After: {seconds}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+            );
+        }
         Some(Answer::Truncated) => (success, half.len(), half),
         Some(Answer::Stalled | Answer::CutOff) => (success, whole.len(), half),
         None => (if content.is_ok() { success } else { 404 }, whole.len(), whole),

@@ -64,9 +64,13 @@ impl Doomed {
     }
 }
 
-fn relay(mut client: UnixStream, left: &AtomicIsize) -> io::Result<()> {
+pub(super) fn connect_to_engine() -> io::Result<UnixStream> {
     let address = std::env::var("DOCKER_HOST").unwrap_or("/var/run/docker.sock".to_owned());
-    let mut engine = UnixStream::connect(address.trim_start_matches("unix://"))?;
+    UnixStream::connect(address.trim_start_matches("unix://"))
+}
+
+fn relay(mut client: UnixStream, left: &AtomicIsize) -> io::Result<()> {
+    let mut engine = connect_to_engine()?;
     let (mut from, mut to) = (engine.try_clone()?, client.try_clone()?);
     thread::spawn(move || io::copy(&mut from, &mut to).and_then(|_| to.shutdown(Shutdown::Both)));
     let mut buffer = [0; 1 << 16];

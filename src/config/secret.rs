@@ -1,0 +1,112 @@
+//! `secrets`: files on this machine whose content a worker gets, and no shared file does.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::directory::plain;
+use super::words::checked_text;
+use super::{Directory, Line, Profile, Variable};
+use crate::error::{Doing, Error, Result};
+use crate::redact::{self, LONGEST_SECRET, SHORTEST_SECRET};
+use crate::{files, ui};
+
+checked_text!(
+    /// A path under the worker's home directory.
+    HomePath,
+    |text| {
+        let path = text.trim_start_matches("~/");
+        if path.split('/').all(|part| !["", ".", ".."].contains(&part)) && !path.contains(char::is_control) {
+            return Ok(path.to_owned());
+        }
+        Err(format!("{text:?} is not a path under the worker's home directory\nwrite it like \".ssh/id_ed25519\""))
+    }
+);
+
+/// One entry of `secrets`. It names the file that has the value, and so can be shared.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretSource {
+    /// A path from the working directory.
+    pub from: Line,
+    pub variable: Option<Variable>,
+    pub file: Option<HomePath>,
+}
+
+/// How a worker gets a secret.
+#[derive(Clone, PartialEq)]
+pub enum Delivery {
+    Variable(Variable),
+    File(HomePath),
+}
+
+impl SecretSource {
+    pub fn delivery(&self) -> Result<Delivery> {
+        match (&self.variable, &self.file) {
+            (Some(name), None) => Ok(Delivery::Variable(name.clone())),
+            (None, Some(path)) => Ok(Delivery::File(path.clone())),
+            _ => Err(Error::input("a secret needs exactly one of `variable` and `file`")),
+        }
+    }
+}
+
+/// A secret with its value. The type can be neither printed nor serialized.
+#[derive(Clone)]
+pub struct Secret {
+    pub path: PathBuf,
+    pub delivery: Delivery,
+    value: Vec<u8>,
+}
+
+impl Secret {
+    /// Reads each of the profile's secrets, and masks the values in all later output.
+    pub fn read_all(directory: &Directory, profile: &Profile) -> Result<Vec<Self>> {
+        let read = |source: &SecretSource| {
+            let (path, delivery) = (directory.root.join(&*source.from), source.delivery()?);
+            let mut value = Self::read_value(&path)?;
+            warn_if_public(&path, &source.from);
+            if matches!(delivery, Delivery::Variable(_)) {
+                let text = str::from_utf8(&value).ok().filter(|text| !text.contains('\0'));
+                let text = text.ok_or_else(|| {
+                    Error::input(format!("{} is not text, so it cannot be a variable", source.from))
+                })?;
+                value = plain(text).trim_end_matches('\n').into();
+            }
+            Ok(Self { path, delivery, value })
+        };
+        profile.secrets.iter().map(read).collect()
+    }
+
+    /// Reads one file, and masks its content in all later output.
+    pub fn read_value(path: &Path) -> Result<Vec<u8>> {
+        let value = files::read(path, LONGEST_SECRET as u64).map_err(Error::input);
+        let value = value.doing(format_args!("read the secret {}", path.display()))?;
+        let content = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&value);
+        if !redact::register(content) {
+            return Err(Error::input(format!(
+                "the secret {} has no line of {SHORTEST_SECRET} characters or more",
+                path.display()
+            ))
+            .hint("botyard could not tell so short a value from the ordinary text of a log"));
+        }
+        Ok(value)
+    }
+
+    pub fn reveal(&self) -> &[u8] {
+        &self.value
+    }
+}
+
+/// `shown` is the user's name for the file.
+pub(super) fn warn_if_public(path: &Path, shown: &str) {
+    let allows_others =
+        |path: &Path, bit| path.metadata().is_ok_and(|it| it.permissions().mode() & bit != 0);
+    let Ok(path) = path.canonicalize() else { return };
+    // Only the file's own directory counts, since a lab may be moved out of the ones above.
+    if allows_others(&path, 0o004) && path.parent().is_some_and(|it| allows_others(it, 0o001)) {
+        ui::warn(format_args!("other users can read {shown}; run `chmod o-r` on it"));
+    }
+}

@@ -1,0 +1,126 @@
+//! Whether a lock is whole, and whether a new lock has lost anything that the old one had.
+
+use super::Lock;
+use crate::apt::{Index, Package, Repository, compare_versions};
+use crate::config::{Distro, Request};
+use crate::error::{Error, Result};
+use crate::ui;
+
+/// Essential in every distribution that botyard knows. No other package needs to name them.
+const ESSENTIAL: [&str; 20] = [
+    "base-files",
+    "base-passwd",
+    "bash",
+    "coreutils",
+    "dash",
+    "debianutils",
+    "diffutils",
+    "dpkg",
+    "findutils",
+    "grep",
+    "gzip",
+    "hostname",
+    "init-system-helpers",
+    "libc-bin",
+    "ncurses-base",
+    "ncurses-bin",
+    "perl-base",
+    "sed",
+    "tar",
+    "util-linux",
+];
+/// Also Essential in each of those distributions that has been released.
+const ESSENTIAL_IN_RELEASES: [&str; 2] = ["bsdutils", "sysvinit-utils"];
+
+impl Lock {
+    /// Something that the lock must pin and does not. This finds what a merge has dropped from a lock
+    /// that has no checksum.
+    pub(super) fn missing_part(&self) -> Option<String> {
+        if self.version.has_checksum() {
+            return None;
+        }
+        let image = &self.image;
+        let of_release =
+            ESSENTIAL_IN_RELEASES.into_iter().filter(|_| image.distro != Distro::Forky);
+        // A mirror with its own key may have an Essential set of its own.
+        let essential =
+            ESSENTIAL.into_iter().chain(of_release).filter(|_| image.mirror_key.is_none());
+        let asked =
+            image.packages.iter().map(|request| &*request.name).chain(essential).chain(["apt"]);
+        let mut inputs = image
+            .named_inputs()
+            .map(|it| it.location)
+            .chain(self.roots.values().flat_map(|root| root.archives.clone()));
+        let is_empty = |name: &String| {
+            self.roots.get(name).is_none_or(|it| it.archives.is_empty() && it.packages.is_empty())
+        };
+        unmet(&self.packages, asked)
+            .or_else(|| {
+                self.installer.values().find_map(|packages| unmet(packages, ["busybox-static"]))
+            })
+            .or_else(|| inputs.find(|it| !self.inputs.contains_key(it)).map(|it| it.to_string()))
+            .or_else(|| image.sdks().map(|sdk| sdk.name()).find(is_empty))
+    }
+
+    /// Refuses this new lock if it has less than `old` only because the mirror is incomplete.
+    pub(super) fn require_no_loss_since(&self, old: &Self) -> Result<()> {
+        if (self.image.distro, self.arch()) != (old.image.distro, old.arch()) {
+            return Ok(());
+        }
+        let security = format!("{}-security", old.image.distro.codename());
+        let had_security =
+            old.packages.iter().any(|it| it.file.repository == Repository::DebianSecurity);
+        let mut suites = old.suites.iter().chain(had_security.then_some(&security));
+        let kept_packages = self.packages == old.packages && self.suites == old.suites;
+        let loss = if let Some(suite) =
+            suites.find(|it| !kept_packages && !self.suites.contains(*it))
+        {
+            format!("drop the suite {suite}")
+        } else if let Some(host) = old.installer.keys().find(|it| !self.installer.contains_key(it))
+        {
+            format!("drop the installer for {host} hosts")
+        } else {
+            match &self.downgrades_since(old)[..] {
+                [] => return Ok(()),
+                [only] => format!("downgrade {only}"),
+                [first, rest @ ..] => {
+                    format!("downgrade {first}, and {}", ui::count(rest.len(), "other package"))
+                }
+            }
+        };
+        Err(Error::environment(format!("the mirror is incomplete or out of date: the new lock would {loss}"))
+            .hint("try again later, or set BOTYARD_MIRROR to another mirror; to accept the loss, remove the lock"))
+    }
+
+    /// Leaves out the downgrades that an edit of the image may have asked for.
+    fn downgrades_since(&self, old: &Self) -> Vec<String> {
+        let (image, before) = (&self.image, &old.image);
+        let is_new_pin =
+            |request: &Request| request.version.is_some() && !before.packages.contains(request);
+        let is_edited = image.repositories != before.repositories
+            || image.components != before.components
+            || image.packages.iter().any(is_new_pin);
+        let base = (!is_edited).then_some((&old.packages, &self.packages));
+        let unedited_sdks = image.sdks().filter(|sdk| before.sdks().any(|it| it.keys == sdk.keys));
+        let roots = unedited_sdks.filter_map(|sdk| {
+            Some((&old.roots.get(&sdk.name())?.packages, &self.roots.get(&sdk.name())?.packages))
+        });
+        let downgrade = |old: &Package, new: &[Package]| {
+            let Package { name, version, .. } = new.iter().find(|it| it.name == old.name)?;
+            compare_versions(version, &old.version)
+                .is_lt()
+                .then(|| format!("{name} from {} to {version}", old.version))
+        };
+        base.into_iter()
+            .chain(roots)
+            .flat_map(|(old, new)| old.iter().filter_map(|it| downgrade(it, new)))
+            .collect()
+    }
+}
+
+/// The first of these names, or of the packages' own dependencies, that none of the packages satisfies.
+fn unmet<'a>(packages: &'a [Package], names: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let index = Index::new(packages.to_vec());
+    let mut needs = names.into_iter().chain(packages.iter().flat_map(Package::dependencies));
+    needs.find(|need| index.satisfier(need).is_none()).map(|need| format!("`{need}`"))
+}

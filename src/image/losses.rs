@@ -1,0 +1,88 @@
+//! Changes that an image's files and commands can make in a container, and that no layer can keep.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+
+use super::installer::{Installer, SHELL};
+use super::{CCACHE, EXCHANGE, WORK};
+use crate::archive::{Entry, Kind};
+use crate::error::{Doing, Error, Result};
+
+/// Prints `STAMP PATH` and a NUL for all that the census of the root leaves out, except `/tmp`.
+const LIST_VOLATILE: &str = r"set -e
+find / -maxdepth 0 -printf '%m:%U:%G %p\0'
+find / -xdev -type b,c,p,s -printf 'special %p\0'
+find /dev -mindepth 1 -path /dev/pts -prune -o -printf '%y %p\0'
+find /etc -maxdepth 1 \( -name hosts -o -name hostname -o -name resolv.conf \) -printf '%C@ %p\0'";
+
+/// Goes before the command that exports a layer, so that tar shows the attributes that it would drop.
+pub const WITH_ALL_ATTRIBUTES: [&str; 2] =
+    ["/usr/bin/env", "TAR_OPTIONS=--xattrs-include=user.* --xattrs-include=system.posix_acl_*"];
+
+/// Tools write these as a side effect, and nothing needs them: logs, backups and caches.
+const EXPENDABLE: [&str; 4] = ["var/log", "var/cache", "var/lib/dpkg", "var/lib/systemd"];
+
+/// The state of the special files, of `/` itself, and of what the engine mounts into every container.
+pub struct Volatile(BTreeSet<String>);
+
+impl Volatile {
+    pub async fn of(installer: &Installer) -> Result<Self> {
+        let read = |output: &mut dyn Read| {
+            let mut listing = Vec::new();
+            output.read_to_end(&mut listing)?;
+            Ok(Self(String::from_utf8_lossy(&listing).split('\0').map(str::to_owned).collect()))
+        };
+        // The image's own `PATH` need not have `find`.
+        let command =
+            ["/usr/bin/env", "PATH=/usr/bin", "/bin/sh", "-c", LIST_VOLATILE].map(String::from);
+        installer
+            .container
+            .exec_reading(SHELL, &command, read)
+            .await
+            .doing("list the image's special files")
+    }
+
+    pub fn require_unchanged(&self, before: &Self) -> Result<()> {
+        match self.0.symmetric_difference(&before.0).find_map(|line| line.split_once(' ')) {
+            None => Ok(()),
+            Some((_, "/")) => Err(lost("/", "a layer has no entry for the root directory")),
+            Some(("special", path)) => Err(lost(path, "a layer holds no pipe, socket or device")),
+            Some((_, path)) => Err(lost(path, "the engine makes that file for each container")),
+        }
+    }
+}
+
+/// For an entry that is about to go into the top layer.
+pub fn require_keepable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> {
+    let path = Path::new("/").join(path);
+    let is_in_volume = [WORK, CCACHE, EXCHANGE].iter().any(|volume| path.starts_with(volume));
+    let reason = if let Some((name, _)) =
+        xattrs.iter().find(|(name, _)| name != "security.capability")
+    {
+        format!("a layer does not hold the extended attribute {name}")
+    } else if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".wh.")) {
+        "in a layer, `.wh.` marks a deletion".to_owned()
+    } else if is_in_volume && *kind != Kind::Directory {
+        "botyard puts each worker's own files in that directory".to_owned()
+    } else {
+        return Ok(());
+    };
+    Err(lost(&path.to_string_lossy(), &reason))
+}
+
+/// For a path that has changed, and that `install.sh` leaves out of every layer.
+pub fn require_expendable(path: &Path) -> Result<()> {
+    let is_backup = path.as_os_str().as_encoded_bytes().ends_with(b"-");
+    if is_backup || EXPENDABLE.iter().any(|directory| path.starts_with(directory)) {
+        return Ok(());
+    }
+    let reason =
+        "every image leaves that file out, because it belongs to one machine or to the installer";
+    Err(lost(&format!("/{}", path.display()), reason))
+}
+
+fn lost(path: &str, reason: &str) -> Error {
+    Error::work(format!("the image cannot keep the change to {path}: {reason}"))
+        .hint("take the change out of the image's `commands` or files; use /tmp for scratch files")
+}

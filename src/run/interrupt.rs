@@ -1,0 +1,47 @@
+//! SIGINT, SIGTERM and SIGHUP, for the commands that have containers to stop and records to write.
+
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::error::{Fault, Result};
+use crate::{tasks, ui};
+
+/// After a signal, a run has this long to stop its container and fetch its results.
+const TIME_TO_STOP: Duration = Duration::from_secs(6);
+/// After a signal, the process ends within this time, whatever it is waiting for.
+const TIME_TO_EXIT: Duration = Duration::from_secs(8);
+
+/// From here on, the signals that would end botyard ask it to clean up.
+pub fn listen_for_interrupt() -> Result<CancellationToken> {
+    let interrupt = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signal, interrupt) = (signal(kind)?, interrupt.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            interrupt.cancel();
+            sleep(TIME_TO_EXIT).await;
+            // Standard error may be a pipe that nobody reads.
+            let message = "error: interrupted, and the clean-up has not finished\n\
+                           hint: see whether the engine has hung; the next command removes what is left";
+            timeout(Duration::from_millis(500), tasks::blocking(move || ui::say(message)))
+                .await
+                .ok();
+            std::process::exit(Fault::Work as i32);
+        });
+    }
+    Ok(interrupt)
+}
+
+/// None if the work has not ended soon after an interrupt.
+pub async fn unless_overdue<T>(
+    interrupt: &CancellationToken,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    tokio::select! {
+        value = work => Some(value),
+        () = async { interrupt.cancelled().await; sleep(TIME_TO_STOP).await } => None,
+    }
+}

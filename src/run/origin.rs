@@ -1,0 +1,62 @@
+//! Which run has filled a work volume. A profile's volumes go by its name alone, so a directory with
+//! another profile of that name fills the same volumes.
+
+use serde::{Deserialize, Serialize};
+use sysinfo::System;
+
+use super::job::only_file;
+use crate::config::{Directory, GpuArch, Profile, Toolchain};
+use crate::engine::Container;
+use crate::error::{Error, Result};
+use crate::image::WORK;
+use crate::pipeline::Range;
+use crate::store::Digest;
+
+/// `launch.sh` writes it into the volume.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Origin {
+    /// Of the machine's name and the working directory, which a stranger's script is not told.
+    directory: Digest,
+    /// A toolchain that the step `sources` unpacked.
+    toolchain: Option<String>,
+    gpu_arch: Option<GpuArch>,
+}
+
+impl Origin {
+    pub fn new(directory: &Directory, profile: &Profile, gpu_arch: Option<GpuArch>) -> Self {
+        let toolchain = match &profile.toolchain {
+            Some(Toolchain::Tree(path)) => Some(path.to_string()),
+            _ => None,
+        };
+        let directory = Digest::of_value(&(System::host_name().ok(), directory.root.as_os_str()));
+        Self { directory, toolchain, gpu_arch }
+    }
+
+    pub(super) fn text(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    /// Refuses to run `range` on what another directory's run, or a run with other flags, has left.
+    pub(super) async fn require_in(&self, container: &Container, range: &Range) -> Result<()> {
+        let text = container.download(&format!("{WORK}/.origin"), only_file).await?;
+        let Some(earlier) = text.and_then(|text| serde_json::from_str::<Self>(&text).ok()) else {
+            return Ok(());
+        };
+        let problem = if earlier.directory != self.directory {
+            "the work volume has what a run from another directory left"
+        } else if self.toolchain.is_some()
+            && earlier.toolchain != self.toolchain
+            && !range.gets_sources()
+        {
+            "the work volume has another toolchain, and these steps would not unpack this one"
+        } else if self.gpu_arch.is_some()
+            && earlier.gpu_arch != self.gpu_arch
+            && !range.configures()
+        {
+            "these steps would ignore --gpu-arch, because an earlier run has configured the build"
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(problem).hint("run the profile from its first step"))
+    }
+}

@@ -1,0 +1,66 @@
+//! Gives a container its secrets. They go into the container's own files, and so are in no volume and
+//! in nothing that the engine shows of the container.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use crate::archive::{Entry, Kind, Writer};
+use crate::config::{Delivery, Profile, Secret};
+use crate::engine::Container;
+use crate::error::Result;
+use crate::image::{EXCHANGE, HOME, USER};
+
+/// Under `EXCHANGE`: a file for each secret variable, with the variable's name.
+const VARIABLES: &str = "secrets";
+const EXPORT_THEN_RUN: &str =
+    r#"for file in /botyard/secrets/*; do export "${file##*/}=$(<"$file")"; done; exec "$@""#;
+
+/// The container's directory for a secret, and the secret's path under that directory.
+pub fn place(delivery: &Delivery) -> (&'static str, PathBuf) {
+    match delivery {
+        Delivery::Variable(name) => (EXCHANGE, Path::new(VARIABLES).join(&**name)),
+        Delivery::File(path) => (HOME, PathBuf::from(&**path)),
+    }
+}
+
+/// The command that runs `command` with the profile's secret variables.
+pub fn with_variables(profile: &Profile, command: Vec<String>) -> Vec<String> {
+    match profile.secrets.iter().any(|secret| secret.variable.is_some()) {
+        true => ["/bin/bash", "-c", EXPORT_THEN_RUN, "bash"]
+            .map(String::from)
+            .into_iter()
+            .chain(command)
+            .collect(),
+        false => command,
+    }
+}
+
+pub async fn send(secrets: &[Secret], container: &Container) -> Result<()> {
+    for directory in [EXCHANGE, HOME] {
+        let files =
+            secrets.iter().map(|secret| (place(&secret.delivery), secret.reveal().to_vec()));
+        let files = Vec::from_iter(files.filter(|((it, _), _)| *it == directory));
+        if files.is_empty() {
+            continue;
+        }
+        let write = move |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, 0);
+            let private = |mode, entry| Entry { mode, owner: (USER, USER), ..entry };
+            for ((_, path), value) in files {
+                for parent in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
+                    archive.add(
+                        private(0o700, Entry::new(parent, Kind::Directory)),
+                        &mut io::empty(),
+                    )?;
+                }
+                archive.add(
+                    private(0o400, Entry::new(path, Kind::File { size: value.len() as u64 })),
+                    &mut &*value,
+                )?;
+            }
+            archive.finish().map(drop)
+        };
+        container.upload(directory, write).await?;
+    }
+    Ok(())
+}

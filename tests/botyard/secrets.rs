@@ -1,0 +1,163 @@
+//! Secrets reach a worker and nothing else, and a credential is written to no shared file.
+
+use serde_json::{Value, json};
+
+use crate::support::{Lab, Master, Outcome};
+
+/// Every secret value in these tests has it.
+const MARKER: &str = "M4RKER";
+
+const SECRETS: &str = "secrets = [
+    { from = 'secrets/token', variable = 'API_TOKEN' },
+    { from = 'secrets/key', file = '.ssh/id_ed25519' },
+]";
+
+/// Prints each secret in every way that a script can, and passes only if it has the right values.
+const CARELESS: &str = r#"echo "@@@BUILD_STEP use $API_TOKEN@@@"; echo "@@@STEP_TEXT@$API_TOKEN@@@"
+env; cat ~/.ssh/id_ed25519; printf %s "${API_TOKEN:0:3}"; sleep 0.2; printf %s "${API_TOKEN:3}"
+echo; echo "fetching https://bob:$(tr X 4 <<<MXRKER)@example.org"
+echo "{\"tests\": [{\"name\": \"$API_TOKEN\", \"code\": \"FAIL\", \"output\": \"$API_TOKEN\", \"metrics\": {\"m\": \"$API_TOKEN\"}}]}" >$BOTYARD_RESULTS/a.json
+[[ $API_TOKEN == token-?????? && $(stat -c %a:%u ~/.ssh ~/.ssh/*) == $'700:1000\n400:1000' ]] && echo has its secrets
+"#;
+
+#[test]
+fn a_marker_in_every_place_for_a_secret_is_in_nothing_that_botyard_writes_or_prints() {
+    let with_login = format!("http://bob:{MARKER}@127.0.0.1:1");
+    let lab = Lab::with_workers(1, SECRETS).with_empty_store();
+    lab.write("profiles/bot.sh", CARELESS).write("secrets/@-0", format!("password-{MARKER}"));
+    lab.write("secrets/token", format!("token-{MARKER}\r\n"))
+        .write("secrets/group", format!("group-{MARKER}"));
+    lab.write("secrets/key", format!("-----BEGIN-----\nfirst-{MARKER}\nsecond-{MARKER}\n"));
+    lab.write(
+        "lab.toml",
+        lab.read("lab.toml") + "secrets = [{ from = 'secrets/group', variable = 'OF_GROUP' }]",
+    );
+    let master = Master::start(&lab);
+    let lab = lab.env("BOTYARD_SNAPSHOT", &with_login);
+
+    let mut printed = String::new();
+    let mut run = |lab: &Lab, command: &str| -> Outcome {
+        let outcome = lab.run(command);
+        printed += &format!("\n$ {command}\n{}{}", outcome.stdout, outcome.stderr);
+        outcome
+    };
+    let worker =
+        &run(&lab, "run @ --json --verbose").exits(1).says("has its secrets").json()["workers"][0];
+    let record = worker["record"].as_str().unwrap();
+    run(&lab, &format!("reproduce {record} --verbose")).exits(1).says("has its secrets");
+    run(&lab, &format!("bundle {record} -o red.bundle")).ok();
+    run(&lab, "reproduce red.bundle --verbose").says("gets none").never_says("has its secrets");
+    run(&lab, "shell @ -- sh -c 'test ${#API_TOKEN} = 12'").ok();
+    run(&lab, "up").ok().says("other users can read secrets/{name}");
+    let on_master = master.passes(master.request(&lab.worker(0), "any"));
+    assert!(
+        on_master.contains("has its secrets") && on_master.contains("\nOF_GROUP=****"),
+        "{on_master}"
+    );
+    // Only botyard knows the usual forms of a credential, and the master's log does not pass through it.
+    let on_master = on_master.replace(&format!("bob:{MARKER}"), "");
+    assert!(!on_master.contains("  API_TOKEN="), "{on_master}");
+
+    let inspected = lab.sh(&format!("docker inspect {}", lab.container(0)));
+    let of_record = [format!("report {record}"), format!("diff {record} {record}")];
+    let others = [
+        "check",
+        "list",
+        "doctor",
+        "status",
+        "logs",
+        "script @",
+        "run @ --dry-run",
+        "up --dry-run",
+        "upgrade @ --dry-run",
+        "export buildbot",
+        "export buildbot --master",
+        "export systemd",
+        "export kubernetes",
+        "prune --dry-run",
+        "down",
+    ];
+    let refused = [
+        format!("run llvm --source '{with_login}/llvm.git'"),
+        format!("run llvm --source ssh://bob:{MARKER}@127.0.0.1:1/llvm.git"),
+        format!("reproduce '{with_login}/#/builders/1/builds/1'"),
+        "lock small --update".to_owned(),
+        "export systemd".to_owned(),
+    ];
+    for command in of_record.iter().map(String::as_str).chain(others) {
+        run(&lab, command);
+        run(&lab, &format!("{command} --json"));
+    }
+    let lab = lab
+        .env("BOTYARD_MIRROR", &with_login)
+        .env("DOCKER_HOST", &with_login.replace("http", "tcp"));
+    lab.write("images/small.toml", "distro = 'trixie'");
+    for command in refused.iter().map(String::as_str).chain(["doctor"]) {
+        let words = shlex::split(command).unwrap();
+        let outcome = Outcome::of(lab.command("").args(words));
+        printed += &format!("{}{}", outcome.stdout, outcome.stderr);
+    }
+    assert!(printed.contains("EnvironmentFile="));
+
+    let written = lab.sh(&format!("grep -rl {MARKER} . --exclude-dir secrets || true"));
+    assert_eq!(written, "");
+    for text in [printed, inspected, on_master] {
+        assert!(!text.contains(MARKER), "{text}");
+    }
+}
+
+#[test]
+fn a_credential_in_any_file_is_refused_and_the_message_points_to_secrets() {
+    let url = format!("https://example.org/a?access_token={MARKER}");
+    for (file, line, command) in [
+        ("lab.toml", format!("env.GITHUB_TOKEN = '{MARKER}'"), "up"),
+        (
+            "lab.toml",
+            format!("env.https_proxy = 'socks5://bob:{MARKER}@proxy'"),
+            "export kubernetes",
+        ),
+        ("profiles/@.toml", format!("build.cmake.CDASH_PASSWORD = '{MARKER}'"), "run @"),
+        ("profiles/@.toml", format!("sources.llvm.git = 'ssh://bob:{MARKER}@host/llvm'"), "up"),
+        ("profiles/bot.sh", format!("curl '{url}'"), "run @"),
+        ("images/agent.toml", format!("env.API_KEY = '{MARKER}'"), "build agent"),
+        (
+            "images/agent.toml",
+            format!("file = [{{ url = '{url}', sha256 = '{}', to = '/a' }}]", "0".repeat(64)),
+            "lock agent",
+        ),
+    ] {
+        let lab = Lab::with_workers(1, "");
+        lab.write(file, format!("{}\n{line}", lab.read(file)));
+        for command in ["check", command] {
+            lab.run(command).exits(2).says("has a credential").says("`secrets`").never_says(MARKER);
+        }
+        assert!(!lab.path("deployed").exists());
+    }
+}
+
+#[test]
+fn an_old_record_with_a_credential_opens_and_passes_it_to_no_new_file() {
+    let lab = Lab::scripted("[[ $OLD_TOKEN ]] && exit 7; exit 1", "");
+    let mut record: Value = lab.fail("");
+    record["profile"]["env"] = json!({"OLD_TOKEN": MARKER});
+    lab.write("old.json", record.to_string());
+
+    lab.run("report old.json").ok();
+    lab.run("diff record.json old.json").ok().says("OLD_TOKEN: a credential").never_says(MARKER);
+    lab.run("bundle old.json").exits(2).says("has a credential").never_says(MARKER);
+    let again = Lab::record(&lab.run("reproduce old.json --json").exits(1).json()["workers"][0]);
+    assert!(again["ending"]["status"] == 7 && !again.to_string().contains(MARKER));
+}
+
+#[test]
+fn someone_elses_record_gets_no_network_without_consent() {
+    let lab = Lab::scripted("echo interfaces: $(ls /sys/class/net).; exit 1", "");
+    lab.fail("");
+    lab.run("reproduce record.json -v").says("interfaces: eth0 lo.");
+    let stranger = lab.stranger("record.json");
+    stranger
+        .run("reproduce record.json -v --trust")
+        .says("interfaces: lo.")
+        .says("gets no network");
+    stranger.run("reproduce record.json -v --network bridge").says("interfaces: eth0 lo.");
+}
