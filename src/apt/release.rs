@@ -51,7 +51,7 @@ impl Apt {
             [] => name.rsplit('/').take(1).map(str::to_owned).collect(),
             components => components.iter().map(|it| format!("{it}/{name}")).collect::<Vec<_>>(),
         };
-        if suite.is_optional && release.locate(&paths[0]).is_none() {
+        if suite.is_optional && paths.iter().all(|path| release.locate(path).is_none()) {
             ui::warn(format_args!(
                 "going on without {}: the mirror has no {}",
                 suite.name, paths[0]

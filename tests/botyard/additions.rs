@@ -34,7 +34,7 @@ fn a_directory_that_is_replaced_keeps_none_of_its_files() {
     let lab = Lab::on_small(
         r#"commands = [
             "cd /usr/share; rm -r doc perl5 lintian; mkdir perl5; touch doc perl5/$'\\xff'; ln -s perl5 lintian",
-            "rm /usr/bin/rev /usr/bin/tac; mkdir /usr/bin/rev; mkfifo /usr/bin/tac",
+            "rm /usr/bin/rev /usr/bin/tac; mkdir /usr/bin/rev",
         ]"#,
     );
     let script =

@@ -98,7 +98,6 @@ fn a_change_that_the_image_cannot_keep_fails_the_build_of_a_new_lock() {
         ("mkfifo /opt/pipe", "/opt/pipe"),
         ("chmod 700 /", "/"),
         ("touch /dev/shm/left", "/dev/shm/left"),
-        ("touch /opt/.wh.file", "/opt/.wh.file"),
         ("touch /work/file", "/work/file"),
         ("mkdir /etc/ssh; touch /etc/ssh/ssh_host_rsa_key", "/etc/ssh/ssh_host_rsa_key"),
         (

@@ -53,7 +53,7 @@ fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
         ("limits.memroy = '1GB'", "did you mean `memory`?"),
         ("limits.memory = '8'", "write it like \"512MiB\""),
         ("limits.cores = 0", "expected a number above 0"),
-        ("script = '/dev/null'", "/dev/null is empty"),
+        ("script = '/dev/null'", "/dev/null: it is not a regular file"),
         ("gpu.vendor = 'nvida'", "did you mean `nvidia`?"),
         ("gpu = { vendor = 'amd', arch = ['sm_90'] }", "sm_90 is not an architecture of amd"),
         ("image = 'llvn'", "did you mean `llvm`?"),
@@ -184,8 +184,8 @@ fn circles_and_files_past_the_limits_are_refused() {
     lab.write("images/a.toml", "extends = 'b'").write("images/b.toml", "extends = 'a'");
     lab.run("lock a").exits(2).says("goes in a circle");
 
-    lab.write("images/a.toml", "#".repeat(2 << 20));
-    lab.run("lock a").exits(2).says("limit of 1 MiB");
+    lab.write("images/a.toml", "#".repeat(9 << 20));
+    lab.run("lock a").exits(2).says("limit of 8");
 
     lab.write("images/a.toml", format!("packages = {}", "[".repeat(100_000)));
     lab.run("lock a").exits(2);

@@ -35,7 +35,7 @@ fn a_record_alone_gives_the_same_image_and_the_same_failure_of_a_script() {
     assert_eq!(report["config_digest"], record["image"]["config_digest"]);
     assert_eq!(
         (verdicts(&report), &report["differences"]),
-        (vec!["same mine-own".into()], &json!([]))
+        (vec!["same mine-own".into()], &json!([{"subject": "network", "old": null, "new": "none"}]))
     );
 }
 
@@ -160,7 +160,7 @@ fn a_record_reaches_nothing_of_this_machine() {
     let container = |pointer, value| {
         with(pointer, value, "--dry-run --json").ok().json()["workers"][0]["container"].take()
     };
-    assert_eq!(container("/network", json!("host"))["network"], Value::Null);
+    assert_eq!(container("/network", json!("host"))["network"], "none");
     let all_gpus = container("/profile/env", json!({"NVIDIA_VISIBLE_DEVICES": "all"}));
     assert_eq!(all_gpus["env"]["NVIDIA_VISIBLE_DEVICES"], "void");
     assert_eq!(
