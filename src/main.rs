@@ -7,16 +7,20 @@ mod apt;
 mod archive;
 mod cli;
 mod config;
+mod deployed;
 mod doctor;
 mod engine;
 mod error;
 mod export;
+mod fetcher;
 mod files;
 mod fleet;
 mod format;
+mod git;
 mod host;
 mod image;
 mod link;
+mod logging;
 mod pipeline;
 mod prune;
 mod record;
@@ -44,7 +48,8 @@ fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     choose_tls_provider();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = logging::start().and_then(|()| {
+        let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(command_line.run());
         // A thread may still be waiting on standard input.
         runtime.shutdown_background();

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::config::{Directory, Name, Noun};
+use crate::config::{ConfigKind, Directory, Name};
 use crate::engine::{Engine, Item, Label};
 use crate::error::{Doing, Error, Result};
 use crate::image::{self, Lock};
 use crate::record::Record;
-use crate::run::Underway;
+use crate::run::PendingRun;
 use crate::store::{Digest, Store, Topic};
 
 /// What the store's labs and records use.
@@ -23,7 +23,7 @@ pub struct Uses {
 
 impl Uses {
     /// A lock or a record that cannot be read is an error, since it may be using anything.
-    pub fn gather(store: &Store, records: &Path, uncollected: &[Underway]) -> Result<Self> {
+    pub fn gather(store: &Store, records: &Path, uncollected: &[PendingRun]) -> Result<Self> {
         let mut uses = Self::default();
         for lab in store.notes(Topic::Labs)?.into_iter().map(PathBuf::from) {
             if !lab.try_exists()? {
@@ -47,7 +47,7 @@ impl Uses {
     }
 
     fn add_lab(&mut self, store: &Store, lab: &Directory) -> Result<()> {
-        self.profiles.extend(lab.names(Noun::Profile)?.keys().map(ToString::to_string));
+        self.profiles.extend(lab.names(ConfigKind::Profile)?.keys().map(ToString::to_string));
         for name in &lab.locked_images()? {
             if let Some(lock) = Lock::of(lab, name)? {
                 self.add_lock(store, name, &lock);

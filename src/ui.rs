@@ -13,7 +13,17 @@ use crate::redact;
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// The target under which the diagnostic log receives botyard's messages.
+pub const LOG_TARGET: &str = "botyard::message";
+
+/// Prints a message on standard error, and adds the message to the diagnostic log.
 pub fn say(line: impl Display) {
+    tracing::info!(target: LOG_TARGET, "{}", printable(&line.to_string()));
+    print(line);
+}
+
+/// Prints a line on standard error without logging the line.
+pub fn print(line: impl Display) {
     let line = redact::masked(line);
     // Work goes on when nobody is reading its progress.
     BARS.suspend(|| writeln!(io::stderr(), "{line}").ok());

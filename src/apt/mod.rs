@@ -29,11 +29,15 @@ use crate::store::Downloader;
 
 #[derive(Clone)]
 pub struct Apt {
-    pub downloader: Downloader,
-    pub mirrors: Mirrors,
+    downloader: Downloader,
+    mirrors: Mirrors,
 }
 
 impl Apt {
+    pub fn new(downloader: Downloader, mirrors: Mirrors) -> Self {
+        Self { downloader, mirrors }
+    }
+
     /// Everything that these suites offer for one architecture.
     pub async fn index(&self, suites: &[Suite], arch: Arch) -> Result<Index> {
         let name = format!("binary-{arch}/Packages");

@@ -82,3 +82,6 @@ fn confine(name: &Path) -> Result<PathBuf> {
 fn leaves_root(name: &Path) -> Error {
     Error::input(format!("the entry `{}` leaves the archive's root", name.display()))
 }
+
+/// A callback that receives each entry of a tree, with the entry's content.
+pub type Visit<'a> = &'a mut dyn FnMut(Entry, &mut dyn std::io::Read) -> crate::error::Result<()>;

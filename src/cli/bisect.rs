@@ -6,11 +6,12 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::{Context, case};
-use crate::config::{LLVM, Line, Noun, Source, local_path};
+use crate::config::{ConfigKind, LLVM, Line, Source, local_path};
 use crate::error::{Error, Fault, Result};
+use crate::git;
 use crate::replay::bisect::{Answer, Bisection};
 use crate::replay::{Case, Replay, Variations};
-use crate::run::{Session, checkout};
+use crate::run::Session;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -32,8 +33,8 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (directory, apt, home) = (&context.directory, &context.apt()?, &context.home()?);
-    let (case, variations) = arguments.case.open(context, apt, true).await?;
+    let (directory, fetcher, home) = (&context.directory, &context.fetcher()?, &context.home()?);
+    let (case, variations) = arguments.case.open(context, fetcher, true).await?;
     if !case.original.has_failed() {
         return Err(Error::input("the original had no failure to look for"));
     }
@@ -45,7 +46,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         .sources
         .retain(|(name, _)| &**name != LLVM || case.sources.contains_key(name));
     let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
-    let replay = Replay::plan(&case, &variations, (&host, apt, &engine)).await?;
+    let replay = Replay::plan(&case, &variations, (&host, fetcher, &engine)).await?;
     let (count, runs) = (commits.len() - 1, 2 + (commits.len() - 1).next_power_of_two().ilog2());
     let outlook = format!("{} to search, in about {runs} runs", ui::count(count, "commit"));
     if arguments.case.dry_run {
@@ -58,7 +59,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let session =
         Session::begin(&context.records()?, &replay.job.profile.name, arguments.case.verbose)?;
     let mut bisection =
-        Bisection { replay, variations, directory, apt, commits, repeat, home, session };
+        Bisection { replay, variations, directory, fetcher, commits, repeat, home, session };
     report(context, commits, bisection.run(arguments.restart).await?)
 }
 
@@ -79,12 +80,12 @@ fn history(
         variations.replacements.sources.iter().rfind(|(name, _)| &**name == LLVM).map(|(_, it)| it);
     let clone = tempfile::tempdir()?;
     let repository = match (given, recorded.map(|it| &it.source)) {
-        (Some(Source::Path { path }), _) => context.directory.locate(Noun::Profile, path)?,
+        (Some(Source::Path { path }), _) => context.directory.locate(ConfigKind::Profile, path)?,
         (Some(Source::Git { git, .. }), _) | (None, Some(Source::Git { git, .. }))
             if local_path(git).is_none() =>
         {
             ui::say(format_args!("Fetching the history of {git}"));
-            checkout::fetch(clone.path(), git, "+refs/heads/*:refs/heads/*", "--filter=tree:0")?;
+            git::fetch(clone.path(), git, "+refs/heads/*:refs/heads/*", "--filter=tree:0")?;
             clone.path().to_owned()
         }
         _ => {
@@ -93,13 +94,13 @@ fn history(
         }
     };
     let find = |flag: &str, revision: &Line| {
-        checkout::commit(&repository, revision).map_err(|_| {
+        git::commit(&repository, revision).map_err(|_| {
             Error::input(format!("LLVM's history has no {revision}, the revision of {flag}"))
                 .hint("give a commit's hash; a shallow clone needs `git fetch --unshallow`")
         })
     };
     let history =
-        checkout::history(&repository, &find("--good", &arguments.good)?, &find("--bad", &bad)?);
+        git::history(&repository, &find("--good", &arguments.good)?, &find("--bad", &bad)?);
     history.map_err(|error| error.hint("--good is the older revision, and --bad the newer"))
 }
 

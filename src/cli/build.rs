@@ -7,9 +7,9 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::Name;
+use crate::deployed;
 use crate::error::Result;
 use crate::image::{Builder, Locking, Policy};
-use crate::run::deployed;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,12 +26,12 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
     let output = arguments.output.map(|file| context.output_file(file, &[])).transpose()?;
-    let (apt, engine) = (&context.apt()?, &context.engine().await?);
+    let (fetcher, engine) = (&context.fetcher()?, &context.engine().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let gpus = &context.host().await?.gpu_archs();
     let lock =
-        Locking { apt, directory, image: &image, host: engine.arch, gpus }.lock(policy).await?;
-    let builder = Builder { apt, engine, peers: &[] };
+        Locking { fetcher, directory, image: &image, host: engine.arch, gpus }.lock(policy).await?;
+    let builder = Builder { fetcher, engine, peers: &[] };
     let built = builder.obtain(&image.name, &lock, deployed::pushed(directory, &lock)?).await?;
     if let Some(path) = output {
         builder.save(&image.name, &lock, &path).await?;

@@ -25,17 +25,17 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (directory, apt) = (&context.directory, &context.apt()?);
+    let (directory, fetcher) = (&context.directory, &context.fetcher()?);
     let input = context.record_at(&arguments.record)?;
-    let (mut record, mut case) = bundle::open(&input, &apt.downloader.store, &context.records()?)?;
+    let (mut record, mut case) = bundle::open(&input, &fetcher.store, &context.records()?)?;
     // A bundle needs no registry.
     (record.image.reference, case.reference) = (None, None);
-    trust::require_consent(&case, directory, &apt.downloader.store, arguments.trust)?;
+    trust::require_consent(&case, directory, &fetcher.store, arguments.trust)?;
     let path = context.output_file(
         arguments.output.unwrap_or_else(|| format!("{}.bundle", case.name).into()),
         &[input],
     )?;
-    let gatherer = Gatherer { apt, directory, distro: case.lock.image.distro };
+    let gatherer = Gatherer { fetcher, directory, distro: case.lock.image.distro };
     let files = bundle::write(record, &case, &gatherer, &path).await?;
 
     let sdks = Vec::from_iter(case.lock.image.sdks().map(|sdk| sdk.to_string()));

@@ -2,9 +2,9 @@
 
 use super::Context;
 use super::job::named;
-use crate::apt::Apt;
 use crate::config::{Line, Name, Source, web_url};
 use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
 use crate::record::Revision;
 use crate::replay::{Case, Lookup, Replacements, Variations, bundle, trust};
 use crate::ui;
@@ -60,14 +60,14 @@ impl Arguments {
     pub async fn open(
         &self,
         context @ Context { directory, .. }: &Context,
-        apt: &Apt,
+        fetcher: &Fetcher,
         is_bisection: bool,
     ) -> Result<(Case, Variations)> {
         let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
         let mut case = match web_url(&self.origin) {
             Ok(page) => {
                 Lookup {
-                    apt,
+                    fetcher,
                     directory,
                     host: context.arch().await?,
                     profile,
@@ -82,7 +82,7 @@ impl Arguments {
                 if profile.is_some() || deployed.is_some() {
                     return Err(Error::input("--profile and --deployed go with a build's URL"));
                 }
-                bundle::open(&path, &apt.downloader.store, &context.records()?)?.1
+                bundle::open(&path, &fetcher.store, &context.records()?)?.1
             }
         };
         case.reference.take_if(|_| self.no_pull);
@@ -104,7 +104,7 @@ impl Arguments {
             it.blobs().all(|it| case.brought.contains(&it.sha256)) && it.archive.is_some()
         };
         needed.sources.retain(|_, revision| moves || !is_brought(revision));
-        trust::require_consent(&needed, directory, &apt.downloader.store, self.trust)?;
+        trust::require_consent(&needed, directory, &fetcher.store, self.trust)?;
 
         if !case.is_own && !std::mem::take(&mut case.profile.secrets).is_empty() {
             ui::warn("the original had secrets, and this run gets none");

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Arch, Directory, LAB_FILE, Location, Name, Noun};
+use crate::config::{Arch, ConfigKind, Directory, LAB_FILE, Location, Name};
 use crate::error::{Error, Fault, Result};
 use crate::fleet::bot_of;
 use crate::image::Lock;
@@ -13,9 +13,10 @@ use crate::ui;
 
 /// Needs neither the network nor the engine.
 pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
-    let (images, profiles) = (directory.names(Noun::Image)?, directory.names(Noun::Profile)?);
+    let (images, profiles) =
+        (directory.names(ConfigKind::Image)?, directory.names(ConfigKind::Profile)?);
     let mut problems =
-        [directory.misnamed(Noun::Image)?, directory.misnamed(Noun::Profile)?].concat();
+        [directory.misnamed(ConfigKind::Image)?, directory.misnamed(ConfigKind::Profile)?].concat();
     problems.extend(images.keys().filter_map(|name| check_image(directory, name).err()));
     problems.extend(profiles.keys().filter_map(|name| check_profile(directory, name).err()));
     if directory.has_lab() {
@@ -56,13 +57,13 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
         let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));
         if let (Location::Path(path), false) = (&input.location, is_locked) {
             let place = image.place_of(&input.typed);
-            directory.locate(Noun::Image, path).map_err(|error| error.at(place))?;
+            directory.locate(ConfigKind::Image, path).map_err(|error| error.at(place))?;
         }
     }
     for (typed, key) in image.keys() {
         if let Some(path) = &key.path {
             directory
-                .locate(Noun::Image, path)
+                .locate(ConfigKind::Image, path)
                 .map_err(|error| error.at(image.place_of(&typed)))?;
         }
     }
@@ -77,7 +78,7 @@ fn check_profile(directory: &Directory, name: &Name) -> Result<()> {
         if let Some(path) = source.local_path() {
             let place =
                 ["path", "git"].iter().find_map(|key| profile.place_of(&["sources", name, key]));
-            directory.locate(Noun::Profile, path).map_err(|error| error.at(place))?;
+            directory.locate(ConfigKind::Profile, path).map_err(|error| error.at(place))?;
         }
     }
     Ok(())

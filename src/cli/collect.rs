@@ -11,7 +11,7 @@ use crate::config::Address;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::link::Link;
-use crate::run::{BUILD, Finished, Session, Underway};
+use crate::run::{BUILD, Finished, PendingRun, Session};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -23,8 +23,8 @@ pub struct Arguments {
 
 pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<ExitCode> {
     let (notes, session) = (&context.underway()?, &Session::resume(verbose)?);
-    let mut by_host: BTreeMap<Address, Vec<Underway>> = BTreeMap::new();
-    for run in Underway::abandoned(notes)? {
+    let mut by_host: BTreeMap<Address, Vec<PendingRun>> = BTreeMap::new();
+    for run in PendingRun::abandoned(notes)? {
         by_host.entry(run.host.clone()).or_default().push(run);
     }
     let is_other =
@@ -32,7 +32,7 @@ pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<
     for (host, _) in by_host.extract_if(.., is_other) {
         ui::warn(format_args!("a run on {host} is left for later"));
     }
-    let collect = async |(address, runs): (Address, Vec<Underway>)| {
+    let collect = async |(address, runs): (Address, Vec<PendingRun>)| {
         let connect = async { Engine::connect(&Link::open(&address).await?).await };
         match session.unless_interrupted(connect).await {
             Ok(engine) => {

@@ -5,10 +5,10 @@ use std::path::{self, Path, PathBuf};
 use tokio::sync::OnceCell;
 
 use super::output::Output;
-use crate::apt::{Apt, Mirrors};
 use crate::config::{Address, Arch, Directory};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
 use crate::host::Host;
 use crate::link::Link;
 use crate::store::{Downloader, Store};
@@ -65,8 +65,8 @@ impl Context {
         }
     }
 
-    pub fn apt(&self) -> Result<Apt> {
-        Ok(Apt { downloader: Downloader::new(self.store()?), mirrors: Mirrors::find()? })
+    pub fn fetcher(&self) -> Result<Fetcher> {
+        Fetcher::new(Downloader::new(self.store()?))
     }
 
     pub fn store(&self) -> Result<Store> {

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{Name, Noun};
+use crate::config::{ConfigKind, Name};
 use crate::doctor::{Bot, Finding, Machine, Verdict, examine};
 use crate::error::{Fault, Result};
 use crate::ui;
@@ -27,7 +27,7 @@ pub async fn run(context: &Context, Arguments { profiles, image }: Arguments) ->
     let (directory, are_chosen) = (&context.directory, !profiles.is_empty());
     let names: BTreeSet<Name> = match are_chosen {
         true => profiles.into_iter().collect(),
-        false => directory.names(Noun::Profile)?.into_keys().collect(),
+        false => directory.names(ConfigKind::Profile)?.into_keys().collect(),
     };
     let machine =
         Machine::observe(context.link().await?, context.host().await?, &context.home()?).await?;

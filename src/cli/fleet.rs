@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::Context;
 use super::output::table;
-use crate::apt::Apt;
 use crate::config::{Address, Lab, Loaded, Timeout, WorkerName};
 use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
 use crate::fleet::{Change, Fleet, Goal, Patience, Purpose, Site};
 use crate::ui;
 
@@ -63,7 +63,7 @@ impl Context {
     pub async fn goals<'a>(
         &'a self,
         site: &'a Site,
-        apt: &'a Apt,
+        fetcher: &'a Fetcher,
         purpose: Purpose,
     ) -> Result<Vec<Goal<'a>>> {
         let hosts = site.lab.hosts()?;
@@ -71,7 +71,7 @@ impl Context {
             return Err(Error::input(format!("lab.toml has no worker on {stranger}"))
                 .hint(format!("its hosts are {}", ui::list(hosts))));
         }
-        site.goals(&self.directory, apt, &self.host_root, purpose).await
+        site.goals(&self.directory, fetcher, &self.host_root, purpose).await
     }
 
     /// Adds the hosts to a report. The exit status is that of the worst failure among them.

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use crate::config::{LAB_FILE, Noun, Origin};
+use crate::config::{ConfigKind, LAB_FILE, Origin};
 use crate::error::Result;
 use crate::files::replace_file;
 use crate::fleet::starter;
@@ -15,10 +15,10 @@ pub async fn run(context @ Context { directory, output, .. }: &Context) -> Resul
     let (host, arch) = tokio::try_join!(context.host(), context.arch())?;
     let lab = starter::lab_file(&directory.lab_name(), &host, arch, context.address.as_ref());
     let (mut written, mut kept) = (Vec::new(), Vec::new());
-    for noun in Noun::ALL {
-        let origins = directory.names(noun)?;
-        for (name, text) in noun.shipped() {
-            let path = format!("{}/{name}.toml", noun.folder());
+    for kind in ConfigKind::ALL {
+        let origins = directory.names(kind)?;
+        for (name, text) in kind.shipped() {
+            let path = format!("{}/{name}.toml", kind.folder());
             if origins[&name] == Origin::Local {
                 kept.push(path);
             } else {

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Context;
 use super::output::{cell, table};
-use crate::config::{Directory, Name, Noun, Origin};
+use crate::config::{ConfigKind, Directory, Name, Origin};
 use crate::error::Result;
 
 #[derive(Serialize)]
@@ -20,7 +20,8 @@ struct Listed {
 }
 
 pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
-    let (images, profiles) = (all(directory, Noun::Image)?, all(directory, Noun::Profile)?);
+    let (images, profiles) =
+        (all(directory, ConfigKind::Image)?, all(directory, ConfigKind::Profile)?);
     let row = |listed: &Listed| {
         let problem = listed.problem.as_ref().map(|problem| format!("(broken: {problem})"));
         [
@@ -30,15 +31,17 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
         ]
     };
     let text = [("IMAGE", &images), ("PROFILE", &profiles)]
-        .map(|(noun, all)| table([noun, "FROM", "DESCRIPTION"], all.iter().map(row)));
+        .map(|(kind, all)| table([kind, "FROM", "DESCRIPTION"], all.iter().map(row)));
     output.report(&text.join("\n\n"), json!({"images": images, "profiles": profiles}))
 }
 
-fn all(directory: &Directory, noun: Noun) -> Result<Vec<Listed>> {
+fn all(directory: &Directory, kind: ConfigKind) -> Result<Vec<Listed>> {
     let list = |(name, origin)| {
-        let description = match noun {
-            Noun::Image => directory.image(&name).map(|image| image.value.description),
-            Noun::Profile => directory.profile(&name).map(|profile| profile.value.description),
+        let description = match kind {
+            ConfigKind::Image => directory.image(&name).map(|image| image.value.description),
+            ConfigKind::Profile => {
+                directory.profile(&name).map(|profile| profile.value.description)
+            }
         };
         let problem = description.as_ref().err().map(ToString::to_string);
         Listed {
@@ -48,5 +51,5 @@ fn all(directory: &Directory, noun: Noun) -> Result<Vec<Listed>> {
             problem,
         }
     };
-    Ok(directory.names(noun)?.into_iter().map(list).collect())
+    Ok(directory.names(kind)?.into_iter().map(list).collect())
 }

@@ -24,8 +24,8 @@ pub struct Arguments {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
-    let (apt, gpus) = (&context.apt()?, &context.host().await?.gpu_archs());
-    let locking = Locking { apt, directory, image: &image, host: context.arch().await?, gpus };
+    let (fetcher, gpus) = (&context.fetcher()?, &context.host().await?.gpu_archs());
+    let locking = Locking { fetcher, directory, image: &image, host: context.arch().await?, gpus };
     let path = directory.lock_path(&image.name);
     if arguments.check {
         let survey = locking.survey().await?;

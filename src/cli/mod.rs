@@ -70,7 +70,7 @@ const GLOBAL: &str = "Options of every command";
 const AFTER_HELP: &str = "\
 Environment:
   BOTYARD_HOME      Where the store and the records are kept
-  BOTYARD_MIRROR    The distribution's mirror (default: the one that this machine's apt uses)
+  BOTYARD_MIRROR    The distribution's mirror (default: the one that this machine's fetcher uses)
   BOTYARD_SNAPSHOT  The service that has the files which a mirror has dropped
   DOCKER_HOST       The container engine
 

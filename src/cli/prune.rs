@@ -7,10 +7,11 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::{DEPLOYED, Directory, Name};
+use crate::deployed;
 use crate::error::{Doing, Result};
 use crate::fleet::Site;
 use crate::prune::{Surplus, Uses, total_size};
-use crate::run::{Underway, deployed};
+use crate::run::PendingRun;
 use crate::store::{Digest, Store, Topic};
 use crate::ui;
 
@@ -34,7 +35,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (store, engine) = (context.store()?, context.engine().await?);
     store.take_alone()?;
     store.note(Topic::Labs, &context.directory.root.to_string_lossy())?;
-    let uncollected = Underway::abandoned(&context.underway()?)?;
+    let uncollected = PendingRun::abandoned(&context.underway()?)?;
     let mut uses = Uses::gather(&store, &context.records()?, &uncollected)?;
     keep_workers_images(&store, &mut uses).await?;
     if arguments.volumes {

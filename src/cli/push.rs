@@ -6,9 +6,9 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::{Name, Registry};
+use crate::deployed;
 use crate::error::{Error, Result};
 use crate::image::{Builder, Locking, Policy};
-use crate::run::deployed;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -26,13 +26,13 @@ pub async fn run(context: &Context, Arguments { image, registry }: Arguments) ->
     let registry = registry.or(of_lab.and_then(|lab| lab.value.registry)).ok_or_else(|| {
         Error::input("no registry is named").hint("give --registry, or `registry` in lab.toml")
     })?;
-    let (image, apt, engine) =
-        (&directory.image(&image)?, &context.apt()?, &context.engine().await?);
+    let (image, fetcher, engine) =
+        (&directory.image(&image)?, &context.fetcher()?, &context.engine().await?);
     let gpus = &context.host().await?.gpu_archs();
     let lock =
-        Locking { apt, directory, image, host: engine.arch, gpus }.lock(Policy::Keep).await?;
+        Locking { fetcher, directory, image, host: engine.arch, gpus }.lock(Policy::Keep).await?;
     let (pushed, sent) =
-        Builder { apt, engine, peers: &[] }.push(&image.name, &lock, &registry).await?;
+        Builder { fetcher, engine, peers: &[] }.push(&image.name, &lock, &registry).await?;
     deployed::keep_pushed(directory, &lock, &pushed)?;
 
     ui::say(format_args!("Sent {} that the registry lacked", ui::count(sent, "layer")));

@@ -27,21 +27,21 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let apt = &context.apt()?;
-    let (case, variations) = arguments.case.open(context, apt, false).await?;
+    let fetcher = &context.fetcher()?;
+    let (case, variations) = arguments.case.open(context, fetcher, false).await?;
     let variations = Variations {
         only_failed: arguments.failed,
         ends_at_failure: arguments.shell,
         ..variations
     };
     let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
-    let mut replay = Replay::plan(&case, &variations, (&host, apt, &engine)).await?;
+    let mut replay = Replay::plan(&case, &variations, (&host, fetcher, &engine)).await?;
     if arguments.case.dry_run {
         let container = replay.job.run_container(&replay.worker, &replay.range)?;
         return job::show_plan(context, None, &[(&replay.worker, container)]);
     }
 
-    replay.prepare(&variations, &context.directory, apt).await?;
+    replay.prepare(&variations, &context.directory, fetcher).await?;
     replay.clear().await?;
     let differences = replay.differences();
     let session =

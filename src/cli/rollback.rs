@@ -17,11 +17,11 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { profile, manner }: Arguments) -> Result<ExitCode> {
-    let (site, apt) = (context.site().await?, context.apt()?);
+    let (site, fetcher) = (context.site().await?, context.fetcher()?);
     let session = Session::begin(&context.records()?, &profile, false)?;
     let rollback = async {
         let goals =
-            session.unless_interrupted(context.goals(&site, &apt, Purpose::Compare)).await?;
+            session.unless_interrupted(context.goals(&site, &fetcher, Purpose::Compare)).await?;
         let proposal = site.propose_rollback(&goals, &profile).await?;
         let (text, mut document) = rollout::plan(&proposal, "");
         if manner.dry_run {

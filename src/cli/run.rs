@@ -36,8 +36,8 @@ pub async fn run(
     let request = job.request(context).await?;
     let range = request.range(from.as_deref(), to.as_deref())?;
     let engine = context.engine().await?;
-    let apt = context.apt()?;
-    let job = request.prepare(&context.directory, &apt, &engine, range.gets_sources()).await?;
+    let fetcher = context.fetcher()?;
+    let job = request.prepare(&context.directory, &fetcher, &engine, range.gets_sources()).await?;
     let builder = request.builder.filter(|_| range.has(Part::Build) || range.has(Part::Test));
     if request.choices.is_dry {
         return show_plan(context, &job, builder.as_ref(), &request.workers, &range);

@@ -18,7 +18,7 @@ pub struct Arguments {
 pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Result<ExitCode> {
     let request = job.request(context).await?;
     let engine = context.engine().await?;
-    let mut job = request.prepare(&context.directory, &context.apt()?, &engine, true).await?;
+    let mut job = request.prepare(&context.directory, &context.fetcher()?, &engine, true).await?;
     if let Some(builder) = &request.builder {
         job = job.borrowing_from(builder);
     }

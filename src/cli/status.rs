@@ -21,9 +21,9 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (site, apt) = (context.site().await?, context.apt()?);
+    let (site, fetcher) = (context.site().await?, context.fetcher()?);
     let goals =
-        site.try_goals(&context.directory, &apt, &context.host_root, Purpose::Compare).await?;
+        site.try_goals(&context.directory, &fetcher, &context.host_root, Purpose::Compare).await?;
     let look = async |fleet: &Fleet<'_>| {
         let (_, goal) =
             goals.iter().find(|(it, _)| it.host == fleet.host).expect("each host has its try");

@@ -32,8 +32,9 @@ pub async fn bring_up(
     manner: &Manner,
     locked: bool,
 ) -> Result<ExitCode> {
-    let (apt, purpose) = (context.apt()?, Purpose::Start(Policy::of(locked, manner.dry_run)));
-    let mut goals = context.goals(site, &apt, purpose).await?;
+    let (fetcher, purpose) =
+        (context.fetcher()?, Purpose::Start(Policy::of(locked, manner.dry_run)));
+    let mut goals = context.goals(site, &fetcher, purpose).await?;
     undrained.iter().for_each(|chosen| chosen.keep_hosts(&mut goals));
     if manner.dry_run {
         let changes = site

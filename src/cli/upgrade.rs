@@ -94,12 +94,13 @@ impl Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (request, site, apt) = (arguments.request()?, context.site().await?, context.apt()?);
+    let (request, site, fetcher) =
+        (arguments.request()?, context.site().await?, context.fetcher()?);
     let session =
         Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
     let upgrade = async {
         let goals =
-            session.unless_interrupted(context.goals(&site, &apt, Purpose::Compare)).await?;
+            session.unless_interrupted(context.goals(&site, &fetcher, Purpose::Compare)).await?;
         let proposal = session.unless_interrupted(site.propose_upgrade(&goals, request)).await?;
         let (text, mut document) = examine(context, &proposal).await?;
         if proposal.rollout.members.is_empty() {

@@ -25,12 +25,12 @@ const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_CHAIN: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Noun {
+pub enum ConfigKind {
     Image,
     Profile,
 }
 
-impl Noun {
+impl ConfigKind {
     pub const ALL: [Self; 2] = [Self::Image, Self::Profile];
 
     pub fn folder(self) -> String {
@@ -53,7 +53,7 @@ fn files_in(folder: ShippedFolder) -> impl Iterator<Item = (Name, &'static str)>
     folder.files().filter_map(|file| Some((name_of(file.path())?.ok()?, file.contents_utf8()?)))
 }
 
-impl Display for Noun {
+impl Display for ConfigKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Image => "image",
@@ -119,7 +119,7 @@ impl Directory {
 
     /// The image as it would be if its file had this text.
     pub fn image_as(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
-        let image: Loaded<Image> = self.load(Noun::Image, &IMAGES, name, text)?;
+        let image: Loaded<Image> = self.load(ConfigKind::Image, &IMAGES, name, text)?;
         image.validate(&image.document)?;
         Ok(image)
     }
@@ -127,7 +127,9 @@ impl Directory {
     /// What the image was with the shipped files of each earlier release.
     pub fn released_images(&self, name: &Name) -> impl Iterator<Item = Image> {
         let releases = IMAGES.get_dir("released").into_iter().flat_map(Dir::dirs);
-        releases.filter_map(|release| Some(self.load(Noun::Image, release, name, None).ok()?.value))
+        releases.filter_map(|release| {
+            Some(self.load(ConfigKind::Image, release, name, None).ok()?.value)
+        })
     }
 
     /// The image whose file has this place, and whether that file is a shipped one.
@@ -138,7 +140,7 @@ impl Directory {
 
     /// Where an image's own file is or would be, and its text if it is there.
     pub fn image_file(&self, name: &Name) -> Result<(PathBuf, Option<String>)> {
-        let Some(path) = self.local_files(Noun::Image)?.remove(name) else {
+        let Some(path) = self.local_files(ConfigKind::Image)?.remove(name) else {
             return Ok((self.lock_path(name).with_extension("toml"), None));
         };
         let text = files::read_to_string(&path, LARGEST_FILE)
@@ -148,7 +150,7 @@ impl Directory {
     }
 
     pub fn profile(&self, name: &Name) -> Result<Loaded<Profile>> {
-        let profile: Loaded<Profile> = self.load(Noun::Profile, &PROFILES, name, None)?;
+        let profile: Loaded<Profile> = self.load(ConfigKind::Profile, &PROFILES, name, None)?;
         profile.require_shareable()?;
         profile.validate()?;
         profile.require_known_archs()?;
@@ -190,6 +192,8 @@ impl Directory {
         }
         lab.require_shareable_group(index)?;
         group.edit(&mut profile.value);
+        // A worker is replaced when the digest of its profile changes, which a description must not cause.
+        profile.value.description.clear();
         profile.validate().map_err(|error| lab.blame(index, "", error))?;
         Ok(profile)
     }
@@ -201,7 +205,7 @@ impl Directory {
     /// The text of the profile's own script, if it has one.
     pub fn script_of(&self, profile: &Loaded<Profile>) -> Result<Option<String>> {
         let Some(ScriptFile::Own(script)) = &profile.script else { return Ok(None) };
-        let read = || match read_text(&self.locate(Noun::Profile, script)?)? {
+        let read = || match read_text(&self.locate(ConfigKind::Profile, script)?)? {
             text if text.trim().is_empty() => Err(Error::input(format!("{script} is empty"))),
             text if text.contains('\0') => {
                 Err(Error::input(format!("{script} has a NUL byte, at which a shell would stop"))
@@ -231,23 +235,23 @@ impl Directory {
     }
 
     pub fn lock_path(&self, image: &Name) -> PathBuf {
-        self.root.join(Noun::Image.folder()).join(format!("{image}.lock"))
+        self.root.join(ConfigKind::Image.folder()).join(format!("{image}.lock"))
     }
 
     /// The images that have a lock, whether or not they still have a file.
     pub fn locked_images(&self) -> Result<Vec<Name>> {
         let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
-        Ok(self.folder(Noun::Image)?.iter().filter_map(name).collect())
+        Ok(self.folder(ConfigKind::Image)?.iter().filter_map(name).collect())
     }
 
     /// Finds a path that a file names: beside that file, or from the working directory.
-    pub fn locate(&self, noun: Noun, path: &str) -> Result<PathBuf> {
-        self.seek(noun, path)?
+    pub fn locate(&self, kind: ConfigKind, path: &str) -> Result<PathBuf> {
+        self.seek(kind, path)?
     }
 
     /// The same, with an inner error if there is nothing at the path.
-    pub fn seek(&self, noun: Noun, path: &str) -> Result<Result<PathBuf>> {
-        let beside = self.root.join(noun.folder()).join(path).canonicalize();
+    pub fn seek(&self, kind: ConfigKind, path: &str) -> Result<Result<PathBuf>> {
+        let beside = self.root.join(kind.folder()).join(path).canonicalize();
         match (beside, self.root.join(path).canonicalize()) {
             (Ok(beside), Ok(above)) if beside != above => Err(Error::input(format!(
                 "`{path}` could be {} or {}",
@@ -257,23 +261,23 @@ impl Directory {
             .hint("rename one of them, or give the whole path")),
             (Ok(found), _) | (_, Ok(found)) => Ok(Ok(found)),
             (Err(error), _) => Ok(Err(Error::input(format!("cannot find `{path}`: {error}"))
-                .hint(format!("a path starts from {}/ or the working directory", noun.folder())))),
+                .hint(format!("a path starts from {}/ or the working directory", kind.folder())))),
         }
     }
 
-    pub fn names(&self, noun: Noun) -> Result<BTreeMap<Name, Origin>> {
-        let shipped = noun.shipped().map(|(name, _)| (name, Origin::Shipped));
-        let local = self.local_files(noun)?.into_keys().map(|name| (name, Origin::Local));
+    pub fn names(&self, kind: ConfigKind) -> Result<BTreeMap<Name, Origin>> {
+        let shipped = kind.shipped().map(|(name, _)| (name, Origin::Shipped));
+        let local = self.local_files(kind)?.into_keys().map(|name| (name, Origin::Local));
         Ok(shipped.chain(local).collect())
     }
 
-    fn local_files(&self, noun: Noun) -> Result<BTreeMap<Name, PathBuf>> {
+    fn local_files(&self, kind: ConfigKind) -> Result<BTreeMap<Name, PathBuf>> {
         let mut files = BTreeMap::new();
-        for path in self.folder(noun)? {
+        for path in self.folder(kind)? {
             if let Some(Ok(name)) = name_of(&path)
                 && files.insert(name.clone(), path).is_some()
             {
-                let folder = noun.folder();
+                let folder = kind.folder();
                 return Err(Error::input(format!("two files in {folder}/ are called `{name}`"))
                     .hint("names do not differ by letter case; rename one"));
             }
@@ -282,20 +286,20 @@ impl Directory {
     }
 
     /// A complaint about each TOML file that cannot be used because of what it is called.
-    pub fn misnamed(&self, noun: Noun) -> Result<Vec<Error>> {
+    pub fn misnamed(&self, kind: ConfigKind) -> Result<Vec<Error>> {
         let complaint = |path: &PathBuf| {
             let problem = name_of(path)?.err()?;
             Some(Error::input(format!("{}: {}", self.shown(path), problem.replace('\n', "; "))))
         };
-        Ok(self.folder(noun)?.iter().filter_map(complaint).collect())
+        Ok(self.folder(kind)?.iter().filter_map(complaint).collect())
     }
 
-    fn folder(&self, noun: Noun) -> Result<Vec<PathBuf>> {
-        match fs::read_dir(self.root.join(noun.folder())) {
+    fn folder(&self, kind: ConfigKind) -> Result<Vec<PathBuf>> {
+        match fs::read_dir(self.root.join(kind.folder())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             entries => entries
                 .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-                .doing(format_args!("read {}/", noun.folder())),
+                .doing(format_args!("read {}/", kind.folder())),
         }
     }
 
@@ -306,18 +310,18 @@ impl Directory {
 
     fn load<T: DeserializeOwned>(
         &self,
-        noun: Noun,
+        kind: ConfigKind,
         shipped: ShippedFolder,
         name: &Name,
         mut own_text: Option<&str>,
     ) -> Result<Loaded<T>> {
         let mut document =
-            Document::new(if noun == Noun::Image { Lists::Add } else { Lists::Replace });
+            Document::new(if kind == ConfigKind::Image { Lists::Add } else { Lists::Replace });
         let mut chain: Vec<String> = Vec::new();
         let mut next = Some((name.to_string(), None));
         while let Some((wanted, place)) = next {
             let mut file =
-                self.file(noun, shipped, &wanted, &chain).map_err(|error| error.at(place))?;
+                self.file(kind, shipped, &wanted, &chain).map_err(|error| error.at(place))?;
             file.text = own_text.take().map_or(file.text, plain);
             chain.push(file.name.clone());
             next = document.add_parent(file)?;
@@ -329,7 +333,7 @@ impl Directory {
     /// one that it hides.
     fn file(
         &self,
-        noun: Noun,
+        kind: ConfigKind,
         shipped: ShippedFolder,
         name: &str,
         chain: &[String],
@@ -341,16 +345,16 @@ impl Directory {
             )));
         }
         let mut candidates = Vec::new();
-        if let Some(path) = self.local_files(noun)?.get(&name) {
+        if let Some(path) = self.local_files(kind)?.get(&name) {
             candidates.push(File { name: self.shown(path), text: read_text(path)? });
         }
         if let Some((_, text)) = files_in(shipped).find(|(known, _)| *known == name) {
-            let name = format!("{}/{name}.toml{SHIPPED_MARK}", noun.folder());
+            let name = format!("{}/{name}.toml{SHIPPED_MARK}", kind.folder());
             candidates.push(File { name, text: text.to_owned() });
         }
         if candidates.is_empty() {
-            let hint = self.instead_of(noun, &name)?;
-            return Err(Error::input(format!("there is no {noun} called `{name}`")).hint(hint));
+            let hint = self.instead_of(kind, &name)?;
+            return Err(Error::input(format!("there is no {kind} called `{name}`")).hint(hint));
         }
         candidates.into_iter().find(|file| !chain.contains(&file.name)).ok_or_else(|| {
             Error::input(format!("`extends` goes in a circle: {} -> {name}", chain.join(" -> ")))
@@ -358,15 +362,15 @@ impl Directory {
     }
 
     /// What someone who asked for a name that is not there may have meant.
-    fn instead_of(&self, noun: Noun, name: &Name) -> Result<String> {
-        Ok(match noun {
-            Noun::Profile if self.names(Noun::Image)?.contains_key(name) => {
+    fn instead_of(&self, kind: ConfigKind, name: &Name) -> Result<String> {
+        Ok(match kind {
+            ConfigKind::Profile if self.names(ConfigKind::Image)?.contains_key(name) => {
                 format!("that is an image; a profile takes it with `image = \"{name}\"`")
             }
-            Noun::Image if self.names(Noun::Profile)?.contains_key(name) => {
+            ConfigKind::Image if self.names(ConfigKind::Profile)?.contains_key(name) => {
                 "that is a profile; `botyard list` shows the images too".to_owned()
             }
-            _ => ui::choices(name, &Vec::from_iter(self.names(noun)?.keys().map(Name::to_string))),
+            _ => ui::choices(name, &Vec::from_iter(self.names(kind)?.keys().map(Name::to_string))),
         })
     }
 }

@@ -168,18 +168,18 @@ stored_struct! {
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
-    struct Gpu for super::GpuWish {
+    struct Gpu for super::GpuSelector {
         "vendor" => vendor: Vendor,
         "arch" => arch: Vec<GpuArch>,
         #[serde(default)]
         "extra-arch" => extra_arch: Vec<GpuArch>,
-        "probe" => probe: Option<Launch>,
+        "probe" => probe: Option<Probe>,
     }
 }
 
 stored_enum! {
     #[serde(untagged)]
-    enum Launch for super::Launch {
+    enum Probe for super::Probe {
         "kernel" => Kernel(is_on: bool),
         "command" => Command(command: String),
     }

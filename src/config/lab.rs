@@ -15,7 +15,7 @@ use url::Url;
 use super::shareable::require_shareable;
 use super::words::checked_text;
 use super::{
-    Address, GpuArch, Launch, Line, Loaded, Name, Profile, PublicUrl, Registry, SecretSource,
+    Address, GpuArch, Line, Loaded, Name, Probe, Profile, PublicUrl, Registry, SecretSource,
     Setting, Size, Variable,
 };
 use crate::error::{Error, Result};
@@ -102,7 +102,7 @@ pub struct Group {
     pub jobs: Option<NonZeroUsize>,
     pub link_jobs: Option<NonZeroUsize>,
     pub ccache: Option<Size>,
-    pub probe: Option<Launch>,
+    pub probe: Option<Probe>,
     #[serde(default)]
     pub env: BTreeMap<Variable, Setting>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -194,6 +194,11 @@ impl Loaded<Lab> {
         groups.iter_mut().zip(0..).for_each(|(group, index)| group.position = Some(index));
         groups.retain(|group| group.address().as_ref() == Ok(host));
         part
+    }
+
+    /// The lab as it stands on a host where the file lists no worker under this lab name.
+    pub fn without_workers(&self, name: Name) -> Self {
+        Self::detached(name, Lab { workers: Vec::new(), ..self.value.clone() })
     }
 
     pub(super) fn validate(&self) -> Result<()> {

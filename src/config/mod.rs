@@ -25,7 +25,7 @@ mod words;
 
 pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
 pub use address::{Address, Remote};
-pub use directory::{Directory, Loaded, Noun, Origin};
+pub use directory::{ConfigKind, Directory, Loaded, Origin};
 pub use gpu_arch::GpuArch;
 pub use image::{Image, NamedInput, Request};
 pub use lab::{DEPLOYED, Group, LAB_FILE, Lab, Master, WorkerName};
@@ -33,9 +33,8 @@ pub use location::{ImagePath, Location, PublicUrl, web_url};
 pub use password::Password;
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
-    Build, Check, Exclusions, External, GPU_ARCH, GpuRuntime, GpuWish, LLVM, Launch, Limits,
-    OnFailure, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript,
-    Vendor,
+    Build, Check, Exclusions, External, GPU_ARCH, GpuRuntime, GpuSelector, LLVM, Limits, OnFailure,
+    Probe, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript, Vendor,
 };
 pub use quantity::{Size, Timeout};
 pub use registry::{Reference, Registry};

@@ -4,7 +4,7 @@ use schemars::Schema;
 use serde_json::json;
 
 use super::words::words;
-use super::{Image, Lab, Launch, Master, Profile, PublicUrl, Request, Size, Timeout, Toolchain};
+use super::{Image, Lab, Master, Probe, Profile, PublicUrl, Request, Size, Timeout, Toolchain};
 use crate::store::Digest;
 
 words! {
@@ -26,7 +26,7 @@ impl FileKind {
         // A parent may have any of the keys.
         schema.remove("required");
         if let Some(gpu) =
-            schema.pointer_mut("/definitions/GpuWish").and_then(|it| it.as_object_mut())
+            schema.pointer_mut("/definitions/GpuSelector").and_then(|it| it.as_object_mut())
         {
             gpu.remove("required");
         }
@@ -52,4 +52,4 @@ macro_rules! described {
 pub(crate) use described;
 
 described!(Digest, Master, PublicUrl, Request, Size, Timeout, Toolchain => {"type": "string"});
-described!(Launch => {"type": ["boolean", "string"]});
+described!(Probe => {"type": ["boolean", "string"]});

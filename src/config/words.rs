@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 /// An enumeration whose members are words. The first spelling is the proper one, any other is
 /// understood, and case and surrounding space do not matter.
 macro_rules! words {
-    ($(#[$about:meta])* $name:ident, $noun:literal {
+    ($(#[$about:meta])* $name:ident, $kind:literal {
         $($(#[$doc:meta])* $member:ident = $proper:literal $(| $other:literal)*,)+
     }) => {
         $(#[$about])*
@@ -35,7 +35,7 @@ macro_rules! words {
                     $($proper $(| $other)* => Ok(Self::$member),)+
                     word => {
                         let hint = $crate::ui::choices(word, &[$($proper),+]);
-                        Err(format!("unknown {} `{text}`\n{hint}", $noun))
+                        Err(format!("unknown {} `{text}`\n{hint}", $kind))
                     }
                 }
             }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use rustix::fs::Access;
 
-use crate::apt::{Apt, Mirrors};
 use crate::config::{Arch, Directory, Image, Loaded, Name, Profile};
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::host::{Gpu, Host};
 use crate::image::Locking;
 use crate::link::Link;
@@ -62,7 +62,7 @@ impl Machine {
     /// Whether the profile is meant for a machine like this, with nothing emulated.
     pub fn suits(&self, profile: &Profile, image: &Image) -> bool {
         let has_vendor = |vendor| self.host.gpus.iter().any(|gpu| gpu.vendor == vendor);
-        profile.gpu.as_ref().is_none_or(|wish| has_vendor(wish.vendor))
+        profile.gpu.as_ref().is_none_or(|selector| has_vendor(selector.vendor))
             && image.arch.is_none_or(|arch| arch.native_host() == self.arch)
     }
 
@@ -111,8 +111,8 @@ impl Bot {
     ) -> Result<Self> {
         let scratch = tempfile::tempdir().doing("make a temporary directory")?;
         let downloader = Downloader::new(Store::open(scratch.path().to_owned())?);
-        let apt = &Apt { downloader, mirrors: Mirrors::find()? };
-        let locking = Locking { apt, directory, image: &image, host: machine.arch, gpus: &[] };
+        let fetcher = &Fetcher::new(downloader)?;
+        let locking = Locking { fetcher, directory, image: &image, host: machine.arch, gpus: &[] };
         let mirror = tokio::time::timeout(MIRROR_PATIENCE, locking.reach_mirror()).await;
         let silent = format!("the mirror did not answer in {} s", MIRROR_PATIENCE.as_secs());
         Ok(Self {

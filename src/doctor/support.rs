@@ -112,7 +112,7 @@ pub fn driver(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
 
 /// Those that the profile's GPUs would run.
 fn sdks(bot: &Bot) -> impl Iterator<Item = Sdk> {
-    let kind = bot.profile.gpu.as_ref().map(|wish| wish.vendor.sdk());
+    let kind = bot.profile.gpu.as_ref().map(|selector| selector.vendor.sdk());
     bot.image.sdks().filter(move |sdk| Some(sdk.kind) == kind)
 }
 

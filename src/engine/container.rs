@@ -10,7 +10,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
 
-use super::patience::{self, answer, flowing};
+use super::timeout::{self, answer, flowing};
 use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe, when_settled};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
@@ -177,7 +177,7 @@ impl Container {
         let options =
             query::UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
         let send = async |body| {
-            let wait = patience::for_upload();
+            let wait = timeout::for_upload();
             let body = bollard::body_stream(wait.following(body));
             Ok(wait
                 .until(self.engine.docker.upload_to_container(&self.id, Some(options), body))

@@ -10,7 +10,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future};
 use tokio::io::AsyncWriteExt;
 
-use super::patience::{self, answer};
+use super::timeout::{self, answer};
 use super::{Container, Output, Streams, full_disk, pipe};
 use crate::error::{Error, Result};
 use crate::wait::Wait;
@@ -152,7 +152,7 @@ impl Container {
 }
 
 fn wait_for_command() -> Wait {
-    patience::for_work("a command in the container")
+    timeout::for_work("a command in the container")
 }
 
 fn with_end_mark(shell: &[&str], command: &[String]) -> Vec<String> {

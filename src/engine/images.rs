@@ -6,7 +6,7 @@ use bollard::query_parameters as query;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::patience::{self, answer};
+use super::timeout::{self, answer};
 use super::{Engine, Labels, if_found, pipe};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
@@ -70,7 +70,7 @@ impl Engine {
         let (writer, body) = pipe::channel();
         let import = async {
             if !self.has_containerd_store {
-                let wait = patience::for_work("the engine to import a layer");
+                let wait = timeout::for_work("the engine to import a layer");
                 let body = Some(bollard::body_stream(wait.following(body)));
                 wait.until(self.docker.create_image(Some(options), body, None).count()).await.ok();
             }
@@ -81,7 +81,7 @@ impl Engine {
     /// Writes an image's archive.
     pub async fn save(&self, name: &str, output: &mut impl Write) -> Result<()> {
         let mut archive = self.docker.export_image(name).boxed();
-        let wait = patience::for_work("the engine to save an image");
+        let wait = timeout::for_work("the engine to save an image");
         while let Some(bytes) =
             wait.until(archive.try_next()).await?.doing(format_args!("read {name}"))?
         {
@@ -104,7 +104,7 @@ impl Engine {
     ) -> Result<()> {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
         let send = async |body: pipe::Body| {
-            let wait = patience::for_work("the engine to load an image");
+            let wait = timeout::for_work("the engine to load an image");
             let body = wait.following(body).map(Ok::<_, std::io::Error>);
             let mut progress = self.docker.import_image_stream(options, body, None).boxed();
             while let Some(line) = wait.until(progress.try_next()).await?? {

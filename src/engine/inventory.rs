@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bollard::query_parameters as query;
 
-use super::patience::{self, answer};
+use super::timeout::{self, answer};
 use super::{ContainerSpec, Engine, Label, Labels, Mount, if_found, when_settled};
 use crate::error::{Doing, Error, Result};
 use crate::ui;
@@ -87,7 +87,7 @@ impl Engine {
 
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let removal = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>);
-        let removed = patience::for_work("the engine to remove a volume").until(removal).await?;
+        let removed = timeout::for_work("the engine to remove a volume").until(removal).await?;
         if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))
     }
 

@@ -6,7 +6,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::Container;
-use super::patience::flowing;
+use super::timeout::flowing;
 use crate::error::{Error, Result};
 
 /// A line with its end, or a part of a long one.

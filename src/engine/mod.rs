@@ -2,15 +2,15 @@
 
 mod container;
 mod exec;
-mod found;
 mod images;
+mod info;
 mod inventory;
 mod labels;
 mod log;
-mod patience;
 mod pipe;
 mod registry;
 mod spec;
+mod timeout;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use std::time::Duration;
 use bollard::Docker;
 use bollard::errors::Error as EngineError;
 pub use container::{Container, Output, Streams};
-pub use found::{Found, Life};
+pub use info::{ContainerInfo, ContainerState};
 pub use inventory::Item;
 pub use labels::{Label, Labels, labels};
 pub use log::{LogLine, Piece};
@@ -29,7 +29,8 @@ use tokio::sync::Semaphore;
 use crate::config::Arch;
 use crate::error::{Error, Result, causes};
 use crate::link::Link;
-use patience::answer;
+use crate::logging;
+use timeout::answer;
 
 /// How long a working engine may take to say hello.
 const GREETING: Duration = Duration::from_secs(20);
@@ -63,6 +64,15 @@ impl Engine {
         let address = link.engine_address()?;
         let greet = async {
             let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
+            let host = link.address.clone();
+            let docker = docker.with_request_modifier(move |request| {
+                let (method, path) = (request.method(), request.uri().path());
+                match method.is_safe() {
+                    true => tracing::debug!(target: logging::POLLING, %host, "engine call {method} {path}"),
+                    false => tracing::debug!(%host, "engine call {method} {path}"),
+                }
+                request
+            });
             let docker = docker.negotiate_version().await?;
             Ok((docker.info().await?, docker.version().await?, docker))
         };
@@ -119,7 +129,7 @@ impl From<EngineError> for Error {
         let message = match error {
             EngineError::DockerResponseServerError { message, .. } => message,
             EngineError::DockerStreamError { error } => error,
-            EngineError::RequestTimeoutError => return patience::no_answer(),
+            EngineError::RequestTimeoutError => return timeout::no_answer(),
             error => causes(&error),
         };
         full_disk(&message)

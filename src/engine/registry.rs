@@ -6,7 +6,7 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::TryStreamExt;
 
 use super::Engine;
-use super::patience::{self, answer};
+use super::timeout::{self, answer};
 use crate::config::Reference;
 use crate::error::{Doing, Error, Result};
 
@@ -30,7 +30,7 @@ impl Engine {
         self.tag(image, &remote).await?;
         let options = query::PushImageOptions { tag: Some(tag.to_owned()), ..Default::default() };
         let progress = self.docker.push_image(repository, Some(options), Some(login));
-        let wait = patience::for_work("the registry");
+        let wait = timeout::for_work("the registry");
         let statuses = wait.following(progress).map_ok(|it| it.status.unwrap_or_default());
         let said: Result<Vec<String>, _> = wait.until(statuses.try_collect()).await?;
         self.remove_image(&remote).await?;
@@ -53,7 +53,7 @@ impl Engine {
             ..Default::default()
         };
         let progress = self.docker.create_image(Some(options), None, Some(credentials(reference)?));
-        let wait = patience::for_work("the registry");
+        let wait = timeout::for_work("the registry");
         let pulled = wait.until(wait.following(progress).try_for_each(async |_| Ok(()))).await?;
         pulled.map_err(|it| explain(it.into(), reference)).doing(format_args!("pull {reference}"))
     }

@@ -99,7 +99,7 @@ fn members_of<'a>(
 ) -> Vec<Member<'a>> {
     let found =
         BTreeSet::from_iter(group.names.iter().flat_map(|it| placements.get(it)?.arch.clone()));
-    let allowed = profile.devices().map_or(&[][..], |wish| &wish.arch);
+    let allowed = profile.devices().map_or(&[][..], |selector| &selector.arch);
     let stated = group.arch.clone().or_else(|| only(allowed));
     // A spare name takes the architecture of its group, if the group has just one.
     let usual = stated.or_else(|| only(&Vec::from_iter(found.iter().cloned())));

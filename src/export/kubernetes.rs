@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::pod::Bot;
 use crate::config::{Directory, Lab, Loaded, Name};
+use crate::deployed;
 use crate::error::{Error, Result};
 use crate::fleet::agent;
-use crate::run::{deployed, secrets};
+use crate::run::secrets;
 use crate::store::Digest;
 use crate::ui;
 

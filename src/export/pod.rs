@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use crate::config::{
     Arch, Directory, GPU_ARCH, GpuArch, Lab, Loaded, Profile, Source, Vendor, local_path,
 };
+use crate::deployed;
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Result};
 use crate::fleet::bot_of;
 use crate::host::{CpuSet, Host};
 use crate::image::{CCACHE, Lock, Pushed, USER, WORK};
 use crate::pipeline::Script;
-use crate::run::deployed;
 use crate::worker::{Setting, Share, Worker};
 
 /// For a profile with no limits, since there is no host to divide.
@@ -69,7 +69,7 @@ impl Bot {
             network: None,
             cdi_devices: &[],
             host: &Host::default(),
-            loan: None,
+            shared_build: None,
         })?;
 
         let gpu_arch = lab.workers[index].arch.clone().or(worker.arch(&profile));
@@ -111,8 +111,8 @@ impl Bot {
         let mut limits = json!({"cpu": self.share.cpus.0.len().to_string(), "memory": self.share.memory.to_string()});
         let arch = if self.lock.arch().native_host() == Arch::Arm64 { "arm64" } else { "amd64" };
         let mut nodes = json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": arch});
-        if let Some(wish) = self.profile.devices() {
-            limits[if wish.vendor == Vendor::Amd { "amd.com/gpu" } else { "nvidia.com/gpu" }] =
+        if let Some(selector) = self.profile.devices() {
+            limits[if selector.vendor == Vendor::Amd { "amd.com/gpu" } else { "nvidia.com/gpu" }] =
                 "1".into();
             if let Some(arch) = &self.gpu_arch {
                 nodes["botyard.gpu-arch"] = json!(arch);

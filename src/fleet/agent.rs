@@ -9,10 +9,10 @@ use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
 use crate::config::{
     GPU_ARCH, Image, Lab, Loaded, Master, Profile, SecretSource, Vendor, WorkerName,
 };
+use crate::deployed::profile_digest;
 use crate::image::{Lock, WORK};
 use crate::pipeline::Script;
 use crate::redact::SHORTEST_SECRET;
-use crate::run::deployed::profile_digest;
 use crate::run::secrets;
 use crate::store::Digest;
 use crate::worker::Share;

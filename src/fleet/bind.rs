@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::journal::{Binding, Bindings};
-use crate::config::{GpuWish, Group, Lab, Line, Loaded, WorkerName};
+use crate::config::{GpuSelector, Group, Lab, Line, Loaded, WorkerName};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::{ui, worker};
@@ -21,7 +21,7 @@ pub enum Seat {
 /// `devices` has those that each group's profile takes.
 pub fn bind(
     lab: &Loaded<Lab>,
-    devices: &[Option<&GpuWish>],
+    devices: &[Option<&GpuSelector>],
     host: &Host,
     bindings: &mut Bindings,
 ) -> Result<BTreeMap<WorkerName, Seat>> {
@@ -48,13 +48,13 @@ pub fn bind(
 /// The host's devices as one group sees them.
 struct Choice<'a> {
     group: &'a Group,
-    wish: GpuWish,
+    wish: GpuSelector,
     host: &'a Host,
     gpus: Vec<Gpu>,
 }
 
 impl<'a> Choice<'a> {
-    fn new(group: &'a Group, wish: &GpuWish, host: &'a Host) -> Self {
+    fn new(group: &'a Group, wish: &GpuSelector, host: &'a Host) -> Self {
         let (mut wish, mut gpus) = (wish.clone(), host.gpus.clone());
         if let Some(arch) = &group.arch {
             wish.arch = vec![arch.clone()];

@@ -13,9 +13,10 @@ use super::plan::{Action, Change, Steps, steps};
 use super::service::ask_to_leave;
 use super::{Fleet, Order, Status};
 use crate::config::{Source, WorkerName};
+use crate::deployed;
 use crate::error::{Doing, Error, Result};
 use crate::record::Revision;
-use crate::run::{Job, deployed};
+use crate::run::Job;
 use crate::ui;
 
 /// How long a killed worker has to stop, in seconds.
@@ -149,7 +150,7 @@ impl<'a> Course<'a> {
                 let kept = BTreeMap::from_iter(job.sources.extract_if(.., is_kept));
                 deployed::keep(goal.directory, &job.lock, &job.profile, &job.script)?;
                 entry
-                    .insert(job.made_ready(goal.directory, goal.apt, true).await?)
+                    .insert(job.made_ready(goal.directory, goal.fetcher, true).await?)
                     .sources
                     .extend(kept);
             }

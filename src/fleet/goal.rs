@@ -10,12 +10,12 @@ use super::images::Locks;
 use super::journal::Journal;
 use super::service::Service;
 use super::{Fleet, Site};
-use crate::apt::Apt;
 use crate::config::{
     Address, Arch, Directory, Group, Image, Lab, Loaded, Name, Password, Profile, Secret,
     Toolchain, WorkerName,
 };
 use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
 use crate::host::Host;
 use crate::image::Policy;
 use crate::pipeline::{Script, pairs};
@@ -36,7 +36,7 @@ pub struct Goal<'a> {
     pub fleet: Fleet<'a>,
     pub host: Host,
     pub(super) directory: &'a Directory,
-    pub(super) apt: &'a Apt,
+    pub(super) fetcher: &'a Fetcher,
     pub(super) purpose: Purpose,
     pub(super) crews: Vec<Crew<'a>>,
     /// How many rollouts had ended when the files were read.
@@ -94,12 +94,12 @@ impl Site {
     pub async fn goals<'a>(
         &'a self,
         directory: &'a Directory,
-        apt: &'a Apt,
+        fetcher: &'a Fetcher,
         gpu_root: &Path,
         purpose: Purpose,
     ) -> Result<Vec<Goal<'a>>> {
         let mut goals = Vec::new();
-        for (fleet, goal) in self.try_goals(directory, apt, gpu_root, purpose).await? {
+        for (fleet, goal) in self.try_goals(directory, fetcher, gpu_root, purpose).await? {
             goals.extend(self.go_without(fleet.host, goal)?);
         }
         Ok(goals)
@@ -108,7 +108,7 @@ impl Site {
     pub async fn try_goals<'a>(
         &'a self,
         directory: &'a Directory,
-        apt: &'a Apt,
+        fetcher: &'a Fetcher,
         gpu_root: &Path,
         purpose: Purpose,
     ) -> Result<Vec<(Fleet<'a>, Result<Goal<'a>>)>> {
@@ -135,7 +135,7 @@ impl Site {
         let (mut locks, mut goals) = (Locks::new(self, joint, gpus), Vec::new());
         for (fleet, host, journal) in seen {
             let (crews, rollouts) = (Vec::new(), journal.history.len());
-            let goal = Goal { fleet, host, directory, apt, purpose, crews, rollouts };
+            let goal = Goal { fleet, host, directory, fetcher, purpose, crews, rollouts };
             goals.push((fleet, goal.with_crews(journal, &mut locks).await));
         }
         Ok(goals)
@@ -173,13 +173,8 @@ impl<'a> Goal<'a> {
                 }
             }
             let secrets = Secret::read_all(self.directory, &profile)?;
-            let planned = Job::planned(
-                engine,
-                &self.apt.downloader.store,
-                &self.host,
-                (profile, script),
-                lock,
-            );
+            let planned =
+                Job::planned(engine, &self.fetcher.store, &self.host, (profile, script), lock);
             let planned = Job { peers, secrets, network: lab.network_of(group), ..planned };
             if let (Some(network), Purpose::Start(_)) = (&planned.network, self.purpose) {
                 engine.require_network(network).await?;

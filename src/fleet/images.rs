@@ -7,12 +7,13 @@ use super::journal::Journal;
 use super::rollout::has_refused;
 use super::{Goal, Purpose, Site};
 use crate::config::{Arch, Directory, GpuArch, Image, Loaded, Name, WorkerName};
+use crate::deployed;
 use crate::engine::Label;
-use crate::engine::{Found, Life};
+use crate::engine::{ContainerInfo, ContainerState};
 use crate::error::{Error, Result};
 use crate::image::{Lock, Locking, Policy};
 use crate::pipeline::Script;
-use crate::run::{Job, deployed};
+use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
 
@@ -28,7 +29,7 @@ pub struct Deployment {
 
 impl Deployment {
     /// A container inherits its image's labels.
-    fn of(container: &Found) -> Option<Self> {
+    fn of(container: &ContainerInfo) -> Option<Self> {
         let (image, _) = container.image.strip_prefix("botyard/")?.split_once(':')?;
         Some(Self { image: image.parse().ok()?, lock: container.label(Label::Lock)?.parse().ok()? })
     }
@@ -38,9 +39,10 @@ impl Journal {
     /// Notes what the running workers have, for when they have no container.
     pub(super) fn learn<'a>(
         &mut self,
-        containers: impl Iterator<Item = (&'a WorkerName, &'a Found)>,
+        containers: impl Iterator<Item = (&'a WorkerName, &'a ContainerInfo)>,
     ) {
-        let running = containers.filter(|(_, container)| container.life == Life::Running);
+        let running =
+            containers.filter(|(_, container)| container.state == ContainerState::Running);
         self.images
             .extend(running.flat_map(|(name, it)| Some((name.clone(), Deployment::of(it)?))));
     }
@@ -122,7 +124,7 @@ impl<'a> Locks<'a> {
 
     /// Once an image is in service, only an upgrade locks it again.
     async fn settle(&self, goal: &Goal<'_>, image: &Loaded<Image>) -> Result<(Lock, bool)> {
-        let (&Goal { apt, directory, .. }, name, host) =
+        let (&Goal { fetcher, directory, .. }, name, host) =
             (goal, &image.name, goal.fleet.engine.arch);
         let is_refused = |lock: &Lock| has_refused(&self.journal.history, name, lock.digest());
         let Purpose::Start(policy) = goal.purpose else {
@@ -134,7 +136,7 @@ impl<'a> Locks<'a> {
             let is_stale = !lock.is_of(image, host) || is_refused(&lock);
             return Ok((lock, is_stale));
         };
-        let locking = Locking { apt, directory, image, host, gpus: &self.gpus };
+        let locking = Locking { fetcher, directory, image, host, gpus: &self.gpus };
         if let Some(lock) = self.lock_at_work(directory, name)?
             && (is_refused(&lock)
                 || policy != Policy::Locked && locking.survey().await?.verdict().is_err())

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Fleet;
 use crate::engine::Label;
-use crate::engine::{self, ContainerSpec, Found};
+use crate::engine::{self, ContainerInfo, ContainerSpec};
 use crate::error::{Error, Result};
 use crate::{image, ui, worker};
 
@@ -48,7 +48,7 @@ impl Fleet<'_> {
     }
 
     /// A lock gives way by itself only to a botyard on its owner's machine.
-    pub(super) fn way_to_unlock(&self, holder: &Found) -> String {
+    pub(super) fn way_to_unlock(&self, holder: &ContainerInfo) -> String {
         format!(
             "if it has ended, run `docker rm {}`{}",
             holder.name,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Fleet;
 use crate::config::WorkerName;
 use crate::engine::Label;
-use crate::engine::{self, Found, Life, LogLine};
+use crate::engine::{self, ContainerInfo, ContainerState, LogLine};
 use crate::error::Result;
 use crate::pipeline::CacheUse;
 
@@ -21,7 +21,7 @@ pub type Sightings = BTreeMap<WorkerName, Seen>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Seen {
-    pub container: Found,
+    pub container: ContainerInfo,
     /// The newest since it last started.
     pub report: Report,
     /// The last line that is no report.
@@ -71,10 +71,10 @@ pub fn is_report(line: &LogLine) -> bool {
 
 impl Seen {
     pub fn is_running(&self) -> bool {
-        self.container.life == Life::Running
+        self.container.state == ContainerState::Running
     }
 
-    fn new(container: Found, mut log: Vec<LogLine>) -> Self {
+    fn new(container: ContainerInfo, mut log: Vec<LogLine>) -> Self {
         log.retain(|line| line.time >= container.started);
         let report =
             |line: &LogLine| serde_json::from_str(line.text.strip_prefix(REPORT_PREFIX)?).ok();
@@ -91,7 +91,7 @@ impl Seen {
 }
 
 impl Fleet<'_> {
-    pub async fn containers(&self) -> Result<BTreeMap<WorkerName, Found>> {
+    pub async fn containers(&self) -> Result<BTreeMap<WorkerName, ContainerInfo>> {
         let found = self
             .engine
             .find_labelled(&engine::labels("worker", &[(Label::Lab, &self.lab.name)]))
@@ -103,7 +103,7 @@ impl Fleet<'_> {
     }
 
     pub(super) async fn observe(&self) -> Result<Sightings> {
-        let look = async |(name, found): (WorkerName, Found)| {
+        let look = async |(name, found): (WorkerName, ContainerInfo)| {
             let log =
                 self.engine.container(found.id.clone()).log(Some(2 * LINES_BETWEEN_REPORTS), false);
             match log.try_collect().await {
@@ -114,7 +114,7 @@ impl Fleet<'_> {
                         .engine
                         .find(&found.id)
                         .await?
-                        .is_none_or(|it| it.life != Life::Running) =>
+                        .is_none_or(|it| it.state != ContainerState::Running) =>
                 {
                     Ok((name, Seen::new(found, Vec::new())))
                 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::observe::{Phase, Seen, Sightings};
 use crate::config::WorkerName;
-use crate::engine::{Label, Labels, Life};
+use crate::engine::{ContainerState, Label, Labels};
 use crate::ui;
 
 /// A digest of each aspect of a worker, kept in its container's labels.
@@ -82,7 +82,7 @@ pub fn plan(
             },
             (Wish::Down(why), Some(seen)) if seen.is_running() => (Action::Drain, why.clone()),
             // After any other end, the engine would start it again at the next boot.
-            (Wish::Down(why), Some(seen)) if seen.container.life == Life::Exited(0) => {
+            (Wish::Down(why), Some(seen)) if seen.container.state == ContainerState::Exited(0) => {
                 (Action::Keep, why.clone())
             }
             (Wish::Down(why) | Wish::Gone(why), Some(_)) => (Action::Remove, why.clone()),
@@ -139,16 +139,19 @@ pub fn steps<'a>(changes: &'a [Change], wishes: &Wishes, sightings: &Sightings) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::Found;
+    use crate::engine::ContainerInfo;
 
     fn fingerprint(version: u8) -> Fingerprint {
         Fingerprint([("image".to_owned(), version.to_string())].into())
     }
 
-    fn seen(container: &str, fingerprint: &Fingerprint, life: Life) -> Seen {
+    fn seen(container: &str, fingerprint: &Fingerprint, life: ContainerState) -> Seen {
         let (name, labels) = (container.to_owned(), fingerprint.labels());
         let id = fastrand::u64(..).to_string();
-        Seen { container: Found { id, name, labels, life, ..Found::default() }, ..Seen::default() }
+        Seen {
+            container: ContainerInfo { id, name, labels, state: life, ..ContainerInfo::default() },
+            ..Seen::default()
+        }
     }
 
     /// Names change their devices and images at random, and `up` is cut off at random.
@@ -163,8 +166,13 @@ mod tests {
         };
         let marked = |device: &str| fingerprint(device.as_bytes()[0] + 100 * fastrand::u8(..2));
         for _ in 0..500 {
-            let lives =
-                [Life::Running, Life::Running, Life::Created, Life::Exited(0), Life::Exited(143)];
+            let lives = [
+                ContainerState::Running,
+                ContainerState::Running,
+                ContainerState::Created,
+                ContainerState::Exited(0),
+                ContainerState::Exited(143),
+            ];
             let mut sightings: Sightings = devices()
                 .map(|(at, it)| (name(at), seen(it, &marked(it), fastrand::choice(lives).unwrap())))
                 .collect();
@@ -188,17 +196,18 @@ mod tests {
                         panic!()
                     };
                     sightings.retain(|_, it| {
-                        it.container.name != *container || it.container.life != Life::Exited(0)
+                        it.container.name != *container
+                            || it.container.state != ContainerState::Exited(0)
                     });
                     assert!(sightings.values().all(|it| it.container.name != *container));
-                    let started = seen(container, fingerprint, Life::Running);
+                    let started = seen(container, fingerprint, ContainerState::Running);
                     assert!(sightings.insert(change.name.clone(), started).is_none());
                 }
                 for it in sightings
                     .values_mut()
                     .filter(|it| leaving.contains(&it.container.id) && fastrand::bool())
                 {
-                    it.container.life = Life::Exited(0);
+                    it.container.state = ContainerState::Exited(0);
                 }
             }
             let changes = plan(&wishes, &sightings, &leaving, &BTreeSet::new());

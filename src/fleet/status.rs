@@ -8,8 +8,8 @@ use super::order::Survey;
 use super::plan::Wish;
 use super::{Fleet, Goal, Intent, Order, Site};
 use crate::config::{Address, Group, Lab, WorkerName};
+use crate::engine::ContainerState;
 use crate::engine::Label;
-use crate::engine::Life;
 use crate::error::{Fault, Result};
 use crate::pipeline::CacheUse;
 use crate::ui;
@@ -188,10 +188,10 @@ impl Survey<'_> {
 
 /// Why a container that is not running should be.
 fn breakdown(Seen { container, last_words, .. }: &Seen) -> Option<String> {
-    match container.life {
+    match container.state {
         _ if container.error.is_some() => container.error.clone(),
-        Life::Created | Life::Running | Life::Exited(0) => None,
-        Life::Restarting(status) | Life::Exited(status) => {
+        ContainerState::Created | ContainerState::Running | ContainerState::Exited(0) => None,
+        ContainerState::Restarting(status) | ContainerState::Exited(status) => {
             Some(format!("it ended with status {status}, after: {last_words}"))
         }
     }

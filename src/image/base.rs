@@ -16,10 +16,11 @@ use super::installer::{Installer, SHELL};
 use super::lock::content;
 use super::scaffold::{self, Scaffolds};
 use super::{Builder, Lock};
-use crate::apt::{Apt, Package, Suite, deb};
+use crate::apt::{Package, Suite, deb};
 use crate::archive::{Entry, Writer, read_tar};
 use crate::config::{Arch, Distro};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::store::{Blob, Digest};
 use crate::tasks::{blocking, cores};
 use crate::ui;
@@ -43,7 +44,7 @@ impl Builder<'_> {
         let platform = (lock.image.distro, lock.arch(), lock.is_linux32());
         let inputs = Digest::of_value(&("base", lock.version, platform, packages));
         let work = async {
-            let packages = prepare(self.apt, &lock.packages);
+            let packages = prepare(self.fetcher, &lock.packages);
             let scaffold = self.scaffold_tag(scaffolds, inputs)?;
             let installer = self.start_on_nothing(lock).await?;
             let installed = self.install(&installer, lock, packages);
@@ -128,16 +129,19 @@ impl<A: Write, B: Write> Write for Tee<A, B> {
 }
 
 /// Starts work on the packages, and gives them in their own order.
-fn prepare(apt: &Apt, packages: &[Package]) -> impl Stream<Item = Result<Plain>> + Unpin + use<> {
+fn prepare(
+    fetcher: &Fetcher,
+    packages: &[Package],
+) -> impl Stream<Item = Result<Plain>> + Unpin + use<> {
     // dpkg is the slowest of the three, so it is left a core once it has its first stage.
     let slots = Arc::new(Semaphore::new((cores() - 1).max(1)));
-    let (apt, packages) = (apt.clone(), packages.to_vec());
+    let (fetcher, packages) = (fetcher.clone(), packages.to_vec());
     let one = move |package: Package| {
-        let (apt, slots) = (apt.clone(), slots.clone());
+        let (fetcher, slots) = (fetcher.clone(), slots.clone());
         async move {
-            apt.fetch(&package.file).await?;
+            fetcher.apt.fetch(&package.file).await?;
             let _slot = if package.stage > 0 { Some(slots.acquire().await) } else { None };
-            let store = apt.downloader.store;
+            let store = fetcher.store;
             let (packed, file) = (store.file(package.file.sha256)?, store.scratch()?);
             blocking(move || {
                 let built = deb::decompress(&packed, &file)

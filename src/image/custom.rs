@@ -98,7 +98,7 @@ impl Builder<'_> {
 
     async fn add_file(&self, installer: &Installer, lock: &Lock, file: &AddedFile) -> Result<()> {
         let (location, input) = source_of(lock, file)?;
-        input.fetch(&self.apt.downloader, &location).await?;
+        input.fetch(&self.fetcher.downloader, &location).await?;
         let (store, strip) = (self.store().clone(), file.strip);
         if is_tree(lock, file)? {
             let fill = move |tree: &mut Writer<&mut dyn Write>| {

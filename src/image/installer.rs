@@ -57,7 +57,7 @@ impl Builder<'_> {
     pub(super) async fn start_on_nothing(&self, lock: &Lock) -> Result<Installer> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
         // Even if the engine has it today: the store holds all that a build needs.
-        self.apt.fetch(&busybox.file).await?;
+        self.fetcher.apt.fetch(&busybox.file).await?;
         if self.engine.image(&tag).await?.is_none() {
             self.load_busybox(&tag, busybox).await?;
         }

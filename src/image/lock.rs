@@ -9,9 +9,10 @@ use futures_util::future::try_join_all;
 use super::input::Input;
 use super::sdk::Root;
 use super::{Facts, LockVersion, differences};
-use crate::apt::{Apt, Package, RemoteFile};
+use crate::apt::{Package, RemoteFile};
 use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::files::{self, replace_file};
 use crate::store::Digest;
 
@@ -83,10 +84,12 @@ impl Lock {
     }
 
     /// Makes sure that the store has every file that it pins.
-    pub async fn fetch(&self, apt: &Apt) -> Result<()> {
+    pub async fn fetch(&self, fetcher: &Fetcher) -> Result<()> {
         tokio::try_join!(
-            try_join_all(self.package_files().map(|file| apt.fetch(file))),
-            try_join_all(self.inputs.iter().map(|(at, input)| input.fetch(&apt.downloader, at))),
+            try_join_all(self.package_files().map(|file| fetcher.apt.fetch(file))),
+            try_join_all(
+                self.inputs.iter().map(|(at, input)| input.fetch(&fetcher.downloader, at))
+            ),
         )
         .map(drop)
     }

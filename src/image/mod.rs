@@ -37,10 +37,10 @@ use scaffold::Scaffolds;
 use serde::Serialize;
 pub use version::LockVersion;
 
-use crate::apt::Apt;
 use crate::config::{Arch, Name, Reference};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
 use crate::files::replace_file_with;
 use crate::store::{Blob, Digest, Store, Topic};
 use crate::{tasks, ui};
@@ -112,7 +112,7 @@ fn layer_key(lock: &Lock, position: usize) -> Digest {
 }
 
 pub struct Builder<'a> {
-    pub apt: &'a Apt,
+    pub fetcher: &'a Fetcher,
     pub engine: &'a Engine,
     /// The engines of a lab's hosts, which may be asked to make the layers.
     pub peers: &'a [Engine],
@@ -184,7 +184,7 @@ impl Builder<'_> {
     }
 
     fn store(&self) -> &Store {
-        &self.apt.downloader.store
+        &self.fetcher.store
     }
 }
 

@@ -36,7 +36,7 @@ impl Builder<'_> {
             return Ok(());
         }
         let packages = lock.installer_for(host)?.to_vec();
-        try_join_all(packages.iter().map(|package| self.apt.fetch(&package.file))).await?;
+        try_join_all(packages.iter().map(|package| self.fetcher.apt.fetch(&package.file))).await?;
         // A script that asks whether a tool is there must hear what is true of the image.
         let mut wanted = PACKAGES.to_vec();
         wanted.retain(|name| lock.packages.iter().any(|package| package.name == *name));

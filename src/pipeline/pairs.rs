@@ -149,7 +149,7 @@ fn number_after(prefix: &str, text: &str) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::{Directory, Noun};
+    use crate::config::{ConfigKind, Directory};
 
     /// The conflicts of a shipped profile with these changes, in an image of these keys.
     fn conflicts_of(profile: &str, image: &str, is_smoke: bool) -> Vec<String> {
@@ -198,7 +198,7 @@ mod tests {
 
     #[test]
     fn no_shipped_profile_conflicts_with_its_image() {
-        for (name, _) in Noun::Profile.shipped() {
+        for (name, _) in ConfigKind::Profile.shipped() {
             let folder = tempfile::tempdir().unwrap();
             let (profile, image) =
                 Directory::open(folder.path()).unwrap().profile_in(&name, None).unwrap();

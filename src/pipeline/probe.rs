@@ -2,7 +2,7 @@
 //! so it also comes before a user's own script and before any range of steps.
 
 use super::render::{SDK_FLAGS, quote};
-use crate::config::{Launch, Profile, ScriptFile};
+use crate::config::{Probe, Profile, ScriptFile};
 
 const FUNCTIONS: &str = include_str!("probe.sh");
 const KERNEL: &str = include_str!("probe.cu");
@@ -11,9 +11,9 @@ const KERNEL: &str = include_str!("probe.cu");
 pub fn render(profile: &Profile) -> Option<String> {
     let vendor = profile.gpu.as_ref()?.vendor;
     let launch = match profile.launch() {
-        Launch::Kernel(false) => "echo 'No kernel was asked for.'".to_owned(),
-        Launch::Kernel(true) => format!("launch_kernel {vendor} {}", quote(KERNEL)),
-        Launch::Command(command) => format!(
+        Probe::Kernel(false) => "echo 'No kernel was asked for.'".to_owned(),
+        Probe::Kernel(true) => format!("launch_kernel {vendor} {}", quote(KERNEL)),
+        Probe::Command(command) => format!(
             r#"launch bash -e -o pipefail -c {0} || fail "exit status $? from gpu.probe:" {0}"#,
             quote(&command)
         ),

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::supply::LARGEST_PATCH;
 use super::{Finding, Original, Replay, Variations, Verdict};
-use crate::apt::Apt;
 use crate::config::{self, Directory, LLVM, Line, Name, Setting};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::files::{self, replace_file};
 use crate::format::Stored;
 use crate::pipeline::{Test, failed_steps};
@@ -75,7 +75,7 @@ pub struct Bisection<'a> {
     pub replay: Replay<'a>,
     pub variations: Variations,
     pub directory: &'a Directory,
-    pub apt: &'a Apt,
+    pub fetcher: &'a Fetcher,
     /// Each with its subject, from the good one to the bad.
     pub commits: &'a [(String, String)],
     /// A commit is good once it has passed this often.
@@ -153,7 +153,7 @@ impl Bisection<'_> {
             self.replay.job.profile.value.env.insert(name, Setting::Text(commit.to_owned()));
         }
         self.session
-            .unless_interrupted(self.replay.prepare(&variations, self.directory, self.apt))
+            .unless_interrupted(self.replay.prepare(&variations, self.directory, self.fetcher))
             .await?;
 
         let (replay, mut range) = (&self.replay, self.replay.range.clone());

@@ -6,12 +6,12 @@ use url::Url;
 use super::evidence::{read_build, read_steps};
 use super::master::Master;
 use super::{Case, trust};
-use crate::apt::Apt;
-use crate::config::{Arch, DEPLOYED, Directory, LLVM, Name, Noun, Profile, web_url};
+use crate::config::{Arch, ConfigKind, DEPLOYED, Directory, LLVM, Name, Profile, web_url};
+use crate::deployed::{self, DeployedProfile};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::image::{Lock, Locking, Policy, Pushed};
 use crate::pipeline::Script;
-use crate::run::deployed::{self, DeployedProfile};
 use crate::store::{Digest, join_url};
 use crate::{files, ui};
 
@@ -26,7 +26,7 @@ enum DeployedCopy {
 }
 
 pub struct Lookup<'a> {
-    pub apt: &'a Apt,
+    pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     pub host: Arch,
     /// In place of what the build ran.
@@ -39,7 +39,7 @@ pub struct Lookup<'a> {
 
 impl Lookup<'_> {
     pub async fn case(&self, page: &Url) -> Result<Case> {
-        let (master, path) = Master::of_page(&self.apt.downloader, page)?;
+        let (master, path) = Master::of_page(&self.fetcher.downloader, page)?;
         let (mut build, id) = read_build(&master, &path).await?;
         let evidence = read_steps(&master, id, &mut build).await?;
         let digest =
@@ -128,19 +128,20 @@ impl Lookup<'_> {
             }
             DeployedCopy::Site(site) => {
                 let url = join_url(site, file);
-                let bytes = self.apt.downloader.read_current(&url).await?;
+                let bytes = self.fetcher.downloader.read_current(&url).await?;
                 bytes.ok_or_else(|| Error::environment(format!("the lab no longer has {url}")))
             }
         }
     }
 
     async fn guess(&self, builder: &str) -> Result<Case> {
-        let Self { apt, directory, host, .. } = *self;
+        let Self { fetcher, directory, host, .. } = *self;
         let name = self.profile.clone().unwrap_or_else(|| nearest(builder));
         let profile = directory.profile(&name)?;
         let image = &directory.image_of(&profile)?;
         let script = Script::of(directory, &profile, image)?;
-        let lock = Locking { apt, directory, image, host, gpus: &[] }.lock(Policy::Preview).await?;
+        let lock =
+            Locking { fetcher, directory, image, host, gpus: &[] }.lock(Policy::Preview).await?;
         Ok(Case::of_files(name, profile.value, script.text, lock))
     }
 }
@@ -176,7 +177,7 @@ impl Case {
 fn nearest(builder: &str) -> Name {
     let builder = builder.to_lowercase();
     let has = |word: &&str| builder.split(|c: char| !c.is_alphanumeric()).any(|it| it == *word);
-    let bots = Noun::Profile
+    let bots = ConfigKind::Profile
         .shipped()
         .map(|(name, _)| name)
         .filter(|it| !["quick", "llvm-debian"].contains(&&**it));

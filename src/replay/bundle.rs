@@ -38,7 +38,7 @@ pub async fn write(
     if let Some(key) = record.find_credential() {
         return Err(credential_error(&format!("the record's `{key}`")));
     }
-    let store = &gatherer.apt.downloader.store;
+    let store = &gatherer.fetcher.store;
     for (name, recorded) in &case.sources {
         let archived = async {
             let mut revision = as_recorded(case, name, recorded, gatherer).await?;
@@ -49,7 +49,7 @@ pub async fn write(
             .sources
             .insert(name.clone(), archived.await.doing(format_args!("get the source `{name}`"))?);
     }
-    record.lock.fetch(gatherer.apt).await?;
+    record.lock.fetch(gatherer.fetcher).await?;
 
     let text = record.text();
     let mut inputs = BTreeMap::new();

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
 use super::{Case, Variations};
-use crate::config::{GPU_ARCH, GpuWish, Limits, Profile, Sdk, Setting, Size};
+use crate::config::{GPU_ARCH, GpuSelector, Limits, Profile, Sdk, Setting, Size};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::pipeline::{Part, Range, Script, literal};
@@ -98,26 +98,32 @@ pub fn workers(
 ) -> Result<Vec<Worker>> {
     let plan = |gpu: Option<Gpu>| {
         let alone = Host { gpus: Vec::from_iter(gpu), ..host.clone() };
-        let wish = profile.devices().filter(|_| !case.is_shared_build).cloned();
-        let gpu = wish.map(|wish| GpuWish { arch: Vec::new(), ..wish });
+        let selector = profile.devices().filter(|_| !case.is_shared_build).cloned();
+        let gpu = selector.map(|selector| GpuSelector { arch: Vec::new(), ..selector });
         let plan =
             worker::plan(&profile.name, &Profile { gpu, ..profile.value.clone() }, &alone, &[]);
         Ok(plan?.workers.remove(0))
     };
-    let Some(wish) = profile.devices().filter(|_| !case.is_shared_build) else {
+    let Some(selector) = profile.devices().filter(|_| !case.is_shared_build) else {
         return match variations.gpu {
             Some(_) => Err(Error::input("--gpu was given, and the original used no GPU")),
             None => Ok(vec![plan(None)?]),
         };
     };
-    let usable = host.gpus.iter().filter(|gpu| gpu.vendor == wish.vendor && gpu.problem.is_none());
+    let usable =
+        host.gpus.iter().filter(|gpu| gpu.vendor == selector.vendor && gpu.problem.is_none());
     let (matching, others): (Vec<&Gpu>, Vec<&Gpu>) =
         usable.partition(|gpu| match &variations.gpu {
             Some(word) => gpu.answers_to(word),
             None => case.gpu_arch.is_none() || gpu.arch == case.gpu_arch,
         });
     if matching.is_empty() {
-        return Err(no_match(case, variations, wish.vendor.to_string().to_uppercase(), &others));
+        return Err(no_match(
+            case,
+            variations,
+            selector.vendor.to_string().to_uppercase(),
+            &others,
+        ));
     }
     let with_arch =
         |gpu: &Gpu| Gpu { arch: gpu.arch.clone().or(case.gpu_arch.clone()), ..gpu.clone() };

@@ -4,11 +4,11 @@ use tempfile::TempDir;
 
 use super::fit::{edited, lit_filter, range, workers};
 use super::{Case, Replacements};
-use crate::apt::Apt;
 use crate::config::{Directory, Loaded, Secret};
 use crate::engine::Label;
-use crate::engine::{self, Engine, Life};
+use crate::engine::{self, ContainerState, Engine};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::host::Host;
 use crate::image::{Built, Difference, differences};
 use crate::pipeline::{Range, Script, failed_steps};
@@ -48,7 +48,7 @@ impl<'a> Replay<'a> {
     pub async fn plan(
         case: &'a Case,
         variations: &Variations,
-        (host, apt, engine): (&Host, &Apt, &'a Engine),
+        (host, fetcher, engine): (&Host, &Fetcher, &'a Engine),
     ) -> Result<Self> {
         variations.replacements.check(case)?;
         let mut profile = Loaded::detached(case.name.clone(), edited(case, variations, host)?);
@@ -69,7 +69,7 @@ impl<'a> Replay<'a> {
         // The name gives it volumes and records of its own.
         profile.name = case.name.with_prefix("reproduce-");
         let mut job =
-            Job::planned(engine, &apt.downloader.store, host, (profile, script), case.lock.clone());
+            Job::planned(engine, &fetcher.store, host, (profile, script), case.lock.clone());
         job.image.reference = case.reference.clone();
         job.network = variations.network.clone();
         if let Some(network) = &job.network {
@@ -83,14 +83,14 @@ impl<'a> Replay<'a> {
         &mut self,
         variations: &Variations,
         directory: &Directory,
-        apt: &Apt,
+        fetcher: &Fetcher,
     ) -> Result<()> {
         self.job.secrets = Secret::read_all(directory, &self.job.profile)?;
-        let gatherer = Gatherer { apt, directory, distro: self.case.lock.image.distro };
+        let gatherer = Gatherer { fetcher, directory, distro: self.case.lock.image.distro };
         (self.job.sources, self.job.image, self.job.is_emulated) = {
             let (sources, ready) = tokio::try_join!(
                 variations.replacements.supply(self.case, &gatherer),
-                self.job.made_ready(directory, apt, false)
+                self.job.made_ready(directory, fetcher, false)
             )?;
             (
                 sources,
@@ -199,7 +199,12 @@ impl<'a> Replay<'a> {
 async fn first_free(job: &Job<'_>, mut workers: Vec<Worker>) -> Result<Worker> {
     for worker in &workers {
         let name = job.container(worker)?.name.unwrap_or_default();
-        if job.engine.find(&name).await?.is_none_or(|holder| holder.life != Life::Running) {
+        if job
+            .engine
+            .find(&name)
+            .await?
+            .is_none_or(|holder| holder.state != ContainerState::Running)
+        {
             return Ok(worker.clone());
         }
     }

@@ -72,7 +72,7 @@ impl Replacements {
                 found
             }
         };
-        let store = &from.apt.downloader.store;
+        let store = &from.fetcher.store;
         if let Some(path) = of(&self.patches, name) {
             let file = files::open(&from.directory.root.join(&**path), LARGEST_PATCH)
                 .map_err(Error::input);
@@ -102,7 +102,7 @@ pub(super) async fn as_recorded(
 ) -> Result<Revision> {
     // A public source is found by its origin, so its hash cannot name some other file of the store.
     let is_public = matches!(recorded.source, Source::Debian { .. } | Source::Shipped { .. });
-    let store = &gatherer.apt.downloader.store;
+    let store = &gatherer.fetcher.store;
     let is_at_hand = |it: &Blob| {
         store.find(it.sha256).is_some() && (!is_public || case.brought.contains(&it.sha256))
     };

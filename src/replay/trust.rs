@@ -6,7 +6,7 @@ use url::Url;
 
 use super::Case;
 use crate::apt::Repository;
-use crate::config::{Directory, Image, Location, Noun, Reference, Source, local_path};
+use crate::config::{ConfigKind, Directory, Image, Location, Reference, Source, local_path};
 use crate::error::{Error, Result};
 use crate::record::Revision;
 use crate::store::{Blob, Store};
@@ -128,10 +128,12 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
 /// What the shipped files and the working directory's name.
 fn known(directory: &Directory) -> Result<BTreeSet<String>> {
     let mut known = BTreeSet::new();
-    for image in directory.names(Noun::Image)?.keys().flat_map(|name| directory.image(name)) {
+    for image in directory.names(ConfigKind::Image)?.keys().flat_map(|name| directory.image(name)) {
         known.extend(named_by(&image));
     }
-    for profile in directory.names(Noun::Profile)?.keys().flat_map(|name| directory.profile(name)) {
+    for profile in
+        directory.names(ConfigKind::Profile)?.keys().flat_map(|name| directory.profile(name))
+    {
         known.extend(profile.sources.values().flat_map(server));
     }
     Ok(known)

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use crate::config::{Directory, LLVM, Loaded, Noun, Profile, Source, Toolchain};
+use crate::config::{ConfigKind, Directory, LLVM, Loaded, Profile, Source, Toolchain};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::record::{Installation, Record};
-use crate::worker::Loan;
+use crate::worker::SharedBuild;
 
 pub struct Earlier {
     installation: Installation,
@@ -23,7 +23,7 @@ impl Earlier {
     ) -> Result<Option<Self>> {
         match &profile.toolchain {
             Some(Toolchain::Record(path)) => {
-                let record = Record::read(&directory.locate(Noun::Profile, path)?)?;
+                let record = Record::read(&directory.locate(ConfigKind::Profile, path)?)?;
                 let nothing = || Error::input(format!("the run of {path} installed nothing"));
                 Self::of(record).map(Some).ok_or_else(nothing)
             }
@@ -63,12 +63,12 @@ impl Earlier {
     }
 
     /// Only one of botyard's own volumes is ever mounted, whatever a record says.
-    pub async fn loan(&self, engine: &Engine) -> Result<Loan> {
+    pub async fn shared_build(&self, engine: &Engine) -> Result<SharedBuild> {
         let Installation { id, volume } = self.installation.clone();
         if engine.volumes().await?.iter().all(|it| it.name != volume) {
             let gone = format!("that toolchain was in the volume {volume}, which the engine lacks");
             return Err(Error::environment(gone).hint("run the profile's build again"));
         }
-        Ok(Loan { volume, earlier_id: Some(id) })
+        Ok(SharedBuild { volume, earlier_id: Some(id) })
     }
 }

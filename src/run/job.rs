@@ -8,18 +8,19 @@ use futures_util::future::try_join_all;
 use tokio::task::block_in_place;
 
 use super::sources::Gatherer;
-use super::{Origin, deployed, secrets};
-use crate::apt::Apt;
+use super::{Origin, secrets};
 use crate::archive::{Writer, read_tar};
 use crate::config::{Directory, Loaded, Name, Profile, Secret, Source};
+use crate::deployed;
 use crate::engine::{Container, ContainerSpec, Engine};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::host::{Gpu, Host};
 use crate::image::{Builder, Built, EXCHANGE, Lock, WORK};
 use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
 use crate::store::{Blob, Store, Topic};
-use crate::worker::{ARCHIVES, Loan, SCRIPT, Setting, Worker};
+use crate::worker::{ARCHIVES, SCRIPT, Setting, SharedBuild, Worker};
 
 #[derive(Clone)]
 pub struct Job<'a> {
@@ -35,7 +36,7 @@ pub struct Job<'a> {
     pub is_emulated: bool,
     pub sources: BTreeMap<Name, Revision>,
     pub network: Option<String>,
-    pub loan: Option<Loan>,
+    pub shared_build: Option<SharedBuild>,
     /// Where a run that may outlive botyard leaves a note for `collect`.
     pub notes: Option<PathBuf>,
     pub secrets: Vec<Secret>,
@@ -62,7 +63,7 @@ impl<'a> Job<'a> {
             is_emulated: lock.arch().native_host() != engine.arch,
             sources: profile.used_sources().into_iter().map(unknown).collect(),
             network: None,
-            loan: None,
+            shared_build: None,
             notes: None,
             secrets: Vec::new(),
             origin: None,
@@ -88,11 +89,11 @@ impl<'a> Job<'a> {
     pub async fn made_ready(
         &self,
         directory: &Directory,
-        apt: &Apt,
+        fetcher: &Fetcher,
         gets_sources: bool,
     ) -> Result<Self> {
         let build = async {
-            let builder = Builder { apt, engine: self.engine, peers: self.peers };
+            let builder = Builder { fetcher, engine: self.engine, peers: self.peers };
             let built = match &self.image.reference {
                 Some(reference) => builder.pull(&self.lock, reference).await?,
                 None => {
@@ -109,7 +110,7 @@ impl<'a> Job<'a> {
             self.store.note(Topic::Profiles, &self.profile.name)?;
             Ok((built, is_emulated))
         };
-        let gatherer = Gatherer { apt, directory, distro: self.lock.image.distro };
+        let gatherer = Gatherer { fetcher, directory, distro: self.lock.image.distro };
         let gather = async |(name, planned): (&Name, &Revision)| {
             let gathered = gatherer.gather(&planned.source).await;
             Ok::<_, Error>((name.clone(), gathered.doing(format_args!("get the source `{name}`"))?))
@@ -136,7 +137,7 @@ impl<'a> Job<'a> {
             network: self.network.as_deref(),
             cdi_devices: &self.engine.cdi_devices,
             host: &self.host,
-            loan: self.loan.as_ref(),
+            shared_build: self.shared_build.as_ref(),
         })?;
         for (name, revision) in self.own_sources() {
             let mut set = |suffix, value| {
@@ -163,13 +164,15 @@ impl<'a> Job<'a> {
     /// The job of the workers that test what `builder` builds.
     pub fn borrowing_from(&self, builder: &Worker) -> Self {
         Self {
-            loan: Some(Loan { volume: builder.work_volume(), earlier_id: None }),
+            shared_build: Some(SharedBuild { volume: builder.work_volume(), earlier_id: None }),
             ..self.clone()
         }
     }
 
     fn own_sources(&self) -> impl Iterator<Item = (&Name, &Revision)> {
-        self.sources.iter().filter(|_| self.loan.as_ref().is_none_or(|it| it.earlier_id.is_some()))
+        self.sources
+            .iter()
+            .filter(|_| self.shared_build.as_ref().is_none_or(|it| it.earlier_id.is_some()))
     }
 
     /// For a container whose input is taken.

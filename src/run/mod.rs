@@ -1,20 +1,18 @@
 //! One pipeline run for each device, all at once; or a shell in the same container.
 
-pub mod checkout;
-pub mod deployed;
 mod earlier;
 mod format;
 mod interrupt;
 mod job;
 mod once;
 mod origin;
+mod pending;
 mod progress;
 mod request;
 pub mod secrets;
 mod session;
 mod shell;
 mod sources;
-mod underway;
 mod watch;
 
 use std::path::PathBuf;
@@ -23,10 +21,10 @@ use interrupt::listen_for_interrupt;
 pub use job::Job;
 pub use once::BUILD;
 pub use origin::Origin;
+pub use pending::PendingRun;
 pub use request::{Choices, Request};
 pub use session::Session;
 pub use sources::Gatherer;
-pub use underway::Underway;
 
 use crate::engine::Container;
 use crate::error::Result;

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use super::earlier::Earlier;
 use super::{Job, Origin};
-use crate::apt::Apt;
 use crate::archive::Compression;
 use crate::config::{
-    Arch, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Noun, Profile, Secret,
-    Setting, Source, Toolchain, Vendor,
+    Arch, ConfigKind, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Profile,
+    Secret, Setting, Source, Toolchain, Vendor,
 };
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::host::Host;
 use crate::image::{Locking, Policy};
 use crate::pipeline::{Range, Script, pairs};
@@ -112,7 +112,7 @@ impl Request {
     pub async fn prepare<'a>(
         &self,
         directory: &Directory,
-        apt: &Apt,
+        fetcher: &Fetcher,
         engine: &'a Engine,
         gets_sources: bool,
     ) -> Result<Job<'a>> {
@@ -125,27 +125,29 @@ impl Request {
         }
         let secrets =
             if *is_dry { Vec::new() } else { Secret::read_all(directory, &self.profile)? };
-        let loan = match &self.earlier {
-            Some(earlier) => Some(earlier.loan(engine).await?),
+        let shared_build = match &self.earlier {
+            Some(earlier) => Some(earlier.shared_build(engine).await?),
             None => None,
         };
         let gpus =
             &Vec::from_iter(self.host.gpu_archs().into_iter().chain(self.choices.gpu_arch.clone()));
-        let locking = Locking { apt, directory, image: &self.image, host: engine.arch, gpus };
+        let locking = Locking { fetcher, directory, image: &self.image, host: engine.arch, gpus };
         let (bot, lock) =
             ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
         pairs::require_none(pairs::conflicts(&self.profile, &lock.image))?;
-        let planned = Job::planned(engine, &apt.downloader.store, &self.host, bot, lock);
+        let planned = Job::planned(engine, &fetcher.store, &self.host, bot, lock);
         let origin = Some(Origin::new(directory, &self.profile, self.choices.gpu_arch.clone()));
-        let job = Job { network: network.clone(), loan, secrets, origin, ..planned };
-        if *is_dry { Ok(job) } else { job.made_ready(directory, apt, gets_sources).await }
+        let job = Job { network: network.clone(), shared_build, secrets, origin, ..planned };
+        if *is_dry { Ok(job) } else { job.made_ready(directory, fetcher, gets_sources).await }
     }
 }
 
 fn require_sources(directory: &Directory, profile: &Profile) -> Result<()> {
     for (name, source) in &profile.used_sources() {
         if let Some(path) = source.local_path() {
-            directory.locate(Noun::Profile, path).doing(format_args!("get the source `{name}`"))?;
+            directory
+                .locate(ConfigKind::Profile, path)
+                .doing(format_args!("get the source `{name}`"))?;
         }
     }
     Ok(())
@@ -155,7 +157,7 @@ fn require_clang(directory: &Directory, profile: &Profile) -> Result<()> {
     let Some(Toolchain::Tree(path)) = &profile.toolchain else { return Ok(()) };
     let hint =
         "a toolchain is `image`, `last`, a record.json, an installed tree or an archive of one";
-    match directory.locate(Noun::Profile, path).map_err(|error| error.hint(hint))? {
+    match directory.locate(ConfigKind::Profile, path).map_err(|error| error.hint(hint))? {
         tree if Compression::of_tar(path).is_ok() || tree.join("bin/clang").exists() => Ok(()),
         _ => Err(Error::input(format!("{path} has no bin/clang")).hint(hint)),
     }
@@ -165,10 +167,10 @@ fn give_arch(arch: &GpuArch, profile: &mut Profile, host: &mut Host) -> Result<(
     arch.require_known()?;
     let vendor = Vendor::of(arch);
     match &profile.gpu {
-        Some(wish) if wish.vendor == vendor => {}
-        Some(wish) => {
+        Some(selector) if selector.vendor == vendor => {}
+        Some(selector) => {
             let message =
-                format!("{arch} is of {vendor}, and the profile takes {} GPUs", wish.vendor);
+                format!("{arch} is of {vendor}, and the profile takes {} GPUs", selector.vendor);
             return Err(Error::input(message));
         }
         None => return Err(Error::input("--gpu-arch was given, and the profile uses no GPU")),

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
-use super::{Finished, Job, Origin, Outcome, Underway, listen_for_interrupt, release, secrets};
+use super::{Finished, Job, Origin, Outcome, PendingRun, listen_for_interrupt, release, secrets};
 use crate::config::Name;
 use crate::engine::{Container, ContainerSpec, Input, Label};
 use crate::error::{Error, Result};
@@ -155,13 +155,17 @@ impl Job<'_> {
         let origin = self.origin.as_ref().filter(|_| range.uses_work_volume()).map(Origin::text);
         let input = format!("{probe}\0{}\0{}\0", self.script.text, origin.unwrap_or_default());
         let own_volume = self.profile.toolchain.is_none().then(|| worker.work_volume());
-        let underway = Underway {
+        let underway = PendingRun {
             host: self.engine.link.address.clone(),
             container: container.id.clone(),
             title,
             slot: worker.slot,
             folder: session.folder.join(folder),
-            toolchain_volume: self.loan.as_ref().map(|loan| loan.volume.clone()).or(own_volume),
+            toolchain_volume: self
+                .shared_build
+                .as_ref()
+                .map(|shared_build| shared_build.volume.clone())
+                .or(own_volume),
             input: Some(Digest::of(input.as_bytes())),
             secret_files: self.secrets.iter().map(|secret| secret.path.clone()).collect(),
             record: self.blank_record(worker, range, self.container(worker)?.env)?,

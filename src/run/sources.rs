@@ -11,11 +11,12 @@ use bytesize::ByteSize;
 use flate2::write::GzEncoder;
 use include_dir::{Dir, include_dir};
 
-use super::checkout;
-use crate::apt::{Apt, RemoteFile, Suite};
-use crate::archive::{self, Compression, EPOCH, Entry, Kind, Writer};
-use crate::config::{Arch, Directory, Distro, Noun, Shipped, Source, local_path};
+use crate::apt::{RemoteFile, Suite};
+use crate::archive::{self, Compression, EPOCH, Entry, Kind, Visit, Writer};
+use crate::config::{Arch, ConfigKind, Directory, Distro, Shipped, Source, local_path};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
+use crate::git;
 use crate::record::Revision;
 use crate::store::{Blob, Digest, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
@@ -26,10 +27,8 @@ const TOP: &str = "source";
 
 static SMOKE: Dir = include_dir!("$CARGO_MANIFEST_DIR/smoke");
 
-pub type Visit<'a> = &'a mut dyn FnMut(Entry, &mut dyn Read) -> Result<()>;
-
 pub struct Gatherer<'a> {
-    pub apt: &'a Apt,
+    pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     /// The image's.
     pub distro: Distro,
@@ -37,21 +36,21 @@ pub struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     pub async fn gather(&self, source: &Source) -> Result<Revision> {
-        let store = self.apt.downloader.store.clone();
+        let store = self.fetcher.store.clone();
         let mut revision = Revision::unknown(source);
         match source {
             Source::Git { git, revision: wanted } => {
                 let Some(path) = local_path(git) else { return Ok(revision) };
-                let repository = self.directory.locate(Noun::Profile, path)?;
-                let commit = checkout::commit(&repository, wanted)?;
+                let repository = self.directory.locate(ConfigKind::Profile, path)?;
+                let commit = git::commit(&repository, wanted)?;
                 revision.commit = Some(commit.clone());
                 revision.archive = Some(self.commit(repository, commit).await?);
             }
             Source::Path { path } => {
-                let path = self.directory.locate(Noun::Profile, path)?;
+                let path = self.directory.locate(ConfigKind::Profile, path)?;
                 if path.join(".git").exists() {
-                    revision.commit = checkout::commit(&path, "HEAD").ok();
-                    revision.modified = checkout::is_modified(&path)?;
+                    revision.commit = git::commit(&path, "HEAD").ok();
+                    revision.modified = git::is_modified(&path)?;
                 }
                 revision.archive = Some(blocking(move || pack_path(&store, &path)).await?);
             }
@@ -61,7 +60,7 @@ impl Gatherer<'_> {
             }
             Source::Debian { debian, distro } => {
                 let suites = Suite::of_distro(distro.unwrap_or(self.distro), Arch::Amd64, &[]);
-                let package = self.apt.source_package(&suites, debian).await?;
+                let package = self.fetcher.apt.source_package(&suites, debian).await?;
                 revision.archive = Some(self.source_package(&package.archive).await?);
                 (revision.version, revision.file) = (Some(package.version), Some(package.archive));
             }
@@ -70,12 +69,12 @@ impl Gatherer<'_> {
     }
 
     pub async fn source_package(&self, file: &RemoteFile) -> Result<Blob> {
-        let (store, digest) = (self.apt.downloader.store.clone(), file.sha256);
+        let (store, digest) = (self.fetcher.store.clone(), file.sha256);
         if let Some(archive) = store.recall(repacked(digest)) {
             return Ok(archive);
         }
         ui::say(format_args!("Fetching {} ({})", ui::harmless(file.name()), ByteSize(file.size)));
-        self.apt.fetch(file).await?;
+        self.fetcher.apt.fetch(file).await?;
         let compression = Compression::of_tar(file.name())?;
         blocking(move || repack(&store, store.file(digest)?, digest, compression)).await
     }
@@ -87,8 +86,7 @@ impl Gatherer<'_> {
         {
             let _bar = ui::stage(format_args!("Fetching {wanted} of {git}"));
             let (repository, url, wanted) = (clone.to_owned(), git.to_string(), wanted.to_string());
-            let commit =
-                blocking(move || checkout::fetch_commit(&repository, &url, &wanted)).await?;
+            let commit = blocking(move || git::fetch_commit(&repository, &url, &wanted)).await?;
             revision.archive = Some(self.commit(clone.to_owned(), commit.clone()).await?);
             revision.commit = Some(commit);
         }
@@ -96,16 +94,16 @@ impl Gatherer<'_> {
     }
 
     async fn commit(&self, repository: PathBuf, commit: String) -> Result<Blob> {
-        let store = self.apt.downloader.store.clone();
+        let store = self.fetcher.store.clone();
         let read =
-            move |visit: Visit| checkout::read_commit(&repository, &commit, &mut under_top(visit));
+            move |visit: Visit| git::read_commit(&repository, &commit, &mut under_top(visit));
         blocking(move || pack(&store, read)).await
     }
 }
 
 fn pack_path(store: &Store, path: &Path) -> Result<Blob> {
     if path.join(".git").exists() {
-        let files = checkout::files(path)?;
+        let files = git::files(path)?;
         pack(store, |visit| archive::read_files(path, files, under_top(visit)))
     } else if path.is_dir() {
         pack(store, |visit| archive::read_directory(path, under_top(visit)))

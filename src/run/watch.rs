@@ -15,7 +15,7 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
-use crate::engine::{Container, Found, Input, Life, Piece, Streams};
+use crate::engine::{Container, ContainerInfo, ContainerState, Input, Piece, Streams};
 use crate::error::{Doing, Error, Result};
 use crate::pipeline::Reader;
 use crate::record::Ending;
@@ -125,10 +125,10 @@ impl Watcher {
     ) -> Result<Ending> {
         loop {
             let found = container.engine.find(&container.id).await?;
-            let Found { life, started, ended, .. } =
+            let ContainerInfo { state, started, ended, .. } =
                 found.ok_or_else(|| Error::environment("its container has been removed"))?;
-            let mut feed = self.unread(container, started, life == Life::Running);
-            if life != Life::Running {
+            let mut feed = self.unread(container, started, state == ContainerState::Running);
+            if state != ContainerState::Running {
                 while self.pass_on(&mut feed).await? {}
                 self.lasted = Some(ended.duration_since(started).as_secs_f64());
                 self.is_out_of_memory = container.ran_out_of_memory().await?;
@@ -219,7 +219,7 @@ async fn ending_of(container: &Container) -> Result<Ending> {
                 .engine
                 .find(&container.id)
                 .await?
-                .is_some_and(|it| it.life == Life::Running) =>
+                .is_some_and(|it| it.state == ContainerState::Running) =>
         {
             Err(Error::environment("the container's output was cut off, so the run has no verdict"))
         }

@@ -108,7 +108,13 @@ impl Downloader {
         let _slot = self.slots.acquire().await;
         let mut transfer =
             Transfer { downloader: self, url, sha256, length, draft: None, validator: None };
+        tracing::debug!("downloading {url}");
         let outcome = transfer.run().await;
+        match &outcome {
+            Ok(Some(blob)) => tracing::debug!(blob.size, %blob.sha256, "downloaded {url}"),
+            Ok(None) => tracing::debug!("the server does not have {url}"),
+            Err(error) => tracing::debug!("cannot download {url}: {error}"),
+        }
         transfer.draft.filter(|it| it.size() == 0).map_or(Ok(()), Draft::discard)?;
         outcome.doing(format_args!("download {url}"))
     }
@@ -164,6 +170,7 @@ impl Transfer<'_> {
                     ui::count(failures as usize, "attempt")
                 )));
             };
+            tracing::debug!(?pause, "retrying {}: {cause}", self.url);
             if since.elapsed() + pause > Duration::from_secs(3) {
                 ui::warn(format_args!("trying {} again: {cause}", self.url));
             }
@@ -294,9 +301,9 @@ fn refusal(response: &Response) -> Failure {
     }
     let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
     let asked = header.and_then(|it| retry::retry_after(it, jiff::Timestamp::now()));
-    let wish =
+    let selector =
         asked.map(|it| format!(", and asked for a pause of {}", ui::duration(it.as_secs_f64())));
-    Failure::Retryable(Trouble::Passing(asked), answer + &wish.unwrap_or_default())
+    Failure::Retryable(Trouble::Passing(asked), answer + &selector.unwrap_or_default())
 }
 
 fn stalled() -> Failure {

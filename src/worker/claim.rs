@@ -7,7 +7,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System}
 
 use super::Worker;
 use crate::engine::Label;
-use crate::engine::{Container, ContainerSpec, Engine, Found, Life};
+use crate::engine::{Container, ContainerInfo, ContainerSpec, ContainerState, Engine};
 use crate::error::{Error, Result};
 
 /// A run's worker with no device moves on to the first slot that is free.
@@ -44,9 +44,8 @@ pub async fn claim_any(
 pub async fn try_claim(
     engine: &Engine,
     mut spec: ContainerSpec,
-) -> Result<Result<Container, Found>> {
-    let (owner, connection) =
-        (format!("{}@{}", std::process::id(), place()), engine.link.connection());
+) -> Result<Result<Container, ContainerInfo>> {
+    let (owner, connection) = (owner(), engine.link.connection());
     let details = [
         (Label::Owner, owner),
         (Label::Boot, boot()),
@@ -54,7 +53,7 @@ pub async fn try_claim(
     ];
     spec.labels.extend(details.iter().map(|(key, value)| (key.key(), value.clone())));
     // This process could not let go of it when its connection dropped.
-    let is_left_over = |holder: &Found| {
+    let is_left_over = |holder: &ContainerInfo| {
         let [owner, boot, connection] =
             details.each_ref().map(|(key, it)| holder.label(*key) == Some(it));
         owner && boot && !connection && is_passing(holder)
@@ -74,29 +73,38 @@ pub async fn try_claim(
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
-    Ok(Err(Found { name, ..Found::default() }))
+    Ok(Err(ContainerInfo { name, ..ContainerInfo::default() }))
 }
 
-pub fn gives_way(holder: &Found) -> bool {
+pub fn gives_way(holder: &ContainerInfo) -> bool {
     match holder.label(Label::Kind) {
-        Some("worker") => matches!(holder.life, Life::Exited(_)),
+        Some("worker") => matches!(holder.state, ContainerState::Exited(_)),
         _ => is_passing(holder) && has_lost_its_owner(holder),
     }
 }
 
+/// Whether this process created the container.
+pub fn is_of_this_process(container: &ContainerInfo) -> bool {
+    container.label(Label::Owner) == Some(&owner()) && container.label(Label::Boot) == Some(&boot())
+}
+
+fn owner() -> String {
+    format!("{}@{}", std::process::id(), place())
+}
+
 /// It is of use only to the command that made it.
-fn is_passing(holder: &Found) -> bool {
+fn is_passing(holder: &ContainerInfo) -> bool {
     matches!(holder.label(Label::Kind), Some("run" | "lock")) && !is_uncollected(holder)
 }
 
 /// Such a run has a note under its container's id, in the folder that its label names. If that is another
 /// user's, and closed, it may have one.
-fn is_uncollected(holder: &Found) -> bool {
+fn is_uncollected(holder: &ContainerInfo) -> bool {
     let note = holder.label(Label::Notes).map(|folder| Path::new(folder).join(&holder.id));
     note.is_some_and(|note| note.try_exists().unwrap_or(true))
 }
 
-fn busy(worker: &Worker, holder: &Found) -> Error {
+fn busy(worker: &Worker, holder: &ContainerInfo) -> Error {
     let what = match worker.gpu {
         Some(_) => format!("the GPU {}", worker.title()),
         None => "its container's name".to_owned(),
@@ -138,7 +146,7 @@ fn boot() -> String {
 }
 
 /// Whether the process that made a container is known to be gone. Of one elsewhere, nothing is known.
-fn has_lost_its_owner(container: &Found) -> bool {
+fn has_lost_its_owner(container: &ContainerInfo) -> bool {
     let owner = container.label(Label::Owner).and_then(|owner| owner.split_once('@'));
     let here = owner.filter(|(_, there)| *there == place());
     let Some(pid) = here.and_then(|(pid, _)| pid.parse::<Pid>().ok()) else { return false };

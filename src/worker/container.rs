@@ -22,7 +22,7 @@ const HOST_ROOT: &str = "/host";
 
 /// A build in another container's work volume.
 #[derive(Clone)]
-pub struct Loan {
+pub struct SharedBuild {
     pub volume: String,
     /// An earlier run's build must still be there, and the worker gets its own sources. A build of
     /// the same run is held by its claim, and lends its sources too.
@@ -40,7 +40,7 @@ pub struct Setting<'a> {
     pub network: Option<&'a str>,
     pub cdi_devices: &'a [String],
     pub host: &'a Host,
-    pub loan: Option<&'a Loan>,
+    pub shared_build: Option<&'a SharedBuild>,
 }
 
 impl Worker {
@@ -93,8 +93,8 @@ impl Worker {
             add_gpu(&mut spec, gpu, setting)?;
             add_gpu_files(&mut spec, gpu, &setting.host.gpu_root);
         }
-        if let Some(loan) = setting.loan {
-            add_loan(&mut spec, loan, profile);
+        if let Some(shared_build) = setting.shared_build {
+            add_loan(&mut spec, shared_build, profile);
         }
         Ok(spec)
     }
@@ -135,14 +135,19 @@ impl Worker {
             env.extend([("BOTYARD_GPU", gpu.id.clone()), ("BOTYARD_GPU_NODES", nodes.join(" "))]);
             env.extend(gpu.arch.iter().map(|arch| (GPU_ARCH, arch.to_string())));
         }
-        let sdk = profile.gpu.as_ref().and_then(|wish| contents.default_sdk(wish.vendor.sdk()));
+        let sdk =
+            profile.gpu.as_ref().and_then(|selector| contents.default_sdk(selector.vendor.sdk()));
         env.extend(sdk.map(|sdk| ("BOTYARD_DEFAULT_SDK", sdk.name())));
         env.extend(profile.env.iter().map(|(name, value)| (&**name, value.to_string())));
         env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }
 
-fn add_loan(spec: &mut ContainerSpec, Loan { volume, earlier_id }: &Loan, profile: &str) {
+fn add_loan(
+    spec: &mut ContainerSpec,
+    SharedBuild { volume, earlier_id }: &SharedBuild,
+    profile: &str,
+) {
     spec.mounts.push(Mount::Volume {
         name: volume.clone(),
         path: BORROWED.to_owned(),

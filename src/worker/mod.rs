@@ -5,8 +5,8 @@ mod container;
 mod select;
 mod share;
 
-pub use claim::{claim, claim_any, gives_way, try_claim};
-pub use container::{ARCHIVES, Loan, RESULTS, SCRIPT, Setting, cdi_name, driver_files};
+pub use claim::{claim, claim_any, gives_way, is_of_this_process, try_claim};
+pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting, SharedBuild, cdi_name, driver_files};
 pub use select::{fits, no_match, trouble};
 pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::config::{GpuWish, Profile};
+use crate::config::{GpuSelector, Profile};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::ui;
@@ -15,7 +15,7 @@ pub fn devices<'a>(
     only: &[String],
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Option<&'a Gpu>>> {
-    let Some(wish) = profile.devices() else {
+    let Some(selector) = profile.devices() else {
         if only.is_empty() {
             return Ok(vec![None]);
         }
@@ -28,12 +28,12 @@ pub fn devices<'a>(
     };
     warnings.extend(host.warnings.iter().cloned());
     let (usable, broken): (Vec<&Gpu>, Vec<&Gpu>) =
-        host.gpus.iter().filter(|gpu| fits(wish, gpu)).partition(|gpu| gpu.problem.is_none());
+        host.gpus.iter().filter(|gpu| fits(selector, gpu)).partition(|gpu| gpu.problem.is_none());
 
     let unmet = only.iter().find(|word| !usable.iter().any(|gpu| gpu.answers_to(word)));
     if usable.is_empty() || unmet.is_some() {
         let broken = broken.iter().find(|gpu| unmet.is_none_or(|word| gpu.answers_to(word)));
-        return Err(no_match(wish, unmet, broken.copied(), host));
+        return Err(no_match(selector, unmet, broken.copied(), host));
     }
     Ok(usable.into_iter().map(Some).collect())
 }
@@ -42,18 +42,25 @@ pub fn devices<'a>(
 pub fn unusable<'a>(profile: &Profile, host: &'a Host) -> impl Iterator<Item = &'a Gpu> {
     let driverless = host.unusable.iter().filter_map(|it| it.gpu.as_ref());
     let broken = host.gpus.iter().chain(driverless).filter(|gpu| gpu.problem.is_some());
-    broken.filter(|gpu| profile.devices().is_some_and(|wish| fits(wish, gpu)))
+    broken.filter(|gpu| profile.devices().is_some_and(|selector| fits(selector, gpu)))
 }
 
-pub fn fits(wish: &GpuWish, gpu: &Gpu) -> bool {
-    gpu.vendor == wish.vendor
-        && (wish.arch.is_empty() || gpu.arch.as_ref().is_some_and(|it| wish.arch.contains(it)))
+pub fn fits(selector: &GpuSelector, gpu: &Gpu) -> bool {
+    gpu.vendor == selector.vendor
+        && (selector.arch.is_empty()
+            || gpu.arch.as_ref().is_some_and(|it| selector.arch.contains(it)))
 }
 
-pub fn no_match(wish: &GpuWish, word: Option<&String>, broken: Option<&Gpu>, host: &Host) -> Error {
-    let mut wanted = format!("the profile takes {} GPUs", wish.vendor.to_string().to_uppercase());
-    if !wish.arch.is_empty() {
-        wanted += &format!(" of {}", ui::list(&wish.arch));
+pub fn no_match(
+    selector: &GpuSelector,
+    word: Option<&String>,
+    broken: Option<&Gpu>,
+    host: &Host,
+) -> Error {
+    let mut wanted =
+        format!("the profile takes {} GPUs", selector.vendor.to_string().to_uppercase());
+    if !selector.arch.is_empty() {
+        wanted += &format!(" of {}", ui::list(&selector.arch));
     }
     wanted.extend(word.map(|word| format!(", `{word}` is asked for")));
     let found = match (broken, host.gpus.len()) {

@@ -35,7 +35,10 @@ fn a_record_alone_gives_the_same_image_and_the_same_failure_of_a_script() {
     assert_eq!(report["config_digest"], record["image"]["config_digest"]);
     assert_eq!(
         (verdicts(&report), &report["differences"]),
-        (vec!["same mine-own".into()], &json!([{"subject": "network", "old": null, "new": "none"}]))
+        (
+            vec!["same mine-own".into()],
+            &json!([{"subject": "network", "old": null, "new": "none"}])
+        )
     );
 }
 

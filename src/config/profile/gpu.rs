@@ -44,7 +44,7 @@ impl Vendor {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
-pub struct GpuWish {
+pub struct GpuSelector {
     pub vendor: Vendor,
     /// Empty: any.
     #[serde(default)]
@@ -52,20 +52,20 @@ pub struct GpuWish {
     /// Compiled for, beside the worker's own.
     #[serde(default)]
     pub extra_arch: Vec<GpuArch>,
-    pub probe: Option<Launch>,
+    pub probe: Option<Probe>,
 }
 
 /// How the device probe finds out that the GPU works.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, try_from = "Setting")]
-pub enum Launch {
+pub enum Probe {
     /// With botyard's own kernel, or not at all.
     Kernel(bool),
     /// For bash.
     Command(String),
 }
 
-impl TryFrom<Setting> for Launch {
+impl TryFrom<Setting> for Probe {
     type Error = &'static str;
 
     fn try_from(setting: Setting) -> Result<Self, Self::Error> {

@@ -11,7 +11,7 @@ mod toolchain;
 
 use std::collections::BTreeMap;
 
-pub use gpu::{GpuWish, Launch, Vendor};
+pub use gpu::{GpuSelector, Probe, Vendor};
 pub use limits::Limits;
 use schemars::JsonSchema;
 pub use script::{ScriptFile, UpstreamScript};
@@ -48,7 +48,7 @@ pub struct Profile {
     #[serde(default)]
     pub compile_only: bool,
     /// Absent: one worker, with no device.
-    pub gpu: Option<GpuWish>,
+    pub gpu: Option<GpuSelector>,
     #[serde(default)]
     pub limits: Limits,
     #[serde(default)]
@@ -127,14 +127,14 @@ impl Profile {
     }
 
     /// The devices that its workers take, if they take any.
-    pub fn devices(&self) -> Option<&GpuWish> {
+    pub fn devices(&self) -> Option<&GpuSelector> {
         self.gpu.as_ref().filter(|_| !self.compile_only)
     }
 
     /// What the device probe runs, once it has found the right GPU.
-    pub fn launch(&self) -> Launch {
+    pub fn launch(&self) -> Probe {
         let asked = self.gpu.as_ref().and_then(|gpu| gpu.probe.clone());
-        asked.unwrap_or(Launch::Kernel(self.script.is_none()))
+        asked.unwrap_or(Probe::Kernel(self.script.is_none()))
     }
 
     pub fn has_gpu_tests(&self) -> bool {
@@ -155,7 +155,7 @@ impl Profile {
 
     /// Whether the device probe compiles and runs botyard's own kernel.
     pub fn launches_kernel(&self) -> bool {
-        self.devices().is_some() && self.launch() == Launch::Kernel(true)
+        self.devices().is_some() && self.launch() == Probe::Kernel(true)
     }
 }
 

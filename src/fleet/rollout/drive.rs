@@ -9,13 +9,14 @@ use super::gate::Trial;
 use super::plan::Step;
 use super::{Entry, Progress, Proposal, Retreat, Rollout, files};
 use crate::config::{Address, WorkerName};
+use crate::deployed;
 use crate::error::{Doing, Error, Fault, Result};
 use crate::fleet::images::Deployment;
 use crate::fleet::journal::Journal;
 use crate::fleet::{Goal, Patience};
 use crate::image::{Builder, Lock};
 use crate::link::Connection;
-use crate::run::{Session, deployed};
+use crate::run::Session;
 use crate::ui;
 
 const GOES_ON: &str = "the same command goes on once it answers; to go on without it, take its groups out of lab.toml";
@@ -85,9 +86,9 @@ impl<'a> Proposal<'a> {
 impl Driver<'_> {
     /// A host that is cut off meanwhile gets the image when its workers' turn comes.
     async fn supply(&self, rollout: &Rollout, lock: &Lock) -> Result<()> {
-        let supply = async |Goal { fleet, apt, directory, .. }: &Goal<'_>| {
+        let supply = async |Goal { fleet, fetcher, directory, .. }: &Goal<'_>| {
             let (builder, connection) = (
-                Builder { apt, engine: fleet.engine, peers: fleet.peers },
+                Builder { fetcher, engine: fleet.engine, peers: fleet.peers },
                 fleet.engine.link.connection(),
             );
             match builder.obtain(&rollout.image, lock, deployed::pushed(directory, lock)?).await {
@@ -178,7 +179,7 @@ impl Driver<'_> {
 
     async fn test(&self, rollout: &mut Rollout, canary: WorkerName, to: &Lock) -> Result<()> {
         let (session, names) = (&self.session, [canary]);
-        let (&Goal { fleet, directory, apt, .. }, order) = self.orders(&names).remove(0);
+        let (&Goal { fleet, directory, fetcher, .. }, order) = self.orders(&names).remove(0);
         let survey = fleet.survey(&order, false).await?;
         let Some(service) = survey.post(&names[0]) else {
             let why = format!("the canary {} has lost its device", names[0]);
@@ -186,7 +187,7 @@ impl Driver<'_> {
             return Ok(());
         };
         let prepare =
-            Trial::prepare(&rollout.gate, (&service.job, &service.worker), to, directory, apt);
+            Trial::prepare(&rollout.gate, (&service.job, &service.worker), to, directory, fetcher);
         let judged = match session.unless_interrupted(prepare).await {
             Ok(trial) => {
                 session.unless_interrupted(self.converge(rollout, &names)).await?;

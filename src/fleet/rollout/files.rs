@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 
 use super::{Retreat, Rollout};
-use crate::config::{Directory, Name, Noun, SdkEdit};
+use crate::config::{ConfigKind, Directory, Name, SdkEdit};
+use crate::deployed;
 use crate::error::{Doing, Result};
 use crate::files::replace_file;
 use crate::fleet::journal::Journal;
 use crate::image::Lock;
-use crate::run::deployed;
 use crate::ui;
 
 /// A shipped image gets a file of its own.
@@ -17,8 +17,9 @@ pub fn edited(directory: &Directory, image: &Name, edit: &SdkEdit) -> Result<Str
 }
 
 fn edited_text(own: Option<String>, image: &Name, edit: &SdkEdit) -> Result<String> {
-    let shipped =
-        || Noun::Image.shipped().find(|(name, _)| name == image).map(|(_, text)| text.to_owned());
+    let shipped = || {
+        ConfigKind::Image.shipped().find(|(name, _)| name == image).map(|(_, text)| text.to_owned())
+    };
     edit.apply(&own.or_else(shipped).unwrap_or_default())
 }
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::apt::Apt;
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
 use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
 use crate::files::replace_file;
 use crate::image::{Lock, differences};
 use crate::pipeline::{Script, failed_steps};
@@ -98,14 +98,14 @@ impl<'a> Trial<'a> {
         (job, canary): (&Job<'a>, &Worker),
         to: &Lock,
         directory: &Directory,
-        apt: &Apt,
+        fetcher: &Fetcher,
     ) -> Result<Self> {
         let in_image = |lock: &Lock| {
             let (profile, script) = gate.bot(directory, &job.profile, &lock.image)?;
             Ok::<_, Error>(Job { profile, script, ..job.clone() }.with_lock(lock.clone()))
         };
-        let old = in_image(&job.lock)?.made_ready(directory, apt, true).await?;
-        let new = in_image(to)?.made_ready(directory, apt, false).await?;
+        let old = in_image(&job.lock)?.made_ready(directory, fetcher, true).await?;
+        let new = in_image(to)?.made_ready(directory, fetcher, false).await?;
         let worker =
             Worker { profile: old.profile.name.clone(), registration: None, ..canary.clone() };
         Ok(Self { old, new, worker })

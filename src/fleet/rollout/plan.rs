@@ -197,7 +197,7 @@ mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
-    use crate::engine::{Found, Life};
+    use crate::engine::{ContainerInfo, ContainerState};
     use crate::fleet::observe::{Seen, Sightings};
     use crate::fleet::plan::{Fingerprint, Wish, Wishes, plan, steps};
 
@@ -280,8 +280,13 @@ mod tests {
             } else if let Some(change) = self.random.choice(&steps.start) {
                 let Wish::Up { fingerprint, .. } = &wishes[&change.name] else { unreachable!() };
                 let (id, labels) = (change.name.to_string(), fingerprint.labels());
-                let container =
-                    Found { name: id.clone(), id, labels, life: Life::Running, ..Found::default() };
+                let container = ContainerInfo {
+                    name: id.clone(),
+                    id,
+                    labels,
+                    state: ContainerState::Running,
+                    ..ContainerInfo::default()
+                };
                 assert!(
                     self.sightings
                         .insert(change.name.clone(), Seen { container, ..Seen::default() })
@@ -290,7 +295,8 @@ mod tests {
             } else if let Some(change) = self.random.choice(&steps.drain) {
                 // Its build ends some time after it has been asked.
                 if !self.leaving.insert(change.name.to_string()) && self.random.bool() {
-                    self.sightings.get_mut(&change.name).unwrap().container.life = Life::Exited(0);
+                    self.sightings.get_mut(&change.name).unwrap().container.state =
+                        ContainerState::Exited(0);
                 }
             } else {
                 return false;

@@ -11,12 +11,12 @@ use crate::config::{
     Address, GpuArch, Image, Loaded, Name, SdkEdit, SdkKind, SdkVersion, Timeout, WorkerName,
     family,
 };
+use crate::deployed;
 use crate::error::{Error, Fault, Result};
 use crate::fleet::images::require_worker;
 use crate::fleet::{Goal, Site, State};
 use crate::image::{Lock, Locking, Policy};
 use crate::pipeline::pairs;
-use crate::run::deployed;
 use crate::ui;
 
 pub struct Request {
@@ -187,7 +187,7 @@ impl<'a> Users<'a> {
         edit: Option<&SdkEdit>,
         gate: &Gate,
     ) -> Result<(Loaded<Image>, Lock)> {
-        let (&Goal { directory, apt, .. }, name, host) =
+        let (&Goal { directory, fetcher, .. }, name, host) =
             (self.goal(), &self.image.name, self.goal().fleet.engine.arch);
         let text = edit.map(|edit| files::edited(directory, name, edit)).transpose()?;
         let image = directory.image_as(name, text.as_deref())?;
@@ -205,7 +205,7 @@ impl<'a> Users<'a> {
                 pairs::require_none(pairs::new_conflicts(profile, &in_service.image, &image))?;
             }
         }
-        let locking = Locking { apt, directory, image: &image, host, gpus: &self.gpu_archs() };
+        let locking = Locking { fetcher, directory, image: &image, host, gpus: &self.gpu_archs() };
         let locked = locking.lock(Policy::Preview).await;
         let lock = locked.map_err(|error| match (error.advice(), edit) {
             (Some(advice), Some(SdkEdit { new: Some(_), source: None, .. }))

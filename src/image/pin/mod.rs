@@ -11,9 +11,12 @@ use self::packages::Base;
 use super::input::Input;
 use super::sdk::Pinner;
 use super::{Difference, Facts, Lock, LockVersion, differences, links};
-use crate::apt::{Apt, Keyring};
-use crate::config::{Arch, Directory, GpuArch, Image, Key, Loaded, Location, NamedInput, Noun};
+use crate::apt::Keyring;
+use crate::config::{
+    Arch, ConfigKind, Directory, GpuArch, Image, Key, Loaded, Location, NamedInput,
+};
 use crate::error::{Doing, Error, Fault, Result};
+use crate::fetcher::Fetcher;
 use crate::store::Topic;
 use crate::{files, ui};
 
@@ -28,11 +31,17 @@ pub enum Policy {
     Update,
     /// As `Keep`, and write nothing.
     Preview,
+    /// As `Update`, and write nothing.
+    PreviewUpdate,
     /// Refuse to go on if it is missing or stale.
     Locked,
 }
 
 impl Policy {
+    fn writes(self) -> bool {
+        matches!(self, Self::Keep | Self::Update)
+    }
+
     /// What the flags `--locked` and `--dry-run` ask for.
     pub fn of(is_locked: bool, is_dry: bool) -> Self {
         match (is_locked, is_dry) {
@@ -45,7 +54,7 @@ impl Policy {
 
 #[derive(Clone, Copy)]
 pub struct Locking<'a> {
-    pub apt: &'a Apt,
+    pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     pub image: &'a Loaded<Image>,
     pub host: Arch,
@@ -101,7 +110,7 @@ impl Survey {
 impl Locking<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
         let lock = Locking { image: &self.with_families()?, ..*self }.lock_as_it_is(policy).await?;
-        if matches!(policy, Policy::Keep | Policy::Update) {
+        if policy.writes() {
             self.write_families(&lock)?;
         }
         Ok(lock)
@@ -112,7 +121,8 @@ impl Locking<'_> {
         if let (Some(lock), Policy::Locked) = (survey.lock_of_earlier_release(), policy) {
             return Ok(lock.clone());
         }
-        let set_aside = survey.lock.take_if(|_| policy == Policy::Update);
+        let set_aside =
+            survey.lock.take_if(|_| matches!(policy, Policy::Update | Policy::PreviewUpdate));
         match survey.verdict() {
             Ok(lock) => return Ok(lock.clone()),
             Err(problem) if policy == Policy::Locked => {
@@ -129,17 +139,15 @@ impl Locking<'_> {
         if !lock.image.cuda.is_empty() && links::gcc_version(&lock).is_none() {
             ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
         }
-        if policy != Policy::Preview {
+        if policy.writes() {
             lock.write(&self.directory.lock_path(&self.image.name))?;
             let packages = ui::count(lock.packages.len(), "package");
             ui::say(format_args!("Locked {packages} in {}", survey.shown));
-            if let Some(old) = old
-                && old.deployed_path(self.directory).exists()
-                && old.digest() != lock.digest()
+            let is_replaced = |old: &Lock| old.digest() != lock.digest();
+            if old
+                .is_some_and(|old| old.deployed_path(self.directory).exists() && is_replaced(&old))
             {
-                ui::warn(
-                    "the old lock is in deployed/; to test this one before workers get it, run `botyard upgrade` and not `up`",
-                );
+                ui::say("Workers keep their image until `botyard upgrade` has tested the new lock");
             }
         }
         Ok(lock)
@@ -161,7 +169,7 @@ impl Locking<'_> {
     pub async fn survey(&self) -> Result<Survey> {
         let shown = self.directory.shown(&self.directory.lock_path(&self.image.name));
         let lock = Lock::of(self.directory, &self.image.name)?;
-        self.apt.downloader.store.note(Topic::Labs, &self.directory.root.to_string_lossy())?;
+        self.fetcher.store.note(Topic::Labs, &self.directory.root.to_string_lossy())?;
 
         let mut local = BTreeMap::new();
         for named in self.image.named_inputs() {
@@ -183,8 +191,8 @@ impl Locking<'_> {
         named: &NamedInput,
         pinned: Option<&Input>,
     ) -> Result<Input> {
-        let store = &self.apt.downloader.store;
-        let input = match (self.directory.seek(Noun::Image, path)?, pinned) {
+        let store = &self.fetcher.store;
+        let input = match (self.directory.seek(ConfigKind::Image, path)?, pinned) {
             (Ok(found), _) => {
                 Input::import(store, found).await.doing(format_args!("read {path}"))?
             }
@@ -234,7 +242,7 @@ impl Locking<'_> {
             let pinned = earlier.and_then(|lock| lock.inputs.get(&named.location));
             let input = match pinned.filter(|it| it.check(named.sha256).is_ok()) {
                 Some(pinned) => Some(*pinned),
-                None => Input::download(&self.apt.downloader, url, named.sha256).await?,
+                None => Input::download(&self.fetcher.downloader, url, named.sha256).await?,
             };
             let absent = || self.at(&named, Error::input(format!("there is no file at {url}")));
             Ok::<_, Error>(Some((named.location.clone(), input.ok_or_else(absent)?)))
@@ -248,11 +256,11 @@ impl Locking<'_> {
         let read = async {
             let file = match &location {
                 Location::Path(path) => {
-                    files::read(&self.directory.locate(Noun::Image, path)?, LARGEST_KEY)
+                    files::read(&self.directory.locate(ConfigKind::Image, path)?, LARGEST_KEY)
                         .map_err(Error::input)?
                 }
                 Location::Url(url) => {
-                    let file = self.apt.downloader.read_current(url).await?;
+                    let file = self.fetcher.downloader.read_current(url).await?;
                     file.ok_or_else(|| Error::environment("the server does not have it"))?
                 }
             };

@@ -66,13 +66,13 @@ impl Locking<'_> {
         arch: Arch,
     ) -> Result<Option<(Arch, Vec<Package>)>> {
         let suites = self.distro_suites(distro, host, &[]).await?;
-        if host != self.host && !self.apt.serves(&suites[0], host).await? {
+        if host != self.host && !self.fetcher.apt.serves(&suites[0], host).await? {
             ui::warn(format_args!(
                 "the mirror has no {host}, so no {host} host can build from this lock"
             ));
             return Ok(None);
         }
-        Ok(Some((host, installer::pin(&self.apt.index(&suites, host).await?, host, arch)?)))
+        Ok(Some((host, installer::pin(&self.fetcher.apt.index(&suites, host).await?, host, arch)?)))
     }
 
     async fn base_index(&self, image: &Image, arch: Arch) -> Result<Index> {
@@ -80,7 +80,7 @@ impl Locking<'_> {
         for extra in &image.repositories {
             suites.push(Suite::of_extra(extra, self.keyring(&extra.key).await?));
         }
-        self.apt.index(&suites, arch).await
+        self.fetcher.apt.index(&suites, arch).await
     }
 
     pub(in crate::image) async fn distro_suites(
@@ -100,7 +100,10 @@ impl Locking<'_> {
     /// Where the image's packages would come from.
     pub async fn reach_mirror(&self) -> Result<String> {
         let arch = self.image.arch.unwrap_or(self.host);
-        self.apt.reach(&self.distro_suites(self.image.distro, arch, &[]).await?[0], arch).await
+        self.fetcher
+            .apt
+            .reach(&self.distro_suites(self.image.distro, arch, &[]).await?[0], arch)
+            .await
     }
 
     fn resolve(&self, index: &Index, image: &Image) -> Result<Vec<Package>> {

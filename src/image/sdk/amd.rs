@@ -47,7 +47,7 @@ impl Pinner<'_> {
             priority: PRIORITY,
             is_optional: false,
         });
-        let index = match self.locking.apt.index(&suites, arch).await {
+        let index = match self.locking.fetcher.apt.index(&suites, arch).await {
             Ok(index) => index,
             Err(error) => {
                 let known = self.listed(&releases, "href=\"", "/").await;

@@ -26,7 +26,7 @@ impl Pinner<'_> {
         };
         let components: Vec<_> = component.iter().flat_map(|name| name.parse()).collect();
         let suites = self.locking.distro_suites(distro, self.lock.arch(), &components).await?;
-        let index = self.locking.apt.index(&suites, self.lock.arch()).await?;
+        let index = self.locking.fetcher.apt.index(&suites, self.lock.arch()).await?;
 
         let offered = index.candidate(usual[0]).and_then(|it| self.version_of(it));
         if !offered.as_ref().is_some_and(|offered| self.is_asked_for(offered)) {

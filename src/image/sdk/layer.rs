@@ -34,10 +34,12 @@ impl Builder<'_> {
         let making = format!("make the root of {sdk}");
         let work = async {
             let _bar = ui::stage(format_args!("Unpacking {sdk}"));
-            let downloader = &self.apt.downloader;
+            let downloader = &self.fetcher.downloader;
             tokio::try_join!(
                 try_join_all(archives.iter().map(|(at, input)| input.fetch(downloader, at))),
-                try_join_all(root.packages.iter().map(|package| self.apt.fetch(&package.file))),
+                try_join_all(
+                    root.packages.iter().map(|package| self.fetcher.apt.fetch(&package.file))
+                ),
             )?;
             let tree = Writer::new(self.store().draft()?, EPOCH).within(&sdk.root())?;
             let mut assembly = Assembly { tree, store: self.store().clone(), kind: sdk.kind };

@@ -85,7 +85,7 @@ impl Pinner<'_> {
         let mut url = join_url(directory, "");
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
         // A site need not allow listings, and this only adds to an error.
-        let page = self.locking.apt.downloader.read_current(&url).await.ok().flatten();
+        let page = self.locking.fetcher.downloader.read_current(&url).await.ok().flatten();
         let page = String::from_utf8_lossy(&page.unwrap_or_default()).into_owned();
         page.split(before)
             .skip(1)

@@ -10,7 +10,7 @@ use crate::store::join_url;
 impl Pinner<'_> {
     /// No checksums are published. Unless the image gives one, the first download sets it.
     pub(super) async fn therock_tarball(&self, family: &str) -> Result<Inputs> {
-        let (keys, downloader) = (&self.sdk.keys, &self.locking.apt.downloader);
+        let (keys, downloader) = (&self.sdk.keys, &self.locking.fetcher.downloader);
         let mut sites: Vec<_> = sites(&keys.version).iter().map(|it| self.site(it)).collect();
         sites.dedup();
         let start = format!("therock-dist-linux-{}-", spelled(family));

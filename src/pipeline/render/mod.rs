@@ -12,7 +12,7 @@ pub(super) use words::quote;
 use super::pairs::{self, Rule};
 use super::script::{Part, PlannedStep};
 use crate::config::{
-    Arch, External, GpuWish, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN,
+    Arch, External, GpuSelector, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN,
     Toolchain, UpstreamScript, Vendor,
 };
 
@@ -86,7 +86,7 @@ fn variables(profile: &Profile, image: &Image) -> String {
     }
 }
 
-fn gpu_variables(gpu: &GpuWish, has_no_device: bool) -> String {
+fn gpu_variables(gpu: &GpuSelector, has_no_device: bool) -> String {
     let usual = gpu.arch.first().map_or(gpu.vendor.usual_arch(), |arch| arch);
     let extra: String = gpu.extra_arch.iter().map(|arch| format!(" {arch}")).collect();
     format!(

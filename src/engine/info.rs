@@ -1,6 +1,6 @@
 //! The containers that are there: what each is, and how it is doing.
 
-use bollard::models::{ContainerState, ContainerStateStatusEnum as Status};
+use bollard::models::{self, ContainerStateStatusEnum as Status};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
@@ -9,12 +9,12 @@ use super::{Engine, Label, Labels, if_found, when_settled};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Default)]
-pub struct Found {
+pub struct ContainerInfo {
     pub id: String,
     pub name: String,
     pub image: String,
     pub labels: Labels,
-    pub life: Life,
+    pub state: ContainerState,
     /// The last time.
     pub started: Timestamp,
     pub ended: Timestamp,
@@ -23,7 +23,7 @@ pub struct Found {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Life {
+pub enum ContainerState {
     #[default]
     Created,
     Running,
@@ -32,7 +32,7 @@ pub enum Life {
     Exited(i64),
 }
 
-impl Found {
+impl ContainerInfo {
     pub fn label(&self, label: Label) -> Option<&str> {
         label.value_in(&self.labels)
     }
@@ -40,17 +40,17 @@ impl Found {
 
 impl Engine {
     /// By name or id.
-    pub async fn find(&self, name: &str) -> Result<Option<Found>> {
+    pub async fn find(&self, name: &str) -> Result<Option<ContainerInfo>> {
         let found = if_found(when_settled(|| self.docker.inspect_container(name, None)).await)?;
         Ok(found.map(|found| {
             let (config, state) =
                 (found.config.unwrap_or_default(), found.state.unwrap_or_default());
-            Found {
+            ContainerInfo {
                 id: found.id.unwrap_or_default(),
                 name: found.name.unwrap_or_default().trim_start_matches('/').to_owned(),
                 image: short_name(&config.image.unwrap_or_default()),
                 labels: config.labels.into_iter().flatten().collect(),
-                life: life(&state),
+                state: state_of(&state),
                 started: state.started_at.and_then(|it| it.parse().ok()).unwrap_or_default(),
                 ended: state.finished_at.and_then(|it| it.parse().ok()).unwrap_or_default(),
                 error: state.error.filter(|error| !error.is_empty()),
@@ -59,7 +59,7 @@ impl Engine {
     }
 
     /// Those that have all of these labels.
-    pub async fn find_labelled(&self, labels: &Labels) -> Result<Vec<Found>> {
+    pub async fn find_labelled(&self, labels: &Labels) -> Result<Vec<ContainerInfo>> {
         let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let listed = self.containers(Some([("label".to_owned(), wanted)].into())).await?;
         let found = listed.iter().flat_map(|it| &it.id).map(|id| self.find(id));
@@ -67,12 +67,12 @@ impl Engine {
     }
 }
 
-fn life(state: &ContainerState) -> Life {
+fn state_of(state: &models::ContainerState) -> ContainerState {
     let status = state.exit_code.unwrap_or_default();
     match state.status {
-        Some(Status::CREATED) => Life::Created,
-        Some(Status::RUNNING | Status::PAUSED) => Life::Running,
-        Some(Status::RESTARTING) => Life::Restarting(status),
-        _ => Life::Exited(status),
+        Some(Status::CREATED) => ContainerState::Created,
+        Some(Status::RUNNING | Status::PAUSED) => ContainerState::Running,
+        Some(Status::RESTARTING) => ContainerState::Restarting(status),
+        _ => ContainerState::Exited(status),
     }
 }

@@ -9,7 +9,7 @@ use super::progress::Progress;
 use super::watch::Watcher;
 use super::{Finished, Session, release};
 use crate::config::{Address, Secret};
-use crate::engine::{Container, Engine, Life};
+use crate::engine::{Container, ContainerState, Engine};
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
 use crate::pipeline::{Results, Status, Test};
@@ -18,7 +18,7 @@ use crate::store::Digest;
 use crate::ui;
 use crate::worker::RESULTS;
 
-pub struct Underway {
+pub struct PendingRun {
     pub host: Address,
     /// Its id, which is also the note's name.
     pub(super) container: String,
@@ -35,7 +35,7 @@ pub struct Underway {
     pub record: Record,
 }
 
-impl Underway {
+impl PendingRun {
     /// Those that have a note, and that no botyard is watching.
     pub fn abandoned(notes: &Path) -> Result<Vec<Self>> {
         let mut abandoned = Vec::new();
@@ -102,7 +102,7 @@ impl Underway {
         session: &Session,
     ) -> Result<Finished> {
         let (log, container) = (self.lock_log()?, engine.container(self.container.clone()));
-        if engine.find(&container.id).await?.is_none_or(|it| it.life == Life::Created) {
+        if engine.find(&container.id).await?.is_none_or(|it| it.state == ContainerState::Created) {
             self.forget(notes)?;
             let (title, log) = (&self.title, self.log());
             return Err(Error::environment(format!(

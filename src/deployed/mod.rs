@@ -1,6 +1,8 @@
 //! `deployed/`: every lock and profile that a worker has had, named by digest. A build's log names
 //! both, so whoever can read this directory can make that build's environment again.
 
+mod format;
+
 use crate::config::{DEPLOYED, Directory, Loaded, Name, Profile};
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};

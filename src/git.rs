@@ -10,8 +10,7 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-use super::sources::Visit;
-use crate::archive::{Entry, read_tar};
+use crate::archive::{Entry, Visit, read_tar};
 use crate::error::{Doing, Error, Result};
 
 pub fn commit(repository: &Path, revision: &str) -> Result<String> {
