@@ -1,4 +1,4 @@
-//! The one error type: what was being done, what was found, what to do, and the exit status.
+//! The crate's error type, which holds a message, a hint, a source location and an exit status.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -11,14 +11,14 @@ use codespan_reporting::term;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Whose problem it is. The values are the exit statuses.
+/// The category of an error. The values are the exit statuses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
     /// The work ran and failed.
     Work = 1,
     /// A file or an argument is wrong.
     Input = 2,
-    /// The engine, the network or the hardware is in the way.
+    /// The container engine, the network or the hardware prevented the work.
     Environment = 3,
 }
 
@@ -28,7 +28,7 @@ impl From<Fault> for ExitCode {
     }
 }
 
-/// A stretch of one of the user's files.
+/// A location in a configuration file, with the file's text for quoting in an error.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub file: String,
@@ -76,7 +76,7 @@ impl Error {
         self
     }
 
-    /// Begins the message with the host that it is about, unless it names that already.
+    /// Prefixes the message with `host`, unless the message already names the host.
     pub fn on(mut self, host: impl Display) -> Self {
         if !self.message.contains(&host.to_string()) {
             self.message = format!("{host}: {}", self.message);
@@ -96,7 +96,7 @@ impl Error {
         serde_json::json!({"message": self.message, "hint": self.hint, "file": place.map(|it| &it.file), "line": place.map(line)})
     }
 
-    /// The whole report, as it appears on standard error.
+    /// Formats the message, the source line and the hint for standard error.
     pub fn report(&self) -> String {
         let pointed = self.place.as_ref().and_then(|place| {
             let diagnostic = Diagnostic::error()
@@ -107,7 +107,7 @@ impl Error {
         });
         let report = pointed.unwrap_or_else(|| format!("error: {}", self.message));
         let hint = String::from_iter(self.hint.iter().map(|hint| format!("\nhint: {hint}")));
-        // It may quote someone else's file.
+        // The report may quote an untrusted file.
         crate::ui::without_controls(&format!("{}{hint}", report.trim_end()))
     }
 }
@@ -141,7 +141,7 @@ impl From<Error> for io::Error {
     }
 }
 
-/// Names the activity that an error interrupted.
+/// Adds context to an error by naming the activity that failed.
 pub trait Doing<T> {
     /// `activity` completes the sentence "cannot …".
     fn doing(self, activity: impl Display) -> Result<T>;
@@ -156,7 +156,7 @@ impl<T, E: Into<Error>> Doing<T> for Result<T, E> {
     }
 }
 
-/// The messages of an error and its causes, on one line.
+/// Joins the messages of an error and its causes on one line.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()) {

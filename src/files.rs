@@ -1,4 +1,4 @@
-//! Single files on this machine: read within a limit, and replaced in one step.
+//! Reads local files with a size limit, and replaces files atomically.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 
 use crate::error::{Doing, Result};
 
-/// Opens a regular file of at most `limit` bytes. A FIFO or a device is refused without waiting for it.
+/// Opens a regular file of at most `limit` bytes. A FIFO or a device is rejected without blocking.
 pub fn open(path: &Path, limit: u64) -> io::Result<File> {
     let file =
         File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)?;
@@ -33,7 +33,7 @@ pub fn read_to_string(path: &Path, limit: u64) -> io::Result<String> {
     io::read_to_string(open(path, limit)?)
 }
 
-/// Writes a file so that readers find the old content or the new, even after a power cut.
+/// Replaces a file atomically: readers see the old content or the new, even after a power failure.
 pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
     replace_file_with(path, |file| Ok(file.write_all(content)?))
 }

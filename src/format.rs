@@ -1,9 +1,9 @@
-//! What all stored formats share: the version check, and the macros that declare a stored type.
+//! The code that all stored formats share: the version check, and the macros that declare a stored type.
 //!
-//! Each file that botyard keeps is described by stored types, in the `format.rs` of the module that
-//! owns the file. A stored type spells out every key, and converts to and from a working type. So
-//! renaming a working field cannot change a file, and adding one does not compile until the stored
-//! type says how the field is kept.
+//! Each file that botyard keeps is described by stored types, in the `format.rs` of the module that owns
+//! the file. A stored type spells out every key, and converts to and from a working type. Renaming a
+//! working field therefore cannot change a file, and a new working field does not compile until the
+//! stored type declares how to store it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -119,7 +119,7 @@ macro_rules! stored_enum {
 }
 pub(crate) use stored_enum;
 
-/// Declares types that a file holds as they are: single values, which have no keys to rename.
+/// Declares types that are their own stored form. Use this only for values with no keys to rename.
 macro_rules! stored_as_is {
     ($($type:ty),+ $(,)?) => {$(
         impl $crate::format::Stored for $type {

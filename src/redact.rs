@@ -11,11 +11,11 @@ use memchr::memmem;
 use regex::bytes::Regex;
 use serde_json::Value;
 
-/// A shorter value would also occur in ordinary text.
+/// The minimum length of a secret. A shorter value could also occur in ordinary text.
 pub const SHORTEST_SECRET: usize = 8;
 pub const LONGEST_SECRET: usize = 64 << 10;
 
-/// Each alternative has one group, which is the credential or a candidate for one.
+/// The patterns of common credentials. Each alternative has one named group, which captures a candidate.
 const FORMS: &str = r#"(?x-u)
     (?: [Hh][Tt][Tt][Pp][Ss]? :// (?<web_login> [^\s/?\#"'<>`]+ ) @ [\w\[] )
   | (?: :// (?<login> [^\s/?\#"'<>`:]* : [^\s/?\#"'<>`]+ ) @ [\w\[] )
@@ -29,7 +29,8 @@ const FORMS: &str = r#"(?x-u)
 static FORM: LazyLock<Regex> = LazyLock::new(|| Regex::new(FORMS).expect("the pattern is valid"));
 static KNOWN: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
 
-/// From now on, `mask` hides each line of this value. False if all of its lines are too short for that.
+/// Makes `mask` hide each line of `secret` that is long enough. Returns false if every line is too
+/// short.
 pub fn register(secret: &[u8]) -> bool {
     let lines = secret.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     let lines = Vec::from_iter(lines.filter(|line| line.len() >= SHORTEST_SECRET));
@@ -38,7 +39,7 @@ pub fn register(secret: &[u8]) -> bool {
     !lines.is_empty()
 }
 
-/// Replaces each byte of each credential with `*`. The length stays, and so do offsets into a log.
+/// Replaces each byte of each credential with `*`. The length is unchanged, so log offsets stay valid.
 pub fn mask(text: &mut [u8]) {
     let known = KNOWN.read().expect("nothing panics while it holds the lock");
     let values = known.iter().flat_map(|secret| {
@@ -62,12 +63,14 @@ pub fn mask_json(document: &mut Value) {
     });
 }
 
-/// The offset of the first credential in one of the usual forms.
+/// Returns the offset of the first credential that matches a pattern. Registered secrets are not
+/// searched.
 pub fn find(text: &str) -> Option<usize> {
     credentials(text.as_bytes()).next().map(|found| found.start)
 }
 
-/// The keys that lead to the first string of a document that has a credential in one of the usual forms.
+/// Returns the key path of the first string that contains a credential, judging by the patterns and by
+/// the names in `env` and `cmake` tables.
 pub fn find_in_json(mut document: Value) -> Option<Vec<String>> {
     let mut found = None;
     visit_strings(&mut document, &mut Vec::new(), &mut |keys, text| {
@@ -78,7 +81,7 @@ pub fn find_in_json(mut document: Value) -> Option<Vec<String>> {
     found
 }
 
-/// Whether `value` is a credential, going by the name of the variable that has it.
+/// Returns whether `value` is a credential, judging by the name of its variable.
 pub fn is_secret_variable(name: &str, value: &str) -> bool {
     const SWITCHES: [&str; 8] = ["0", "1", "on", "off", "true", "false", "yes", "no"];
 
@@ -92,11 +95,12 @@ fn is_secret_setting(keys: &[String], value: &str) -> bool {
 }
 
 fn is_secret_name(name: &str) -> bool {
-    /// Each can be a word, or the end of one, as in `PGPASSWORD`.
+    /// Each ending matches a whole word or the end of a word, as in `PGPASSWORD`.
     const ENDINGS: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE CREDENTIAL CREDENTIALS APIKEY";
     const LAST_WORDS: &str = "PAT AUTH";
     const KINDS_OF_KEY: &str = "API ACCESS PRIVATE LICENSE AUTH SIGNING";
-    /// A name that ends in one of these words only says something about a credential.
+    /// A name that ends in one of these words, such as `TOKEN_FILE`, does not hold the credential
+    /// itself.
     const ATTRIBUTES: &str = "FILE PATH DIR URL NAME HELPER LIMIT SIZE COUNT TYPE MODE";
 
     let upper = name.to_uppercase();
@@ -113,7 +117,7 @@ fn is_secret_name(name: &str) -> bool {
     }
 }
 
-/// A reference to a variable, a path and a mask give nothing away.
+/// Returns false for a variable reference, a path or an already masked value, which reveal no secret.
 fn is_literal(value: &[u8]) -> bool {
     let is_path = ["/botyard/", "/home/", "/etc/", "/run/", "~/"]
         .iter()
@@ -149,7 +153,7 @@ fn credentials(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// The part of `text[value]` between any quotes, if `name` makes it a credential.
+/// Returns the range of the value without its quotes, if `name` marks the value as a credential.
 fn secret_value(
     is_in_url: bool,
     name: &str,
@@ -162,7 +166,7 @@ fn secret_value(
     let start = value.end - text[value.clone()].trim_ascii_start().len();
     let quotes = usize::from(b"\"'".contains(&text[start]));
     let inside = start + quotes..value.end - quotes;
-    // In lower case, `token=next` is more often a program's own text than a variable.
+    // An unquoted lower-case assignment, such as `token=next`, is more often source code than a secret.
     let is_code =
         !is_in_url && quotes == 0 && name.contains(char::is_lowercase) && !name.contains('-');
     let is_parameter = is_in_url && PARAMETERS.contains(&&*name.to_lowercase());
@@ -189,12 +193,12 @@ fn visit_strings(
     }
 }
 
-/// Masks a stream. An unfinished line is held back, since it may end in the start of a credential.
+/// Masks a stream. An incomplete line is buffered, because it may end in the start of a credential.
 #[derive(Default)]
 pub struct StreamMask(Vec<u8>);
 
 impl StreamMask {
-    /// Gives the bytes that are ready to be shown.
+    /// Adds a chunk, and returns the masked bytes that are ready to print.
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<u8> {
         let held = self.0.len();
         self.0.extend(chunk);
@@ -214,7 +218,7 @@ impl StreamMask {
         }
     }
 
-    /// Gives the bytes that were held back.
+    /// Masks and returns the buffered bytes.
     pub fn finish(&mut self) -> Vec<u8> {
         mask(&mut self.0);
         std::mem::take(&mut self.0)

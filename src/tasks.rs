@@ -1,6 +1,6 @@
-//! Work that keeps a core busy, moved off the threads that serve sockets.
+//! Runs CPU-bound or blocking work outside the async runtime's worker threads.
 
-/// Starts `work` at once, on a thread of its own.
+/// Starts `work` immediately on the blocking thread pool. Awaiting the result propagates any panic.
 pub fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> impl Future<Output = T> {

@@ -1,4 +1,4 @@
-//! Standard error: status lines, warnings and progress bars, kept out of each other's way.
+//! Writes status lines, warnings and progress bars to standard error without interleaving them.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -25,11 +25,11 @@ pub fn say(line: impl Display) {
 /// Prints a line on standard error without logging the line.
 pub fn print(line: impl Display) {
     let line = redact::masked(line);
-    // Work goes on when nobody is reading its progress.
+    // A write error is ignored, so that work continues when standard error is closed.
     BARS.suspend(|| writeln!(io::stderr(), "{line}").ok());
 }
 
-/// Each warning is given once, however many tasks come upon its cause.
+/// Prints a warning. An identical warning is printed only once per process.
 pub fn warn(line: impl Display) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if GIVEN.lock().is_ok_and(|mut given| given.insert(line.to_string())) {
@@ -37,7 +37,7 @@ pub fn warn(line: impl Display) {
     }
 }
 
-/// With nobody to ask, the answer is no.
+/// Asks a yes-or-no question. Returns false without asking if standard input is not a terminal.
 pub fn agrees(question: impl Display) -> io::Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);
@@ -47,12 +47,12 @@ pub fn agrees(question: impl Display) -> io::Result<bool> {
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
 
-/// Whether bars are drawn at all.
+/// Returns whether progress bars are visible.
 pub fn is_terminal() -> bool {
     !BARS.is_hidden()
 }
 
-/// A live line in indicatif's template language. It vanishes when dropped.
+/// Creates a progress bar from an indicatif template. The bar is cleared when dropped.
 pub fn bar(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("templates are constants");
     let bar = ProgressBar::hidden().with_style(style).with_finish(ProgressFinish::AndClear);
@@ -63,12 +63,12 @@ pub fn bar(template: &str) -> ProgressBar {
     bar
 }
 
-/// Work that can take minutes: a live line on a terminal, and elsewhere a line as it begins.
+/// Shows a long-running activity: a live line on a terminal, or else one line at the start.
 pub fn stage(doing: impl Display) -> ProgressBar {
     announced(doing, "{msg} {elapsed}")
 }
 
-/// The same, for work that counts its steps.
+/// Like `stage`, but with a progress bar of `steps` steps.
 pub fn counted_stage(doing: impl Display, steps: usize) -> ProgressBar {
     let bar = announced(doing, "{msg} {wide_bar} {percent}% {elapsed}");
     bar.set_length(steps as u64);
@@ -82,7 +82,7 @@ fn announced(doing: impl Display, template: &str) -> ProgressBar {
     bar(template).with_message(redact::masked(doing))
 }
 
-/// What a command is waiting for: a live line on a terminal, and elsewhere a line at each change.
+/// Shows what a command is waiting for: a live line on a terminal, or else one line per change.
 pub struct Waiting(ProgressBar);
 
 impl Waiting {
@@ -99,7 +99,7 @@ impl Waiting {
     }
 }
 
-/// The last `lines` lines of a program's output, indented, with nothing in them that a terminal obeys.
+/// Returns the last `lines` lines of a program's output, indented and without control codes.
 pub fn quote_end(output: &[u8], lines: usize) -> String {
     let text = String::from_utf8_lossy(output);
     let all: Vec<&str> = text.trim_end().lines().collect();
@@ -107,20 +107,23 @@ pub fn quote_end(output: &[u8], lines: usize) -> String {
     all[all.len().saturating_sub(lines)..].iter().map(quote).collect::<Vec<_>>().join("\n")
 }
 
-/// One line of someone else's text, cut to a readable length and without control codes.
+/// Makes one line of untrusted text safe to print: masks credentials, removes control codes, and
+/// truncates the line to 300 characters.
 pub fn harmless(line: &str) -> String {
-    // The cut could leave a part of a credential, which `say` would not recognize.
+    // Mask first, because truncation could leave a partial credential that `say` would not recognize.
     let plain = redact::masked(console::strip_ansi_codes(line));
     plain.chars().filter(|c| !c.is_control() || *c == '\t').take(300).collect()
 }
 
-/// A program's output without its colours and credentials. A code that is cut short takes no more than its line with it.
+/// Removes colours and control codes from a program's output, and masks credentials. Each line is
+/// stripped separately, so a truncated escape sequence cannot swallow the next lines.
 pub fn printable(text: &str) -> String {
     let lines = text.split('\n').map(console::strip_ansi_codes);
     redact::masked(without_controls(&Vec::from_iter(lines).join("\n")))
 }
 
-/// With only the characters that XML and HTML allow, and that no terminal obeys.
+/// Removes the characters that XML or HTML forbids or that a terminal interprets, except newline and
+/// tab.
 pub fn without_controls(text: &str) -> String {
     text.replace(
         |c: char| c.is_control() && !"\n\t".contains(c) || "\u{fffe}\u{ffff}".contains(c),
@@ -128,7 +131,7 @@ pub fn without_controls(text: &str) -> String {
     )
 }
 
-/// `4.2s`, `3m07s` or `1h02m`.
+/// Formats a duration as `4.2s`, `3m07s` or `1h02m`.
 pub fn duration(seconds: f64) -> String {
     match seconds as u64 {
         0..60 => format!("{seconds:.1}s"),
@@ -137,7 +140,7 @@ pub fn duration(seconds: f64) -> String {
     }
 }
 
-/// `a`, `a and b` or `a, b and c`.
+/// Formats a list as `a`, `a and b` or `a, b and c`.
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
     match items.split_last() {
@@ -146,12 +149,12 @@ pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     }
 }
 
-/// `1 test` or `2 tests`.
+/// Formats a count as `1 test` or `2 tests`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// "did you mean …?", when one of `known` is near enough to `typed`.
+/// Returns "did you mean …?" if a word in `known` is similar enough to `typed`.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let typed = typed.to_lowercase();
     known
@@ -163,7 +166,7 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
         .map(|(_, word)| format!("did you mean `{word}`?"))
 }
 
-/// The nearest of a few known words, or else all of them.
+/// Suggests the known word that is most similar to `typed`, or lists all known words if none is similar.
 pub fn choices(typed: &str, known: &[impl AsRef<str>]) -> String {
     let known = || known.iter().map(AsRef::as_ref);
     suggestion(typed, known()).unwrap_or_else(|| format!("the choices are {}", list(known())))

@@ -1,4 +1,4 @@
-//! Waits that say when they make no progress, and then give up.
+//! Inactivity timeouts: a wait warns when progress stalls, and fails if the stall continues.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use crate::error::{Error, Result};
 use crate::ui;
 
 pub struct Wait {
-    /// Completes the phrase "waiting for".
+    /// The object of the phrase "waiting for" in messages.
     subject: String,
-    /// The times without progress after which the user is told, and after which the wait fails.
+    /// The time without progress after which a warning is printed. After `limit`, the wait fails.
     notice: Duration,
     limit: Duration,
     progress: Arc<Notify>,

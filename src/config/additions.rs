@@ -1,4 +1,4 @@
-//! What an image takes from beyond its distribution: repositories, their keys, and files.
+//! The inputs that an image adds to its distribution: apt repositories, their keys, and files.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,16 +12,16 @@ use crate::store::Digest;
 #[serde(deny_unknown_fields)]
 pub struct ExtraRepository {
     pub url: PublicUrl,
-    /// Absent, or ending in `/`, for a flat repository.
+    /// The apt suite. For a flat repository, leave the suite out or end it with `/`.
     pub suite: Option<Line>,
-    /// `main`, when there is a suite and this is empty.
+    /// The apt components. Defaults to `main` if the repository has a suite.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub components: Vec<Line>,
     pub priority: Option<u16>,
     pub key: Key,
 }
 
-/// An OpenPGP key. Only its fingerprint is trusted, so its file can come from anywhere.
+/// An OpenPGP key. Only the fingerprint is trusted, so the key file can come from anywhere.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -56,10 +56,10 @@ pub struct AddedFile {
     pub to: ImagePath,
     #[serde(default)]
     pub unpack: bool,
-    /// How many leading directories the archive's entries lose.
+    /// The number of leading directories to remove from each path in the archive.
     #[serde(default)]
     pub strip: usize,
-    /// As the local file is, when absent.
+    /// Whether the file is executable. Defaults to the mode of the local file.
     pub executable: Option<bool>,
 }
 
@@ -76,7 +76,7 @@ impl AddedFile {
 }
 
 checked_text!(
-    /// Text for a shell, of any number of lines.
+    /// A shell command, which may span several lines.
     Command,
     |text| match text.contains('\0') {
         true => Err("a command cannot hold a NUL".to_owned()),

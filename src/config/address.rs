@@ -1,4 +1,4 @@
-//! Where a host is: here, or at the other end of `ssh://[USER@]NAME[:PORT][/SOCKET]`.
+//! The address of a host: `local`, or `ssh://[USER@]NAME[:PORT][/SOCKET]`.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -12,15 +12,15 @@ pub enum Address {
     Ssh(Remote),
 }
 
-/// No part of it can pass for an option of ssh's, or mean anything to a shell: a user's
-/// `ProxyCommand` may hand the name to one.
+/// An ssh destination. No field can be mistaken for an ssh option or contain shell syntax, because a
+/// user's `ProxyCommand` may pass the host name to a shell.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Remote {
     pub user: Option<String>,
-    /// An IPv6 address has no brackets here.
+    /// The host name or IP address. An IPv6 address is stored without brackets.
     pub name: String,
     pub port: Option<u16>,
-    /// The engine's.
+    /// The path of the container engine's socket on the remote host.
     pub socket: Option<String>,
 }
 

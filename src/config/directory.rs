@@ -1,4 +1,5 @@
-//! The working directory's files. Its images and profiles lie over the ones that ship in the binary.
+//! Loads the working directory's files. A local image or profile overrides the shipped file of the same
+//! name.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
@@ -37,7 +38,7 @@ impl ConfigKind {
         format!("{self}s")
     }
 
-    /// The files that are compiled in, each with its name.
+    /// Returns the name and text of each file that is compiled into the binary.
     pub fn shipped(self) -> impl Iterator<Item = (Name, &'static str)> {
         files_in(match self {
             Self::Image => &IMAGES,
@@ -46,7 +47,7 @@ impl ConfigKind {
     }
 }
 
-/// A folder that is compiled in.
+/// A folder that is compiled into the binary.
 type ShippedFolder = &'static Dir<'static>;
 
 fn files_in(folder: ShippedFolder) -> impl Iterator<Item = (Name, &'static str)> {
@@ -69,7 +70,7 @@ words! {
     }
 }
 
-/// An image, a profile or a lab, with its name and the text that it came from.
+/// A parsed image, profile or lab, with its name and its source text for error messages.
 #[derive(Clone, Debug)]
 pub struct Loaded<T> {
     pub name: Name,
@@ -78,12 +79,12 @@ pub struct Loaded<T> {
 }
 
 impl<T> Loaded<T> {
-    /// One that came from no file.
+    /// Wraps a value that was not read from a file, so errors about the value show no source line.
     pub fn detached(name: Name, value: T) -> Self {
         Self { name, value, document: Document::new(Lists::Replace) }
     }
 
-    /// Where the value under these keys was typed.
+    /// Returns the source location of the value at this key path.
     pub fn place_of(&self, keys: &[impl AsRef<str>]) -> Option<Place> {
         self.document.place_of(keys)
     }
@@ -117,14 +118,14 @@ impl Directory {
         self.image_as(name, None)
     }
 
-    /// The image as it would be if its file had this text.
+    /// Loads the image, with `text`, if given, in place of the content of the image's file.
     pub fn image_as(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
         let image: Loaded<Image> = self.load(ConfigKind::Image, &IMAGES, name, text)?;
         image.validate(&image.document)?;
         Ok(image)
     }
 
-    /// What the image was with the shipped files of each earlier release.
+    /// Loads the image once for each earlier release of botyard, using that release's shipped files.
     pub fn released_images(&self, name: &Name) -> impl Iterator<Item = Image> {
         let releases = IMAGES.get_dir("released").into_iter().flat_map(Dir::dirs);
         releases.filter_map(|release| {
@@ -132,13 +133,13 @@ impl Directory {
         })
     }
 
-    /// The image whose file has this place, and whether that file is a shipped one.
+    /// Returns the name of the image whose file contains `place`, and whether the file is shipped.
     pub fn image_at(place: &Place) -> Option<(Name, bool)> {
         let shipped = place.file.strip_suffix(SHIPPED_MARK);
         Some((name_of(Path::new(shipped.unwrap_or(&place.file)))?.ok()?, shipped.is_some()))
     }
 
-    /// Where an image's own file is or would be, and its text if it is there.
+    /// Returns the path of the image's local file, and the file's text if the file exists.
     pub fn image_file(&self, name: &Name) -> Result<(PathBuf, Option<String>)> {
         let Some(path) = self.local_files(ConfigKind::Image)?.remove(name) else {
             return Ok((self.lock_path(name).with_extension("toml"), None));
@@ -176,13 +177,14 @@ impl Directory {
         lab.validate().map(|()| lab)
     }
 
-    /// For a lab that gives itself none. No other directory on this machine has it.
+    /// Returns the default lab name, which is derived from the directory's path and so is unique on this
+    /// machine.
     pub fn lab_name(&self) -> Name {
         let path = Digest::of(self.root.as_os_str().as_encoded_bytes());
         format!("lab-{}", path.short()).parse().expect("hexadecimal digits make a name")
     }
 
-    /// The profile of the lab's group with this index, as that group edits it.
+    /// Loads the profile of the lab's group at `index`, and applies the group's overrides.
     pub fn profile_of(&self, lab: &Loaded<Lab>, index: usize) -> Result<Loaded<Profile>> {
         let group = &lab.workers[index];
         let mut profile = self.profile(&group.profile).map_err(|it| lab.blame(index, "", it))?;
@@ -192,7 +194,8 @@ impl Directory {
         }
         lab.require_shareable_group(index)?;
         group.edit(&mut profile.value);
-        // A worker is replaced when the digest of its profile changes, which a description must not cause.
+        // A worker is replaced when its profile's digest changes. Editing a description must not cause
+        // that.
         profile.value.description.clear();
         profile.validate().map_err(|error| lab.blame(index, "", error))?;
         Ok(profile)
@@ -202,7 +205,7 @@ impl Directory {
         self.image(&profile.image).map_err(|error| error.at(profile.place_of(&["image"])))
     }
 
-    /// The text of the profile's own script, if it has one.
+    /// Reads the profile's custom script. Returns `None` if the script is generated or upstream's.
     pub fn script_of(&self, profile: &Loaded<Profile>) -> Result<Option<String>> {
         let Some(ScriptFile::Own(script)) = &profile.script else { return Ok(None) };
         let read = || match read_text(&self.locate(ConfigKind::Profile, script)?)? {
@@ -222,7 +225,7 @@ impl Directory {
         read().map_err(|error| error.at(profile.place_of(&["script"])))
     }
 
-    /// A profile with its own image, or with that one.
+    /// Loads a profile and its image. `image`, if given, overrides the image that the profile names.
     pub fn profile_in(
         &self,
         name: &Name,
@@ -238,18 +241,20 @@ impl Directory {
         self.root.join(ConfigKind::Image.folder()).join(format!("{image}.lock"))
     }
 
-    /// The images that have a lock, whether or not they still have a file.
+    /// Lists the images that have a lock, including any whose TOML file has been deleted.
     pub fn locked_images(&self) -> Result<Vec<Name>> {
         let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
         Ok(self.folder(ConfigKind::Image)?.iter().filter_map(name).collect())
     }
 
-    /// Finds a path that a file names: beside that file, or from the working directory.
+    /// Resolves a path from an image or profile, relative to that file's folder or to the working
+    /// directory.
     pub fn locate(&self, kind: ConfigKind, path: &str) -> Result<PathBuf> {
         self.seek(kind, path)?
     }
 
-    /// The same, with an inner error if there is nothing at the path.
+    /// Like `locate`, but separates the failures: the outer error means that the path is ambiguous, and
+    /// the inner error means that the path does not exist.
     pub fn seek(&self, kind: ConfigKind, path: &str) -> Result<Result<PathBuf>> {
         let beside = self.root.join(kind.folder()).join(path).canonicalize();
         match (beside, self.root.join(path).canonicalize()) {
@@ -285,7 +290,7 @@ impl Directory {
         Ok(files)
     }
 
-    /// A complaint about each TOML file that cannot be used because of what it is called.
+    /// Returns an error for each TOML file whose file name is not a valid `Name`.
     pub fn misnamed(&self, kind: ConfigKind) -> Result<Vec<Error>> {
         let complaint = |path: &PathBuf| {
             let problem = name_of(path)?.err()?;
@@ -303,7 +308,7 @@ impl Directory {
         }
     }
 
-    /// A path as the user knows it.
+    /// Formats a path for messages, relative to the working directory where possible.
     pub fn shown(&self, path: &Path) -> String {
         path.strip_prefix(&self.root).unwrap_or(path).display().to_string()
     }
@@ -329,8 +334,8 @@ impl Directory {
         Ok(Loaded { name: name.clone(), value: document.parse()?, document })
     }
 
-    /// The file called `name` that is not yet in `chain`. So a local file can extend the shipped
-    /// one that it hides.
+    /// Finds the first file called `name` that is not yet in `chain`, trying the local file before the
+    /// shipped file. A local file can therefore extend the shipped file that it overrides.
     fn file(
         &self,
         kind: ConfigKind,
@@ -361,7 +366,7 @@ impl Directory {
         })
     }
 
-    /// What someone who asked for a name that is not there may have meant.
+    /// Builds the hint for an image or profile name that does not exist.
     fn instead_of(&self, kind: ConfigKind, name: &Name) -> Result<String> {
         Ok(match kind {
             ConfigKind::Profile if self.names(ConfigKind::Image)?.contains_key(name) => {
@@ -375,13 +380,14 @@ impl Directory {
     }
 }
 
-/// The name that a TOML file's name gives. None for other files, and for editors' hidden ones.
+/// Parses a TOML file's stem as a name. Returns `None` for other file types, and for hidden files, which
+/// editors create.
 fn name_of(path: &Path) -> Option<Result<Name, String>> {
     let stem = path.file_stem()?.to_string_lossy();
     (path.extension()?.eq_ignore_ascii_case("toml") && !stem.starts_with('.')).then(|| stem.parse())
 }
 
-/// A file's text, without the marks that Windows editors add.
+/// Reads a text file, and normalizes the text with `normalize_text`.
 pub(super) fn read_text(path: &Path) -> Result<String> {
     let text = files::read_to_string(path, LARGEST_FILE).map_err(Error::input);
     Ok(plain(&text.doing(format_args!("read {}", path.display()))?))

@@ -1,4 +1,4 @@
-//! A TOML file laid over the files that it extends, with errors that point at the right line.
+//! A TOML file merged with the files that it extends. Errors point at the line in the original file.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 use crate::error::{Error, Place, Result};
 use crate::ui;
 
-/// Tables whose keys are the user's own words, and stay as typed.
+/// The tables whose keys the user chooses. The spelling of these keys is not normalized.
 const FREE_TABLES: [&str; 3] = ["env", "cmake", "exclude"];
 
 const SERDE_WORDS: [(&str, &str); 6] = [
@@ -27,17 +27,18 @@ pub struct File {
     pub text: String,
 }
 
-/// What happens when a file and its parent both give a list.
+/// How to merge a list that both a file and its parent define.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lists {
     Add,
     Replace,
 }
 
-/// The files are numbered end to end, child first, so that a span says which one it is in.
+/// A chain of files, child first. The files share one range of byte offsets, so a span identifies the
+/// file as well as the position.
 #[derive(Clone, Debug)]
 pub struct Document {
-    /// Each with the offset at which it starts. Its text is padded to there with blank lines.
+    /// Each file with its start offset. The text is padded with newlines up to that offset.
     files: Vec<(usize, File)>,
     lists: Lists,
 }
@@ -47,7 +48,8 @@ impl Document {
         Self { files: Vec::new(), lists }
     }
 
-    /// Lays `file` under what is there. Returns the name and place of the file that it extends.
+    /// Adds `file` as the parent of the files added so far. Returns the value and location of the file's
+    /// own `extends` key, if present.
     pub fn add_parent(&mut self, file: File) -> Result<Option<(String, Option<Place>)>> {
         let start = self.files.last().map_or(0, |(_, file)| file.text.len() + 1);
         let text = "\n".repeat(start) + &file.text;
@@ -66,7 +68,7 @@ impl Document {
         T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explain(&error))
     }
 
-    /// Where the value under these keys was typed. A number picks from a list.
+    /// Returns the source location of the value at this key path. A numeric key indexes a list.
     pub fn place_of(&self, keys: &[impl AsRef<str>]) -> Option<Place> {
         let root = Spanned::new(0..0, DeValue::Table(self.table().ok()?));
         let value = keys.iter().try_fold(&root, |value, key| match value.get_ref() {
@@ -98,7 +100,7 @@ impl Document {
         Ok(table)
     }
 
-    /// Spells botyard's own keys one way: `On_Failure` is `on-failure`.
+    /// Normalizes the spelling of botyard's own keys: `On_Failure` becomes `on-failure`.
     fn respell(&self, table: &mut DeTable<'_>) -> Result<()> {
         for (key, mut value) in std::mem::take(table) {
             let name = key.get_ref().trim().to_lowercase().replace(['_', ' '], "-");
@@ -122,7 +124,7 @@ impl Document {
         Ok(())
     }
 
-    /// Puts serde's wording into the user's terms. A second line of the message is a hint.
+    /// Rewrites a serde error in TOML's terms. Any text after the first line becomes the hint.
     fn explain(&self, error: &toml::de::Error) -> Error {
         let message = error.message();
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
@@ -142,13 +144,13 @@ impl Document {
     }
 }
 
-/// Tables merge key by key, and the child wins. `name` is the key of these two tables.
+/// Merges two tables key by key, with the child taking precedence. `name` is the key of both tables.
 fn merge<'a>(mut parent: DeTable<'a>, child: DeTable<'a>, lists: Lists, name: &str) -> DeTable<'a> {
     for (key, value) in child {
         let span = value.span();
         let merged = match (parent.remove(&key).map(Spanned::into_inner), value.into_inner()) {
-            // A child that says where a source is says all of it; one that gives only a revision
-            // keeps its parent's repository.
+            // A child that sets a source's location replaces the whole source. A child that sets only
+            // `revision` keeps the parent's repository.
             (Some(DeValue::Table(_)), DeValue::Table(source))
                 if name == "sources" && source.keys().any(|key| key.get_ref() != "revision") =>
             {

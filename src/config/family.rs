@@ -1,13 +1,14 @@
-//! The GPU families for which TheRock makes its tarballs, as its `RELEASES.md` lists them.
+//! The GPU families for which TheRock publishes tarballs, as listed in TheRock's `RELEASES.md`.
 
 use std::collections::BTreeSet;
 
 use super::{GpuArch, Line, Vendor};
 
-/// The tarball that has every family's libraries.
+/// The name of the tarball that contains the libraries of every family.
 pub const ALL: &str = "multiarch";
 
-/// The start of an architecture's name, and its family. An empty family is the name itself.
+/// Maps an architecture prefix to a family. An empty family means that each matching architecture has a
+/// tarball under its own name.
 const FAMILIES: [(&str, &str); 10] = [
     ("gfx908", ""),
     ("gfx90a", ""),
@@ -33,7 +34,7 @@ pub fn has_tarball(arch: &GpuArch) -> bool {
     of(arch) != ALL
 }
 
-/// The smallest tarball that serves all of the AMD GPUs among these.
+/// Returns the smallest tarball that supports every AMD architecture in `archs`.
 pub fn serving<'a>(archs: impl IntoIterator<Item = &'a GpuArch>) -> Line {
     let families =
         BTreeSet::from_iter(archs.into_iter().filter(|it| Vendor::of(it) == Vendor::Amd).map(of));
@@ -41,7 +42,8 @@ pub fn serving<'a>(archs: impl IntoIterator<Item = &'a GpuArch>) -> Line {
     family.parse().expect("a family is a line")
 }
 
-/// Whether a tarball has libraries for this GPU. The part after a dash has changed between releases.
+/// Returns whether the tarball of `family` has libraries for `arch`. The suffix after the dash is
+/// ignored, because TheRock has changed suffixes between releases.
 pub fn serves(family: &str, arch: &GpuArch) -> bool {
     let family = family.to_lowercase();
     family == ALL

@@ -1,7 +1,7 @@
-//! Images and profiles as locks, records and `deployed/` hold them.
+//! The stored JSON format of images and profiles, as used in locks, records and `deployed/`.
 //!
-//! The digests of locks and of deployed profiles cover this JSON. So the keys keep their order, and a
-//! new key is left out while it has its default.
+//! The digests of locks and deployed profiles cover this JSON. Keep the keys in their order, and omit
+//! any new key while it has its default value, or existing digests will change.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;

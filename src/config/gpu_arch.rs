@@ -1,4 +1,4 @@
-//! GPU architectures, and which of them exist.
+//! GPU architecture names, and the check that an architecture exists.
 
 use super::words::checked_text;
 use crate::error::{Error, Result};
@@ -8,7 +8,7 @@ use crate::ui;
 const AMD: &str = "600 601 602 700 701 702 703 704 705 801 802 803 805 810 900 902 904 906 908 909 90a 90c 940 941 942 950 \
     1010 1011 1012 1013 1030 1031 1032 1033 1034 1035 1036 1100 1101 1102 1103 1150 1151 1152 1153 1154 1170 1171 1172 \
     1200 1201 1250 1251";
-/// The processors of LLVM's NVPTX back end, without `sm_`. From 90 on, each may have a suffix.
+/// The processors of LLVM's NVPTX back end, without `sm_`. From 90 on, a name may end in `a` or `f`.
 const NVIDIA: &str =
     "20 21 30 32 35 37 50 52 53 60 61 62 70 72 75 80 86 87 88 89 90 100 101 103 107 110 120 121";
 
@@ -26,7 +26,7 @@ checked_text!(
 );
 
 impl GpuArch {
-    /// Accepts the architectures that exist, and the numbers of generations after the newest known one.
+    /// Accepts a known architecture, or a number from a generation newer than any that botyard knows.
     pub fn require_known(&self) -> Result<()> {
         let (prefix, known, future, number) = match self.strip_prefix("gfx") {
             Some(number) => ("gfx", AMD, 1300..2000, number),

@@ -1,4 +1,4 @@
-//! `images/NAME.toml`: what a worker's root filesystem holds.
+//! `images/NAME.toml`: the contents of a worker's root filesystem.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::store::Digest;
 use crate::ui;
 
-/// Each SDK is a layer, and Docker stacks 125 at the most.
+/// Each SDK is one layer, and Docker allows at most 125 layers.
 const MOST_SDKS: usize = 100;
 
 #[serde_with::skip_serializing_none]
@@ -27,20 +27,20 @@ pub struct Image {
     #[serde(default, skip_serializing)]
     pub description: String,
     pub distro: Distro,
-    /// The host's, when absent.
+    /// The CPU architecture. Defaults to the host's architecture.
     pub arch: Option<Arch>,
-    /// `linux32` for a 32-bit architecture, when absent.
+    /// The Linux personality. Defaults to `linux32` on a 32-bit architecture, and otherwise to `linux`.
     pub personality: Option<Personality>,
-    /// Beyond `main`, and Ubuntu's `universe`.
+    /// The apt components to use in addition to `main` and, on Ubuntu, `universe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub components: Vec<Line>,
-    /// For a mirror that signs its own indexes, in place of the distribution's keys.
+    /// The key of a mirror that signs its own indexes. Replaces the distribution's keys.
     pub mirror_key: Option<Key>,
     #[serde(default)]
     pub packages: Vec<Request>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Command>,
-    /// The first, when absent.
+    /// The version of the default ROCm. Defaults to the first `[[rocm]]` entry.
     pub default_rocm: Option<SdkVersion>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<Variable, Setting>,
@@ -54,16 +54,17 @@ pub struct Image {
     pub cuda: Vec<SdkKeys>,
 }
 
-/// A file or a directory that an image names.
+/// A file or directory that an image refers to by path or URL.
 pub struct NamedInput {
     pub location: Location,
     pub sha256: Option<Digest>,
-    /// The keys that lead to it in the file.
+    /// The key path of the entry in the image's file, for error messages.
     pub typed: [String; 2],
 }
 
 impl Image {
-    /// The image with its defaults filled in, and without what makes no difference to its bytes.
+    /// Returns the image in canonical form: defaults are filled in, the description is removed, and the
+    /// components and packages are sorted and deduplicated.
     pub fn settled(&self, host: Arch) -> Self {
         fn as_set<T: Ord + Clone>(items: &[T]) -> Vec<T> {
             BTreeSet::from_iter(items).into_iter().cloned().collect()
@@ -81,7 +82,7 @@ impl Image {
         }
     }
 
-    /// In the order of their layers.
+    /// Returns the SDKs in layer order.
     pub fn sdks(&self) -> impl Iterator<Item = Sdk> {
         let lists = [(SdkKind::Rocm, &self.rocm), (SdkKind::Cuda, &self.cuda)];
         lists.into_iter().flat_map(|(kind, list)| {
@@ -96,7 +97,8 @@ impl Image {
         self.sdks().filter(|sdk| sdk.kind == SdkKind::Rocm).find(is_default)
     }
 
-    /// The SDK of a profile that uses one only. For CUDA it is the one at `/opt/cuda`, else the first.
+    /// Returns the SDK for a profile that uses only one. The default CUDA is the toolkit linked at
+    /// `/opt/cuda`, or else the first toolkit.
     pub fn default_sdk(&self, kind: SdkKind) -> Option<Sdk> {
         let of_kind = || self.sdks().filter(|sdk| sdk.kind == kind);
         let is_linked = |sdk: &Sdk| sdk.keys.link.as_deref() == Some("/opt/cuda");
@@ -118,7 +120,7 @@ impl Image {
         }))
     }
 
-    /// Each OpenPGP key, after the keys that lead to it in the file.
+    /// Returns each OpenPGP key, paired with its key path in the image's file.
     pub fn keys(&self) -> impl Iterator<Item = (Vec<String>, Key)> {
         let in_list = |list: &dyn Display, position: usize| {
             vec![list.to_string(), position.to_string(), "key".to_owned()]
@@ -133,7 +135,7 @@ impl Image {
         mirror.into_iter().chain(repositories).chain(sdks)
     }
 
-    /// The rules that span more than one key.
+    /// Checks the rules that involve more than one key.
     pub(super) fn validate(&self, document: &Document) -> Result<()> {
         let at = |keys: &[&str], problem: &str| Error::input(problem).at(document.place_of(keys));
         for (typed, key) in self.keys() {
@@ -172,7 +174,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whichever version is the candidate.
+    /// Requests the package without pinning a version.
     pub fn any(name: &str) -> Self {
         Self { name: name.to_owned(), version: None }
     }

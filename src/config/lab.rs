@@ -1,4 +1,4 @@
-//! `lab.toml`: which profiles run under which registered names, against which master.
+//! `lab.toml`: the registered worker names, the profile that each worker runs, and the Buildbot master.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::{self, Display};
@@ -21,11 +21,11 @@ use super::{
 use crate::error::{Error, Result};
 
 pub const LAB_FILE: &str = "lab.toml";
-/// The folder of the locks and profiles that workers have had.
+/// The folder that keeps every lock and profile that has been deployed to a worker.
 pub const DEPLOYED: &str = "deployed";
 
 checked_text!(
-    /// A name that Buildbot takes for a worker. The master minds its letter case.
+    /// A valid Buildbot worker name. The master treats the name as case-sensitive.
     WorkerName,
     |text| {
         let is_legal = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
@@ -56,14 +56,14 @@ checked_text!(
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Lab {
-    /// What marks its containers. Absent: one made from the directory's path.
+    /// The name that labels the lab's containers. Defaults to a name derived from the directory's path.
     pub name: Option<Name>,
     pub admin: Line,
     pub master: Master,
-    /// Where `deployed/` is served.
+    /// The URL at which `deployed/` is published.
     pub deployed_url: Option<PublicUrl>,
     pub network: Option<Line>,
-    /// Where `push` sends images.
+    /// The registry to which `push` sends images.
     pub registry: Option<Registry>,
     #[serde(default)]
     pub workers: Vec<Group>,
@@ -73,30 +73,31 @@ pub struct Lab {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Group {
-    /// Its place in the file, which a part of the lab would not show.
+    /// The group's index in the file. `part_on` records the index before it removes other groups.
     #[serde(skip)]
     position: Option<usize>,
     pub profile: Name,
-    /// `ssh://[USER@]NAME[:PORT][/SOCKET]`. Absent: this machine.
+    /// The host, as `ssh://[USER@]NAME[:PORT][/SOCKET]`. Defaults to this machine.
     pub host: Option<Line>,
     pub names: Vec<WorkerName>,
-    /// `{name}` stands for each worker's.
+    /// The path of the password file. `{name}` is replaced by each worker's name.
     pub password_file: Line,
     pub master: Option<Master>,
     pub network: Option<Line>,
-    /// Empty: every device that the profile takes.
+    /// The GPUs to use. Defaults to every GPU that the profile accepts.
     #[serde(default)]
     #[serde_as(as = "OneOrMany<_>")]
     #[schemars(with = "serde_json::Value")]
     pub device: Vec<Line>,
-    /// Narrows the devices, and speaks for those that do not say theirs.
+    /// Selects only GPUs of this architecture. Also sets the architecture of GPUs whose driver does not
+    /// report one.
     pub arch: Option<GpuArch>,
     #[serde(default)]
     pub hold: Hold,
-    /// The name of its workers' builder, in which `{arch}` stands for their GPU's architecture.
+    /// The name of the workers' builder. `{arch}` is replaced by the architecture of each worker's GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub builder: Option<BuilderName>,
-    // The rest are edits of the profile.
+    // The remaining keys override the profile's settings.
     pub cores: Option<NonZeroUsize>,
     pub memory: Option<Size>,
     pub jobs: Option<NonZeroUsize>,
@@ -109,7 +110,7 @@ pub struct Group {
     pub secrets: Vec<SecretSource>,
 }
 
-/// The workers of a group that stay on the image that they have.
+/// The workers of a group that keep their current image: all, none, or a list of names.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected true, false or a list of the group's names")]
 pub enum Hold {
@@ -140,7 +141,8 @@ impl Lab {
         group.master.as_ref().unwrap_or(&self.master)
     }
 
-    /// Only the host's own network reaches the host's loopback.
+    /// Returns the group's container network. The default for a loopback master is `host`, because no
+    /// other network reaches the host's loopback interface.
     pub fn network_of(&self, group: &Group) -> Option<String> {
         let chosen = group.network.as_ref().or(self.network.as_ref()).map(Line::to_string);
         chosen.or(self.master_of(group).is_loopback().then(|| "host".to_owned()))
@@ -148,14 +150,15 @@ impl Lab {
 }
 
 impl Loaded<Lab> {
-    /// Points an error at a key of the group with this index.
+    /// Points `error` at `key` of the group at `index`, or at the group's `profile` if `key` is absent.
     pub fn blame(&self, index: usize, key: &str, error: Error) -> Error {
         let index = self.workers[index].position.unwrap_or(index).to_string();
         let place = self.place_of(&["workers", &index, key]);
         error.at(place.or_else(|| self.place_of(&["workers", &index, "profile"])))
     }
 
-    /// Refuses what the group with this index must not pass on to its workers' files and logs.
+    /// Rejects credentials and oversized values in the settings that reach the files and logs of the
+    /// group at `index`. Also rejects an unknown `arch`.
     pub(super) fn require_shareable_group(&self, index: usize) -> Result<()> {
         let group = &self.workers[index];
         let position = group.position.unwrap_or(index).to_string();
@@ -174,7 +177,8 @@ impl Loaded<Lab> {
             .map_err(|error| self.blame(index, "arch", error))
     }
 
-    /// A lab with no worker has this machine, where some may be left.
+    /// Returns the hosts of all groups. A lab with no groups yields the local host, where containers of
+    /// removed workers may remain.
     pub fn hosts(&self) -> Result<BTreeSet<Address>> {
         let hosts = (0..self.workers.len()).map(|index| self.host_of(index));
         if self.workers.is_empty() { Ok([Address::Local].into()) } else { hosts.collect() }
@@ -187,7 +191,7 @@ impl Loaded<Lab> {
         })
     }
 
-    /// With only the groups of that host.
+    /// Returns a copy of the lab that has only the groups on `host`.
     pub fn part_on(&self, host: &Address) -> Self {
         let mut part = self.clone();
         let groups = &mut part.value.workers;
@@ -196,7 +200,8 @@ impl Loaded<Lab> {
         part
     }
 
-    /// The lab as it stands on a host where the file lists no worker under this lab name.
+    /// Returns a copy of the lab that is called `name` and has no groups, for a host on which the file
+    /// lists no worker under that lab name.
     pub fn without_workers(&self, name: Name) -> Self {
         Self::detached(name, Lab { workers: Vec::new(), ..self.value.clone() })
     }
@@ -204,7 +209,8 @@ impl Loaded<Lab> {
     pub(super) fn validate(&self) -> Result<()> {
         let mut seen = HashSet::new();
         for (index, group) in self.workers.iter().enumerate() {
-            // A bare name is right on the machine that has it, and the file may be read on any.
+            // A bare host name is valid only on that host, and the file may be read on any machine, so
+            // bare names are not checked here.
             if group.host.as_ref().is_some_and(|host| host.contains([':', '@', '/'])) {
                 self.host_of(index)?;
             }
@@ -266,7 +272,7 @@ impl Group {
         }
     }
 
-    /// The first of its keys that only a profile with a GPU can use.
+    /// Returns the first key set in the group that requires a profile with a GPU.
     pub(super) fn key_for_gpus(&self) -> Option<&'static str> {
         let keys = [
             ("device", !self.device.is_empty()),
@@ -277,10 +283,10 @@ impl Group {
     }
 }
 
-/// Where a master listens for workers: `HOST:PORT`.
+/// The address on which a master listens for workers: `HOST:PORT`.
 #[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct Master {
-    /// An IPv6 address has no brackets here.
+    /// The host name or IP address. An IPv6 address is stored without brackets.
     pub host: String,
     pub port: u16,
 }

@@ -1,4 +1,4 @@
-//! Where an image's inputs come from, and where they go.
+//! The source locations of an image's inputs, and their destination paths in the image.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -9,14 +9,14 @@ use url::Url;
 use super::Line;
 use super::words::checked_text;
 
-/// An address that botyard can download from.
+/// Parses an http or https URL, the only kinds that botyard can download.
 pub fn web_url(text: &str) -> Result<Url, String> {
     let url = text.trim().parse::<Url>().ok();
     url.filter(|url| ["http", "https"].contains(&url.scheme()))
         .ok_or_else(|| format!("`{text}` is not an http or https URL"))
 }
 
-/// An address that can stand in a lock, which is made to be published.
+/// An http or https URL without a login, which is therefore safe to publish in a lock.
 #[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct PublicUrl(pub Url);
 
@@ -41,13 +41,13 @@ impl Display for PublicUrl {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub enum Location {
-    /// On this machine, as it was typed.
+    /// A path on this machine, as written in the file.
     Path(Line),
     Url(Url),
 }
 
 impl Location {
-    /// From the two keys that can give one.
+    /// Builds a location from the `path` and `url` keys, exactly one of which must be set.
     pub(super) fn of(path: &Option<Line>, url: &Option<PublicUrl>) -> Result<Self, &'static str> {
         match (path, url) {
             (Some(path), None) if web_url(path).is_ok() => Err("a URL goes in `url`, not `path`"),
@@ -84,7 +84,8 @@ impl Display for Location {
 }
 
 checked_text!(
-    /// A place in an image that no container hides under a mount.
+    /// An absolute path in an image, outside the directories over which containers mount other
+    /// filesystems.
     ImagePath,
     |text| {
         const MOUNTED: [&str; 7] = ["botyard", "ccache", "dev", "proc", "sys", "tmp", "work"];

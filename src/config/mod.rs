@@ -1,4 +1,4 @@
-//! Image, profile and lab files, as checked types.
+//! Parses and validates image, profile and lab files.
 
 mod additions;
 mod address;

@@ -1,4 +1,4 @@
-//! A worker's password. The type can be neither printed nor serialized, so it cannot stray.
+//! A worker's password. The type can be neither printed nor serialized, which prevents accidental leaks.
 
 use super::directory::read_text;
 use super::secret::warn_if_public;

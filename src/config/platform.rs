@@ -1,4 +1,5 @@
-//! Distributions, architectures and personalities, and what each is called elsewhere.
+//! Distributions, CPU architectures and Linux personalities, with the names that other tools use for
+//! them.
 
 use super::words::words;
 use crate::error::{Error, Result};
@@ -30,7 +31,7 @@ impl Distro {
 }
 
 words! {
-    /// A machine, under Debian's name for it.
+    /// A CPU architecture, named as in Debian.
     Arch, "architecture" {
         Amd64 = "amd64" | "x86_64" | "x86-64" | "x64",
         Arm64 = "arm64" | "aarch64",
@@ -43,7 +44,7 @@ impl Arch {
     /// The architectures on which the engine can run.
     pub const HOSTS: [Self; 2] = [Self::Amd64, Self::Arm64];
 
-    /// This machine's.
+    /// Returns the architecture of this machine.
     pub fn local() -> Result<Self> {
         Self::of_host(std::env::consts::ARCH)
     }
@@ -54,12 +55,12 @@ impl Arch {
         })
     }
 
-    /// None for a machine that botyard has no name for.
+    /// Returns the architecture of a target triple, or `None` if botyard does not support it.
     pub fn of_triple(triple: &str) -> Option<Self> {
         triple.split('-').next()?.parse().ok()
     }
 
-    /// The host that can run this architecture without an emulator.
+    /// Returns the host architecture that runs this architecture without an emulator.
     pub fn native_host(self) -> Self {
         match self {
             Self::Amd64 | Self::I386 => Self::Amd64,
@@ -71,7 +72,7 @@ impl Arch {
         self.native_host() != self
     }
 
-    /// The triple that LLVM is configured with, unless a profile gives its own.
+    /// Returns the triple that LLVM is configured with, unless the profile sets `build.triple`.
     pub fn triple(self) -> &'static str {
         match self {
             Self::Amd64 => "x86_64-unknown-linux-gnu",
@@ -81,7 +82,7 @@ impl Arch {
         }
     }
 
-    /// The directory of its libraries, under `/usr/lib`.
+    /// Returns the name of the architecture's library directory under `/usr/lib`.
     pub fn multiarch(self) -> &'static str {
         match self {
             Self::Amd64 => "x86_64-linux-gnu",
@@ -91,7 +92,7 @@ impl Arch {
         }
     }
 
-    /// What `uname -m` may print.
+    /// Returns the values that `uname -m` can print on this architecture.
     pub fn machines(self) -> &'static [&'static str] {
         match self {
             Self::Amd64 => &["x86_64"],
@@ -103,7 +104,7 @@ impl Arch {
 }
 
 words! {
-    /// The machine that the kernel says it is.
+    /// The Linux personality, which determines the machine name that `uname` reports.
     Personality, "personality" {
         Linux = "linux" | "linux64" | "none",
         Linux32 = "linux32",

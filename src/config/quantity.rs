@@ -1,4 +1,4 @@
-//! Sizes and lengths of time. Each needs its unit, since a bare number could mean several things.
+//! Sizes and durations. Both require a unit, because a bare number would be ambiguous.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use jiff::SignedDuration;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-/// Bytes: `512MiB`, `20 GB`.
+/// A size in bytes, written like `512MiB` or `20 GB`.
 #[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct Size(pub u64);
 
@@ -33,7 +33,7 @@ impl Display for Size {
     }
 }
 
-/// A second or more: `90s`, `20m`, `1h 30m`.
+/// A duration of at least one second, written like `90s`, `20m` or `1h 30m`.
 #[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct Timeout(SignedDuration);
 

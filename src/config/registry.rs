@@ -1,10 +1,10 @@
-//! Places in an OCI registry.
+//! OCI registry addresses and image references.
 
 use super::words::checked_text;
 use crate::store::Digest;
 
 checked_text!(
-    /// `HOST[:PORT][/PATH]`. An image's name goes after it.
+    /// A repository prefix, `HOST[:PORT][/PATH]`, to which an image's name is appended.
     Registry,
     |text| {
         let place = text.to_lowercase().trim_start_matches("https://").trim_end_matches('/').to_owned();
@@ -12,7 +12,7 @@ checked_text!(
             part.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c))
         };
-        // Without a dot or a port, the engine would take the host for a user of Docker Hub.
+        // Without a dot or a port, the engine would read the host as a Docker Hub user name.
         let host = place.split('/').next().unwrap_or_default();
         let is_host = host.contains(['.', ':']) || host == "localhost";
         if is_host && place.split('/').all(is_part) && !place[host.len()..].contains(':') {
@@ -23,7 +23,7 @@ checked_text!(
 );
 
 checked_text!(
-    /// `REGISTRY/NAME@DIGEST`, which names one image for good.
+    /// An immutable image reference: `REGISTRY/NAME@DIGEST`.
     Reference,
     |text| {
         let (repository, digest) = text.split_once('@').unwrap_or((text, ""));

@@ -1,4 +1,5 @@
-//! JSON Schemas of the three files, for editors. They have each key in its proper spelling only.
+//! JSON Schemas of the image, profile and lab files, for editors. A schema lists only the canonical
+//! spelling of each key.
 
 use schemars::Schema;
 use serde_json::json;
@@ -23,7 +24,7 @@ impl FileKind {
             Self::Profile => generator.into_root_schema_for::<Profile>(),
             Self::Lab => return generator.into_root_schema_for::<Lab>(),
         };
-        // A parent may have any of the keys.
+        // No key is required, because any key can be inherited through `extends`.
         schema.remove("required");
         if let Some(gpu) =
             schema.pointer_mut("/definitions/GpuSelector").and_then(|it| it.as_object_mut())
@@ -35,7 +36,7 @@ impl FileKind {
     }
 }
 
-/// For a type that parses itself.
+/// Implements `JsonSchema` with a literal schema, for types that have a custom parser.
 macro_rules! described {
     ($($name:ty),+ => $schema:tt) => {$(
         impl schemars::JsonSchema for $name {

@@ -1,4 +1,4 @@
-//! `[[rocm]]` and `[[cuda]]`: a vendor's SDK, and where in an image it goes.
+//! `[[rocm]]` and `[[cuda]]`: a GPU vendor's SDK, its source, and its path in the image.
 
 use std::fmt::{self, Display};
 
@@ -26,26 +26,26 @@ impl SdkKind {
     }
 }
 
-/// An SDK as it is typed.
+/// The keys of one `[[rocm]]` or `[[cuda]]` table.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SdkKeys {
     pub version: SdkVersion,
-    /// The release whose packages make the root.
+    /// The distribution release whose packages provide the SDK.
     pub debian: Option<Distro>,
     /// The GPU family of a TheRock tarball.
     pub therock: Option<Line>,
     pub path: Option<Line>,
-    /// An archive, or a copy of the vendor's site.
+    /// The URL of an archive, or of a mirror of the vendor's site.
     pub url: Option<PublicUrl>,
-    /// In place of AMD's.
+    /// The key that signs the repository. Replaces AMD's key.
     pub key: Option<Key>,
     pub sha256: Option<Digest>,
-    /// Packages or components, beyond those that clang needs.
+    /// The packages or components to install in addition to those that clang needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub packages: Vec<Line>,
-    /// Another path at which the root appears.
+    /// An additional path in the image that links to the SDK's root.
     pub link: Option<ImagePath>,
 }
 
@@ -63,19 +63,19 @@ pub enum SdkSource {
 #[derive(Clone, Debug)]
 pub struct Sdk {
     pub kind: SdkKind,
-    /// Among those of its kind.
+    /// The index in the image's `rocm` or `cuda` list.
     pub position: usize,
     pub keys: SdkKeys,
 }
 
 impl Sdk {
-    /// The test-suite reads the version from the digits and dots at the end of this name, and knows
-    /// CUDA by two numbers only.
+    /// Returns the name of the SDK's directory. llvm-test-suite reads the version from the digits and
+    /// dots at the end of the name, and recognizes only two-part CUDA versions.
     pub fn name(&self) -> String {
         format!("{}-{}", self.kind, self.number())
     }
 
-    /// The version as it is in `name`, and so in the names of tests.
+    /// Returns the version as it appears in `name`, and therefore in test names.
     pub fn number(&self) -> String {
         let [major, minor, patch] = self.keys.version.numbers();
         match self.kind {
@@ -91,7 +91,7 @@ impl Sdk {
         }
     }
 
-    /// Whether it is a tarball of TheRock's, and the image does not say for which GPU family.
+    /// Returns whether the SDK is a TheRock tarball for which the image specifies no GPU family.
     pub fn lacks_family(&self) -> bool {
         self.keys.therock.is_none() && matches!(self.source(), Ok(SdkSource::TheRock(_)))
     }
@@ -135,7 +135,7 @@ impl Display for Sdk {
 }
 
 checked_text!(
-    /// Two or three numbers, and for a nightly or a release candidate a tail: `7.10.0rc2`.
+    /// A version of two or three numbers. A nightly or a release candidate adds a suffix: `7.10.0rc2`.
     SdkVersion,
     |text| {
         let version = text.to_lowercase().trim_start_matches('v').to_owned();
@@ -147,23 +147,24 @@ checked_text!(
 );
 
 impl SdkVersion {
-    /// The third is 0 where it was left out.
+    /// Returns the major, minor and patch numbers. A missing patch number is 0.
     pub fn numbers(&self) -> [u32; 3] {
         let (numbers, _) = split(self).unwrap_or_default();
         std::array::from_fn(|place| numbers.get(place).copied().unwrap_or(0))
     }
 
-    /// What follows the numbers.
+    /// Returns the suffix after the numbers, such as `rc2`.
     pub fn tail(&self) -> &str {
         split(self).unwrap_or_default().1
     }
 
-    /// Whether AMD has a ROCm of this version only as TheRock's. AMD's apt repository ends at 7.2.4.
+    /// Returns whether AMD publishes this ROCm version only through TheRock. AMD's apt repository ends
+    /// at 7.2.4.
     pub fn is_therocks(&self) -> bool {
         self.numbers() >= [7, 3, 0] || !self.tail().is_empty()
     }
 
-    /// With all three numbers.
+    /// Formats the version with all three numbers and any suffix.
     pub fn in_full(&self) -> String {
         let [major, minor, patch] = self.numbers();
         format!("{major}.{minor}.{patch}{}", self.tail())

@@ -1,4 +1,4 @@
-//! An SDK replaced, added or removed in the text of an image's file, which keeps its comments.
+//! Replaces, adds or removes an SDK in the text of an image's file, preserving the comments.
 
 use serde::Serialize;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
@@ -11,21 +11,23 @@ use crate::ui;
 
 const SOURCE_KEYS: [&str; 6] = ["debian", "therock", "path", "url", "key", "packages"];
 
-/// With both versions, one takes the other's place. Applying it twice changes nothing more.
+/// An idempotent edit: `old` alone removes a version, `new` alone adds a version, and both together
+/// replace `old` with `new`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct SdkEdit {
     pub kind: SdkKind,
     pub old: Option<SdkVersion>,
     pub new: Option<SdkVersion>,
-    /// `debian:RELEASE`, a URL or a path, in place of the old one's source.
+    /// The source of the new version: `debian:RELEASE`, a URL or a path. Defaults to the old source.
     pub source: Option<Line>,
-    /// The GPU family to write, if the new version is a tarball of TheRock's and has none.
+    /// The GPU family to write if the new version is a TheRock tarball and its table names no family.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub family: Option<Line>,
 }
 
 impl SdkEdit {
-    /// Makes it replace the image's default version, unless the image has the new one already.
+    /// Sets `old` to the image's default version. If the image already has the new version, sets `old`
+    /// to that version, so that no other SDK is replaced.
     pub fn replacing_default(self, image: &Image) -> Result<Self> {
         let same =
             image.sdks().find(|sdk| sdk.kind == self.kind && is(&self.new, &sdk.keys.version));
@@ -36,7 +38,7 @@ impl SdkEdit {
         Ok(Self { old: Some(old.keys.version), ..self })
     }
 
-    /// Whether the image has the version that is to go. If not, the edit must have been made.
+    /// Requires the image to have the old version, or the new version if the edit was already applied.
     pub fn check(&self, image: &Image) -> Result<()> {
         let versions = image.sdks().filter(|sdk| sdk.kind == self.kind).map(|sdk| sdk.keys.version);
         let versions = Vec::from_iter(versions);
@@ -50,7 +52,8 @@ impl SdkEdit {
         }
     }
 
-    /// Whether the old version has gone. One that an image inherits is not in its text.
+    /// Returns whether the old version is gone from `image`. Editing the text cannot remove an SDK that
+    /// the image inherits through `extends`.
     pub fn has_worked(&self, image: &Image) -> bool {
         let stays = |it: &SdkVersion| is(&self.old, it) && !is(&self.new, it);
         !image.sdks().any(|sdk| sdk.kind == self.kind && stays(&sdk.keys.version))
@@ -77,7 +80,7 @@ impl SdkEdit {
         version.is_some_and(|it| is(&self.old, &it))
     }
 
-    /// It is `[[rocm]]` tables, or a list of inline ones.
+    /// Edits `list`, which is either an array of tables (`[[rocm]]`) or an array of inline tables.
     fn edit_list(&self, list: &mut Item) -> Result<()> {
         let tables = (0..).map_while(|index: usize| list.get(index)?.as_table_like());
         let versions = Vec::from_iter(tables.map(|table| version(table, "version")));
@@ -106,7 +109,8 @@ impl SdkEdit {
         Ok(())
     }
 
-    /// AMD's older releases are packages and its newer ones are tarballs, which take other keys.
+    /// Adjusts the keys when the edit crosses between AMD's older releases, which are apt packages, and
+    /// the newer releases, which are tarballs and take different keys.
     fn follow_amd(&self, table: &mut dyn TableLike, was_tarball: bool, is_tarball: bool) {
         let is_archive = text(table, "url").is_some_and(|url| Compression::of_tar(&url).is_ok());
         if is_archive || has(table, "debian") || has(table, "path") {
@@ -163,8 +167,8 @@ fn is(wanted: &Option<SdkVersion>, version: &SdkVersion) -> bool {
     wanted.as_ref().is_some_and(|it| it.in_full() == version.in_full())
 }
 
-/// A path or a URL with each mention of `old` replaced, or None if it has none. A URL's host and a
-/// part of a longer number are not mentions.
+/// Replaces each occurrence of the version `old` in a path or URL, and returns `None` if there is no
+/// occurrence. Matches in a URL's host or inside a longer number do not count.
 fn with_version(location: &str, old: &str, new: &str) -> Option<String> {
     let host_end = location.find("://").map_or(0, |scheme| {
         location[scheme + 3..].find('/').map_or(location.len(), |slash| scheme + 3 + slash)
@@ -185,7 +189,8 @@ fn with_version(location: &str, old: &str, new: &str) -> Option<String> {
     is_mentioned.then(|| edited + rest)
 }
 
-/// The last table's keys without their comments, and without its `link`, which two cannot share.
+/// Appends a copy of the last table. The copy omits comments, and omits `link`, which two SDKs cannot
+/// share.
 fn append_copy(list: &mut Item) {
     let last = (0..).map_while(|index: usize| list.get(index)?.as_table_like()).last();
     let mut copy = Table::new();
@@ -203,7 +208,7 @@ fn append_copy(list: &mut Item) {
     }
 }
 
-/// A key as the table has it.
+/// Returns `key` as the table spells it, or `key` unchanged if the table lacks the key.
 fn spelling(table: &dyn TableLike, key: &str) -> String {
     let mut typed = table.iter().map(|(typed, _)| typed);
     typed
@@ -239,7 +244,7 @@ fn set(table: &mut dyn TableLike, key: &str, text: &str) {
 mod tests {
     use super::*;
 
-    /// `words` is the old version, the new one and the source, each or `-`.
+    /// Applies an edit. `words` holds the old version, the new version and the source; `-` means none.
     fn edit(words: &str, text: &str) -> Result<String> {
         let words = Vec::from_iter(words.split(' '));
         let (old, new, source) =

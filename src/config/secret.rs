@@ -1,4 +1,4 @@
-//! `secrets`: files on this machine whose content a worker gets, and no shared file does.
+//! Reads the values of `secrets`: local files whose content reaches a worker but never a shared file.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -25,12 +25,12 @@ checked_text!(
     }
 );
 
-/// One entry of `secrets`. It names the file that has the value, and so can be shared.
+/// One entry of `secrets`. The entry holds only the path of the secret's file, so it is safe to share.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SecretSource {
-    /// A path from the working directory.
+    /// The file that holds the value, relative to the working directory.
     pub from: Line,
     pub variable: Option<Variable>,
     pub file: Option<HomePath>,
@@ -100,12 +100,12 @@ impl Secret {
     }
 }
 
-/// `shown` is the user's name for the file.
+/// Warns if other users can read the file. `shown` is the path to print in the warning.
 pub(super) fn warn_if_public(path: &Path, shown: &str) {
     let allows_others =
         |path: &Path, bit| path.metadata().is_ok_and(|it| it.permissions().mode() & bit != 0);
     let Ok(path) = path.canonicalize() else { return };
-    // Only the file's own directory counts, since a lab may be moved out of the ones above.
+    // Only the file's own directory is checked, because a lab may be moved out of its ancestors.
     if allows_others(&path, 0o004) && path.parent().is_some_and(|it| allows_others(it, 0o001)) {
         ui::warn(format_args!("other users can read {shown}; run `chmod o-r` on it"));
     }

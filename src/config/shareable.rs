@@ -1,4 +1,5 @@
-//! What an image or a profile may hold, given that locks, records and `deployed/` repeat all of it.
+//! Checks that an image or profile is safe to share, because locks, records and `deployed/` copy all of
+//! its content.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -7,18 +8,18 @@ use super::Loaded;
 use crate::error::{Error, Result};
 use crate::redact;
 
-/// Linux passes a program no argument or variable of 128 KiB.
+/// Linux rejects any single argument or environment variable of 128 KiB or more.
 const LONGEST_VALUE: usize = 127 << 10;
 const LONGEST_LIST: usize = 5_000;
 
-/// `holder` names the place that has the credential.
+/// Builds the error for a credential in shared content. `holder` names the key or line that has it.
 pub fn credential_error(holder: &str) -> Error {
     Error::input(format!("{holder} has a credential, and would go into files that are meant to be shared"))
         .hint("put the value in a file, and name that file in `secrets`, in the profile or in the lab's group")
 }
 
 impl<T: Serialize> Loaded<T> {
-    /// Refuses a credential, and a value past its limit.
+    /// Rejects credentials, and strings or lists that exceed the size limits.
     pub fn require_shareable(&self) -> Result<()> {
         require_shareable(&self.value).map_err(|(keys, error)| {
             if keys.is_empty() { error } else { error.at(self.place_of(&keys)) }
@@ -26,7 +27,8 @@ impl<T: Serialize> Loaded<T> {
     }
 }
 
-/// The error comes with the keys that lead to its cause.
+/// Rejects credentials and oversized values. The error comes with the key path to point at, which is
+/// empty for an oversized value.
 pub(super) fn require_shareable(value: &impl Serialize) -> Result<(), (Vec<String>, Error)> {
     let document = json!(value);
     require_within_limits(&document, &mut Vec::new())?;
@@ -36,7 +38,7 @@ pub(super) fn require_shareable(value: &impl Serialize) -> Result<(), (Vec<Strin
     })
 }
 
-/// The error names the key in place of the line, which would be as long as the value.
+/// The error names the key and quotes no source line, because the line would be as long as the value.
 fn require_within_limits(
     value: &Value,
     keys: &mut Vec<String>,

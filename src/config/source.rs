@@ -28,7 +28,7 @@ pub enum Source {
 }
 
 impl Source {
-    /// Where it is, if it is on this machine.
+    /// Returns the source's path, if the source is on this machine.
     pub fn local_path(&self) -> Option<&str> {
         match self {
             Self::Git { git, .. } => local_path(git),
@@ -38,13 +38,14 @@ impl Source {
     }
 }
 
-/// The path in a git address, unless it is a server's. As in git, `host:path` is a server's.
+/// Returns the path in a local git address, or `None` for a remote address. As in git, `host:path` is
+/// remote.
 pub fn local_path(address: &str) -> Option<&str> {
     let is_remote = address.split('/').next().is_some_and(|first| first.contains(':'));
     address.strip_prefix("file://").or((!is_remote).then_some(address))
 }
 
-/// The part of a revision's name from a release's version on: `22.x` of `refs/heads/release/22.x`.
+/// Returns the version part of a release branch or tag: `22.x` for `refs/heads/release/22.x`.
 pub fn release_of(revision: &str) -> Option<&str> {
     let name = revision.trim_start_matches("refs/heads/").trim_start_matches("refs/tags/");
     name.strip_prefix("release/").or(name.strip_prefix("llvmorg-"))
@@ -57,7 +58,8 @@ words! {
     }
 }
 
-/// A source as it is typed. Reading it in two steps gives a wrong key its own message.
+/// The keys of a source's table. Parsing the keys before choosing a variant gives each mistake a
+/// specific message.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
@@ -95,7 +97,7 @@ impl TryFrom<Keys> for Source {
     }
 }
 
-/// The command line's spelling: `URL[#REVISION]`, `debian:PACKAGE[/RELEASE]` or a path.
+/// Parses the command-line form: `URL[#REVISION]`, `debian:PACKAGE[/RELEASE]` or a path.
 impl std::str::FromStr for Source {
     type Err = String;
 

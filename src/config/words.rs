@@ -1,11 +1,11 @@
-//! The small values of configuration files, parsed as people type them.
+//! The scalar values of configuration files, and the macros that declare validated value types.
 
 use std::fmt::{self, Display};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-/// An enumeration whose members are words. The first spelling is the proper one, any other is
-/// understood, and case and surrounding space do not matter.
+/// Declares an enum that is parsed from keywords. The first spelling of each variant is canonical, and
+/// the others are aliases. Parsing ignores case and surrounding whitespace.
 macro_rules! words {
     ($(#[$about:meta])* $name:ident, $kind:literal {
         $($(#[$doc:meta])* $member:ident = $proper:literal $(| $other:literal)*,)+
@@ -44,7 +44,7 @@ macro_rules! words {
 }
 pub(crate) use words;
 
-/// Text that has passed a check, and so is safe wherever that check says.
+/// Declares a string newtype. Parsing trims the text, and then `$check` validates and normalizes it.
 macro_rules! checked_text {
     ($(#[$about:meta])* $name:ident, $check:expr) => {
         $(#[$about])*
@@ -80,7 +80,7 @@ macro_rules! checked_text {
 pub(crate) use checked_text;
 
 checked_text!(
-    /// The name of an image, a profile or a source. It fits in a path, a tag and a volume's name.
+    /// The name of an image, a profile or a source. A name is valid in a path, a tag and a volume name.
     Name,
     |text| {
         let name = text.to_lowercase();
@@ -93,7 +93,7 @@ checked_text!(
 );
 
 impl Name {
-    /// Once only, and cut to the length of a name.
+    /// Adds `prefix` unless the name already starts with it, and truncates the result to 64 characters.
     pub fn with_prefix(&self, prefix: &str) -> Self {
         let whole = format!("{prefix}{}", self.trim_start_matches(prefix));
         Self(format!("{whole:.64}").trim_end_matches(['-', '_', '.']).to_owned())

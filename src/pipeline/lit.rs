@@ -9,24 +9,24 @@ use serde_json::Value;
 use super::python_json::PythonJson;
 use crate::redact;
 
-/// A failed test's output is kept up to this length, from its end.
+/// The number of bytes kept from the end of a failed test's output.
 const LONGEST_OUTPUT: usize = 1 << 16;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Test {
     pub step: String,
-    /// The SDK that it was built with: `rocm-6.4.3`.
+    /// The SDK that the test was built with, such as `rocm-6.4.3`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sdk: Option<String>,
-    /// `PASS` then means that it was built.
+    /// Whether the test was only compiled. If so, `PASS` means that the test compiled.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub compile_only: bool,
-    /// `SUITE :: PATH`
+    /// The name in lit's format: `SUITE :: PATH`.
     pub name: String,
-    /// lit's own word: `PASS`, `XFAIL`, `TIMEOUT`…
+    /// lit's result code, such as `PASS`, `XFAIL` or `TIMEOUT`.
     pub code: String,
     pub seconds: Option<f64>,
-    /// Only a failed test's.
+    /// The test's output, which is kept only for a failed test.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub output: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,7 +35,7 @@ pub struct Test {
 
 impl Test {
     pub fn failed(&self) -> bool {
-        // NOEXE is llvm-test-suite's word for a test that did not build.
+        // NOEXE is llvm-test-suite's code for a test that did not build.
         ["FAIL", "XPASS", "UNRESOLVED", "TIMEOUT", "NOEXE", "KPASS", "ERROR"].contains(&&*self.code)
     }
 
@@ -43,12 +43,13 @@ impl Test {
         ["PASS", "FLAKYPASS", "XFAIL", "NOCHANGE"].contains(&&*self.code)
     }
 
-    /// Of two results of one test, the one with the greater weight stands.
+    /// Returns a sort key for duplicate results of one test: failed ranks above passed, and passed ranks
+    /// above not run.
     pub fn weight(&self) -> (bool, bool) {
         (self.failed(), self.passed())
     }
 
-    /// Keeps only this many bytes of the output, from its end.
+    /// Truncates the output to its last `length` bytes.
     pub(super) fn cut_output(&mut self, length: usize) {
         if let Some(text) = self.output.as_mut().filter(|text| text.len() > length) {
             *text = text[text.ceil_char_boundary(text.len() - length)..].to_owned();
@@ -56,7 +57,7 @@ impl Test {
     }
 }
 
-/// Where a step has run one test more than once with one SDK, keeps the worst result.
+/// Keeps only the worst result of a test that one step ran more than once with the same SDK.
 pub fn worst_of_each(tests: Vec<Test>) -> Vec<Test> {
     let mut worst: HashMap<_, usize> = HashMap::new();
     for (index, test) in tests.iter().enumerate() {
@@ -69,7 +70,7 @@ pub fn worst_of_each(tests: Vec<Test>) -> Vec<Test> {
     (0..).zip(tests).filter(|(index, _)| kept.contains(index)).map(|(_, test)| test).collect()
 }
 
-/// Text as it stands for itself in one of lit's filters.
+/// Escapes text so that a lit filter, which is a regular expression, matches the text literally.
 pub fn literal(text: &str) -> String {
     let escape = |c: char| if c.is_ascii_punctuation() { format!("\\{c}") } else { c.to_string() };
     text.chars().map(escape).collect()
@@ -77,12 +78,13 @@ pub fn literal(text: &str) -> String {
 
 #[derive(Deserialize)]
 struct Report {
-    /// A JSON file of another kind has none.
+    /// Defaults to empty, so that a JSON file that is not a lit report yields no tests.
     #[serde(default)]
     tests: Vec<Reported>,
 }
 
-/// Drops output as each test is read: that of `check-all` comes to hundreds of megabytes.
+/// A test whose unneeded output is dropped during parsing, because the output of `check-all` amounts to
+/// hundreds of megabytes.
 #[derive(Deserialize)]
 #[serde(from = "Entry")]
 struct Reported(Test);
@@ -107,7 +109,8 @@ impl From<Entry> for Reported {
     }
 }
 
-/// Adds the tests of any number of reports, one after another. Those before an error stay.
+/// Appends the tests from a stream of concatenated reports. On an error, the tests of the earlier
+/// reports remain in `tests`.
 pub fn read(
     step: &str,
     sdk: Option<&str>,
@@ -117,7 +120,7 @@ pub fn read(
     let place =
         |Reported(test)| Test { step: step.to_owned(), sdk: sdk.map(str::to_owned), ..test };
     let mut reports = BufReader::new(PythonJson::new(reports));
-    // A list is a JSON file of another kind, such as `compile_commands.json`.
+    // A top-level array, as in `compile_commands.json`, is not a lit report.
     if reports.fill_buf().map_err(serde_json::Error::io)?.trim_ascii_start().starts_with(b"[") {
         return Ok(());
     }
@@ -131,7 +134,7 @@ pub fn read(
 pub struct Tally {
     pub passed: usize,
     pub failed: usize,
-    /// Unsupported or skipped, and any code that is new to botyard.
+    /// The number of tests that were unsupported or skipped, or whose code botyard does not know.
     pub not_run: usize,
 }
 

@@ -1,5 +1,5 @@
-//! Reads a script's output as LLVM's Buildbot does (`AnnotatedCommand.py` in llvm-zorg), in bounded
-//! memory however much the script prints.
+//! Parses the step markers in a script's output as LLVM's Buildbot does (`AnnotatedCommand.py` in
+//! llvm-zorg). Memory use is bounded, however much the script prints.
 
 use std::ops::Range;
 
@@ -7,16 +7,16 @@ use serde::Serialize;
 
 use crate::redact::masked;
 
-/// Only this much of a line is looked at.
+/// The parser ignores the bytes of a line beyond this length.
 const LONGEST_LINE: usize = 4096;
-/// The step of whatever comes before the first marker.
+/// The name of the implicit step that holds the output before the first marker.
 pub const PREAMBLE: &str = "preamble";
 
-/// Past these, further steps run on into the last, and further notes are dropped.
+/// Beyond these limits, further steps are merged into the last step, and further notes are dropped.
 const MOST_STEPS: usize = 10_000;
 const MOST_NOTES: usize = 10_000;
 
-/// From best to worst.
+/// The result of a step, ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -31,25 +31,26 @@ pub enum Status {
 pub struct Step {
     pub name: String,
     pub status: Status,
-    /// Seconds from the start of the script.
+    /// The start time, in seconds since the script began.
     pub started: f64,
     pub seconds: f64,
-    /// Its bytes in the log.
+    /// The byte range of the step's output in the log.
     pub log: Range<u64>,
     pub text: Vec<String>,
-    /// Absent until a script clears it; before that, nothing can be added.
+    /// The summary lines. `STEP_SUMMARY_TEXT` is ignored until `STEP_SUMMARY_CLEAR` creates the list.
     pub summary: Option<Vec<String>>,
     pub links: Vec<Link>,
 }
 
 impl Step {
-    /// A report's file names its step in any letter case.
+    /// Compares names case-insensitively, because a report's file name may spell the step in any case.
     pub fn is_called(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name.trim())
     }
 }
 
-/// Without the step in which a generated script sums up the others' failures.
+/// Returns the failed steps. A generated script's final `verdict` step only repeats earlier failures, so
+/// it is omitted unless no other step failed.
 pub fn failed_steps(steps: &[Step]) -> Vec<&Step> {
     let mut failed = Vec::from_iter(steps.iter().filter(|step| step.status > Status::Warnings));
     if failed.len() > 1 {
@@ -65,16 +66,16 @@ pub struct Link {
 }
 
 pub struct Reader {
-    /// The first is the preamble: whatever comes before a marker opens a step.
+    /// The steps so far. The first step is always the preamble.
     steps: Vec<Step>,
     line: Vec<u8>,
     line_start: u64,
     offset: u64,
     notes: usize,
     halts_on_failure: bool,
-    /// The markers have ended the run. Nothing that follows counts.
+    /// Whether a marker has ended the run. All later markers are ignored.
     pub must_stop: bool,
-    /// Ninja's latest `[done/total]` in this step.
+    /// Ninja's latest `[done/total]` progress in the current step.
     pub count: Option<(u64, u64)>,
 }
 
@@ -97,7 +98,8 @@ impl Reader {
         &self.steps[1..]
     }
 
-    /// `now` is in seconds from the start. Where the chunks begin and end makes no difference.
+    /// Parses the next chunk of output, which may begin or end within a line. `now` is in seconds since
+    /// the script began.
     pub fn feed(&mut self, chunk: &[u8], now: f64) {
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             self.line.extend(&piece[..piece.len().min(LONGEST_LINE - self.line.len())]);
@@ -108,7 +110,7 @@ impl Reader {
         }
     }
 
-    /// A script that `failed` takes its open step with it.
+    /// Closes the last step and returns all steps. If the script `failed`, the last step fails too.
     pub fn finish(mut self, failed: bool, now: f64) -> Vec<Step> {
         self.end_line(now);
         if failed {
@@ -135,7 +137,7 @@ impl Reader {
         self.line_start = self.offset;
     }
 
-    /// Text may follow a marker, and an argument runs to the last `@@@`.
+    /// Applies one marker. Text may follow a marker, and a marker's argument extends to the last `@@@`.
     fn obey(&mut self, marker: &str, now: f64) -> Option<()> {
         match marker.split_once("@@@")?.0 {
             "STEP_WARNINGS" | "BUILD_WARNINGS" => self.worsen(Status::Warnings),
@@ -161,7 +163,7 @@ impl Reader {
             "STEP_TEXT" => self.current().text.push(masked(argument)),
             "STEP_SUMMARY_TEXT" => self.current().summary.as_mut()?.push(masked(argument)),
             "STEP_LINK" | "link" if !self.opened().is_empty() => {
-                // A login has an `@` of its own.
+                // Mask before splitting, because a login in the URL contains an `@` too.
                 let argument = masked(argument);
                 let (label, url) = argument.rsplit_once('@')?;
                 self.current().links.push(Link { label: label.to_owned(), url: url.to_owned() });

@@ -1,5 +1,5 @@
-//! A pipeline is a script that prints Buildbot's step markers. This module writes such a script from
-//! a profile, and reads what any such script prints and leaves behind.
+//! A pipeline is a script that prints Buildbot's step markers. This module generates such a script from
+//! a profile, and parses the output and result files of any pipeline.
 
 mod lit;
 mod markers;

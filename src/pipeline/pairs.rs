@@ -1,4 +1,5 @@
-//! The pairs of a clang and an SDK that no flag makes work. `flags.sh` has the flags for the others.
+//! The combinations of clang and SDK versions that cannot work together. `flags.sh` has the workarounds
+//! for the combinations that compiler flags can fix.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -7,25 +8,26 @@ use crate::config::{
 };
 use crate::error::{Error, Result};
 
-/// The oldest version that upstream's main can have.
+/// The lowest major version that upstream's `main` branch can have.
 const MAIN: u32 = 24;
 const LATEST: u32 = 999;
 
-/// SDKs of these major and minor versions work only with these major versions of clang.
+/// A compatibility rule: the SDK versions in `sdks`, as (major, minor), work only with the major
+/// versions of clang in `clangs`.
 pub struct Rule {
     pub kind: SdkKind,
     pub sdks: Range<(u32, u32)>,
     pub clangs: RangeInclusive<u32>,
     part: Part,
     pub reason: &'static str,
-    /// Names a pair that works.
+    /// The advice for the user, which names a combination that works.
     pub cure: &'static str,
 }
 
 /// The part of an SDK that a rule is about.
 #[derive(PartialEq)]
 enum Part {
-    /// What the HIP and CUDA languages use, and OpenMP does not.
+    /// The headers and tools that HIP and CUDA use, and OpenMP does not.
     Language,
     DeviceLibraries,
 }
@@ -72,7 +74,7 @@ impl Rule {
 pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> {
     let kind = profile.gpu.as_ref().filter(|_| profile.has_gpu_tests()).map(|it| it.vendor.sdk());
     let uses_language = profile.externals().any(|it| it != External::Sollve);
-    // For HIP, the smoke suite can fall back on the SDK's own clang.
+    // For HIP, the smoke suite can fall back to the SDK's own clang.
     let reads_libraries = !(uses_language && profile.is_smoke());
     RULES.iter().filter(move |rule| {
         Some(rule.kind) == kind
@@ -80,7 +82,8 @@ pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> 
     })
 }
 
-/// Gives an error for each clang and SDK that cannot work together, where the files show the versions.
+/// Returns an error for each incompatible pair of clang and SDK. A clang is checked only if the profile
+/// and the image determine its version.
 pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
     let Some(kind) = profile.gpu.as_ref().map(|it| it.vendor.sdk()) else { return Vec::new() };
     let all = Vec::from_iter(image.sdks().filter(|sdk| sdk.kind == kind));
@@ -93,7 +96,7 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
             conflicts.extend(rules_of_tests(profile).find_map(|it| it.refusal(clang, sdk, whose)));
         }
     }
-    // The probe needs one SDK, and none of its device libraries.
+    // The probe needs only one working SDK, and does not use the SDK's device libraries.
     if let Some(clang) = image_clang(image).filter(|_| profile.launches_kernel()) {
         let rules = || RULES.iter().filter(|rule| rule.part == Part::Language);
         let refusal = |sdk| rules().find_map(|rule| rule.refusal(clang, sdk, "the device probe's"));
@@ -102,7 +105,8 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
     conflicts
 }
 
-/// The conflicts that `new` has and `old` lacks. An upgrade may leave old ones, since it changes one SDK.
+/// Returns the conflicts that `new` has and `old` lacks. An upgrade changes only one SDK, so existing
+/// conflicts may remain.
 pub fn new_conflicts(profile: &Profile, old: &Image, new: &Image) -> Vec<Error> {
     let known = Vec::from_iter(conflicts(profile, old).iter().map(Error::to_string));
     conflicts(profile, new).into_iter().filter(|it| !known.contains(&it.to_string())).collect()
@@ -127,7 +131,7 @@ fn tested_clang(profile: &Profile, image: &Image) -> Option<(u32, &'static str)>
     Some((version?, "the profile's"))
 }
 
-/// The version of the `clang` on the image's path.
+/// Returns the major version of the `clang` on the image's `PATH`, if known.
 fn image_clang(image: &Image) -> Option<u32> {
     if let Some((_, path)) = image.env.iter().find(|(name, _)| &***name == "PATH") {
         return number_after("/usr/lib/llvm-", &path.to_string());
@@ -151,7 +155,7 @@ mod tests {
     use super::*;
     use crate::config::{ConfigKind, Directory};
 
-    /// The conflicts of a shipped profile with these changes, in an image of these keys.
+    /// Returns the conflicts between a profile and an image, each given as TOML text.
     fn conflicts_of(profile: &str, image: &str, is_smoke: bool) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         for (path, text) in [("profiles/p.toml", profile), ("images/i.toml", image)] {

@@ -1,5 +1,5 @@
-//! The device probe, which a worker passes before any work. It is no part of the pipeline's script,
-//! so it also comes before a user's own script and before any range of steps.
+//! The device probe, which a worker must pass before doing any work. The probe is separate from the
+//! pipeline's script, so it also runs before a custom script and before any range of steps.
 
 use super::render::{SDK_FLAGS, quote};
 use crate::config::{Probe, Profile, ScriptFile};
@@ -7,7 +7,7 @@ use crate::config::{Probe, Profile, ScriptFile};
 const FUNCTIONS: &str = include_str!("probe.sh");
 const KERNEL: &str = include_str!("probe.cu");
 
-/// For bash. None for a profile with no GPU.
+/// Returns the probe as a bash script, or `None` for a profile without `[gpu]`.
 pub fn render(profile: &Profile) -> Option<String> {
     let vendor = profile.gpu.as_ref()?.vendor;
     let launch = match profile.launch() {
@@ -19,7 +19,7 @@ pub fn render(profile: &Profile) -> Option<String> {
         ),
     };
     let call = match profile.script {
-        // The log is that script's output and nothing more, unless it does not get to run.
+        // The log of a custom script holds only the script's output, unless the probe fails.
         Some(ScriptFile::Own(_)) => r#"said=$(probe 2>&1) || { echo "$said"; exit 1; }"#,
         _ => "probe",
     };

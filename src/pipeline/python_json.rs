@@ -1,12 +1,12 @@
-//! Reads what Python's `json` module writes as standard JSON. `NaN` and `Infinity` become `null`, and a
-//! lone surrogate or a byte that is not UTF-8 becomes U+FFFD.
+//! Converts the output of Python's `json` module to standard JSON. `NaN` and `Infinity` become `null`,
+//! and a lone surrogate or an invalid UTF-8 byte becomes U+FFFD.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-/// lit writes each value on a line of its own, so this limits the output of one test.
+/// lit writes each value on its own line, so this limit applies to the output of one test.
 const LONGEST_LINE: u64 = 256 << 20;
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
@@ -44,7 +44,7 @@ impl<R: Read> Read for PythonJson<R> {
     }
 }
 
-/// No JSON string spans lines, so each line begins outside of one.
+/// Converts one line. A JSON string cannot span lines, so every line begins outside a string.
 fn standardized(line: &str) -> String {
     if !["NaN", "Infinity", r"\ud", r"\uD"].iter().any(|word| line.contains(word)) {
         return line.to_owned();

@@ -1,5 +1,5 @@
-//! What a run's container says that it got and gave. `run/launch.sh` writes the receipt last, so it shows
-//! whether anything was lost or changed between botyard and the container.
+//! The digests of a run's input, output and result files, as the container saw them. `run/launch.sh`
+//! writes the receipt last, so botyard can detect data that was lost or changed in transit.
 
 use std::collections::BTreeSet;
 
@@ -9,17 +9,18 @@ use crate::store::Digest;
 pub struct Receipt {
     pub input: Digest,
     pub output: Digest,
-    /// Of the other files in the results directory.
+    /// The digests of the other files in the results directory.
     pub results: BTreeSet<Digest>,
     pub is_out_of_memory: bool,
     pub status: i64,
 }
 
 impl Receipt {
-    /// Its name in the results directory.
+    /// The receipt's file name in the results directory.
     pub const FILE: &str = ".receipt";
 
-    /// Each line is a word and a value, with any more text after them. None for a receipt that is not whole.
+    /// Parses lines of the form `KEY VALUE`, ignoring any text after the value. Returns `None` if the
+    /// receipt is incomplete.
     pub fn parse(text: &str) -> Option<Self> {
         let values = |key: &'static str| {
             text.lines().filter_map(move |line| {

@@ -1,5 +1,5 @@
-//! What a script leaves in its results directory: lit's reports as `STEP[@SDK].json`, ccache's log,
-//! git's commits and the build's identity. The launcher adds its receipt.
+//! Reads a script's results directory: lit's reports as `STEP[@SDK].json`, ccache's log, the git
+//! commits, the build ID, and the launcher's receipt.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,7 +12,8 @@ use crate::error::Result;
 use crate::store::{Digest, Hashing};
 
 const LARGEST_NOTE: u64 = 64 << 20;
-/// Once a record has this much of its tests' output, each further test keeps only a little.
+/// Once a record holds this many bytes of test output, each further test keeps only `TRUNCATED_OUTPUT`
+/// bytes.
 const ALL_OUTPUT: usize = 128 << 20;
 const SHORT_OUTPUT: usize = 1 << 10;
 
@@ -20,16 +21,16 @@ const SHORT_OUTPUT: usize = 1 << 10;
 pub struct Results {
     pub tests: Vec<Test>,
     pub ccache: Option<CacheUse>,
-    /// By the name of the source.
+    /// The commit of each git source, by source name.
     pub commits: BTreeMap<String, String>,
-    /// Those that have a report, even one with no test in it.
+    /// The SDKs that have a report, even a report with no tests.
     pub sdks: BTreeSet<String>,
-    /// Of the installation that the script made or tested.
+    /// The ID of the installation that the script built or tested.
     pub build_id: Option<String>,
-    /// For each report that could not be read, its step and the cause.
+    /// The step name and error message of each report that could not be read.
     pub unreadable: Vec<(String, String)>,
     pub receipt: Option<Receipt>,
-    /// Of all the files that arrived.
+    /// The digests of all files received, for comparison with the receipt.
     pub digests: BTreeSet<Digest>,
 }
 
@@ -40,7 +41,7 @@ pub struct CacheUse {
 }
 
 impl Results {
-    /// Reads a tar of the directory.
+    /// Reads a tar archive of the results directory.
     pub fn read(directory: &mut dyn Read) -> Result<Self> {
         let mut results = Self::default();
         read_tar(directory, |entry, content| {
@@ -81,7 +82,8 @@ impl Results {
         } else if name == "build-id" {
             self.build_id = Some(text(content)?.trim().to_owned());
         } else if name == "ccache.log" {
-            // Each compilation is a comment that names its file, then the counters that it moved.
+            // For each compilation, the log has a comment that names the file, then the incremented
+            // counters.
             let used = self.ccache.get_or_insert_default();
             for line in BufReader::new(content).split(b'\n') {
                 match &line?[..] {
@@ -100,7 +102,7 @@ impl Results {
     }
 }
 
-/// The step and the SDK of a report with this file name.
+/// Parses a report's file name, `STEP[@SDK].json`, into the step and the SDK.
 fn report_of(name: &str) -> Option<(&str, Option<&str>)> {
     let (stem, _) =
         name.rsplit_once('.').filter(|(_, ending)| ending.eq_ignore_ascii_case("json"))?;

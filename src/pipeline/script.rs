@@ -1,4 +1,4 @@
-//! A profile's script, generated or the user's own, and the ranges of it that can run.
+//! A profile's script, generated or custom, and the selection of a range of its steps.
 
 use super::probe;
 use super::render::render;
@@ -9,9 +9,10 @@ use crate::ui;
 #[derive(Clone)]
 pub struct Script {
     pub text: String,
-    /// Empty for a script of the user's own, whose steps are known only once it has run.
+    /// The planned steps. The list is empty for a custom script, whose steps are known only after it
+    /// runs.
     pub steps: Vec<PlannedStep>,
-    /// What a worker with a GPU runs first.
+    /// The device probe, which a worker with a GPU runs before the script.
     pub probe: Option<String>,
 }
 
@@ -25,21 +26,22 @@ pub struct PlannedStep {
 /// Where a step runs when several workers share one build.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
-    /// In every container.
+    /// The step runs in every container.
     Start,
-    /// Once.
+    /// The step runs once, in the container that builds.
     Build,
-    /// On each device, with the toolchain installed.
+    /// The step runs on each GPU, after the toolchain is installed.
     Test,
 }
 
-/// Some of a script's steps.
+/// A selection of a script's steps.
 #[derive(Clone)]
 pub struct Range {
-    /// What tells the script so.
+    /// The command-line arguments that make the script run only these steps.
     pub arguments: Vec<String>,
     pub is_compile_only: bool,
-    /// The whole run, of which these steps may be one container's part, gets its sources and configures.
+    /// Whether the whole run fetches its sources and configures. These steps may be only one container's
+    /// share of that run.
     starts_afresh: bool,
     steps: Vec<PlannedStep>,
 }
@@ -48,15 +50,15 @@ impl Script {
     pub fn of(directory: &Directory, profile: &Loaded<Profile>, image: &Image) -> Result<Self> {
         let (text, steps) = match directory.script_of(profile)? {
             Some(text) if text.starts_with("#!") => (text, Vec::new()),
-            // A shell would do without the line, but a Buildbot worker does not.
+            // A shell can run a script without a `#!` line, but a Buildbot worker cannot.
             Some(text) => (format!("#!/bin/bash\n{text}"), Vec::new()),
             None => render(&profile.name, profile, image),
         };
         Ok(Self { text, steps, probe: probe::render(profile) })
     }
 
-    /// A profile's script with the text that it had, which another botyard may have written. A
-    /// generated one with no `text` is written afresh.
+    /// Rebuilds a script from its recorded `text`, which another version of botyard may have generated.
+    /// Without `text`, a generated script is rendered again.
     pub fn recorded(profile: &Loaded<Profile>, image: &Image, text: Option<String>) -> Self {
         let (fresh, steps) = match profile.script {
             Some(ScriptFile::Own(_)) => Default::default(),
@@ -108,17 +110,18 @@ impl Range {
         Self { arguments, is_compile_only, starts_afresh: false, steps }
     }
 
-    /// Otherwise the steps use whatever an earlier run left.
+    /// Returns whether the steps fetch the sources, rather than use the sources of an earlier run.
     pub fn gets_sources(&self) -> bool {
         self.steps.iter().any(|step| step.name == "sources")
     }
 
-    /// Whether the steps leave the work volume with some of an earlier run's files, and some of their own.
+    /// Returns whether the steps build on files that an earlier run left in the work volume.
     pub fn takes_earlier_work(&self) -> bool {
         !self.starts_afresh && self.uses_work_volume()
     }
 
-    /// A script of the user's own has no planned steps.
+    /// Returns whether any step uses the work volume. A custom script has no planned steps, and is
+    /// assumed to use the volume.
     pub fn uses_work_volume(&self) -> bool {
         self.steps.is_empty() || self.has(Part::Build) || self.has(Part::Test)
     }
@@ -135,7 +138,7 @@ impl Range {
         self.skipping(|step| step.part == part)
     }
 
-    /// None if it has no such step.
+    /// Returns the steps from the first test step onward, or `None` if no step runs tests.
     pub fn tests_onward(&self) -> Option<Self> {
         let before = &self.steps[..self.steps.iter().position(|step| step.runs_tests)?];
         Some(self.skipping(|step| before.iter().any(|it| it.name == step.name)))

@@ -1,4 +1,4 @@
-//! `[gpu]`: the devices that a profile wants.
+//! `[gpu]`: the GPUs that a profile requires.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ impl Vendor {
         }
     }
 
-    /// Among LLVM's targets.
+    /// Returns the name of the LLVM target for the vendor's GPUs.
     pub fn back_end(self) -> &'static str {
         match self {
             Self::Amd => "AMDGPU",
@@ -33,7 +33,7 @@ impl Vendor {
         }
     }
 
-    /// One that every recent SDK can compile for.
+    /// Returns an architecture that every recent SDK can compile for.
     pub fn usual_arch(self) -> &'static str {
         match self {
             Self::Amd => "gfx90a",
@@ -46,22 +46,22 @@ impl Vendor {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct GpuSelector {
     pub vendor: Vendor,
-    /// Empty: any.
+    /// The architectures to accept. An empty list accepts any architecture.
     #[serde(default)]
     pub arch: Vec<GpuArch>,
-    /// Compiled for, beside the worker's own.
+    /// The architectures to compile for in addition to that of the worker's GPU.
     #[serde(default)]
     pub extra_arch: Vec<GpuArch>,
     pub probe: Option<Probe>,
 }
 
-/// How the device probe finds out that the GPU works.
+/// How the device probe checks that the GPU works.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, try_from = "Setting")]
 pub enum Probe {
-    /// With botyard's own kernel, or not at all.
+    /// `true` runs botyard's test kernel, and `false` runs nothing on the GPU.
     Kernel(bool),
-    /// For bash.
+    /// A bash command that must succeed.
     Command(String),
 }
 

@@ -1,4 +1,4 @@
-//! `[limits]`
+//! `[limits]`: a worker's resource limits and timeouts.
 
 use std::num::NonZeroUsize;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Size, Timeout};
 
-/// What one worker may use. Cores, memory and jobs default to its share of the host.
+/// The limits of one worker. Cores, memory and jobs default to the worker's share of the host.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct Limits {
@@ -33,7 +33,7 @@ impl Default for Limits {
             core_dump: Size(64 << 20),
             ccache: Size(20 << 30),
             test_timeout: Timeout::minutes(10),
-            // What LLVM's master allows.
+            // LLVM's Buildbot master uses the same timeout.
             silence_timeout: Timeout::minutes(20),
         }
     }

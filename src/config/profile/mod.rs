@@ -23,7 +23,7 @@ pub use toolchain::Toolchain;
 
 use super::{GpuArch, Name, SecretSource, Setting, Source, Variable};
 
-/// The sources that botyard knows by name. `[build]` builds the first.
+/// The source names that have a built-in meaning. `[build]` builds the `llvm` source.
 pub const LLVM: &str = "llvm";
 pub const TEST_SUITE: &str = "test-suite";
 pub const SOLLVE: &str = "sollve-vv";
@@ -31,7 +31,7 @@ pub const TOOLCHAIN: &str = "toolchain";
 
 const GPU_TRIPLES: [&str; 3] = ["amdgcn-amd-amdhsa", "amdgpu-amd-amdhsa", "nvptx64-nvidia-cuda"];
 
-/// The variable that holds a worker's architecture.
+/// The environment variable that holds the architecture of a worker's GPU.
 pub const GPU_ARCH: &str = "BOTYARD_GPU_ARCH";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -40,14 +40,14 @@ pub struct Profile {
     #[serde(default)]
     pub description: String,
     pub image: Name,
-    /// In place of the generated pipeline.
+    /// A script to run instead of the generated pipeline.
     pub script: Option<ScriptFile>,
-    /// In place of the build: only the tests run.
+    /// An existing compiler to test. The pipeline then skips the LLVM build and runs only the tests.
     pub toolchain: Option<Toolchain>,
-    /// Tests are built and not run, so no GPU is taken.
+    /// Whether to build the tests without running them. Such a profile uses no GPU.
     #[serde(default)]
     pub compile_only: bool,
-    /// Absent: one worker, with no device.
+    /// The GPUs to run on. Without this table, the profile runs as one worker with no GPU.
     pub gpu: Option<GpuSelector>,
     #[serde(default)]
     pub limits: Limits,
@@ -66,7 +66,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// The sources that the pipeline reads. A script of the user's own fetches what it needs.
+    /// Returns the sources that the pipeline reads. A custom script fetches its own sources.
     pub fn used_sources(&self) -> BTreeMap<Name, Source> {
         let mut used = self.sources.clone();
         used.retain(|name, _| self.uses(name));
@@ -90,12 +90,12 @@ impl Profile {
         }
     }
 
-    /// The checks that run in LLVM's own build tree, and need no device.
+    /// Returns the checks that run in LLVM's own build tree and need no GPU.
     pub fn host_checks(&self) -> impl Iterator<Item = &Check> {
         self.check.iter().filter(|check| self.runtime_of(check).is_none())
     }
 
-    /// The checks that each worker configures for its own device.
+    /// Returns the checks that each worker configures for its own GPU.
     pub fn gpu_checks(&self) -> impl Iterator<Item = (GpuRuntime, &Check)> {
         self.check.iter().filter_map(|check| Some((self.runtime_of(check)?, check)))
     }
@@ -113,7 +113,7 @@ impl Profile {
         }
     }
 
-    /// The directories of llvm-test-suite that the generated pipeline builds for the GPU.
+    /// Returns the directories of llvm-test-suite that the generated pipeline builds for the GPU.
     pub fn externals(&self) -> impl Iterator<Item = External> {
         self.test_suite.iter().filter(|_| self.script.is_none()).filter_map(|suite| suite.external)
     }
@@ -126,12 +126,12 @@ impl Profile {
         self.script.is_none() && self.toolchain.is_none() && has_later_tests && !is_for_one_gpu
     }
 
-    /// The devices that its workers take, if they take any.
+    /// Returns the selector for the workers' GPUs, or `None` if the workers use no GPU.
     pub fn devices(&self) -> Option<&GpuSelector> {
         self.gpu.as_ref().filter(|_| !self.compile_only)
     }
 
-    /// What the device probe runs, once it has found the right GPU.
+    /// Returns the check that the device probe runs after it has identified the GPU.
     pub fn launch(&self) -> Probe {
         let asked = self.gpu.as_ref().and_then(|gpu| gpu.probe.clone());
         asked.unwrap_or(Probe::Kernel(self.script.is_none()))
@@ -142,13 +142,13 @@ impl Profile {
             || self.script.is_none() && self.gpu_checks().next().is_some()
     }
 
-    /// The architecture that `[env]` gives in place of the device's.
+    /// Returns the GPU architecture that `[env]` sets to override the detected architecture.
     pub fn given_arch(&self) -> Option<Result<GpuArch, String>> {
         let (_, arch) = self.env.iter().find(|(name, _)| &***name == GPU_ARCH)?;
         Some(arch.to_string().parse())
     }
 
-    /// Whether anything is compiled for the GPU, which takes an SDK and the GPU's architecture.
+    /// Returns whether anything is compiled for the GPU, which requires an SDK and a GPU architecture.
     pub fn compiles_for_gpu(&self) -> bool {
         self.launches_kernel() || self.gpu.is_some() && self.has_gpu_tests()
     }

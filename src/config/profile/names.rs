@@ -1,25 +1,26 @@
-//! LLVM's own names for its parts. It gains more, so one that is unknown here is no error.
+//! The names of LLVM's subprojects and back ends, for detecting typos. An unknown name is not an error,
+//! because LLVM keeps adding names.
 
 use super::Build;
 use crate::ui;
 
-/// From llvm/CMakeLists.txt and runtimes/CMakeLists.txt.
+/// The names listed in llvm/CMakeLists.txt and runtimes/CMakeLists.txt.
 const SUBPROJECTS: &str = "all bolt clang clang-tools-extra compiler-rt cross-project-tests flang \
     flang-rt libc libclc libcxx libcxxabi libsycl libunwind lld lldb llvm-libgcc mlir offload openmp \
     orc-rt polly pstl";
-/// From llvm/CMakeLists.txt, which minds their letter case.
+/// The names listed in llvm/CMakeLists.txt, where they are case-sensitive.
 const BACK_ENDS: &str = "all host Native AArch64 AMDGPU ARM AVR BPF Hexagon Lanai LoongArch Mips \
     MSP430 NVPTX PowerPC RISCV Sparc SPIRV SystemZ VE WebAssembly X86 XCore";
 
 impl Build {
-    /// `targets`, as LLVM spells them. One entry may be a CMake list of several.
+    /// Returns `targets` in LLVM's spelling. An entry may be a semicolon-separated CMake list.
     pub fn back_ends(&self) -> Vec<&str> {
         let spell = |typed| BACK_ENDS.split(' ').find(|it| it.eq_ignore_ascii_case(typed));
         let typed = self.targets.iter().flat_map(|list| list.split(';')).map(str::trim);
         typed.map(|name| spell(name).unwrap_or(name)).collect()
     }
 
-    /// Each name that is nearly one of LLVM's, with the question of which was meant.
+    /// Returns each unknown name that resembles a known name, followed by a "did you mean" suggestion.
     pub(super) fn misspellings(&self) -> Vec<String> {
         let doubt = |name: &str, known: &str| {
             if known.split(' ').any(|it| it == name) {

@@ -1,4 +1,4 @@
-//! The rules that span more than one key of a profile, or a profile and its image.
+//! Validation that involves more than one key of a profile, or both a profile and its image.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use crate::config::{Arch, Delivery, GpuArch, Image, Loaded};
 use crate::error::{Error, Result};
 use crate::ui;
 
-/// As projects, these would be built by the image's compiler.
+/// These subprojects must be runtimes. As projects, they would be built by the image's compiler.
 const ONLY_RUNTIMES: [&str; 5] = ["offload", "libc", "libcxx", "libcxxabi", "libunwind"];
 
 impl Loaded<Profile> {
@@ -25,7 +25,8 @@ impl Loaded<Profile> {
         self.validate_suites()
     }
 
-    /// A misspelt architecture would leave its GPUs untested. An old record may have one, and still runs.
+    /// Rejects unknown architectures, because a typo would leave GPUs untested. This check is separate
+    /// from `validate` so that an old record with such a typo still runs.
     pub fn require_known_archs(&self) -> Result<()> {
         let at = |keys: &[&str], error: Error| error.at(self.place_of(keys));
         if let Some(gpu) = &self.gpu {
@@ -49,7 +50,7 @@ impl Loaded<Profile> {
         given.iter().try_for_each(GpuArch::require_known).map_err(|it| at(&["env", GPU_ARCH], it))
     }
 
-    /// Whether the image has the machine and the SDK that the profile needs.
+    /// Checks that the image has the CPU architecture and the SDK that the profile needs.
     pub fn fits(&self, image: &Loaded<Image>, host: Arch) -> Result<()> {
         let (profile, name, arch) = (&self.name, &image.name, image.arch.unwrap_or(host));
         if let (Some(triple), None) = (&self.build.triple, &self.script)

@@ -1,4 +1,4 @@
-//! `script`: a file beside the profile, or one in a source.
+//! `script`: a custom script beside the profile, or an upstream script in one of the profile's sources.
 
 use std::fmt;
 
@@ -26,7 +26,8 @@ pub struct UpstreamScript {
     pub arguments: Vec<Setting>,
 }
 
-/// An untagged enum would lose the message and the place of a mistake inside the table.
+/// This is not derived, because an untagged enum loses the message and location of an error in the
+/// table.
 impl<'de> Deserialize<'de> for ScriptFile {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(PathOrTable)

@@ -1,14 +1,15 @@
-//! A profile, turned into the run of the smoke suite that stands in for it.
+//! Derives the profile that runs botyard's smoke suite in place of a profile's real tests.
 
 use super::{External, Profile, TestSuite, Toolchain, known};
 use crate::config::Source;
 use crate::config::source::Shipped;
 
-/// The name of its source.
+/// The name of the smoke suite's source.
 const SMOKE: &str = "botyard-smoke";
 
 impl Profile {
-    /// The same devices, limits and compiler flags, with botyard's programs and nothing to build.
+    /// Returns a profile with the same GPUs, limits and compiler flags that runs botyard's smoke
+    /// programs and does not build LLVM.
     pub fn smoke(&self) -> Self {
         let upstream = self.test_suite.iter().filter(|it| it.is_like_upstream());
         let mut suites: Vec<TestSuite> = upstream.map(TestSuite::smoke).collect();
@@ -40,7 +41,7 @@ impl Profile {
 }
 
 impl TestSuite {
-    /// Keeps how the programs are compiled, and drops which programs they are.
+    /// Keeps the suite's compiler settings, and replaces its programs with the smoke programs.
     fn smoke(&self) -> Self {
         let mut cmake = self.cmake.clone();
         cmake.retain(|key, _| !key.starts_with("TEST_SUITE_SUBDIRS"));

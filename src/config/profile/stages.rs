@@ -1,4 +1,4 @@
-//! What a generated pipeline does: `[build]`, `[[check]]` and `[[test-suite]]`.
+//! The stages of a generated pipeline: `[build]`, `[[check]]` and `[[test-suite]]`.
 
 use std::collections::BTreeMap;
 
@@ -13,21 +13,21 @@ use crate::config::{Line, Name, Setting};
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct Build {
     pub projects: Subprojects,
-    /// Built by the new clang, for the host.
+    /// The runtimes that the new clang builds for the host.
     pub runtimes: Subprojects,
-    /// Built by the new clang, for the GPU's triple.
+    /// The runtimes that the new clang builds for the GPU's triple.
     pub gpu_runtimes: Subprojects,
-    /// LLVM's back ends. Empty: all of them.
+    /// The LLVM back ends to build. An empty list builds all back ends.
     pub targets: Vec<Line>,
     pub triple: Option<Line>,
-    /// With two, the first stage's clang builds the second.
+    /// The number of stages, 1 or 2. With 2, the first stage's clang builds the second stage.
     pub stages: u8,
     /// CMake cache scripts, relative to the source.
     pub caches: Vec<Line>,
     pub cmake: BTreeMap<Line, Setting>,
-    /// Ninja targets to build. Empty: the default one.
+    /// The Ninja targets to build. An empty list builds the default target.
     pub ninja: Vec<Line>,
-    /// Ninja targets that install. Empty: nothing is installed.
+    /// The Ninja targets that install the build. An empty list installs nothing.
     pub install: Vec<Line>,
 }
 
@@ -55,12 +55,12 @@ impl Build {
     }
 }
 
-/// Top directories of llvm-project, as they were typed.
+/// A list of top-level directories of llvm-project, as written in the profile.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Subprojects(Vec<Line>);
 
 impl Subprojects {
-    /// As LLVM spells them. One entry may be a CMake list of several.
+    /// Returns the names in LLVM's spelling. An entry may be a semicolon-separated CMake list.
     pub fn names(&self) -> Vec<String> {
         self.0.iter().flat_map(|it| it.split(';')).map(|it| it.trim().to_lowercase()).collect()
     }
@@ -77,24 +77,24 @@ impl Subprojects {
 words! {
     #[derive(Default)]
     OnFailure, "way to fail" {
-        /// The run is red, and ends.
+        /// The run fails, and stops at this step.
         Halt = "halt",
-        /// The run is red, and goes on.
+        /// The run fails, but the later steps still run.
         #[default]
         Continue = "continue",
-        /// The run stays green.
+        /// The step gets a warning, and the run can still pass.
         Warn = "warn",
     }
 }
 
 impl OnFailure {
-    /// For a step without which no test can run.
+    /// Turns `Warn` into `Continue`, for a step without which no test can run.
     pub fn red(self) -> Self {
         self.min(Self::Continue)
     }
 }
 
-/// Tests to leave out, by path in their suite, each with its reason.
+/// The tests to exclude. Each key is a path in the suite, and each value is the reason.
 pub type Exclusions = BTreeMap<Line, Line>;
 
 /// Tests that come with LLVM: a Ninja `target`, or a directory of its build tree for `lit`.
@@ -103,7 +103,7 @@ pub type Exclusions = BTreeMap<Line, Line>;
 pub struct Check {
     pub target: Option<Line>,
     pub lit: Option<Line>,
-    /// For a `GpuRuntime`, which has a build tree of its own.
+    /// CMake options. Only the check of a GPU runtime accepts them, because it has its own build tree.
     #[serde(default)]
     pub cmake: BTreeMap<Line, Setting>,
     #[serde(default)]
@@ -149,16 +149,16 @@ impl External {
 pub struct TestSuite {
     pub name: Name,
     pub source: Name,
-    /// Where the project is in its source.
+    /// The project's directory within the source.
     pub directory: Option<Line>,
     pub external: Option<External>,
-    /// For the compiler, in place of the build type's `-O3`.
+    /// Compiler flags, which replace the build type's `-O3`.
     pub flags: Option<Setting>,
     /// CMake cache scripts, relative to the project.
     pub caches: Vec<Line>,
     pub cmake: BTreeMap<Line, Setting>,
     pub ninja: Vec<Line>,
-    /// Directories of the build tree for lit. Empty: all of it.
+    /// The directories of the build tree that lit runs. An empty list runs the whole tree.
     pub lit: Vec<Line>,
     pub exclude: Exclusions,
     pub on_failure: OnFailure,
@@ -183,12 +183,12 @@ impl Default for TestSuite {
 }
 
 impl TestSuite {
-    /// Whether it has llvm-test-suite's variables.
+    /// Returns whether the project accepts llvm-test-suite's CMake variables.
     pub fn is_like_upstream(&self) -> bool {
         self.external.is_some() || &*self.source == TEST_SUITE || self.is_smoke()
     }
 
-    /// SOLLVE's tests are a repository of their own.
+    /// Returns whether the suite needs the SOLLVE tests, which are in a separate repository.
     pub fn needs_sollve(&self) -> bool {
         self.external == Some(External::Sollve) && !self.is_smoke()
     }

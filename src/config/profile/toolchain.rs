@@ -1,4 +1,4 @@
-//! `toolchain`: a compiler to test that the run does not build.
+//! `toolchain`: an existing compiler to test instead of building LLVM.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -9,13 +9,13 @@ use crate::config::Line;
 
 #[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub enum Toolchain {
-    /// The `clang` on the image's path.
+    /// The `clang` on the image's `PATH`.
     Image,
-    /// What the profile's last build on this host installed.
+    /// The toolchain that the profile's last build on this host installed.
     Last,
-    /// What the run with this `record.json` installed.
+    /// The toolchain installed by the run that this `record.json` describes.
     Record(Line),
-    /// An installed tree on this machine, or an archive of one.
+    /// An installation directory on this machine, or an archive of such a directory.
     Tree(Line),
 }
 

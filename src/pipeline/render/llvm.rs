@@ -1,4 +1,4 @@
-//! The steps that build LLVM, check it in its own tree, and install it. None needs a GPU.
+//! The steps that build LLVM, run the checks in its build tree, and install it. No step needs a GPU.
 
 use super::steps::Steps;
 use super::words::{Cmake, ninja, quote};
@@ -19,21 +19,23 @@ impl Stage {
         format!("{}{name}", if self == Self::Second { "stage2-" } else { "" })
     }
 
-    /// The last stage has the usual directories, so later steps need not know how many there were.
+    /// Prepends the stage's setup to `commands`. The last stage uses the default directories, so later
+    /// steps do not depend on the number of stages.
     fn before(self, commands: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
         let setup = match self {
             Self::Only => None,
             Self::First => Some(
                 "build=$work/stage1/build install=$work/stage1/install lit=$work/stage1/build/bin/llvm-lit",
             ),
-            // Its compiler is under test.
+            // The second stage's compiler is under test, so its output must not come from the cache.
             Self::Second => Some("export CCACHE_DISABLE=1"),
         };
         setup.map(str::to_owned).into_iter().chain(commands)
     }
 }
 
-/// Whether the build has a part that upstream has moved.
+/// Returns whether the build includes a subproject that upstream has moved, so that the CMake options
+/// depend on the revision.
 pub fn follows_revision(build: &Build) -> bool {
     build.has_openmp() || build.runtimes.has("offload") || !build.gpu_runtimes.is_empty()
 }
@@ -78,7 +80,7 @@ impl Steps<'_> {
             .set("CMAKE_INSTALL_PREFIX", "$install")
             .set("CMAKE_C_COMPILER_LAUNCHER", "ccache")
             .set("CMAKE_CXX_COMPILER_LAUNCHER", "ccache")
-            // ccache cannot keep what is compiled with them.
+            // ccache cannot cache compilations that use precompiled headers.
             .set("CMAKE_DISABLE_PRECOMPILE_HEADERS", "ON")
             .set("LLVM_PARALLEL_LINK_JOBS", "$link_jobs")
             .set("LLVM_HOST_TRIPLE", "$triple");
@@ -87,7 +89,7 @@ impl Steps<'_> {
             cmake.set("CMAKE_BUILD_TYPE", "Release");
         }
         if profile.gpu_checks().next().is_some() {
-            // Those checks take FileCheck, its helpers and gtest from the installation.
+            // The GPU checks take FileCheck, the other test utilities and gtest from the installation.
             cmake.set("LLVM_INSTALL_UTILS", "ON").set("LLVM_INSTALL_GTEST", "ON");
         }
 

@@ -1,4 +1,5 @@
-//! Writes a profile as a bash script: the functions that it needs, then a step for each thing it does.
+//! Renders a profile as a bash script: first the helper functions that the profile needs, then the
+//! steps.
 
 mod llvm;
 mod runtimes;
@@ -49,7 +50,7 @@ pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<Pla
     (text, steps.planned)
 }
 
-/// The start of the names of the variables that replace a source.
+/// Returns the prefix of the environment variables that override a source.
 pub fn source_variable(source: &Name) -> String {
     format!("BOTYARD_{}", source.to_uppercase().replace(['-', '.'], "_"))
 }
@@ -130,7 +131,8 @@ impl Steps<'_> {
     }
 }
 
-/// The version of the clang under test is certain only once its source or its tree is there.
+/// Returns the commands that check the clang and SDK versions at run time. The version of the clang
+/// under test is certain only once the container has its source or installation.
 fn require_pairs(profile: &Profile) -> Vec<String> {
     let rules = Vec::from_iter(pairs::rules_of_tests(profile));
     if rules.is_empty() {
@@ -154,7 +156,8 @@ fn require_pairs(profile: &Profile) -> Vec<String> {
         .collect()
 }
 
-/// Sets `machines` and `triple`. An image with no architecture of its own has its host's.
+/// Returns the bash that sets `machines` and `triple`. An image without `arch` uses the host's
+/// architecture.
 fn machines(image: &Image) -> String {
     let case = |arch: Arch| {
         let mut machines = arch.machines().to_vec();

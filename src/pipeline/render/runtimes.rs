@@ -1,6 +1,6 @@
-//! The checks of the runtimes that run on the GPU. Each runtime looks for a GPU when it is configured,
-//! and where it finds none it makes no GPU test and passes. So each worker builds the runtime in a
-//! tree of its own, and names its device.
+//! The checks of the runtimes that run on the GPU. Each runtime looks for a GPU when it is configured.
+//! If it finds none, it generates no GPU tests and the check passes. Each worker therefore builds the
+//! runtime in a separate tree, and specifies its GPU explicitly.
 
 use super::steps::Steps;
 use super::words::{Cmake, ninja};
@@ -10,7 +10,8 @@ use crate::pipeline::script::Part;
 const TREE: &str = r#""$tree""#;
 
 impl<'a> Steps<'a> {
-    /// Adds to a prebuilt toolchain the GPU runtimes that the checks link with, where it lacks them.
+    /// Adds steps that install the GPU runtimes that the checks link with, if a prebuilt toolchain lacks
+    /// them.
     pub(super) fn missing_gpu_runtimes(&mut self) {
         let profile = self.profile;
         let is_needed = |name: &&str| {
@@ -85,7 +86,8 @@ impl<'a> Steps<'a> {
         }
     }
 
-    /// With a prebuilt toolchain there is no LLVM build tree, and offload's tree has OpenMP too.
+    /// Returns the `check-openmp` check if it must run in offload's build tree, which also builds
+    /// OpenMP. A prebuilt toolchain has no LLVM build tree to run the check in.
     fn openmp_check_without_build(&self) -> Option<&'a Check> {
         let is_prebuilt = matches!(self.profile.toolchain, Some(Toolchain::Tree(_)));
         let mut checks = self.profile.host_checks().filter(|_| is_prebuilt);
@@ -93,7 +95,7 @@ impl<'a> Steps<'a> {
     }
 }
 
-/// LLVM's `runtimes` directory, built by the compiler under test.
+/// Starts a CMake command that builds LLVM's `runtimes` directory with the compiler under test.
 fn standalone() -> Cmake {
     let mut cmake = Cmake::new(r#""$src"/llvm/runtimes"#, TREE);
     cmake.set("CMAKE_BUILD_TYPE", "Release").set("LLVM_BINARY_DIR", "$install");
@@ -107,7 +109,7 @@ fn offload(vendor: Vendor, has_gpu_libc: bool) -> Cmake {
         Vendor::Nvidia => ("cuda", "NVIDIA"),
     };
     let back_end = vendor.back_end();
-    // The host's tests get these flags too, and have no use for them.
+    // The host tests get these flags too, so the unused-argument warning is suppressed.
     let flags = "--start-no-unused-arguments -Xopenmp-target=$(gpu_triple) -march=$gpu_arch \
                  --end-no-unused-arguments ${flags[*]}";
     let mut cmake = standalone();
@@ -117,7 +119,8 @@ fn offload(vendor: Vendor, has_gpu_libc: bool) -> Cmake {
         .set(&format!("LIBOMPTARGET_FORCE_{forced}_TESTS"), "ON")
         .set(&format!("LIBOMPTARGET_{back_end}_DETECTED_ARCH_LIST"), "$gpu_arch")
         .set(&format!("OFFLOAD_TESTS_FORCE_{back_end}_ARCH"), "$gpu_arch")
-        // The tests take the device runtime from here. By default it is this tree, which has none.
+        // The tests load the device runtime from this directory. The default is the build tree, which
+        // has no device runtime.
         .set("LIBOMPTARGET_LLVM_LIBRARY_INTDIR", "$install/lib")
         .set("LIBOMP_ARCHER_SUPPORT", "OFF")
         .set("OPENMP_TEST_FLAGS", flags);
@@ -127,7 +130,8 @@ fn offload(vendor: Vendor, has_gpu_libc: bool) -> Cmake {
     cmake
 }
 
-/// Without the first of these keys, the runtime would be configured for the host.
+/// Configures `runtime` for the GPU's triple. Without `LLVM_RUNTIMES_TARGET`, the runtime would be
+/// configured for the host.
 fn for_gpu(runtime: &str) -> Cmake {
     let mut cmake = standalone();
     for key in [
@@ -153,7 +157,7 @@ fn libc() -> Cmake {
     cmake
         .set("CMAKE_CROSSCOMPILING_EMULATOR", "$install/bin/llvm-gpu-loader")
         .set("LIBC_GPU_TEST_ARCHITECTURE", "$gpu_arch")
-        // More at once can exhaust the driver.
+        // More parallel tests can exhaust the driver's resources.
         .set("LIBC_GPU_TEST_JOBS", "4");
     cmake
 }
@@ -161,7 +165,7 @@ fn libc() -> Cmake {
 fn compiler_rt() -> Cmake {
     let mut cmake = for_gpu("compiler-rt");
     cmake.set("COMPILER_RT_EMULATOR", "$install/bin/llvm-gpu-loader");
-    // By default compiler-rt would call a lit in its own directory, where this build makes none.
+    // By default compiler-rt runs lit from its own directory, where this build does not create lit.
     cmake.set("LLVM_EXTERNAL_LIT", "$src/llvm/llvm/utils/lit/lit.py");
     cmake.found_cache("$(gpu_cache compiler-rt)");
     cmake

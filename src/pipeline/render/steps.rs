@@ -1,4 +1,4 @@
-//! The steps of a script, as they are written.
+//! Builders for the steps of a generated script.
 
 use super::words::quote;
 use crate::config::{Exclusions, OnFailure, Profile};
@@ -11,7 +11,7 @@ pub struct Steps<'a> {
     pub planned: Vec<PlannedStep>,
 }
 
-/// A step that has no commands yet.
+/// A step under construction. `add` supplies the commands and appends the step to the script.
 #[must_use]
 pub struct Draft<'s, 'a> {
     steps: &'s mut Steps<'a>,
@@ -26,7 +26,8 @@ impl<'a> Steps<'a> {
         Self { profile, text: String::new(), planned: Vec::new() }
     }
 
-    /// One that halts if it fails. Its name is made fit for a marker and a file, and unlike any other.
+    /// Starts a step that by default halts the run on failure. The name is made unique, and safe for a
+    /// marker and a file name.
     pub fn step(&mut self, name: &str, part: Part) -> Draft<'_, 'a> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._+".contains(c);
         let words: Vec<&str> =
@@ -39,11 +40,12 @@ impl<'a> Steps<'a> {
         Draft { steps: self, step, on_failure: OnFailure::Halt, needs: None, wrapper: None }
     }
 
-    /// The commands that run `command` under lit's limits, and fail if no test ran.
+    /// Returns the commands that run `command` with lit's timeout and exclusions, and fail if no test
+    /// ran.
     pub fn run_tests(&self, command: &str, exclusions: &Exclusions) -> Vec<String> {
         let paths: Vec<String> =
             exclusions.keys().map(|path| literal(path.trim_end_matches('/'))).collect();
-        // lit searches `SUITE :: PATH`. A directory stands for all that is in it.
+        // lit matches the pattern against `SUITE :: PATH`. A directory excludes every test below it.
         let pattern = if paths.is_empty() {
             String::new()
         } else {
@@ -62,12 +64,13 @@ impl Draft<'_, '_> {
         Self { on_failure, ..self }
     }
 
-    /// It is skipped if that step has failed.
+    /// Skips this step if the step named `step` has failed.
     pub fn needs(self, step: Option<&str>) -> Self {
         Self { needs: step.map(str::to_owned), ..self }
     }
 
-    /// A function of the script's is given the step's own, to call.
+    /// Runs the step through the bash function `wrapper`, which gets the step's function as its
+    /// argument.
     pub fn through(self, wrapper: Option<&'static str>) -> Self {
         Self { wrapper, ..self }
     }
@@ -77,7 +80,7 @@ impl Draft<'_, '_> {
         self
     }
 
-    /// Returns the step's name.
+    /// Appends the step to the script, and returns the step's final name.
     pub fn add(self, commands: impl IntoIterator<Item = String>) -> String {
         let Self { steps, step, on_failure, needs, wrapper } = self;
         let (name, function) = (step.name.clone(), format!("step_{}", steps.planned.len() + 1));

@@ -1,4 +1,4 @@
-//! The steps of a test-suite stage, and what llvm-test-suite's GPU directories need to be told.
+//! The steps of a test-suite stage, and the CMake options for llvm-test-suite's GPU directories.
 
 use super::steps::Steps;
 use super::words::{Cmake, ninja, quote};
@@ -10,7 +10,7 @@ const TREE: &str = r#""$tree""#;
 impl Steps<'_> {
     pub(super) fn test_suite(&mut self, suite: &TestSuite) {
         let (name, on_failure) = (&suite.name, suite.on_failure);
-        // The smoke suite leaves the real one's trees alone.
+        // The smoke suite uses a separate folder, so it does not overwrite the real suite's build trees.
         let folder = if suite.is_smoke() { "smoke" } else { "suites" };
         let (wrapper, version) = suite.external.map(|_| ("each_sdk", "/$sdk_name")).unzip();
         let tree = format!("tree=$work/{folder}/{name}{}", version.unwrap_or_default());
@@ -24,10 +24,10 @@ impl Steps<'_> {
         let configure = with_setup(self.configure_suite(suite));
         let step = self.step(&format!("{name}-configure"), Part::Test).through(wrapper);
         let configured = step.on_failure(on_failure.red()).add(configure);
-        // One SDK may have been configured though another was not.
+        // Configuring can fail for one SDK and succeed for another, so per-SDK steps are never skipped.
         let needs = wrapper.is_none().then_some(&*configured);
 
-        // lit reports a test that did not build, so the others are still worth running.
+        // `-k 0` continues after errors: lit reports each test that did not build, and runs the rest.
         let compile = match targets(suite).filter(|_| suite.ninja.is_empty()) {
             Some((built, _)) => format!("show {} -k 0 {built}", ninja(TREE, &[])),
             None => format!("show {} -k 0", ninja(TREE, &suite.ninja)),
@@ -35,7 +35,7 @@ impl Steps<'_> {
         let step = self.step(&format!("{name}-build"), Part::Test).through(wrapper);
         let built = step.on_failure(on_failure).needs(needs).add(with_setup(vec![compile]));
 
-        // Without its benchmarks, llvm-test-suite reports which tests were built.
+        // With `TEST_SUITE_RUN_BENCHMARKS=OFF`, llvm-test-suite reports which tests were built.
         if !self.profile.compile_only || suite.is_like_upstream() {
             let run = with_setup(self.run_suite(suite, &built));
             let step = self.step(&format!("{name}-run"), Part::Test).through(wrapper);
@@ -76,7 +76,7 @@ impl Steps<'_> {
         commands
     }
 
-    /// `built` is the step that built it.
+    /// Returns the commands that run the suite. `built` is the name of the suite's build step.
     fn run_suite(&self, suite: &TestSuite, built: &str) -> Vec<String> {
         let directories = suite.lit.iter().map(|it| format!(" {TREE}/{}", quote(it)));
         let command = match targets(suite) {
@@ -97,10 +97,10 @@ impl Steps<'_> {
     }
 }
 
-/// The Ninja targets that build and run the suite, where upstream's bot names some.
+/// Returns the Ninja targets that build and run the suite, if upstream's bot uses specific targets.
 fn targets(suite: &TestSuite) -> Option<(&'static str, &'static str)> {
     match suite.external? {
-        // check-hip-simple was all of them, until it was split into groups.
+        // `check-hip-simple` ran all HIP tests until upstream split them into groups.
         External::Hip => {
             Some(("hip-tests-all", r#""$(first_target check-hip-all check-hip-simple)""#))
         }
@@ -109,8 +109,9 @@ fn targets(suite: &TestSuite) -> Option<(&'static str, &'static str)> {
     }
 }
 
-/// The suite's own defaults are `native`, which can fail in a container with one GPU of several, and
-/// `sm_35`, for which no recent toolkit gets a test.
+/// Sets the options of a GPU directory. The architecture must be explicit: the suite's default `native`
+/// can fail in a container that has one of several GPUs, and its default `sm_35` yields no tests with a
+/// recent toolkit.
 fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
     cmake.set("TEST_SUITE_COLLECT_CODE_SIZE", "OFF").set("TEST_SUITE_COLLECT_COMPILE_TIME", "OFF");
     let arch_variable = match external {
@@ -131,7 +132,8 @@ fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
 fn sollve_options(cmake: &mut Cmake, vendor: Vendor) {
     cmake.set("TEST_SUITE_SUBDIRS", "External/sollve_vv");
     cmake.set("TEST_SUITE_SYSTEM_GPU", &vendor.to_string());
-    // One flag each: some revisions split these at spaces, and others at semicolons.
+    // Each variable gets a single flag, because some revisions split the value at spaces and others at
+    // semicolons.
     for language in ["C", "CXX"] {
         cmake
             .set(&format!("TEST_SUITE_OFFLOADING_{language}_FLAGS"), "--offload-arch=$gpu_arch")

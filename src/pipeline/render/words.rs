@@ -1,10 +1,10 @@
-//! Commands as words for bash. Every word that a user typed is quoted.
+//! Builds CMake and Ninja command lines for bash. All text from the user is quoted.
 
 use std::collections::BTreeMap;
 
 use crate::config::{Line, Setting};
 
-/// What a value can mention, and what the script has for it.
+/// The placeholders that a value can contain, each with its bash expansion.
 const PLACEHOLDERS: [(&str, &str); 8] = [
     ("{install}", "$install"),
     ("{build}", "$build"),
@@ -16,26 +16,26 @@ const PLACEHOLDERS: [(&str, &str); 8] = [
     ("{sdk}", "${sdk:-}"),
 ];
 
-/// A call of CMake. Of two options with one name, the later wins.
+/// A CMake command line. If an option is set twice, the later value wins.
 pub struct Cmake(Vec<String>);
 
 impl Cmake {
-    /// The directories are bash already.
+    /// Starts the command. `project` and `tree` must already be quoted for bash.
     pub fn new(project: &str, tree: &str) -> Self {
         Self(vec![format!("show cmake -G Ninja -S {project} -B {tree}")])
     }
 
-    /// `value` is bash, as it would stand between double quotes.
+    /// Sets an option. `value` is inserted between double quotes, so bash expands it.
     pub fn set(&mut self, key: &str, value: &str) -> &mut Self {
         self.word(format!(r#"-D{key}="{value}""#))
     }
 
-    /// `value` is the user's.
+    /// Sets an option from the user's text, which is quoted except for its placeholders.
     pub fn set_text(&mut self, key: &str, value: &str) -> &mut Self {
         self.word(format!("-D{}={}", expand(key), expand(value)))
     }
 
-    /// What a function of the script has left in `$options`.
+    /// Adds the options that a function of the script has stored in the `$options` array.
     pub fn found_options(&mut self) -> &mut Self {
         self.word(r#""${options[@]}""#.to_owned())
     }
@@ -45,14 +45,14 @@ impl Cmake {
             .set("CMAKE_CXX_COMPILER", &format!("{tree}/bin/clang++"))
     }
 
-    /// The same, and every call of a compiler begins with the script's `$flags`. As part of the
-    /// compiler, the flags stay whatever a profile or a cache makes of `CMAKE_CXX_FLAGS`.
+    /// Like `compilers`, but adds the script's `$flags` to every compiler call. The flags are part of
+    /// the compiler command, so a profile or a cache that sets `CMAKE_CXX_FLAGS` cannot remove them.
     pub fn compilers_with_flags(&mut self, tree: &str) -> &mut Self {
         self.set("CMAKE_C_COMPILER", &format!(r#"$(list "{tree}/bin/clang" "${{flags[@]}}")"#))
             .set("CMAKE_CXX_COMPILER", &format!(r#"$(list "{tree}/bin/clang++" "${{flags[@]}}")"#))
     }
 
-    /// `path` is bash, as it would stand between double quotes.
+    /// Adds a cache script. `path` is inserted between double quotes, so bash expands it.
     pub fn found_cache(&mut self, path: &str) -> &mut Self {
         self.word(format!(r#"-C "{path}""#))
     }
@@ -67,7 +67,7 @@ impl Cmake {
         self
     }
 
-    /// They come last, so that they can read the options.
+    /// Adds cache scripts. Call this last, so that the scripts can read the options.
     pub fn caches(&mut self, root: &str, caches: &[Line]) -> &mut Self {
         self.0.extend(caches.iter().map(|cache| format!("-C {root}/{}", quote(cache))));
         self
@@ -89,7 +89,7 @@ pub fn ninja(tree: &str, targets: &[Line]) -> String {
     })
 }
 
-/// Quotes text, all but its placeholders.
+/// Quotes text for bash, and replaces each placeholder with its expansion.
 pub fn expand(text: &str) -> String {
     let (mut words, mut start) = (String::new(), 0);
     let literal = |text: &str| if text.is_empty() { String::new() } else { quote(text) };
