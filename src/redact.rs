@@ -16,7 +16,7 @@ pub const SHORTEST_SECRET: usize = 8;
 pub const LONGEST_SECRET: usize = 64 << 10;
 
 /// The patterns of common credentials. Each alternative has one named group, which captures a candidate.
-const FORMS: &str = r#"(?x-u)
+const CREDENTIAL_PATTERN: &str = r#"(?x-u)
     (?: [Hh][Tt][Tt][Pp][Ss]? :// (?<web_login> [^\s/?\#"'<>`]+ ) @ [\w\[] )
   | (?: :// (?<login> [^\s/?\#"'<>`:]* : [^\s/?\#"'<>`]+ ) @ [\w\[] )
   | (?: \b (?<proxy_login> [\w.-]+ : [^\s/@"'<>`:]+ ) @ [\w.-]+ : \d+ \b )
@@ -26,22 +26,23 @@ const FORMS: &str = r#"(?x-u)
       (?: ["']? \ * = \ * (?: "[^"\n]*" | '[^'\n]*' ) | = [^\s"'`;&|<>(){}]+ ) )
 "#;
 
-static FORM: LazyLock<Regex> = LazyLock::new(|| Regex::new(FORMS).expect("the pattern is valid"));
-static KNOWN: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
+static CREDENTIAL_REGEX: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(CREDENTIAL_PATTERN).expect("the pattern is valid"));
+static REGISTERED: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
 
 /// Makes `mask` hide each line of `secret` that is long enough. Returns false if every line is too
 /// short.
 pub fn register(secret: &[u8]) -> bool {
     let lines = secret.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     let lines = Vec::from_iter(lines.filter(|line| line.len() >= SHORTEST_SECRET));
-    let mut known = KNOWN.write().expect("nothing panics while it holds the lock");
+    let mut known = REGISTERED.write().expect("nothing panics while it holds the lock");
     known.extend(lines.iter().map(|line| line.to_vec()));
     !lines.is_empty()
 }
 
 /// Replaces each byte of each credential with `*`. The length is unchanged, so log offsets stay valid.
 pub fn mask(text: &mut [u8]) {
-    let known = KNOWN.read().expect("nothing panics while it holds the lock");
+    let known = REGISTERED.read().expect("nothing panics while it holds the lock");
     let values = known.iter().flat_map(|secret| {
         memmem::find_iter(text, secret).map(|start| start..start + secret.len())
     });
@@ -97,7 +98,7 @@ fn is_secret_setting(keys: &[String], value: &str) -> bool {
 fn is_secret_name(name: &str) -> bool {
     /// Each ending matches a whole word or the end of a word, as in `PGPASSWORD`.
     const ENDINGS: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE CREDENTIAL CREDENTIALS APIKEY";
-    const LAST_WORDS: &str = "PAT AUTH";
+    const FINAL_SEGMENTS: &str = "PAT AUTH";
     const KINDS_OF_KEY: &str = "API ACCESS PRIVATE LICENSE AUTH SIGNING";
     /// A name that ends in one of these words, such as `TOKEN_FILE`, does not hold the credential
     /// itself.
@@ -110,7 +111,7 @@ fn is_secret_name(name: &str) -> bool {
     match words[..] {
         [.., last] if is_among(ATTRIBUTES, last) => false,
         [.., kind, "KEY"] if is_among(KINDS_OF_KEY, kind) => true,
-        [_, .., last] if is_among(LAST_WORDS, last) => true,
+        [_, .., last] if is_among(FINAL_SEGMENTS, last) => true,
         // Compilers have options such as `-falloc-token-max`.
         [.., last] if name.starts_with('-') && name != upper => is_credential(&last),
         _ => words.iter().any(is_credential),
@@ -129,9 +130,11 @@ fn credentials(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut position = 0;
     std::iter::from_fn(move || {
         loop {
-            let groups = FORM.captures_at(text, position)?;
-            let (form, found) =
-                FORM.capture_names().flatten().find_map(|form| Some((form, groups.name(form)?)))?;
+            let groups = CREDENTIAL_REGEX.captures_at(text, position)?;
+            let (form, found) = CREDENTIAL_REGEX
+                .capture_names()
+                .flatten()
+                .find_map(|form| Some((form, groups.name(form)?)))?;
             let candidate = String::from_utf8_lossy(found.as_bytes());
             let (name, _) = candidate.split_once('=').unwrap_or_default();
             let (credential, next) = match form {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::words::checked_text;
+use super::values::checked_text;
 use super::{ImagePath, Line, Location, PublicUrl};
 use crate::store::Digest;
 

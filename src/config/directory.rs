@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs;
 use std::io;
-use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
 use include_dir::{Dir, include_dir};
 use serde::de::DeserializeOwned;
 
-use super::document::{Document, File, Lists};
-use super::words::words;
-use super::{Image, LAB_FILE, Lab, Name, Profile, ScriptFile, credential_error};
+use super::document::{Document, File, ListMerge};
+use super::text_file::{MAX_CONFIG_SIZE, normalize_text, read_text};
+use super::values::keyword_enum;
+use super::{Image, LAB_FILE, Lab, Loaded, Name, Profile, ScriptFile, credential_error};
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::Digest;
 use crate::{files, redact, ui};
@@ -21,9 +21,8 @@ use crate::{files, redact, ui};
 static IMAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/images");
 static PROFILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/profiles");
 
-const SHIPPED_MARK: &str = " (shipped)";
-const LARGEST_FILE: u64 = 8 << 20;
-const LONGEST_CHAIN: usize = 16;
+const SHIPPED_SUFFIX: &str = " (shipped)";
+const MAX_EXTENDS_DEPTH: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConfigKind {
@@ -63,38 +62,10 @@ impl Display for ConfigKind {
     }
 }
 
-words! {
+keyword_enum! {
     Origin, "origin" {
         Shipped = "shipped",
         Local = "local",
-    }
-}
-
-/// A parsed image, profile or lab, with its name and its source text for error messages.
-#[derive(Clone, Debug)]
-pub struct Loaded<T> {
-    pub name: Name,
-    pub value: T,
-    document: Document,
-}
-
-impl<T> Loaded<T> {
-    /// Wraps a value that was not read from a file, so errors about the value show no source line.
-    pub fn detached(name: Name, value: T) -> Self {
-        Self { name, value, document: Document::new(Lists::Replace) }
-    }
-
-    /// Returns the source location of the value at this key path.
-    pub fn place_of(&self, keys: &[impl AsRef<str>]) -> Option<Place> {
-        self.document.place_of(keys)
-    }
-}
-
-impl<T> Deref for Loaded<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
     }
 }
 
@@ -135,7 +106,7 @@ impl Directory {
 
     /// Returns the name of the image whose file contains `place`, and whether the file is shipped.
     pub fn image_at(place: &Place) -> Option<(Name, bool)> {
-        let shipped = place.file.strip_suffix(SHIPPED_MARK);
+        let shipped = place.file.strip_suffix(SHIPPED_SUFFIX);
         Some((name_of(Path::new(shipped.unwrap_or(&place.file)))?.ok()?, shipped.is_some()))
     }
 
@@ -144,7 +115,7 @@ impl Directory {
         let Some(path) = self.local_files(ConfigKind::Image)?.remove(name) else {
             return Ok((self.lock_path(name).with_extension("toml"), None));
         };
-        let text = files::read_to_string(&path, LARGEST_FILE)
+        let text = files::read_to_string(&path, MAX_CONFIG_SIZE)
             .map_err(Error::input)
             .doing(format_args!("read {}", self.shown(&path)))?;
         Ok((path, Some(text)))
@@ -167,7 +138,7 @@ impl Directory {
             return Err(Error::input(format!("there is no {LAB_FILE} in {}", self.root.display()))
                 .hint("`botyard init` writes one; -C names another directory"));
         }
-        let mut document = Document::new(Lists::Replace);
+        let mut document = Document::new(ListMerge::Replace);
         let file = File { name: LAB_FILE.to_owned(), text: read_text(&self.root.join(LAB_FILE))? };
         if let Some((_, place)) = document.add_parent(file)? {
             return Err(Error::input("a lab file extends nothing").at(place));
@@ -188,12 +159,12 @@ impl Directory {
     pub fn profile_of(&self, lab: &Loaded<Lab>, index: usize) -> Result<Loaded<Profile>> {
         let group = &lab.workers[index];
         let mut profile = self.profile(&group.profile).map_err(|it| lab.blame(index, "", it))?;
-        if let (Some(key), None) = (group.key_for_gpus(), profile.devices()) {
+        if let (Some(key), None) = (group.gpu_only_key(), profile.devices()) {
             let error = Error::input(format!("the profile `{}` takes no GPU", profile.name));
             return Err(lab.blame(index, key, error));
         }
         lab.require_shareable_group(index)?;
-        group.edit(&mut profile.value);
+        group.apply_overrides(&mut profile.value);
         // A worker is replaced when its profile's digest changes. Editing a description must not cause
         // that.
         profile.value.description.clear();
@@ -241,7 +212,7 @@ impl Directory {
         self.root.join(ConfigKind::Image.folder()).join(format!("{image}.lock"))
     }
 
-    /// Lists the images that have a lock, including any whose TOML file has been deleted.
+    /// ListMerge the images that have a lock, including any whose TOML file has been deleted.
     pub fn locked_images(&self) -> Result<Vec<Name>> {
         let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
         Ok(self.folder(ConfigKind::Image)?.iter().filter_map(name).collect())
@@ -292,11 +263,11 @@ impl Directory {
 
     /// Returns an error for each TOML file whose file name is not a valid `Name`.
     pub fn misnamed(&self, kind: ConfigKind) -> Result<Vec<Error>> {
-        let complaint = |path: &PathBuf| {
+        let name_error = |path: &PathBuf| {
             let problem = name_of(path)?.err()?;
             Some(Error::input(format!("{}: {}", self.shown(path), problem.replace('\n', "; "))))
         };
-        Ok(self.folder(kind)?.iter().filter_map(complaint).collect())
+        Ok(self.folder(kind)?.iter().filter_map(name_error).collect())
     }
 
     fn folder(&self, kind: ConfigKind) -> Result<Vec<PathBuf>> {
@@ -320,14 +291,17 @@ impl Directory {
         name: &Name,
         mut own_text: Option<&str>,
     ) -> Result<Loaded<T>> {
-        let mut document =
-            Document::new(if kind == ConfigKind::Image { Lists::Add } else { Lists::Replace });
+        let mut document = Document::new(if kind == ConfigKind::Image {
+            ListMerge::Add
+        } else {
+            ListMerge::Replace
+        });
         let mut chain: Vec<String> = Vec::new();
         let mut next = Some((name.to_string(), None));
         while let Some((wanted, place)) = next {
             let mut file =
                 self.file(kind, shipped, &wanted, &chain).map_err(|error| error.at(place))?;
-            file.text = own_text.take().map_or(file.text, plain);
+            file.text = own_text.take().map_or(file.text, normalize_text);
             chain.push(file.name.clone());
             next = document.add_parent(file)?;
         }
@@ -344,9 +318,9 @@ impl Directory {
         chain: &[String],
     ) -> Result<File> {
         let name: Name = name.parse().map_err(Error::input)?;
-        if chain.len() == LONGEST_CHAIN {
+        if chain.len() == MAX_EXTENDS_DEPTH {
             return Err(Error::input(format!(
-                "`extends` goes more than {LONGEST_CHAIN} files deep"
+                "`extends` goes more than {MAX_EXTENDS_DEPTH} files deep"
             )));
         }
         let mut candidates = Vec::new();
@@ -354,11 +328,11 @@ impl Directory {
             candidates.push(File { name: self.shown(path), text: read_text(path)? });
         }
         if let Some((_, text)) = files_in(shipped).find(|(known, _)| *known == name) {
-            let name = format!("{}/{name}.toml{SHIPPED_MARK}", kind.folder());
+            let name = format!("{}/{name}.toml{SHIPPED_SUFFIX}", kind.folder());
             candidates.push(File { name, text: text.to_owned() });
         }
         if candidates.is_empty() {
-            let hint = self.instead_of(kind, &name)?;
+            let hint = self.unknown_name_hint(kind, &name)?;
             return Err(Error::input(format!("there is no {kind} called `{name}`")).hint(hint));
         }
         candidates.into_iter().find(|file| !chain.contains(&file.name)).ok_or_else(|| {
@@ -367,7 +341,7 @@ impl Directory {
     }
 
     /// Builds the hint for an image or profile name that does not exist.
-    fn instead_of(&self, kind: ConfigKind, name: &Name) -> Result<String> {
+    fn unknown_name_hint(&self, kind: ConfigKind, name: &Name) -> Result<String> {
         Ok(match kind {
             ConfigKind::Profile if self.names(ConfigKind::Image)?.contains_key(name) => {
                 format!("that is an image; a profile takes it with `image = \"{name}\"`")
@@ -385,14 +359,4 @@ impl Directory {
 fn name_of(path: &Path) -> Option<Result<Name, String>> {
     let stem = path.file_stem()?.to_string_lossy();
     (path.extension()?.eq_ignore_ascii_case("toml") && !stem.starts_with('.')).then(|| stem.parse())
-}
-
-/// Reads a text file, and normalizes the text with `normalize_text`.
-pub(super) fn read_text(path: &Path) -> Result<String> {
-    let text = files::read_to_string(path, LARGEST_FILE).map_err(Error::input);
-    Ok(plain(&text.doing(format_args!("read {}", path.display()))?))
-}
-
-pub(super) fn plain(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }

@@ -10,9 +10,9 @@ use crate::error::{Error, Place, Result};
 use crate::ui;
 
 /// The tables whose keys the user chooses. The spelling of these keys is not normalized.
-const FREE_TABLES: [&str; 3] = ["env", "cmake", "exclude"];
+const USER_KEYED_TABLES: [&str; 3] = ["env", "cmake", "exclude"];
 
-const SERDE_WORDS: [(&str, &str); 6] = [
+const SERDE_REWORDINGS: [(&str, &str); 6] = [
     ("map, expected a sequence", "one table, expected a list of them, as in [[name]]"),
     ("a sequence", "a list"),
     ("a map", "a table"),
@@ -29,7 +29,7 @@ pub struct File {
 
 /// How to merge a list that both a file and its parent define.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lists {
+pub enum ListMerge {
     Add,
     Replace,
 }
@@ -40,11 +40,11 @@ pub enum Lists {
 pub struct Document {
     /// Each file with its start offset. The text is padded with newlines up to that offset.
     files: Vec<(usize, File)>,
-    lists: Lists,
+    lists: ListMerge,
 }
 
 impl Document {
-    pub fn new(lists: Lists) -> Self {
+    pub fn new(lists: ListMerge) -> Self {
         Self { files: Vec::new(), lists }
     }
 
@@ -96,21 +96,21 @@ impl Document {
 
     fn table_of<'a>(&self, text: &'a str) -> Result<DeTable<'a>> {
         let mut table = DeTable::parse(text).map_err(|error| self.explain(&error))?.into_inner();
-        self.respell(&mut table)?;
+        self.normalize_keys(&mut table)?;
         Ok(table)
     }
 
     /// Normalizes the spelling of botyard's own keys: `On_Failure` becomes `on-failure`.
-    fn respell(&self, table: &mut DeTable<'_>) -> Result<()> {
+    fn normalize_keys(&self, table: &mut DeTable<'_>) -> Result<()> {
         for (key, mut value) in std::mem::take(table) {
             let name = key.get_ref().trim().to_lowercase().replace(['_', ' '], "-");
             match value.get_mut() {
-                _ if FREE_TABLES.contains(&name.as_str()) => {}
-                DeValue::Table(inner) => self.respell(inner)?,
+                _ if USER_KEYED_TABLES.contains(&name.as_str()) => {}
+                DeValue::Table(inner) => self.normalize_keys(inner)?,
                 DeValue::Array(items) => {
                     for item in items.iter_mut() {
                         if let DeValue::Table(inner) = item.get_mut() {
-                            self.respell(inner)?;
+                            self.normalize_keys(inner)?;
                         }
                     }
                 }
@@ -137,7 +137,9 @@ impl Document {
                 Error::input(format!("`{key}` is missing"))
             }
             _ => Error::input(
-                SERDE_WORDS.iter().fold(message.to_owned(), |it, (old, new)| it.replace(old, new)),
+                SERDE_REWORDINGS
+                    .iter()
+                    .fold(message.to_owned(), |it, (old, new)| it.replace(old, new)),
             ),
         };
         explained.at(self.place(error.span().unwrap_or_default()))
@@ -145,7 +147,12 @@ impl Document {
 }
 
 /// Merges two tables key by key, with the child taking precedence. `name` is the key of both tables.
-fn merge<'a>(mut parent: DeTable<'a>, child: DeTable<'a>, lists: Lists, name: &str) -> DeTable<'a> {
+fn merge<'a>(
+    mut parent: DeTable<'a>,
+    child: DeTable<'a>,
+    lists: ListMerge,
+    name: &str,
+) -> DeTable<'a> {
     for (key, value) in child {
         let span = value.span();
         let merged = match (parent.remove(&key).map(Spanned::into_inner), value.into_inner()) {
@@ -159,7 +166,7 @@ fn merge<'a>(mut parent: DeTable<'a>, child: DeTable<'a>, lists: Lists, name: &s
             (Some(DeValue::Table(old)), DeValue::Table(new)) => {
                 DeValue::Table(merge(old, new, lists, key.get_ref()))
             }
-            (Some(DeValue::Array(old)), DeValue::Array(new)) if lists == Lists::Add => {
+            (Some(DeValue::Array(old)), DeValue::Array(new)) if lists == ListMerge::Add => {
                 DeValue::Array(old.into_iter().chain(new).collect())
             }
             (_, value) => value,

@@ -22,7 +22,7 @@ const FAMILIES: [(&str, &str); 10] = [
     ("gfx125", "gfx125X-dcgpu"),
 ];
 
-fn of(arch: &GpuArch) -> &str {
+fn family_of(arch: &GpuArch) -> &str {
     match FAMILIES.iter().find(|(start, _)| arch.starts_with(start)) {
         Some((_, "")) => arch,
         Some((_, family)) => family,
@@ -31,13 +31,14 @@ fn of(arch: &GpuArch) -> &str {
 }
 
 pub fn has_tarball(arch: &GpuArch) -> bool {
-    of(arch) != ALL
+    family_of(arch) != ALL
 }
 
 /// Returns the smallest tarball that supports every AMD architecture in `archs`.
 pub fn serving<'a>(archs: impl IntoIterator<Item = &'a GpuArch>) -> Line {
-    let families =
-        BTreeSet::from_iter(archs.into_iter().filter(|it| Vendor::of(it) == Vendor::Amd).map(of));
+    let families = BTreeSet::from_iter(
+        archs.into_iter().filter(|it| Vendor::of(it) == Vendor::Amd).map(family_of),
+    );
     let family = families.first().filter(|_| families.len() == 1).unwrap_or(&ALL);
     family.parse().expect("a family is a line")
 }

@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
-use super::profile::{External, OnFailure, Subprojects, Toolchain, Vendor};
-use super::secret::HomePath;
+use super::profile::{External, OnFailure, Subprojects, Toolchain};
+use super::secret_source::HomePath;
 use super::{
     Address, Arch, Command, Distro, Fingerprint, GpuArch, ImagePath, Line, Location, Name,
     Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting, Shipped, Size,
-    Timeout, Variable, WorkerName,
+    Timeout, Variable, Vendor, WorkerName,
 };
 use crate::format::{stored_as_is, stored_enum, stored_struct};
 use crate::store::Digest;

@@ -1,6 +1,6 @@
 //! GPU architecture names, and the check that an architecture exists.
 
-use super::words::checked_text;
+use super::values::checked_text;
 use crate::error::{Error, Result};
 use crate::ui;
 

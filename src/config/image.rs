@@ -18,7 +18,7 @@ use crate::store::Digest;
 use crate::ui;
 
 /// Each SDK is one layer, and Docker allows at most 125 layers.
-const MOST_SDKS: usize = 100;
+const MAX_SDKS: usize = 100;
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -151,7 +151,7 @@ impl Image {
             sdk.source().map_err(|problem| at(&[list, position], problem))?;
             let problem = match roots.insert(sdk.root()) {
                 false => format!("two SDKs would be at {}", sdk.root()),
-                true if roots.len() > MOST_SDKS => format!("the limit is {MOST_SDKS} SDKs"),
+                true if roots.len() > MAX_SDKS => format!("the limit is {MAX_SDKS} SDKs"),
                 true => continue,
             };
             return Err(at(&[list, position, "version"], &problem));

@@ -13,7 +13,7 @@ use serde_with::{DeserializeFromStr, OneOrMany, SerializeDisplay, serde_as};
 use url::Url;
 
 use super::shareable::require_shareable;
-use super::words::checked_text;
+use super::values::checked_text;
 use super::{
     Address, GpuArch, Line, Loaded, Name, Probe, Profile, PublicUrl, Registry, SecretSource,
     Setting, Size, Variable,
@@ -185,8 +185,8 @@ impl Loaded<Lab> {
     }
 
     fn host_of(&self, index: usize) -> Result<Address> {
-        self.workers[index].address().map_err(|complaint| {
-            let (message, hint) = complaint.split_once('\n').unwrap_or((&complaint, ""));
+        self.workers[index].address().map_err(|problem| {
+            let (message, hint) = problem.split_once('\n').unwrap_or((&problem, ""));
             self.blame(index, "host", Error::input(message).hint(hint))
         })
     }
@@ -254,7 +254,7 @@ impl Group {
         self.password_file.replace("{name}", name)
     }
 
-    pub(super) fn edit(&self, profile: &mut Profile) {
+    pub(super) fn apply_overrides(&self, profile: &mut Profile) {
         let limits = &mut profile.limits;
         limits.cores = self.cores.or(limits.cores);
         limits.memory = self.memory.or(limits.memory);
@@ -273,7 +273,7 @@ impl Group {
     }
 
     /// Returns the first key set in the group that requires a profile with a GPU.
-    pub(super) fn key_for_gpus(&self) -> Option<&'static str> {
+    pub(super) fn gpu_only_key(&self) -> Option<&'static str> {
         let keys = [
             ("device", !self.device.is_empty()),
             ("arch", self.arch.is_some()),

@@ -7,7 +7,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use url::Url;
 
 use super::Line;
-use super::words::checked_text;
+use super::values::checked_text;
 
 /// Parses an http or https URL, the only kinds that botyard can download.
 pub fn web_url(text: &str) -> Result<Url, String> {

@@ -9,6 +9,7 @@ pub mod format;
 mod gpu_arch;
 mod image;
 mod lab;
+mod loaded;
 mod location;
 mod password;
 mod platform;
@@ -19,29 +20,35 @@ pub(crate) mod schema;
 mod sdk;
 mod sdk_edit;
 mod secret;
+mod secret_source;
 mod shareable;
 mod source;
-mod words;
+mod text_file;
+mod values;
+mod vendor;
 
 pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
 pub use address::{Address, Remote};
-pub use directory::{ConfigKind, Directory, Loaded, Origin};
+pub use directory::{ConfigKind, Directory, Origin};
 pub use gpu_arch::GpuArch;
 pub use image::{Image, NamedInput, Request};
 pub use lab::{DEPLOYED, Group, LAB_FILE, Lab, Master, WorkerName};
+pub use loaded::Loaded;
 pub use location::{ImagePath, Location, PublicUrl, web_url};
 pub use password::Password;
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
     Build, Check, Exclusions, External, GPU_ARCH, GpuRuntime, GpuSelector, LLVM, Limits, OnFailure,
-    Probe, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript, Vendor,
+    Probe, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript,
 };
 pub use quantity::{Size, Timeout};
 pub use registry::{Reference, Registry};
 pub use schema::FileKind;
-pub use sdk::{Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion};
+pub use sdk::{Sdk, SdkKeys, SdkSource, SdkVersion};
 pub use sdk_edit::SdkEdit;
-pub use secret::{Delivery, Secret, SecretSource};
+pub use secret::Secret;
+pub use secret_source::{Delivery, SecretSource};
 pub use shareable::credential_error;
 pub use source::{Shipped, Source, local_path, release_of};
-pub use words::{Line, Name, Setting, Variable};
+pub use values::{Line, Name, Setting, Variable};
+pub use vendor::{SdkKind, Vendor};

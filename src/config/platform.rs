@@ -1,10 +1,10 @@
 //! Distributions, CPU architectures and Linux personalities, with the names that other tools use for
 //! them.
 
-use super::words::words;
+use super::values::keyword_enum;
 use crate::error::{Error, Result};
 
-words! {
+keyword_enum! {
     Distro, "distribution" {
         Bookworm = "debian:bookworm" | "debian:12" | "bookworm",
         Trixie = "debian:trixie" | "debian:13" | "trixie",
@@ -30,7 +30,7 @@ impl Distro {
     }
 }
 
-words! {
+keyword_enum! {
     /// A CPU architecture, named as in Debian.
     Arch, "architecture" {
         Amd64 = "amd64" | "x86_64" | "x86-64" | "x64",
@@ -103,7 +103,7 @@ impl Arch {
     }
 }
 
-words! {
+keyword_enum! {
     /// The Linux personality, which determines the machine name that `uname` reports.
     Personality, "personality" {
         Linux = "linux" | "linux64" | "none",

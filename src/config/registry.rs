@@ -1,6 +1,6 @@
 //! OCI registry addresses and image references.
 
-use super::words::checked_text;
+use super::values::checked_text;
 use crate::store::Digest;
 
 checked_text!(

@@ -4,11 +4,11 @@
 use schemars::Schema;
 use serde_json::json;
 
-use super::words::words;
+use super::values::{keyword_enum, literal_schema};
 use super::{Image, Lab, Master, Probe, Profile, PublicUrl, Request, Size, Timeout, Toolchain};
 use crate::store::Digest;
 
-words! {
+keyword_enum! {
     FileKind, "kind of file" {
         Image = "image",
         Profile = "profile",
@@ -36,21 +36,5 @@ impl FileKind {
     }
 }
 
-/// Implements `JsonSchema` with a literal schema, for types that have a custom parser.
-macro_rules! described {
-    ($($name:ty),+ => $schema:tt) => {$(
-        impl schemars::JsonSchema for $name {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!($schema)
-            }
-        }
-    )+};
-}
-pub(crate) use described;
-
-described!(Digest, Master, PublicUrl, Request, Size, Timeout, Toolchain => {"type": "string"});
-described!(Probe => {"type": ["boolean", "string"]});
+literal_schema!(Digest, Master, PublicUrl, Request, Size, Timeout, Toolchain => {"type": "string"});
+literal_schema!(Probe => {"type": ["boolean", "string"]});

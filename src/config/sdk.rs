@@ -5,26 +5,10 @@ use std::fmt::{self, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::words::{checked_text, words};
-use super::{Distro, ImagePath, Key, Line, Location, PublicUrl, family};
+use super::values::checked_text;
+use super::{Distro, ImagePath, Key, Line, Location, PublicUrl, SdkKind, family};
 use crate::archive::Compression;
 use crate::store::Digest;
-
-words! {
-    SdkKind, "SDK" {
-        Rocm = "rocm",
-        Cuda = "cuda",
-    }
-}
-
-impl SdkKind {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Rocm => "ROCm",
-            Self::Cuda => "CUDA",
-        }
-    }
-}
 
 /// The keys of one `[[rocm]]` or `[[cuda]]` table.
 #[serde_with::skip_serializing_none]

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
-use super::directory::plain;
+use super::text_file::normalize_text;
 use super::{Image, Line, SdkKind, SdkVersion, web_url};
 use crate::archive::Compression;
 use crate::error::{Error, Result};
@@ -29,8 +29,9 @@ impl SdkEdit {
     /// Sets `old` to the image's default version. If the image already has the new version, sets `old`
     /// to that version, so that no other SDK is replaced.
     pub fn replacing_default(self, image: &Image) -> Result<Self> {
-        let same =
-            image.sdks().find(|sdk| sdk.kind == self.kind && is(&self.new, &sdk.keys.version));
+        let same = image
+            .sdks()
+            .find(|sdk| sdk.kind == self.kind && is_same_version(&self.new, &sdk.keys.version));
         let old = same.or(image.default_sdk(self.kind)).ok_or_else(|| {
             Error::input(format!("the image has no {} to replace", self.kind.title()))
                 .hint("--add gives it its first")
@@ -43,7 +44,11 @@ impl SdkEdit {
         let versions = image.sdks().filter(|sdk| sdk.kind == self.kind).map(|sdk| sdk.keys.version);
         let versions = Vec::from_iter(versions);
         match &self.old {
-            Some(old) if !versions.iter().any(|it| is(&self.old, it) || is(&self.new, it)) => {
+            Some(old)
+                if !versions
+                    .iter()
+                    .any(|it| is_same_version(&self.old, it) || is_same_version(&self.new, it)) =>
+            {
                 let has = (!versions.is_empty()).then(|| format!("it has {}", ui::list(&versions)));
                 Err(Error::input(format!("the image has no {} {old}", self.kind.title()))
                     .hint_if(has))
@@ -55,12 +60,13 @@ impl SdkEdit {
     /// Returns whether the old version is gone from `image`. Editing the text cannot remove an SDK that
     /// the image inherits through `extends`.
     pub fn has_worked(&self, image: &Image) -> bool {
-        let stays = |it: &SdkVersion| is(&self.old, it) && !is(&self.new, it);
+        let stays =
+            |it: &SdkVersion| is_same_version(&self.old, it) && !is_same_version(&self.new, it);
         !image.sdks().any(|sdk| sdk.kind == self.kind && stays(&sdk.keys.version))
     }
 
     pub fn apply(&self, text: &str) -> Result<String> {
-        let mut document: DocumentMut = plain(text).parse().map_err(Error::input)?;
+        let mut document: DocumentMut = normalize_text(text).parse().map_err(Error::input)?;
         let key = spelling(document.as_table(), &self.kind.to_string());
         let list = document.entry(&key).or_insert(Item::ArrayOfTables(Default::default()));
         self.edit_list(list)?;
@@ -77,7 +83,7 @@ impl SdkEdit {
     }
 
     fn is_old(&self, version: Option<SdkVersion>) -> bool {
-        version.is_some_and(|it| is(&self.old, &it))
+        version.is_some_and(|it| is_same_version(&self.old, &it))
     }
 
     /// Edits `list`, which is either an array of tables (`[[rocm]]`) or an array of inline tables.
@@ -85,9 +91,9 @@ impl SdkEdit {
         let tables = (0..).map_while(|index: usize| list.get(index)?.as_table_like());
         let versions = Vec::from_iter(tables.map(|table| version(table, "version")));
         let old = versions.iter().position(|it| self.is_old(it.clone()));
-        let has_new = versions.iter().flatten().any(|it| is(&self.new, it));
+        let has_new = versions.iter().flatten().any(|it| is_same_version(&self.new, it));
         let index = match (old, &self.new, &mut *list) {
-            (Some(index), Some(new), _) if !has_new || is(&self.old, new) => index,
+            (Some(index), Some(new), _) if !has_new || is_same_version(&self.old, new) => index,
             (Some(index), _, list) => {
                 list.as_array_of_tables_mut().map(|tables| tables.remove(index));
                 list.as_array_mut().map(|tables| tables.remove(index));
@@ -104,14 +110,14 @@ impl SdkEdit {
         let old = version(table, "version");
         self.rewrite(table, new)?;
         if self.kind == SdkKind::Rocm {
-            self.follow_amd(table, old.is_some_and(|it| it.is_therocks()), new.is_therocks());
+            self.adjust_rocm_keys(table, old.is_some_and(|it| it.is_therocks()), new.is_therocks());
         }
         Ok(())
     }
 
     /// Adjusts the keys when the edit crosses between AMD's older releases, which are apt packages, and
     /// the newer releases, which are tarballs and take different keys.
-    fn follow_amd(&self, table: &mut dyn TableLike, was_tarball: bool, is_tarball: bool) {
+    fn adjust_rocm_keys(&self, table: &mut dyn TableLike, was_tarball: bool, is_tarball: bool) {
         let is_archive = text(table, "url").is_some_and(|url| Compression::of_tar(&url).is_ok());
         if is_archive || has(table, "debian") || has(table, "path") {
             return;
@@ -130,7 +136,7 @@ impl SdkEdit {
 
     fn rewrite(&self, table: &mut dyn TableLike, new: &SdkVersion) -> Result<()> {
         let old = text(table, "version").unwrap_or_default();
-        if self.source.is_none() && old.parse().is_ok_and(|old| is(&Some(old), new)) {
+        if self.source.is_none() && old.parse().is_ok_and(|old| is_same_version(&Some(old), new)) {
             return Ok(());
         }
         set(table, "version", new);
@@ -163,7 +169,7 @@ impl SdkEdit {
     }
 }
 
-fn is(wanted: &Option<SdkVersion>, version: &SdkVersion) -> bool {
+fn is_same_version(wanted: &Option<SdkVersion>, version: &SdkVersion) -> bool {
     wanted.as_ref().is_some_and(|it| it.in_full() == version.in_full())
 }
 

@@ -3,55 +3,11 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
-use super::directory::plain;
-use super::words::checked_text;
-use super::{Directory, Line, Profile, Variable};
+use super::text_file::normalize_text;
+use super::{Delivery, Directory, Profile, SecretSource};
 use crate::error::{Doing, Error, Result};
 use crate::redact::{self, LONGEST_SECRET, SHORTEST_SECRET};
 use crate::{files, ui};
-
-checked_text!(
-    /// A path under the worker's home directory.
-    HomePath,
-    |text| {
-        let path = text.trim_start_matches("~/");
-        if path.split('/').all(|part| !["", ".", ".."].contains(&part)) && !path.contains(char::is_control) {
-            return Ok(path.to_owned());
-        }
-        Err(format!("{text:?} is not a path under the worker's home directory\nwrite it like \".ssh/id_ed25519\""))
-    }
-);
-
-/// One entry of `secrets`. The entry holds only the path of the secret's file, so it is safe to share.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SecretSource {
-    /// The file that holds the value, relative to the working directory.
-    pub from: Line,
-    pub variable: Option<Variable>,
-    pub file: Option<HomePath>,
-}
-
-/// How a worker gets a secret.
-#[derive(Clone, PartialEq)]
-pub enum Delivery {
-    Variable(Variable),
-    File(HomePath),
-}
-
-impl SecretSource {
-    pub fn delivery(&self) -> Result<Delivery> {
-        match (&self.variable, &self.file) {
-            (Some(name), None) => Ok(Delivery::Variable(name.clone())),
-            (None, Some(path)) => Ok(Delivery::File(path.clone())),
-            _ => Err(Error::input("a secret needs exactly one of `variable` and `file`")),
-        }
-    }
-}
 
 /// A secret with its value. The type can be neither printed nor serialized.
 #[derive(Clone)]
@@ -73,7 +29,7 @@ impl Secret {
                 let text = text.ok_or_else(|| {
                     Error::input(format!("{} is not text, so it cannot be a variable", source.from))
                 })?;
-                value = plain(text).trim_end_matches('\n').into();
+                value = normalize_text(text).trim_end_matches('\n').into();
             }
             Ok(Self { path, delivery, value })
         };

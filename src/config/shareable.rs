@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::redact;
 
 /// Linux rejects any single argument or environment variable of 128 KiB or more.
-const LONGEST_VALUE: usize = 127 << 10;
-const LONGEST_LIST: usize = 5_000;
+const MAX_VALUE_LENGTH: usize = 127 << 10;
+const MAX_LIST_LENGTH: usize = 5_000;
 
 /// Builds the error for a credential in shared content. `holder` names the key or line that has it.
 pub fn credential_error(holder: &str) -> Error {
@@ -47,11 +47,11 @@ fn require_within_limits(
         Err((Vec::new(), Error::input(format!("`{}` {problem}", keys.join(".")))))
     };
     let children: Vec<(String, &Value)> = match value {
-        Value::String(text) if text.len() > LONGEST_VALUE => {
+        Value::String(text) if text.len() > MAX_VALUE_LENGTH => {
             return refuse("is longer than the limit of 127 KiB".into());
         }
-        Value::Array(items) if items.len() > LONGEST_LIST => {
-            return refuse(format!("has more than the limit of {LONGEST_LIST} entries"));
+        Value::Array(items) if items.len() > MAX_LIST_LENGTH => {
+            return refuse(format!("has more than the limit of {MAX_LIST_LENGTH} entries"));
         }
         Value::Array(items) => (0..).map(|index: usize| index.to_string()).zip(items).collect(),
         Value::Object(table) => table.iter().map(|(key, value)| (key.clone(), value)).collect(),

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::words::words;
+use super::values::keyword_enum;
 use super::{Distro, Line, PublicUrl, web_url};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,7 +51,7 @@ pub fn release_of(revision: &str) -> Option<&str> {
     name.strip_prefix("release/").or(name.strip_prefix("llvmorg-"))
 }
 
-words! {
+keyword_enum! {
     /// A source that is compiled into botyard.
     Shipped, "shipped source" {
         Smoke = "smoke",

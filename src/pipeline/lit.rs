@@ -10,7 +10,7 @@ use super::python_json::PythonJson;
 use crate::redact;
 
 /// The number of bytes kept from the end of a failed test's output.
-const LONGEST_OUTPUT: usize = 1 << 16;
+const MAX_TEST_OUTPUT: usize = 1 << 16;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Test {
@@ -50,7 +50,7 @@ impl Test {
     }
 
     /// Truncates the output to its last `length` bytes.
-    pub(super) fn cut_output(&mut self, length: usize) {
+    pub(super) fn truncate_output(&mut self, length: usize) {
         if let Some(text) = self.output.as_mut().filter(|text| text.len() > length) {
             *text = text[text.ceil_char_boundary(text.len() - length)..].to_owned();
         }
@@ -104,7 +104,7 @@ impl From<Entry> for Reported {
         let (name, code) = (redact::masked(name), code.trim().to_uppercase());
         let mut test = Test { name, code, seconds: elapsed, metrics, ..Test::default() };
         test.output = output.filter(|_| test.failed()).map(redact::masked);
-        test.cut_output(LONGEST_OUTPUT);
+        test.truncate_output(MAX_TEST_OUTPUT);
         Self(test)
     }
 }

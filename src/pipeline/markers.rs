@@ -8,13 +8,13 @@ use serde::Serialize;
 use crate::redact::masked;
 
 /// The parser ignores the bytes of a line beyond this length.
-const LONGEST_LINE: usize = 4096;
+const MAX_MARKER_LINE: usize = 4096;
 /// The name of the implicit step that holds the output before the first marker.
 pub const PREAMBLE: &str = "preamble";
 
 /// Beyond these limits, further steps are merged into the last step, and further notes are dropped.
-const MOST_STEPS: usize = 10_000;
-const MOST_NOTES: usize = 10_000;
+const MAX_STEPS: usize = 10_000;
+const MAX_NOTES: usize = 10_000;
 
 /// The result of a step, ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -102,7 +102,7 @@ impl Reader {
     /// the script began.
     pub fn feed(&mut self, chunk: &[u8], now: f64) {
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
-            self.line.extend(&piece[..piece.len().min(LONGEST_LINE - self.line.len())]);
+            self.line.extend(&piece[..piece.len().min(MAX_MARKER_LINE - self.line.len())]);
             self.offset += piece.len() as u64;
             if piece.ends_with(b"\n") {
                 self.end_line(now);
@@ -114,7 +114,7 @@ impl Reader {
     pub fn finish(mut self, failed: bool, now: f64) -> Vec<Step> {
         self.end_line(now);
         if failed {
-            self.worsen(Status::Failure);
+            self.raise_status(Status::Failure);
         }
         self.close(self.offset, now);
         let preamble = &self.steps[0];
@@ -128,7 +128,7 @@ impl Reader {
         match self.line.first() {
             Some(b'@') if !self.must_stop => {
                 let line = String::from_utf8_lossy(&self.line).into_owned();
-                line.strip_prefix("@@@").and_then(|marker| self.obey(marker, now));
+                line.strip_prefix("@@@").and_then(|marker| self.apply_marker(marker, now));
             }
             Some(b'[') => self.count = ninja_count(&self.line).or(self.count),
             _ => {}
@@ -138,11 +138,11 @@ impl Reader {
     }
 
     /// Applies one marker. Text may follow a marker, and a marker's argument extends to the last `@@@`.
-    fn obey(&mut self, marker: &str, now: f64) -> Option<()> {
+    fn apply_marker(&mut self, marker: &str, now: f64) -> Option<()> {
         match marker.split_once("@@@")?.0 {
-            "STEP_WARNINGS" | "BUILD_WARNINGS" => self.worsen(Status::Warnings),
-            "STEP_FAILURE" | "BUILD_FAILED" => self.worsen(Status::Failure),
-            "STEP_EXCEPTION" | "BUILD_EXCEPTION" => self.worsen(Status::Exception),
+            "STEP_WARNINGS" | "BUILD_WARNINGS" => self.raise_status(Status::Warnings),
+            "STEP_FAILURE" | "BUILD_FAILED" => self.raise_status(Status::Failure),
+            "STEP_EXCEPTION" | "BUILD_EXCEPTION" => self.raise_status(Status::Exception),
             "HALT_ON_FAILURE" => self.halts_on_failure = true,
             "STEP_CLEAR" => self.current().text.clear(),
             "STEP_SUMMARY_CLEAR" => self.current().summary = Some(Vec::new()),
@@ -158,7 +158,7 @@ impl Reader {
     }
 
     fn note(&mut self, marker: &str) -> Option<()> {
-        let (kind, argument) = marker.split_once('@').filter(|_| self.notes < MOST_NOTES)?;
+        let (kind, argument) = marker.split_once('@').filter(|_| self.notes < MAX_NOTES)?;
         match kind {
             "STEP_TEXT" => self.current().text.push(masked(argument)),
             "STEP_SUMMARY_TEXT" => self.current().summary.as_mut()?.push(masked(argument)),
@@ -177,7 +177,7 @@ impl Reader {
     fn open(&mut self, name: &str, now: f64) {
         if self.current().status == Status::Exception {
             self.must_stop = true;
-        } else if self.steps.len() <= MOST_STEPS {
+        } else if self.steps.len() <= MAX_STEPS {
             self.close(self.line_start, now);
             let log = self.line_start..self.line_start;
             self.steps.push(Step { name: masked(name), started: now, log, ..Step::default() });
@@ -191,7 +191,7 @@ impl Reader {
         step.seconds = now - step.started;
     }
 
-    fn worsen(&mut self, status: Status) {
+    fn raise_status(&mut self, status: Status) {
         let step = self.current();
         step.status = step.status.max(status);
         self.must_stop |= self.halts_on_failure && status >= Status::Failure;
@@ -239,7 +239,7 @@ mod tests {
     }
 
     #[test]
-    fn a_failed_script_takes_its_open_step_with_it() {
+    fn a_failed_script_fails_its_last_step() {
         let steps = read("@@@BUILD_STEP a@@@\n@@@BUILD_STEP b@@@\n").finish(true, 0.0);
         assert_eq!(verdicts(&steps), "a=Success b=Failure");
     }
@@ -273,7 +273,7 @@ mod tests {
 
     #[test]
     fn where_the_output_is_cut_makes_no_difference() {
-        let long = "x".repeat(2 * LONGEST_LINE);
+        let long = "x".repeat(2 * MAX_MARKER_LINE);
         let pieces = ["@@@BUILD_STEP a@@@", "@@@STEP_FAILURE@@@", "\n", "\n", "é", "@@", &long];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {

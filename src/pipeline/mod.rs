@@ -4,6 +4,7 @@
 mod lit;
 mod markers;
 pub mod pairs;
+mod plan;
 mod probe;
 mod python_json;
 mod receipt;
@@ -13,7 +14,8 @@ mod script;
 
 pub use lit::{Tally, Test, literal, worst_of_each};
 pub use markers::{Link, PREAMBLE, Reader, Status, Step, failed_steps};
+pub use plan::Part;
 pub use receipt::Receipt;
 pub use render::source_variable;
 pub use results::{CacheUse, Results};
-pub use script::{Part, Range, Script};
+pub use script::{Range, Script};

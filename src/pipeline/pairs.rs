@@ -18,7 +18,7 @@ pub struct Rule {
     pub kind: SdkKind,
     pub sdks: Range<(u32, u32)>,
     pub clangs: RangeInclusive<u32>,
-    part: Part,
+    part: SdkPart,
     pub reason: &'static str,
     /// The advice for the user, which names a combination that works.
     pub cure: &'static str,
@@ -26,7 +26,7 @@ pub struct Rule {
 
 /// The part of an SDK that a rule is about.
 #[derive(PartialEq)]
-enum Part {
+enum SdkPart {
     /// The headers and tools that HIP and CUDA use, and OpenMP does not.
     Language,
     DeviceLibraries,
@@ -37,7 +37,7 @@ static RULES: [Rule; 3] = [
         kind: SdkKind::Rocm,
         sdks: (0, 0)..(7, 2),
         clangs: 0..=22,
-        part: Part::Language,
+        part: SdkPart::Language,
         reason: "HIP's headers before ROCm 7.2 call functions that clang 23 no longer declares",
         cure: "take ROCm 7.2.4 or newer, or LLVM's release/22.x",
     },
@@ -45,7 +45,7 @@ static RULES: [Rule; 3] = [
         kind: SdkKind::Rocm,
         sdks: (7, 2)..(LATEST, 0),
         clangs: 22..=LATEST,
-        part: Part::DeviceLibraries,
+        part: SdkPart::DeviceLibraries,
         reason: "the device libraries of ROCm 7.2 and newer are bitcode of LLVM 22 or newer",
         cure: "take clang 22 or newer, or ROCm 6.4.3",
     },
@@ -53,18 +53,18 @@ static RULES: [Rule; 3] = [
         kind: SdkKind::Cuda,
         sdks: (13, 0)..(LATEST, 0),
         clangs: 21..=LATEST,
-        part: Part::Language,
+        part: SdkPart::Language,
         reason: "CUDA 13 dropped a header and an option of fatbinary that older clangs use",
         cure: "take CUDA 12.8, or an image with clang 22",
     },
 ];
 
 impl Rule {
-    fn refusal(&self, clang: u32, sdk: &Sdk, whose: &str) -> Option<Error> {
+    fn conflict(&self, clang: u32, sdk: &Sdk, owner: &str) -> Option<Error> {
         let [major, minor, _] = sdk.keys.version.numbers();
         let applies = sdk.kind == self.kind && self.sdks.contains(&(major, minor));
         (applies && !self.clangs.contains(&clang)).then(|| {
-            Error::input(format!("{whose} clang {clang} cannot use {sdk}: {}", self.reason))
+            Error::input(format!("{owner} clang {clang} cannot use {sdk}: {}", self.reason))
                 .hint(self.cure)
         })
     }
@@ -78,7 +78,7 @@ pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> 
     let reads_libraries = !(uses_language && profile.is_smoke());
     RULES.iter().filter(move |rule| {
         Some(rule.kind) == kind
-            && if rule.part == Part::Language { uses_language } else { reads_libraries }
+            && if rule.part == SdkPart::Language { uses_language } else { reads_libraries }
     })
 }
 
@@ -88,19 +88,20 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
     let Some(kind) = profile.gpu.as_ref().map(|it| it.vendor.sdk()) else { return Vec::new() };
     let all = Vec::from_iter(image.sdks().filter(|sdk| sdk.kind == kind));
     let mut conflicts = Vec::new();
-    if let Some((clang, whose)) = tested_clang(profile, image) {
+    if let Some((clang, owner)) = tested_clang(profile, image) {
         let is_each_tested = profile.externals().next().is_some();
         let sdks =
             if is_each_tested { all.clone() } else { Vec::from_iter(image.default_sdk(kind)) };
         for sdk in &sdks {
-            conflicts.extend(rules_of_tests(profile).find_map(|it| it.refusal(clang, sdk, whose)));
+            conflicts.extend(rules_of_tests(profile).find_map(|it| it.conflict(clang, sdk, owner)));
         }
     }
     // The probe needs only one working SDK, and does not use the SDK's device libraries.
     if let Some(clang) = image_clang(image).filter(|_| profile.launches_kernel()) {
-        let rules = || RULES.iter().filter(|rule| rule.part == Part::Language);
-        let refusal = |sdk| rules().find_map(|rule| rule.refusal(clang, sdk, "the device probe's"));
-        conflicts.extend(all.iter().map(refusal).collect::<Option<Vec<_>>>().unwrap_or_default());
+        let rules = || RULES.iter().filter(|rule| rule.part == SdkPart::Language);
+        let conflict =
+            |sdk| rules().find_map(|rule| rule.conflict(clang, sdk, "the device probe's"));
+        conflicts.extend(all.iter().map(conflict).collect::<Option<Vec<_>>>().unwrap_or_default());
     }
     conflicts
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 /// lit writes each value on its own line, so this limit applies to the output of one test.
-const LONGEST_LINE: u64 = 256 << 20;
+const MAX_JSON_LINE: u64 = 256 << 20;
 
 static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let pair = r"\\u[dD][89abAB][[:xdigit:]]{2}\\u[dD][c-fC-F][[:xdigit:]]{2}";
@@ -31,8 +31,8 @@ impl<R: Read> Read for PythonJson<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.line.fill_buf()?.is_empty() {
             let mut line = Vec::new();
-            if self.input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)? as u64
-                == LONGEST_LINE
+            if self.input.by_ref().take(MAX_JSON_LINE).read_until(b'\n', &mut line)? as u64
+                == MAX_JSON_LINE
             {
                 return Err(io::Error::other("a line is longer than the limit of 256 MiB"));
             }

@@ -11,11 +11,11 @@ use crate::archive::{Kind, read_tar};
 use crate::error::Result;
 use crate::store::{Digest, Hashing};
 
-const LARGEST_NOTE: u64 = 64 << 20;
+const MAX_METADATA_SIZE: u64 = 64 << 20;
 /// Once a record holds this many bytes of test output, each further test keeps only `TRUNCATED_OUTPUT`
 /// bytes.
-const ALL_OUTPUT: usize = 128 << 20;
-const SHORT_OUTPUT: usize = 1 << 10;
+const MAX_TOTAL_OUTPUT: usize = 128 << 20;
+const TRUNCATED_OUTPUT: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Results {
@@ -64,8 +64,8 @@ impl Results {
         results.tests = lit::worst_of_each(results.tests);
         let mut kept = 0;
         for test in &mut results.tests {
-            if kept > ALL_OUTPUT {
-                test.cut_output(SHORT_OUTPUT);
+            if kept > MAX_TOTAL_OUTPUT {
+                test.truncate_output(TRUNCATED_OUTPUT);
             }
             kept += test.output.as_ref().map_or(0, String::len);
         }
@@ -73,7 +73,7 @@ impl Results {
     }
 
     fn add(&mut self, name: &str, content: &mut dyn Read) -> io::Result<()> {
-        let text = |content: &mut dyn Read| io::read_to_string(content.take(LARGEST_NOTE));
+        let text = |content: &mut dyn Read| io::read_to_string(content.take(MAX_METADATA_SIZE));
         if let Some((step, sdk)) = report_of(name) {
             self.sdks.extend(sdk.map(str::to_owned));
             lit::read(step, sdk, content, &mut self.tests)?;

@@ -1,5 +1,6 @@
 //! A profile's script, generated or custom, and the selection of a range of its steps.
 
+use super::plan::{Part, PlannedStep};
 use super::probe;
 use super::render::render;
 use crate::config::{Directory, Image, Loaded, Profile, ScriptFile};
@@ -14,24 +15,6 @@ pub struct Script {
     pub steps: Vec<PlannedStep>,
     /// The device probe, which a worker with a GPU runs before the script.
     pub probe: Option<String>,
-}
-
-#[derive(Clone)]
-pub struct PlannedStep {
-    pub name: String,
-    pub part: Part,
-    pub runs_tests: bool,
-}
-
-/// Where a step runs when several workers share one build.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Part {
-    /// The step runs in every container.
-    Start,
-    /// The step runs once, in the container that builds.
-    Build,
-    /// The step runs on each GPU, after the toolchain is installed.
-    Test,
 }
 
 /// A selection of a script's steps.

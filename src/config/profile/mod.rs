@@ -6,28 +6,25 @@ mod names;
 mod rules;
 mod script;
 mod smoke;
+mod source_names;
 mod stages;
 mod toolchain;
 
 use std::collections::BTreeMap;
 
-pub use gpu::{GpuSelector, Probe, Vendor};
+pub use gpu::{GpuSelector, Probe};
 pub use limits::Limits;
 use schemars::JsonSchema;
 pub use script::{ScriptFile, UpstreamScript};
 use serde::{Deserialize, Serialize};
+pub use source_names::{LLVM, SOLLVE, TOOLCHAIN};
+use source_names::{TEST_SUITE, builtin_name};
 pub use stages::{
     Build, Check, Exclusions, External, GpuRuntime, OnFailure, Subprojects, TestSuite,
 };
 pub use toolchain::Toolchain;
 
 use super::{GpuArch, Name, SecretSource, Setting, Source, Variable};
-
-/// The source names that have a built-in meaning. `[build]` builds the `llvm` source.
-pub const LLVM: &str = "llvm";
-pub const TEST_SUITE: &str = "test-suite";
-pub const SOLLVE: &str = "sollve-vv";
-pub const TOOLCHAIN: &str = "toolchain";
 
 const GPU_TRIPLES: [&str; 3] = ["amdgcn-amd-amdhsa", "amdgpu-amd-amdhsa", "nvptx64-nvidia-cuda"];
 
@@ -71,7 +68,7 @@ impl Profile {
         let mut used = self.sources.clone();
         used.retain(|name, _| self.uses(name));
         if let Some(Toolchain::Tree(path)) = &self.toolchain {
-            used.insert(known(TOOLCHAIN), Source::Path { path: path.clone() });
+            used.insert(builtin_name(TOOLCHAIN), Source::Path { path: path.clone() });
         }
         used
     }
@@ -157,8 +154,4 @@ impl Profile {
     pub fn launches_kernel(&self) -> bool {
         self.devices().is_some() && self.launch() == Probe::Kernel(true)
     }
-}
-
-fn known(name: &str) -> Name {
-    name.parse().expect("botyard's own names are names")
 }

@@ -22,7 +22,7 @@ impl Build {
 
     /// Returns each unknown name that resembles a known name, followed by a "did you mean" suggestion.
     pub(super) fn misspellings(&self) -> Vec<String> {
-        let doubt = |name: &str, known: &str| {
+        let misspelling = |name: &str, known: &str| {
             if known.split(' ').any(|it| it == name) {
                 return None;
             }
@@ -30,7 +30,8 @@ impl Build {
         };
         let lists = [&self.projects, &self.runtimes, &self.gpu_runtimes];
         let subprojects = lists.into_iter().flat_map(|list| list.names());
-        let back_ends = self.back_ends().into_iter().filter_map(|name| doubt(name, BACK_ENDS));
-        subprojects.filter_map(|name| doubt(&name, SUBPROJECTS)).chain(back_ends).collect()
+        let back_ends =
+            self.back_ends().into_iter().filter_map(|name| misspelling(name, BACK_ENDS));
+        subprojects.filter_map(|name| misspelling(&name, SUBPROJECTS)).chain(back_ends).collect()
     }
 }

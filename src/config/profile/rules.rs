@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{GPU_ARCH, LLVM, Profile, ScriptFile, Vendor};
-use crate::config::{Arch, Delivery, GpuArch, Image, Loaded};
+use super::{GPU_ARCH, LLVM, Profile, ScriptFile};
+use crate::config::{Arch, Delivery, GpuArch, Image, Loaded, Vendor};
 use crate::error::{Error, Result};
 use crate::ui;
 
@@ -17,8 +17,8 @@ impl Loaded<Profile> {
         if let Some(script) = &self.script {
             return self.validate_script(script);
         }
-        for doubt in self.build.misspellings() {
-            ui::warn(format_args!("the profile `{}` builds {doubt}", self.name));
+        for misspelling in self.build.misspellings() {
+            ui::warn(format_args!("the profile `{}` builds {misspelling}", self.name));
         }
         self.validate_build()?;
         self.validate_checks()?;
@@ -58,7 +58,7 @@ impl Loaded<Profile> {
         {
             let found = format!("`{profile}` is for {triple}, and the image `{name}` is {arch}");
             let error = Error::input(found).hint("take an image of that architecture");
-            return self.wrong(&["build", "triple"], error);
+            return self.fail_at(&["build", "triple"], error);
         }
         let Some(gpu) = self.gpu.as_ref().filter(|_| self.compiles_for_gpu()) else {
             return Ok(());
@@ -72,7 +72,7 @@ impl Loaded<Profile> {
         let found = format!("`{profile}` needs {}, and the image `{name}` has {has}", kind.title());
         let error =
             Error::input(found).hint(format!("take another image, or give it a `[[{kind}]]`"));
-        self.wrong(&["gpu", "vendor"], error)
+        self.fail_at(&["gpu", "vendor"], error)
     }
 
     fn validate_worker(&self) -> Result<()> {
@@ -80,16 +80,16 @@ impl Loaded<Profile> {
             for (key, list) in [("arch", &gpu.arch), ("extra-arch", &gpu.extra_arch)] {
                 if let Some(arch) = list.iter().find(|arch| Vendor::of(arch) != gpu.vendor) {
                     let message = format!("{arch} is not an architecture of {}", gpu.vendor);
-                    return self.wrong(&["gpu", key], Error::input(message));
+                    return self.fail_at(&["gpu", key], Error::input(message));
                 }
             }
         }
         if let Some(Err(problem)) = self.given_arch() {
-            return self.wrong(&["env", GPU_ARCH], Error::input(problem.replace('\n', "; ")));
+            return self.fail_at(&["env", GPU_ARCH], Error::input(problem.replace('\n', "; ")));
         }
         if self.limits.memory.is_some_and(|memory| memory.0 < 16 << 20) {
             let error = Error::input("a worker needs 16 MiB of memory at the very least");
-            return self.wrong(&["limits", "memory"], error);
+            return self.fail_at(&["limits", "memory"], error);
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Loaded<Profile> {
                     continue;
                 }
             };
-            return self.wrong(&["secrets", &index.to_string()], error);
+            return self.fail_at(&["secrets", &index.to_string()], error);
         }
         Ok(())
     }
@@ -118,7 +118,7 @@ impl Loaded<Profile> {
     fn validate_script(&self, script: &ScriptFile) -> Result<()> {
         if self.toolchain.is_some() || self.compile_only {
             let message = "a profile's script runs whole, so it can neither take a toolchain nor only compile";
-            return self.wrong(&["script"], Error::input(message));
+            return self.fail_at(&["script"], Error::input(message));
         }
         match script {
             ScriptFile::Own(_) => Ok(()),
@@ -132,29 +132,29 @@ impl Loaded<Profile> {
         if self.uses(LLVM) && !self.sources.keys().any(|name| &**name == LLVM) {
             let error = Error::input("the profile has nothing to run")
                 .hint("give it `[sources.llvm]`, a `script`, or `extends = \"llvm\"`");
-            self.wrong(&[], error)
+            self.fail_at(&[], error)
         } else if let Some(name) = ONLY_RUNTIMES.iter().find(|name| build.projects.has(name)) {
             let error =
                 Error::input(format!("{name} must be built by the new clang, so it is no project"));
-            self.wrong(&["build", "projects"], error.hint("move it to `runtimes`"))
+            self.fail_at(&["build", "projects"], error.hint("move it to `runtimes`"))
         } else if !build.gpu_runtimes.is_empty() && self.gpu.is_none() {
             let error = Error::input("`gpu-runtimes` needs a `[gpu]`, to say which triple");
-            self.wrong(&["build", "gpu-runtimes"], error)
+            self.fail_at(&["build", "gpu-runtimes"], error)
         } else if let Some(back_end) = self.missing_back_end() {
             let error = Error::input(format!("the GPU's tests need the target {back_end}"));
-            self.wrong(&["build", "targets"], error)
+            self.fail_at(&["build", "targets"], error)
         } else if !(1..=2).contains(&build.stages) {
-            self.wrong(&["build", "stages"], Error::input("a build has 1 stage or 2"))
+            self.fail_at(&["build", "stages"], Error::input("a build has 1 stage or 2"))
         } else if self.toolchain.is_some() && !has_later_tests {
             let error = Error::input("all of the profile's tests need LLVM's own build tree")
                 .hint("a toolchain can be tested by a `[[test-suite]]`, or with --smoke");
-            self.wrong(&["toolchain"], error)
+            self.fail_at(&["toolchain"], error)
         } else if self.toolchain.is_none()
             && build.install.is_empty()
             && (has_later_tests || build.stages > 1)
         {
             let error = Error::input("later steps need the new compiler, and nothing installs it");
-            self.wrong(&["build", "install"], error)
+            self.fail_at(&["build", "install"], error)
         } else {
             Ok(())
         }
@@ -182,7 +182,7 @@ impl Loaded<Profile> {
                 }
                 _ => continue,
             };
-            return self.wrong(&["check", &index.to_string()], Error::input(message));
+            return self.fail_at(&["check", &index.to_string()], Error::input(message));
         }
         Ok(())
     }
@@ -205,7 +205,7 @@ impl Loaded<Profile> {
                 }
                 _ => continue,
             };
-            return self.wrong(&keys, error);
+            return self.fail_at(&keys, error);
         }
         Ok(())
     }
@@ -216,10 +216,10 @@ impl Loaded<Profile> {
             return Ok(());
         }
         let hint = (!known.is_empty()).then(|| ui::choices(source, &known));
-        self.wrong(keys, Error::input(format!("there is no `[sources.{source}]`")).hint_if(hint))
+        self.fail_at(keys, Error::input(format!("there is no `[sources.{source}]`")).hint_if(hint))
     }
 
-    fn wrong(&self, keys: &[&str], error: Error) -> Result<()> {
+    fn fail_at(&self, keys: &[&str], error: Error) -> Result<()> {
         Err(error.at(self.place_of(keys)))
     }
 }

@@ -1,6 +1,7 @@
 //! Derives the profile that runs botyard's smoke suite in place of a profile's real tests.
 
-use super::{External, Profile, TestSuite, Toolchain, known};
+use super::source_names::builtin_name;
+use super::{External, Profile, TestSuite, Toolchain};
 use crate::config::Source;
 use crate::config::source::Shipped;
 
@@ -19,7 +20,7 @@ impl Profile {
                     Some(_) => ("openmp", External::Sollve),
                     None => ("kernels", External::native_to(gpu.vendor)),
                 };
-                let (name, external) = (known(name), Some(external));
+                let (name, external) = (builtin_name(name), Some(external));
                 suites.push(TestSuite { name, external, ..TestSuite::default() }.smoke());
             }
             None if suites.is_empty() => suites.push(TestSuite::default().smoke()),
@@ -28,7 +29,7 @@ impl Profile {
         Self {
             script: None,
             toolchain: self.toolchain.clone().or(Some(Toolchain::Image)),
-            sources: [(known(SMOKE), Source::Shipped { shipped: Shipped::Smoke })].into(),
+            sources: [(builtin_name(SMOKE), Source::Shipped { shipped: Shipped::Smoke })].into(),
             check: Vec::new(),
             test_suite: suites,
             ..self.clone()
@@ -47,7 +48,7 @@ impl TestSuite {
         cmake.retain(|key, _| !key.starts_with("TEST_SUITE_SUBDIRS"));
         Self {
             name: self.name.clone(),
-            source: known(SMOKE),
+            source: builtin_name(SMOKE),
             external: self.external,
             flags: self.flags.clone(),
             cmake,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{SOLLVE, TEST_SUITE, Vendor, known};
-use crate::config::words::words;
-use crate::config::{Line, Name, Setting};
+use super::source_names::{SOLLVE, TEST_SUITE, builtin_name};
+use crate::config::values::keyword_enum;
+use crate::config::{Line, Name, Setting, Vendor};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
@@ -74,7 +74,7 @@ impl Subprojects {
     }
 }
 
-words! {
+keyword_enum! {
     #[derive(Default)]
     OnFailure, "way to fail" {
         /// The run fails, and stops at this step.
@@ -89,7 +89,7 @@ words! {
 
 impl OnFailure {
     /// Turns `Warn` into `Continue`, for a step without which no test can run.
-    pub fn red(self) -> Self {
+    pub fn for_prerequisite(self) -> Self {
         self.min(Self::Continue)
     }
 }
@@ -112,7 +112,7 @@ pub struct Check {
     pub on_failure: OnFailure,
 }
 
-words! {
+keyword_enum! {
     /// The runtimes that look for the GPU when they are configured.
     GpuRuntime, "runtime" {
         Offload = "offload",
@@ -121,7 +121,7 @@ words! {
     }
 }
 
-words! {
+keyword_enum! {
     /// The directories of llvm-test-suite that run on a GPU, once for each SDK.
     External, "external suite" {
         Hip = "hip",
@@ -167,8 +167,8 @@ pub struct TestSuite {
 impl Default for TestSuite {
     fn default() -> Self {
         Self {
-            name: known(TEST_SUITE),
-            source: known(TEST_SUITE),
+            name: builtin_name(TEST_SUITE),
+            source: builtin_name(TEST_SUITE),
             directory: None,
             external: None,
             flags: None,

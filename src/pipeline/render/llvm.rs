@@ -1,9 +1,9 @@
 //! The steps that build LLVM, run the checks in its build tree, and install it. No step needs a GPU.
 
-use super::steps::Steps;
-use super::words::{Cmake, ninja, quote};
+use super::shell::{Cmake, ninja, quote};
+use super::steps::ScriptBuilder;
 use crate::config::{Build, Check, GpuRuntime};
-use crate::pipeline::script::Part;
+use crate::pipeline::plan::Part;
 
 const TREE: &str = r#""$build""#;
 
@@ -21,7 +21,10 @@ impl Stage {
 
     /// Prepends the stage's setup to `commands`. The last stage uses the default directories, so later
     /// steps do not depend on the number of stages.
-    fn before(self, commands: impl IntoIterator<Item = String>) -> impl Iterator<Item = String> {
+    fn with_setup(
+        self,
+        commands: impl IntoIterator<Item = String>,
+    ) -> impl Iterator<Item = String> {
         let setup = match self {
             Self::Only => None,
             Self::First => Some(
@@ -36,11 +39,11 @@ impl Stage {
 
 /// Returns whether the build includes a subproject that upstream has moved, so that the CMake options
 /// depend on the revision.
-pub fn follows_revision(build: &Build) -> bool {
+pub fn depends_on_revision(build: &Build) -> bool {
     build.has_openmp() || build.runtimes.has("offload") || !build.gpu_runtimes.is_empty()
 }
 
-impl Steps<'_> {
+impl ScriptBuilder<'_> {
     pub(super) fn llvm(&mut self) {
         match self.profile.build.stages {
             1 => self.stage(Stage::Only),
@@ -51,16 +54,16 @@ impl Steps<'_> {
     fn stage(&mut self, stage: Stage) {
         let (profile, build) = (self.profile, &self.profile.build);
         let configure = self.configure(stage);
-        self.step(&stage.step_name("configure"), Part::Build).add(stage.before(configure));
+        self.step(&stage.step_name("configure"), Part::Build).add(stage.with_setup(configure));
         let compile = format!("show {}", ninja(TREE, &build.ninja));
-        self.step(&stage.step_name("build"), Part::Build).add(stage.before([compile]));
+        self.step(&stage.step_name("build"), Part::Build).add(stage.with_setup([compile]));
         if !profile.compile_only {
             profile.host_checks().for_each(|check| self.host_check(stage, check));
         }
         if !build.install.is_empty() {
             let mut install = vec![format!("show {}", ninja(TREE, &build.install))];
             install.extend((stage != Stage::First).then(|| "sign_installation".to_owned()));
-            self.step(&stage.step_name("install"), Part::Build).add(stage.before(install));
+            self.step(&stage.step_name("install"), Part::Build).add(stage.with_setup(install));
         }
     }
 
@@ -95,10 +98,10 @@ impl Steps<'_> {
 
         let [projects, mut runtimes, gpu_runtimes] =
             [&build.projects, &build.runtimes, &build.gpu_runtimes].map(|it| it.names().join(";"));
-        if follows_revision(build) && !(runtimes.is_empty() && gpu_runtimes.is_empty()) {
+        if depends_on_revision(build) && !(runtimes.is_empty() && gpu_runtimes.is_empty()) {
             let runtimes = quote(&std::mem::take(&mut runtimes));
             commands.push(format!("runtime_options {runtimes} {}", quote(&gpu_runtimes)));
-            cmake.found_options();
+            cmake.script_options();
         }
         let lists = [
             ("LLVM_ENABLE_PROJECTS", projects),
@@ -132,7 +135,7 @@ impl Steps<'_> {
         let has_openmp = self.profile.build.has_openmp();
         let cpus = has_openmp.then(|| "fit_openmp_tests_to_cpus".to_owned());
         let commands =
-            stage.before(cpus.into_iter().chain(self.run_tests(&command, &check.exclude)));
+            stage.with_setup(cpus.into_iter().chain(self.run_tests(&command, &check.exclude)));
         self.step(&name, Part::Build).on_failure(check.on_failure).runs_tests().add(commands);
     }
 }

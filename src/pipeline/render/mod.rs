@@ -3,30 +3,30 @@
 
 mod llvm;
 mod runtimes;
+mod shell;
 mod steps;
 mod suites;
-mod words;
 
-use steps::Steps;
-pub(super) use words::quote;
+pub(super) use shell::quote;
+use steps::ScriptBuilder;
 
 use super::pairs::{self, Rule};
-use super::script::{Part, PlannedStep};
+use super::plan::{Part, PlannedStep};
 use crate::config::{
     Arch, External, GpuSelector, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN,
     Toolchain, UpstreamScript, Vendor,
 };
 
 const PRELUDE: &str = include_str!("prelude.sh");
-const OF_TOOLCHAIN: &str = include_str!("toolchain.sh");
-const OF_REVISION: &str = include_str!("revision.sh");
-const OF_RUNTIMES: &str = include_str!("runtimes.sh");
+const TOOLCHAIN_FUNCTIONS: &str = include_str!("toolchain.sh");
+const REVISION_FUNCTIONS: &str = include_str!("revision.sh");
+const RUNTIMES_FUNCTIONS: &str = include_str!("runtimes.sh");
 pub(super) const SDK_FLAGS: &str = include_str!("flags.sh");
-const OF_GPU: &str = include_str!("gpu.sh");
-const OF_UPSTREAM: &str = include_str!("upstream.sh");
+const GPU_FUNCTIONS: &str = include_str!("gpu.sh");
+const UPSTREAM_FUNCTIONS: &str = include_str!("upstream.sh");
 
 pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<PlannedStep>) {
-    let mut steps = Steps::new(profile);
+    let mut steps = ScriptBuilder::new(profile);
     steps.begin();
     if let Some(ScriptFile::Upstream(script)) = &profile.script {
         steps.upstream(name, script);
@@ -58,15 +58,15 @@ pub fn source_variable(source: &Name) -> String {
 fn functions(profile: &Profile) -> String {
     let (is_generated, has_gpu) = (profile.script.is_none(), profile.gpu.is_some());
     let has_toolchain = profile.toolchain.is_some() || !profile.build.install.is_empty();
-    let has_runtimes = has_gpu || llvm::follows_revision(&profile.build);
+    let has_runtimes = has_gpu || llvm::depends_on_revision(&profile.build);
     [
         (PRELUDE, true),
-        (OF_TOOLCHAIN, is_generated && has_toolchain),
-        (OF_REVISION, has_runtimes),
-        (OF_RUNTIMES, has_runtimes),
+        (TOOLCHAIN_FUNCTIONS, is_generated && has_toolchain),
+        (REVISION_FUNCTIONS, has_runtimes),
+        (RUNTIMES_FUNCTIONS, has_runtimes),
         (SDK_FLAGS, has_gpu),
-        (OF_GPU, has_gpu),
-        (OF_UPSTREAM, !is_generated),
+        (GPU_FUNCTIONS, has_gpu),
+        (UPSTREAM_FUNCTIONS, !is_generated),
     ]
     .into_iter()
     .filter(|(_, is_needed)| *is_needed)
@@ -97,7 +97,7 @@ fn gpu_variables(gpu: &GpuSelector, has_no_device: bool) -> String {
     )
 }
 
-impl Steps<'_> {
+impl ScriptBuilder<'_> {
     fn begin(&mut self) {
         let sources = self.profile.used_sources();
         let needs_git = self.profile.script.is_some()
@@ -121,7 +121,7 @@ impl Steps<'_> {
         if self.profile.gpu.as_ref().is_some_and(|gpu| gpu.vendor == Vendor::Amd) {
             commands.push("export AMDGPU_ARCHS=${AMDGPU_ARCHS:-$gpu_archs}".to_owned());
         }
-        let arguments = arguments.iter().map(|it| format!(" {}", words::expand(&it.to_string())));
+        let arguments = arguments.iter().map(|it| format!(" {}", shell::expand(&it.to_string())));
         commands.push(format!(
             "run_upstream {source} {}{}",
             quote(path),

@@ -2,14 +2,14 @@
 //! If it finds none, it generates no GPU tests and the check passes. Each worker therefore builds the
 //! runtime in a separate tree, and specifies its GPU explicitly.
 
-use super::steps::Steps;
-use super::words::{Cmake, ninja};
+use super::shell::{Cmake, ninja};
+use super::steps::ScriptBuilder;
 use crate::config::{Check, GpuRuntime, Toolchain, Vendor};
-use crate::pipeline::script::Part;
+use crate::pipeline::plan::Part;
 
 const TREE: &str = r#""$tree""#;
 
-impl<'a> Steps<'a> {
+impl<'a> ScriptBuilder<'a> {
     /// Adds steps that install the GPU runtimes that the checks link with, if a prebuilt toolchain lacks
     /// them.
     pub(super) fn missing_gpu_runtimes(&mut self) {
@@ -54,11 +54,11 @@ impl<'a> Steps<'a> {
 
         let cmake = cmake.settings(&check.cmake).command();
         let configure = vec![format!("fresh {TREE}"), prepare.to_owned(), cmake];
-        let step = self.step(&format!("{runtime}-configure"), Part::Test).through(wrapper);
-        let configured = step.on_failure(on_failure.red()).add(with_setup(configure));
+        let step = self.step(&format!("{runtime}-configure"), Part::Test).wrapped_in(wrapper);
+        let configured = step.on_failure(on_failure.for_prerequisite()).add(with_setup(configure));
 
         let compile = vec![format!("show {} {built}", ninja(TREE, &[]))];
-        let step = self.step(&format!("{runtime}-build"), Part::Test).through(wrapper);
+        let step = self.step(&format!("{runtime}-build"), Part::Test).wrapped_in(wrapper);
         step.on_failure(on_failure).needs(Some(&configured)).add(with_setup(compile));
         if self.profile.compile_only {
             return;
@@ -78,7 +78,7 @@ impl<'a> Steps<'a> {
             run.extend(
                 self.run_tests(&format!(r#"{} "{target}""#, ninja(TREE, &[])), &check.exclude),
             );
-            let step = self.step(&format!("check-{name}"), Part::Test).through(wrapper);
+            let step = self.step(&format!("check-{name}"), Part::Test).wrapped_in(wrapper);
             step.on_failure(check.on_failure)
                 .needs(Some(&configured))
                 .runs_tests()
@@ -114,7 +114,7 @@ fn offload(vendor: Vendor, has_gpu_libc: bool) -> Cmake {
                  --end-no-unused-arguments ${flags[*]}";
     let mut cmake = standalone();
     cmake
-        .found_options()
+        .script_options()
         .set("LIBOMPTARGET_PLUGINS_TO_BUILD", &format!("{plugin};host"))
         .set(&format!("LIBOMPTARGET_FORCE_{forced}_TESTS"), "ON")
         .set(&format!("LIBOMPTARGET_{back_end}_DETECTED_ARCH_LIST"), "$gpu_arch")
@@ -167,6 +167,6 @@ fn compiler_rt() -> Cmake {
     cmake.set("COMPILER_RT_EMULATOR", "$install/bin/llvm-gpu-loader");
     // By default compiler-rt runs lit from its own directory, where this build does not create lit.
     cmake.set("LLVM_EXTERNAL_LIT", "$src/llvm/llvm/utils/lit/lit.py");
-    cmake.found_cache("$(gpu_cache compiler-rt)");
+    cmake.script_cache("$(gpu_cache compiler-rt)");
     cmake
 }

@@ -1,11 +1,11 @@
 //! Builders for the steps of a generated script.
 
-use super::words::quote;
+use super::shell::quote;
 use crate::config::{Exclusions, OnFailure, Profile};
 use crate::pipeline::literal;
-use crate::pipeline::script::{Part, PlannedStep};
+use crate::pipeline::plan::{Part, PlannedStep};
 
-pub struct Steps<'a> {
+pub struct ScriptBuilder<'a> {
     pub profile: &'a Profile,
     pub text: String,
     pub planned: Vec<PlannedStep>,
@@ -13,22 +13,22 @@ pub struct Steps<'a> {
 
 /// A step under construction. `add` supplies the commands and appends the step to the script.
 #[must_use]
-pub struct Draft<'s, 'a> {
-    steps: &'s mut Steps<'a>,
+pub struct StepBuilder<'s, 'a> {
+    steps: &'s mut ScriptBuilder<'a>,
     step: PlannedStep,
     on_failure: OnFailure,
     needs: Option<String>,
     wrapper: Option<&'static str>,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> ScriptBuilder<'a> {
     pub fn new(profile: &'a Profile) -> Self {
         Self { profile, text: String::new(), planned: Vec::new() }
     }
 
     /// Starts a step that by default halts the run on failure. The name is made unique, and safe for a
     /// marker and a file name.
-    pub fn step(&mut self, name: &str, part: Part) -> Draft<'_, 'a> {
+    pub fn step(&mut self, name: &str, part: Part) -> StepBuilder<'_, 'a> {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "._+".contains(c);
         let words: Vec<&str> =
             name.split(|c| !is_plain(c)).filter(|word| !word.is_empty()).collect();
@@ -37,7 +37,7 @@ impl<'a> Steps<'a> {
             name += &format!("-{}", self.planned.len() + 1);
         }
         let step = PlannedStep { name, part, runs_tests: false };
-        Draft { steps: self, step, on_failure: OnFailure::Halt, needs: None, wrapper: None }
+        StepBuilder { steps: self, step, on_failure: OnFailure::Halt, needs: None, wrapper: None }
     }
 
     /// Returns the commands that run `command` with lit's timeout and exclusions, and fail if no test
@@ -59,7 +59,7 @@ impl<'a> Steps<'a> {
     }
 }
 
-impl Draft<'_, '_> {
+impl StepBuilder<'_, '_> {
     pub fn on_failure(self, on_failure: OnFailure) -> Self {
         Self { on_failure, ..self }
     }
@@ -71,7 +71,7 @@ impl Draft<'_, '_> {
 
     /// Runs the step through the bash function `wrapper`, which gets the step's function as its
     /// argument.
-    pub fn through(self, wrapper: Option<&'static str>) -> Self {
+    pub fn wrapped_in(self, wrapper: Option<&'static str>) -> Self {
         Self { wrapper, ..self }
     }
 

@@ -1,13 +1,13 @@
 //! The steps of a test-suite stage, and the CMake options for llvm-test-suite's GPU directories.
 
-use super::steps::Steps;
-use super::words::{Cmake, ninja, quote};
+use super::shell::{Cmake, ninja, quote};
+use super::steps::ScriptBuilder;
 use crate::config::{External, SOLLVE, TestSuite, Toolchain, Vendor};
-use crate::pipeline::script::Part;
+use crate::pipeline::plan::Part;
 
 const TREE: &str = r#""$tree""#;
 
-impl Steps<'_> {
+impl ScriptBuilder<'_> {
     pub(super) fn test_suite(&mut self, suite: &TestSuite) {
         let (name, on_failure) = (&suite.name, suite.on_failure);
         // The smoke suite uses a separate folder, so it does not overwrite the real suite's build trees.
@@ -22,8 +22,8 @@ impl Steps<'_> {
         let with_setup = |commands: Vec<String>| setup.clone().into_iter().chain(commands);
 
         let configure = with_setup(self.configure_suite(suite));
-        let step = self.step(&format!("{name}-configure"), Part::Test).through(wrapper);
-        let configured = step.on_failure(on_failure.red()).add(configure);
+        let step = self.step(&format!("{name}-configure"), Part::Test).wrapped_in(wrapper);
+        let configured = step.on_failure(on_failure.for_prerequisite()).add(configure);
         // Configuring can fail for one SDK and succeed for another, so per-SDK steps are never skipped.
         let needs = wrapper.is_none().then_some(&*configured);
 
@@ -32,13 +32,13 @@ impl Steps<'_> {
             Some((built, _)) => format!("show {} -k 0 {built}", ninja(TREE, &[])),
             None => format!("show {} -k 0", ninja(TREE, &suite.ninja)),
         };
-        let step = self.step(&format!("{name}-build"), Part::Test).through(wrapper);
+        let step = self.step(&format!("{name}-build"), Part::Test).wrapped_in(wrapper);
         let built = step.on_failure(on_failure).needs(needs).add(with_setup(vec![compile]));
 
         // With `TEST_SUITE_RUN_BENCHMARKS=OFF`, llvm-test-suite reports which tests were built.
         if !self.profile.compile_only || suite.is_like_upstream() {
             let run = with_setup(self.run_suite(suite, &built));
-            let step = self.step(&format!("{name}-run"), Part::Test).through(wrapper);
+            let step = self.step(&format!("{name}-run"), Part::Test).wrapped_in(wrapper);
             step.on_failure(on_failure).needs(needs).runs_tests().add(run);
         }
     }

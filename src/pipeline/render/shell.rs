@@ -36,7 +36,7 @@ impl Cmake {
     }
 
     /// Adds the options that a function of the script has stored in the `$options` array.
-    pub fn found_options(&mut self) -> &mut Self {
+    pub fn script_options(&mut self) -> &mut Self {
         self.word(r#""${options[@]}""#.to_owned())
     }
 
@@ -53,7 +53,7 @@ impl Cmake {
     }
 
     /// Adds a cache script. `path` is inserted between double quotes, so bash expands it.
-    pub fn found_cache(&mut self, path: &str) -> &mut Self {
+    pub fn script_cache(&mut self, path: &str) -> &mut Self {
         self.word(format!(r#"-C "{path}""#))
     }
 

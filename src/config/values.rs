@@ -4,9 +4,25 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Deserializer, Serialize};
 
+/// Implements `JsonSchema` with a literal schema, for types that have a custom parser.
+macro_rules! literal_schema {
+    ($($name:ty),+ => $schema:tt) => {$(
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    )+};
+}
+pub(crate) use literal_schema;
+
 /// Declares an enum that is parsed from keywords. The first spelling of each variant is canonical, and
 /// the others are aliases. Parsing ignores case and surrounding whitespace.
-macro_rules! words {
+macro_rules! keyword_enum {
     ($(#[$about:meta])* $name:ident, $kind:literal {
         $($(#[$doc:meta])* $member:ident = $proper:literal $(| $other:literal)*,)+
     }) => {
@@ -17,7 +33,7 @@ macro_rules! words {
             $($(#[$doc])* $member,)+
         }
 
-        $crate::config::schema::described!($name => {"enum": [$($proper $(, $other)*),+]});
+        $crate::config::values::literal_schema!($name => {"enum": [$($proper $(, $other)*),+]});
 
         impl std::fmt::Display for $name {
             fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -42,7 +58,7 @@ macro_rules! words {
         }
     };
 }
-pub(crate) use words;
+pub(crate) use keyword_enum;
 
 /// Declares a string newtype. Parsing trims the text, and then `$check` validates and normalizes it.
 macro_rules! checked_text {
