@@ -136,12 +136,14 @@ impl Directory {
     pub fn lab(&self) -> Result<Loaded<Lab>> {
         if !self.has_lab() {
             return Err(Error::input(format!("there is no {LAB_FILE} in {}", self.root.display()))
-                .hint("`botyard init` writes one; -C names another directory"));
+                .hint(
+                    "run `botyard init` to create the file, or choose another directory with -C",
+                ));
         }
         let mut document = Document::new(ListMerge::Replace);
         let file = File { name: LAB_FILE.to_owned(), text: read_text(&self.root.join(LAB_FILE))? };
         if let Some((_, place)) = document.add_parent(file)? {
-            return Err(Error::input("a lab file extends nothing").at(place));
+            return Err(Error::input("a lab file cannot use `extends`").at(place));
         }
         let value: Lab = document.parse()?;
         let lab = Loaded { name: value.name.clone().unwrap_or(self.lab_name()), value, document };
@@ -160,7 +162,10 @@ impl Directory {
         let group = &lab.workers[index];
         let mut profile = self.profile(&group.profile).map_err(|it| lab.blame(index, "", it))?;
         if let (Some(key), None) = (group.gpu_only_key(), profile.devices()) {
-            let error = Error::input(format!("the profile `{}` takes no GPU", profile.name));
+            let error = Error::input(format!(
+                "the profile `{}` uses no GPU, so the group cannot set `{key}`",
+                profile.name
+            ));
             return Err(lab.blame(index, key, error));
         }
         lab.require_shareable_group(index)?;
@@ -212,7 +217,7 @@ impl Directory {
         self.root.join(ConfigKind::Image.folder()).join(format!("{image}.lock"))
     }
 
-    /// ListMerge the images that have a lock, including any whose TOML file has been deleted.
+    /// Lists the images that have a lock, including any whose TOML file has been deleted.
     pub fn locked_images(&self) -> Result<Vec<Name>> {
         let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
         Ok(self.folder(ConfigKind::Image)?.iter().filter_map(name).collect())
@@ -234,7 +239,7 @@ impl Directory {
                 beside.display(),
                 above.display()
             ))
-            .hint("rename one of them, or give the whole path")),
+            .hint("rename one of them, or give an absolute path")),
             (Ok(found), _) | (_, Ok(found)) => Ok(Ok(found)),
             (Err(error), _) => Ok(Err(Error::input(format!("cannot find `{path}`: {error}"))
                 .hint(format!("a path starts from {}/ or the working directory", kind.folder())))),
@@ -255,7 +260,7 @@ impl Directory {
             {
                 let folder = kind.folder();
                 return Err(Error::input(format!("two files in {folder}/ are called `{name}`"))
-                    .hint("names do not differ by letter case; rename one"));
+                    .hint("names are case-insensitive; rename one of the files"));
             }
         }
         Ok(files)
@@ -302,6 +307,7 @@ impl Directory {
             let mut file =
                 self.file(kind, shipped, &wanted, &chain).map_err(|error| error.at(place))?;
             file.text = own_text.take().map_or(file.text, normalize_text);
+            tracing::debug!("loading the {kind} `{name}` from {}", file.name);
             chain.push(file.name.clone());
             next = document.add_parent(file)?;
         }
@@ -344,7 +350,7 @@ impl Directory {
     fn unknown_name_hint(&self, kind: ConfigKind, name: &Name) -> Result<String> {
         Ok(match kind {
             ConfigKind::Profile if self.names(ConfigKind::Image)?.contains_key(name) => {
-                format!("that is an image; a profile takes it with `image = \"{name}\"`")
+                format!("that is an image; to use it, give a profile `image = \"{name}\"`")
             }
             ConfigKind::Image if self.names(ConfigKind::Profile)?.contains_key(name) => {
                 "that is a profile; `botyard list` shows the images too".to_owned()

@@ -158,7 +158,7 @@ impl Image {
         }
         if let (Some(version), None) = (&self.default_rocm, self.default_rocm()) {
             let known: Vec<&str> = self.rocm.iter().map(|keys| &*keys.version).collect();
-            let hint = (!known.is_empty()).then(|| format!("it has {}", ui::list(known)));
+            let hint = (!known.is_empty()).then(|| format!("the image has {}", ui::list(known)));
             let problem = format!("the image has no ROCm {version}");
             return Err(at(&["default-rocm"], &problem).hint_if(hint));
         }

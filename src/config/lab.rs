@@ -48,7 +48,7 @@ checked_text!(
             return Ok(text.to_owned());
         }
         Err(format!(
-            "`{text}` cannot be a builder's name\nwrite a letter, then up to 69 letters, digits, `-`, `_` and `.`; `{{arch}}` may stand among them"
+            "`{text}` cannot be a builder's name\nwrite a letter, then up to 69 letters, digits, `-`, `_` and `.`; the name may also contain `{{arch}}`"
         ))
     }
 );
@@ -215,7 +215,11 @@ impl Loaded<Lab> {
                 self.host_of(index)?;
             }
             if group.names.is_empty() {
-                return Err(self.blame(index, "names", Error::input("a group needs a name")));
+                return Err(self.blame(
+                    index,
+                    "names",
+                    Error::input("a group needs at least one worker name in `names`"),
+                ));
             }
             if let Hold::Names(held) = &group.hold
                 && let Some(name) = held

@@ -28,7 +28,7 @@ impl FromStr for PublicUrl {
         if url.username().is_empty() && url.password().is_none() {
             return Ok(Self(url));
         }
-        Err("the URL has a login in it\nlocks and records would show it; download the file yourself, and give a worker's logins in `secrets`"
+        Err("the URL has a login in it\nlocks and records would expose the login; download the file and use `path`, or put a login that a worker needs in `secrets`"
             .into())
     }
 }
@@ -53,7 +53,7 @@ impl Location {
             (Some(path), None) if web_url(path).is_ok() => Err("a URL goes in `url`, not `path`"),
             (Some(path), None) => Ok(Self::Path(path.clone())),
             (None, Some(url)) => Ok(Self::Url(url.0.clone())),
-            _ => Err("this needs exactly one of `path` and `url`"),
+            _ => Err("this entry needs exactly one of `path` and `url`"),
         }
     }
 

@@ -23,7 +23,9 @@ impl Password {
             return Err(wrong("has more than one line"));
         }
         if password.trim() != password {
-            ui::warn(format_args!("{path} has a space at one end, and it is part of the password"));
+            ui::warn(format_args!(
+                "{path} starts or ends with whitespace, which counts as part of the password"
+            ));
         }
         warn_if_public(&directory.root.join(path), &group.password_file);
         Ok(Self(password.to_owned()))

@@ -18,7 +18,7 @@ checked_text!(
         if is_host && place.split('/').all(is_part) && !place[host.len()..].contains(':') {
             return Ok(place);
         }
-        Err(format!("`{text}` is not a place in a registry\nwrite it like \"registry.example.org/lab\""))
+        Err(format!("`{text}` is not a registry address\nwrite it like \"registry.example.org/lab\""))
     }
 );
 

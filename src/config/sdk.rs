@@ -96,7 +96,7 @@ impl Sdk {
             }
             (None, None, None, _, SdkKind::Rocm) => AmdRepository,
             (None, None, None, _, SdkKind::Cuda) => NvidiaManifest,
-            _ => return Err("an SDK has one source, and this gives two"),
+            _ => return Err("an SDK has one source, but this entry gives more than one"),
         };
         let is_one_file = matches!(source, TheRock(_) | Tree(_));
         match source {

@@ -34,7 +34,7 @@ impl SdkEdit {
             .find(|sdk| sdk.kind == self.kind && is_same_version(&self.new, &sdk.keys.version));
         let old = same.or(image.default_sdk(self.kind)).ok_or_else(|| {
             Error::input(format!("the image has no {} to replace", self.kind.title()))
-                .hint("--add gives it its first")
+                .hint("use --add to add the first version")
         })?;
         Ok(Self { old: Some(old.keys.version), ..self })
     }
@@ -49,7 +49,8 @@ impl SdkEdit {
                     .iter()
                     .any(|it| is_same_version(&self.old, it) || is_same_version(&self.new, it)) =>
             {
-                let has = (!versions.is_empty()).then(|| format!("it has {}", ui::list(&versions)));
+                let has = (!versions.is_empty())
+                    .then(|| format!("the image has {}", ui::list(&versions)));
                 Err(Error::input(format!("the image has no {} {old}", self.kind.title()))
                     .hint_if(has))
             }
@@ -150,9 +151,9 @@ impl SdkEdit {
             } else if is_one_version && self.source.is_none() {
                 let title = self.kind.title();
                 return Err(Error::input(format!(
-                    "{title} {old} is at {before}, which says nothing of where {new} is"
+                    "cannot derive the location of {title} {new} from {before}, which does not contain the old version {old}"
                 ))
-                .hint("say that with --from PATH, --from URL or --from debian:RELEASE"));
+                .hint("give the location with --from PATH, --from URL or --from debian:RELEASE"));
             }
         }
         if let Some(source) = &self.source {

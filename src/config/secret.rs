@@ -40,13 +40,14 @@ impl Secret {
     pub fn read_value(path: &Path) -> Result<Vec<u8>> {
         let value = files::read(path, LONGEST_SECRET as u64).map_err(Error::input);
         let value = value.doing(format_args!("read the secret {}", path.display()))?;
+        tracing::debug!("read the secret file {}", path.display());
         let content = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&value);
         if !redact::register(content) {
             return Err(Error::input(format!(
                 "the secret {} has no line of {SHORTEST_SECRET} characters or more",
                 path.display()
             ))
-            .hint("botyard could not tell so short a value from the ordinary text of a log"));
+            .hint("use a longer secret; botyard cannot mask a short value without also masking ordinary text in logs"));
         }
         Ok(value)
     }

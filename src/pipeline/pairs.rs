@@ -89,6 +89,7 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
     let all = Vec::from_iter(image.sdks().filter(|sdk| sdk.kind == kind));
     let mut conflicts = Vec::new();
     if let Some((clang, owner)) = tested_clang(profile, image) {
+        tracing::debug!("checking {owner} clang {clang} against the image's SDKs");
         let is_each_tested = profile.externals().next().is_some();
         let sdks =
             if is_each_tested { all.clone() } else { Vec::from_iter(image.default_sdk(kind)) };

@@ -62,6 +62,12 @@ impl Results {
             Ok(())
         })?;
         results.tests = lit::worst_of_each(results.tests);
+        tracing::debug!(
+            tests = results.tests.len(),
+            unreadable = results.unreadable.len(),
+            has_receipt = results.receipt.is_some(),
+            "read the results directory"
+        );
         let mut kept = 0;
         for test in &mut results.tests {
             if kept > MAX_TOTAL_OUTPUT {

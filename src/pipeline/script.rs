@@ -37,6 +37,7 @@ impl Script {
             Some(text) => (format!("#!/bin/bash\n{text}"), Vec::new()),
             None => render(&profile.name, profile, image),
         };
+        tracing::debug!(planned_steps = steps.len(), "prepared the script of `{}`", profile.name);
         Ok(Self { text, steps, probe: probe::render(profile) })
     }
 
@@ -77,7 +78,9 @@ impl Script {
 
     fn position(&self, name: &str) -> Result<usize> {
         if self.steps.is_empty() {
-            return Err(Error::input("a profile's own script can only be run whole"));
+            return Err(Error::input(
+                "a profile's own script can only be run whole, without --from or --to",
+            ));
         }
         let names: Vec<&str> = self.steps.iter().map(|step| &*step.name).collect();
         let found = names.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));

@@ -57,7 +57,8 @@ impl Loaded<Profile> {
             && Arch::of_triple(triple).is_some_and(|wanted| wanted != arch)
         {
             let found = format!("`{profile}` is for {triple}, and the image `{name}` is {arch}");
-            let error = Error::input(found).hint("take an image of that architecture");
+            let error =
+                Error::input(found).hint("use an image whose architecture matches the triple");
             return self.fail_at(&["build", "triple"], error);
         }
         let Some(gpu) = self.gpu.as_ref().filter(|_| self.compiles_for_gpu()) else {
@@ -70,8 +71,8 @@ impl Loaded<Profile> {
         let has = Some(ui::list(image.sdks())).filter(|sdks| !sdks.is_empty());
         let has = has.map_or("no SDK".to_owned(), |sdks| format!("only {sdks}"));
         let found = format!("`{profile}` needs {}, and the image `{name}` has {has}", kind.title());
-        let error =
-            Error::input(found).hint(format!("take another image, or give it a `[[{kind}]]`"));
+        let error = Error::input(found)
+            .hint(format!("use another image, or add a `[[{kind}]]` table to the image"));
         self.fail_at(&["gpu", "vendor"], error)
     }
 
@@ -117,7 +118,7 @@ impl Loaded<Profile> {
 
     fn validate_script(&self, script: &ScriptFile) -> Result<()> {
         if self.toolchain.is_some() || self.compile_only {
-            let message = "a profile's script runs whole, so it can neither take a toolchain nor only compile";
+            let message = "a profile's script runs whole, so `script` cannot be combined with `toolchain` or `compile-only`";
             return self.fail_at(&["script"], Error::input(message));
         }
         match script {
@@ -134,11 +135,14 @@ impl Loaded<Profile> {
                 .hint("give it `[sources.llvm]`, a `script`, or `extends = \"llvm\"`");
             self.fail_at(&[], error)
         } else if let Some(name) = ONLY_RUNTIMES.iter().find(|name| build.projects.has(name)) {
-            let error =
-                Error::input(format!("{name} must be built by the new clang, so it is no project"));
+            let error = Error::input(format!(
+                "{name} must be built by the new clang, so it cannot be in `projects`"
+            ));
             self.fail_at(&["build", "projects"], error.hint("move it to `runtimes`"))
         } else if !build.gpu_runtimes.is_empty() && self.gpu.is_none() {
-            let error = Error::input("`gpu-runtimes` needs a `[gpu]`, to say which triple");
+            let error = Error::input(
+                "`gpu-runtimes` needs a `[gpu]` table, whose vendor determines the triple",
+            );
             self.fail_at(&["build", "gpu-runtimes"], error)
         } else if let Some(back_end) = self.missing_back_end() {
             let error = Error::input(format!("the GPU's tests need the target {back_end}"));

@@ -76,7 +76,7 @@ impl Subprojects {
 
 keyword_enum! {
     #[derive(Default)]
-    OnFailure, "way to fail" {
+    OnFailure, "`on-failure` value" {
         /// The run fails, and stops at this step.
         Halt = "halt",
         /// The run fails, but the later steps still run.
