@@ -17,10 +17,10 @@ pub fn read_files(
     })
 }
 
-/// Writes the same package with its members uncompressed, which leaves dpkg only the copying.
+/// Writes a copy of the package with its members uncompressed, so that dpkg only has to copy files.
 /// Returns the time at which the package was built.
 pub fn decompress(deb: &File, output: &File) -> Result<u64> {
-    // An `ar` header has 60 bytes, and the member's size is at this place in it.
+    // The offset of the size field in the 60-byte header of an `ar` member.
     const SIZE_FIELD: u64 = 48;
 
     let mut output = BufWriter::with_capacity(1 << 18, output);
@@ -43,7 +43,7 @@ pub fn decompress(deb: &File, output: &File) -> Result<u64> {
     Ok(built)
 }
 
-/// Visits each member's name without its compression, its time, and its plain bytes.
+/// Calls `visit` with each member's name (without the compression suffix), mtime and decompressed bytes.
 fn members(
     mut deb: &File,
     mut visit: impl FnMut(&str, u64, &mut dyn Read) -> Result<()>,

@@ -1,4 +1,4 @@
-//! The mirrors that this machine's own apt uses, if it has one.
+//! Finds the distribution mirrors in this machine's apt sources, if the machine has apt.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -32,7 +32,7 @@ struct Entry<'a> {
     signed_by: &'a str,
 }
 
-/// In apt's order. A file that cannot be read offers no mirror.
+/// Returns the mirrors in the order in which apt reads them. Unreadable files are skipped.
 pub fn read(apt: &Path) -> Vec<(Repository, Url)> {
     let parts = fs::read_dir(apt.join("sources.list.d")).into_iter().flatten().flatten();
     let mut files: Vec<PathBuf> = parts.map(|entry| entry.path()).collect();
@@ -51,7 +51,7 @@ pub fn read(apt: &Path) -> Vec<(Repository, Url)> {
     mirrors
 }
 
-/// `deb [OPTIONS] URI SUITE COMPONENT…`
+/// Parses a line of the form `deb [OPTIONS] URI SUITE COMPONENT…`.
 fn one_line(line: &str) -> Option<Entry<'_>> {
     let line = line.split('#').next()?.trim().strip_prefix("deb")?;
     let line = line.strip_prefix(char::is_whitespace)?.trim_start();
@@ -88,7 +88,8 @@ fn paragraphs(text: &str) -> Vec<(Repository, Url)> {
     mirrors
 }
 
-/// Vendors name their suites after the distribution's too, but sign them with keys of their own.
+/// Returns the repository that the entry mirrors, if any. Vendors reuse the distributions' suite names,
+/// so an entry that is signed by a vendor's key is excluded.
 fn mirror(entry: Entry) -> Option<(Repository, Url)> {
     let is_official = entry.signed_by.is_empty()
         || ["debian-archive", "ubuntu-archive"].iter().any(|name| entry.signed_by.contains(name));

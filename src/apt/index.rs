@@ -1,16 +1,16 @@
-//! The packages on offer, found by name or by what they provide.
+//! The available packages, indexed by name and by the names that they provide.
 
 use std::collections::{BTreeSet, HashMap};
 
 use super::Package;
 use super::relation::{self, Relation};
 
-/// A package's place in its index.
+/// A package's position in an `Index`.
 pub type Id = usize;
 
 #[derive(Clone, Default)]
 pub struct Index {
-    /// The distribution's suites that the mirror had.
+    /// The distribution's suites that the mirror served.
     pub suites: BTreeSet<String>,
     packages: Vec<Package>,
     /// The versions of each name, the candidate first.
@@ -19,7 +19,7 @@ pub struct Index {
 }
 
 impl Index {
-    /// The priority of what an earlier lock chose. It beats every repository's.
+    /// The priority of a package from an earlier lock, which is higher than any repository's priority.
     const KEPT: i32 = i32::MAX;
 
     pub fn new(packages: Vec<Package>) -> Self {
@@ -28,7 +28,7 @@ impl Index {
         index
     }
 
-    /// Makes these the first choice, whether or not a repository still has them.
+    /// Makes `packages` the first choice, even if no repository has them any more.
     pub fn keep<'a>(&mut self, packages: impl IntoIterator<Item = &'a Package>) {
         for package in packages {
             self.add(Package { priority: Self::KEPT, ..package.clone() });
@@ -56,7 +56,7 @@ impl Index {
         self.versions(name).first().map(|id| &self[*id])
     }
 
-    /// The first choice among what would satisfy a dependency.
+    /// Returns the preferred package among those that satisfy a dependency.
     pub fn satisfier(&self, group: &str) -> Option<&Package> {
         self.options(group).first().map(|id| &self[*id])
     }
@@ -74,8 +74,8 @@ impl Index {
         names
     }
 
-    /// What would satisfy a relation, in the order in which apt tries it: the real name before
-    /// those who provide it, and of those the most important.
+    /// Returns the packages that satisfy a relation, in the order in which apt tries them: first the
+    /// packages with that name, then the providers by importance.
     pub(super) fn matching(&self, relation: Relation) -> Vec<Id> {
         let mut providers = self.providers.get(relation.name).cloned().unwrap_or_default();
         providers.sort_by(|left, right| {
@@ -92,8 +92,8 @@ impl Index {
         all.filter(|id| relation.matches(&self[*id])).collect()
     }
 
-    /// What would satisfy one of a group's alternatives. What was kept comes first; and, as in apt,
-    /// any alternative's candidate comes before an older version.
+    /// Returns the packages that satisfy any of a group's alternatives. Packages from an earlier lock
+    /// come first. As in apt, any alternative's candidate comes before an older version.
     pub(super) fn options(&self, group: &str) -> Vec<Id> {
         let mut options: Vec<Id> =
             relation::alternatives(group).flat_map(|it| self.matching(it)).collect();

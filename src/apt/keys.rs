@@ -1,4 +1,4 @@
-//! OpenPGP keys pinned by fingerprint, and the signatures that they vouch for.
+//! OpenPGP keys pinned by fingerprint, and verification of their signatures.
 
 use std::sync::{Arc, LazyLock};
 
@@ -30,8 +30,8 @@ impl Keyring {
         if distro.is_ubuntu() { UBUNTU.clone() } else { DEBIAN.clone() }
     }
 
-    /// The one key of a file that has this fingerprint. A subkey's will not do, since anyone can
-    /// attach another's subkey to a key of their own.
+    /// Returns the key in `file` whose primary fingerprint is `wanted`. A subkey's fingerprint does not
+    /// match, because anyone can attach someone else's subkey to their own key.
     pub fn pinned(file: &[u8], wanted: &Fingerprint) -> Result<Self> {
         let keys = parse(file).ok().filter(|keys| !keys.is_empty());
         let keys = keys.ok_or_else(|| untrusted("it is not an OpenPGP public key"))?;
@@ -43,7 +43,7 @@ impl Keyring {
         Ok(Self([key.clone()].into()))
     }
 
-    /// The text of an `InRelease` file, if one of these keys signed it.
+    /// Verifies that a key in this keyring signed an `InRelease` file, and returns the signed text.
     pub fn open(&self, message: &[u8]) -> Result<String> {
         let (message, _) = CleartextSignedMessage::from_string(&String::from_utf8_lossy(message))
             .map_err(|_| untrusted("it has no signature that can be read"))?;
@@ -95,7 +95,7 @@ fn fingerprint(key: &SignedPublicKey) -> String {
     format!("{:X}", key.fingerprint())
 }
 
-/// Keys in either of OpenPGP's encodings.
+/// Parses keys in either the binary or the ASCII-armoured encoding.
 fn parse(file: &[u8]) -> pgp::errors::Result<Vec<SignedPublicKey>> {
     SignedPublicKey::from_reader_many(file)?.0.collect()
 }

@@ -38,7 +38,7 @@ impl Apt {
         Self { downloader, mirrors }
     }
 
-    /// Everything that these suites offer for one architecture.
+    /// Downloads the package lists of `suites` for one architecture, and merges them.
     pub async fn index(&self, suites: &[Suite], arch: Arch) -> Result<Index> {
         let name = format!("binary-{arch}/Packages");
         let read = move |text: &str, origin: &_| package::parse_all(text, arch, origin);
@@ -62,7 +62,8 @@ impl Apt {
             .await
             .doing(format_args!("get {}", file.name()))?;
         match file.repository {
-            // No snapshot service keeps what a third party's repository drops.
+            // No snapshot service archives third-party repositories, so the store's
+            // copy may be the last.
             Repository::Other(_) => Ok(()),
             _ => self.downloader.store.mark_replaceable(file.sha256),
         }

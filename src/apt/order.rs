@@ -4,15 +4,15 @@ use super::index::Id;
 use super::{Index, Package, relation};
 use crate::error::{Error, Result};
 
-/// A larger package waits a stage, so that dpkg has work while it is downloaded and decompressed.
+/// A package above this size goes in stage 2 or later, so that dpkg has work during its download.
 const LARGEST_EARLY: u64 = 4 << 20;
 
-/// Sets each package's stage, and sorts by it. Stage 0 is the Essential set with all that it needs:
-/// that is extracted before dpkg first runs, so its order does not matter.
+/// Sets each package's stage, and sorts the packages by stage. Stage 0 is the Essential set and its
+/// dependencies. Stage 0 is extracted before dpkg first runs, so the order within it does not matter.
 pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
     let index = Index::new(packages.to_vec());
     let providers = |field| relation::groups(field).map(|group| index.options(group));
-    // For each package: the ways to satisfy a dependency, and how many stages must lie between.
+    // For each dependency of each package: the packages that satisfy it, and the minimum gap in stages.
     let needs: Vec<Vec<(Vec<Id>, u32)>> = (0..packages.len())
         .map(|id| {
             let before = providers(&index[id].pre_depends).map(|options| (options, 1));

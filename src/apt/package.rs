@@ -18,7 +18,7 @@ pub struct RemoteFile {
     pub path: String,
     pub sha256: Digest,
     pub size: u64,
-    /// The date of an index that listed it, by which a snapshot service can find it.
+    /// The date of an index that listed the file. A snapshot service finds the file by this date.
     pub seen: Option<Timestamp>,
 }
 
@@ -32,39 +32,40 @@ impl RemoteFile {
     }
 }
 
-/// The relations stay with a package in a lock, so that it can be kept when the image changes, even
-/// after it has left the index.
+/// A binary package. A lock stores the package's relations too, so that the package can be kept when the
+/// image changes, even after the repository has dropped it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Package {
     pub name: String,
     pub version: String,
-    /// Each stage is unpacked and configured before the next. 0 is the Essential set.
+    /// The installation stage. Each stage is configured before the next, and stage 0 is
+    /// the Essential set.
     pub stage: u32,
     pub file: RemoteFile,
     pub essential: bool,
     pub pre_depends: String,
     pub depends: String,
     pub provides: String,
-    /// Conflicts and Breaks. In a new root they mean the same.
+    /// The `Conflicts` and `Breaks` fields, which are equivalent in a fresh installation.
     pub conflicts: String,
     /// The `Priority` field: 0 for required, up to 4 for extra.
     pub rank: u8,
-    /// Its suite's priority.
+    /// The priority of the package's suite.
     pub priority: i32,
 }
 
 impl Package {
-    /// Each is a choice among alternatives.
+    /// Returns the groups in `Pre-Depends` and `Depends`. Each group is a choice among alternatives.
     pub fn dependencies(&self) -> impl Iterator<Item = &str> {
         relation::groups(&self.pre_depends).chain(relation::groups(&self.depends))
     }
 
-    /// The names in its dependencies.
+    /// Returns every package name that occurs in the dependencies.
     pub fn dependency_names(&self) -> impl Iterator<Item = &str> {
         self.dependencies().flat_map(relation::alternatives).map(|relation| relation.name)
     }
 
-    /// Its version without Debian's epoch.
+    /// Returns the version without its Debian epoch.
     pub fn plain_version(&self) -> &str {
         self.version.split_once(':').map_or(&self.version, |(_, rest)| rest)
     }
@@ -78,7 +79,7 @@ impl Package {
     }
 }
 
-/// What all the entries of one index share.
+/// The properties that all entries of one index share.
 #[derive(Clone)]
 pub struct Origin {
     pub repository: Repository,
@@ -96,7 +97,7 @@ pub fn paragraphs(text: &str) -> impl Iterator<Item = Result<BorrowedParagraph<'
     iter_paragraphs_borrowed(text).map(|paragraph| paragraph.map_err(Error::environment))
 }
 
-/// A field whose lines are `HASH SIZE PATH`.
+/// Parses a field whose lines are `HASH SIZE PATH`.
 pub fn checksums<'a>(
     paragraph: &'a BorrowedParagraph,
     field: &str,
@@ -109,7 +110,7 @@ pub fn checksums<'a>(
     })
 }
 
-/// A `Packages` file. An entry with no SHA-256 cannot be pinned, so it is not on offer.
+/// Parses a `Packages` file. An entry with no SHA-256 cannot be pinned, so it is skipped.
 pub fn parse_all(text: &str, arch: Arch, origin: &Origin) -> Result<Vec<Package>> {
     let arch = arch.to_string();
     let package = |paragraph: BorrowedParagraph| {

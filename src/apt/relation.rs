@@ -11,7 +11,7 @@ pub struct Relation<'a> {
     pub bound: Option<(&'a str, &'a str)>,
 }
 
-/// The comma-separated parts of a field. Each is a choice among alternatives.
+/// Splits a field at its commas. Each group is a choice among alternatives.
 pub fn groups(field: &str) -> impl Iterator<Item = &str> {
     field.split(',').map(str::trim).filter(|group| !group.is_empty())
 }
@@ -20,13 +20,14 @@ pub fn alternatives(group: &str) -> impl Iterator<Item = Relation<'_>> {
     group.split('|').map(Relation::parse)
 }
 
-/// A field that has no alternatives.
+/// Parses a field that has no alternatives, such as `Provides` or `Conflicts`.
 pub fn each(field: &str) -> impl Iterator<Item = Relation<'_>> {
     groups(field).map(Relation::parse)
 }
 
 impl<'a> Relation<'a> {
-    /// A name keeps a qualifier such as `:i386`, and so matches nothing: a root has one architecture.
+    /// A qualifier such as `:i386` stays in the name and so matches nothing, as an image has one
+    /// architecture.
     fn parse(text: &'a str) -> Self {
         let (name, bound) = text.split_once('(').map_or((text, None), |(name, bound)| {
             let bound = bound.trim().trim_end_matches(')');
@@ -50,7 +51,8 @@ impl<'a> Relation<'a> {
         })
     }
 
-    /// By name, or through Provides. A bound needs a Provides that has a version.
+    /// Returns whether the package satisfies `relation`, by its name or through `Provides`. A relation
+    /// with a version matches only a `Provides` entry that has a version.
     pub fn matches(&self, package: &Package) -> bool {
         let is_provided = |provided: Relation| {
             provided.name == self.name
@@ -61,7 +63,7 @@ impl<'a> Relation<'a> {
     }
 }
 
-/// Versions that Debian would refuse are ordered as text.
+/// Compares two Debian versions. If either version is invalid, they are compared as text.
 pub fn compare_versions(left: &str, right: &str) -> Ordering {
     match (left.parse::<debversion::Version>(), right.parse()) {
         (Ok(left), Ok(right)) => left.cmp(&right),

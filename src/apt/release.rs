@@ -1,4 +1,4 @@
-//! A suite's signed `Release` file, and the indexes that it vouches for.
+//! A suite's signed `Release` file, and the indexes whose hashes it lists.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -25,7 +25,7 @@ const ENCODINGS: [(&str, Compression); 4] = [
 ];
 
 struct Release {
-    /// Where the file was found. Its paths start here.
+    /// The directory of the `Release` file, to which the paths in `files` are relative.
     directory: Url,
     date: Option<Timestamp>,
     by_hash: bool,
@@ -33,8 +33,8 @@ struct Release {
 }
 
 impl Apt {
-    /// Parses the index called `name` in each of the suite's components. None if the mirror lacks an
-    /// optional suite.
+    /// Parses the index called `name` in each of the suite's components. Returns `None` if the suite is
+    /// optional and the mirror lacks it.
     pub(super) async fn read_suite<T: Send + 'static>(
         &self,
         suite: &Suite,
@@ -84,8 +84,8 @@ impl Apt {
         Ok(Some(try_join_all(paths.iter().map(read)).await?.into_iter().flatten().collect()))
     }
 
-    /// Whether the mirror has the suite for this architecture. A partial mirror may keep the whole
-    /// `Release` file, so this asks for the index itself.
+    /// Returns whether the mirror has the suite for this architecture. A partial mirror may serve the
+    /// complete `Release` file, so the package list itself is downloaded.
     pub async fn serves(&self, suite: &Suite, arch: Arch) -> Result<bool> {
         let suite = Suite { is_optional: true, ..suite.clone() };
         let release = self.release(&suite).await?;
@@ -94,8 +94,8 @@ impl Apt {
         self.downloader.seek(blob, &urls).await
     }
 
-    /// Where the suite is, if its index there is signed and names this architecture. Unlike
-    /// `serves`, this downloads no list of packages.
+    /// Returns the suite's URL, after checking that its `Release` file is signed and lists this
+    /// architecture. Unlike `has_package_list`, this downloads no package list.
     pub async fn reach(&self, suite: &Suite, arch: Arch) -> Result<String> {
         let release = self.release(suite).await?;
         let release = release.filter(|it| it.locate(&main_index(arch)).is_some());
@@ -156,7 +156,7 @@ impl Release {
         let field = |name| paragraph.get_single(name).unwrap_or_default().trim();
         let time = |name| time(field(name));
 
-        // One key signs all of a distribution's suites, so a signature does not say which this is.
+        // One key signs all of a distribution's suites, so the signature does not identify the suite.
         if suite.is_of_distro() && ![field("Codename"), field("Suite")].contains(&&*suite.name) {
             return Err(wrong(&format!("is for `{}`, not `{}`", field("Codename"), suite.name)));
         }
@@ -174,8 +174,8 @@ impl Release {
         })
     }
 
-    /// The smallest encoding of an index, and where it is. The copy named by hash comes first,
-    /// since it stays while a mirror is being updated.
+    /// Returns the best-compressed form of an index, and its URLs. The `by-hash` URL comes first,
+    /// because it stays valid while a mirror is being updated.
     fn locate(&self, path: &str) -> Option<(Blob, Compression, Vec<Url>)> {
         ENCODINGS.iter().find_map(|(ending, compression)| {
             let named = format!("{path}{ending}");
@@ -188,7 +188,8 @@ impl Release {
     }
 }
 
-/// Launchpad pads the hour with a space, which RFC 2822 does not allow.
+/// Parses a date in a `Release` file. Launchpad pads the hour with a space, which RFC
+/// 2822 does not allow.
 fn time(text: &str) -> Option<Timestamp> {
     let text = text.replace("UTC", "+0000").replace("  ", " 0");
     jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()

@@ -1,4 +1,4 @@
-//! Which repositories and suites make up a distribution, and where each is served.
+//! The repositories and suites that make up a distribution.
 
 use std::fmt::{self, Display};
 use std::path::Path;
@@ -13,7 +13,8 @@ use crate::config::{Arch, Distro, ExtraRepository, Line};
 use crate::error::{Error, Result};
 use crate::store::{constant_url, join_url};
 
-/// A distribution's repositories go by name, since any mirror will do.
+/// An apt repository. A distribution's repositories are identified by name, since any
+/// mirror can serve them.
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub enum Repository {
     Debian,
@@ -66,20 +67,20 @@ impl FromStr for Repository {
 #[derive(Clone)]
 pub struct Suite {
     pub repository: Repository,
-    /// Under `dists/`; or, with no components, a flat repository's directory.
+    /// The suite's directory under `dists/`, or a flat repository's directory if `components` is empty.
     pub name: String,
     pub components: Vec<String>,
     pub keys: Keyring,
-    /// A higher priority beats a higher version.
+    /// As in apt, a package from a suite of higher priority is preferred to a newer version.
     pub priority: i32,
-    /// A mirror may lack it.
+    /// Whether locking continues, with a warning, when the mirror lacks the suite.
     pub is_optional: bool,
 }
 
 impl Suite {
     pub const USUAL_PRIORITY: i32 = 500;
 
-    /// The release, its updates and its security fixes.
+    /// Returns the suites of a release, its updates and its security fixes.
     pub fn of_distro(distro: Distro, arch: Arch, more_components: &[Line]) -> Vec<Self> {
         let (main, security, components) = match (distro.is_ubuntu(), arch.native_host()) {
             (false, _) => (Repository::Debian, Repository::DebianSecurity, &["main"][..]),
@@ -131,7 +132,7 @@ impl Suite {
 
 #[derive(Clone, Debug)]
 pub struct Mirrors {
-    /// The user's choice, for every distribution.
+    /// The value of `BOTYARD_MIRROR`, which applies to every distribution.
     chosen: Option<Url>,
     from_host: Vec<(Repository, Url)>,
     snapshots: Option<Url>,
@@ -152,7 +153,7 @@ impl Mirrors {
         })
     }
 
-    /// The repository's roots, in the order in which to try them.
+    /// Returns the repository's base URLs, in the order in which to try them.
     pub(super) fn roots(&self, repository: &Repository) -> Vec<Url> {
         // Mirrors keep `debian-security` beside `debian`, and `ubuntu-ports` beside `ubuntu`.
         let beside = |mirror: &Url, suffix: &str| {
@@ -172,7 +173,8 @@ impl Mirrors {
         }
     }
 
-    /// The mirror, then the places that keep a file once the mirror has dropped it.
+    /// Returns the file's URLs: first the mirror, then the archives that keep files
+    /// after mirrors drop them.
     pub(super) fn places_of(&self, file: &RemoteFile) -> Vec<Url> {
         let mut roots = self.roots(&file.repository);
         let service = |usual| self.snapshots.clone().unwrap_or_else(|| constant_url(usual));
@@ -187,8 +189,8 @@ impl Mirrors {
             )),
         };
         if let (Some(archive), Some(seen)) = (archive, file.seen) {
-            // The service answers with its last snapshot before the time, which may be older than
-            // the index; and a file stays in the pool for some days after it is replaced.
+            // The service serves its last snapshot before the given time, which may predate the index.
+            // So a day later is tried first: a replaced file stays in the pool for several days.
             let times = [seen.checked_add(SignedDuration::from_hours(24)).unwrap_or(seen), seen];
             let stamps = times.map(|time| time.strftime("%Y%m%dT%H%M%SZ").to_string());
             roots.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));

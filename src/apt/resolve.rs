@@ -1,8 +1,8 @@
-//! Chooses packages as apt does, and searches on where apt's first choice leads nowhere.
+//! Chooses packages as apt does, and backtracks where apt's first choice fails.
 //!
-//! An attempt takes the first option of each dependency, depth first. One that gets stuck gives a
-//! set of packages that cannot all be installed, and the next attempt avoids that set. Every set is
-//! new, so the search ends; an empty set means that there is no answer.
+//! An attempt takes the first option of each dependency, depth first. A failed attempt yields a set of
+//! packages that cannot all be installed, and later attempts avoid that set. Every set is new, so the
+//! search terminates. An empty set means that there is no solution.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -17,7 +17,7 @@ const MOST_ATTEMPTS: usize = 2000;
 
 #[derive(Debug)]
 pub struct Unresolved {
-    /// The name that was asked for, at the head of the chain.
+    /// The requested package whose chain of dependencies failed.
     pub request: String,
     pub error: Error,
 }
@@ -30,7 +30,7 @@ struct DeadEnd {
     reason: String,
 }
 
-/// The requests and all that they depend on, sorted by name.
+/// Returns the requested packages and all of their dependencies, sorted by name.
 pub fn resolve(index: &Index, requests: &[Request]) -> Result<Vec<Package>, Unresolved> {
     let roots = requests.iter().map(|request| {
         options_for(index, request)
@@ -93,14 +93,15 @@ struct Attempt<'a> {
     index: &'a Index,
     dead_ends: &'a [DeadEnd],
     chosen: HashMap<&'a str, Id>,
-    /// For each chosen package, the one that needed it.
+    /// Maps each chosen package to the package that needed it, or to `None` for a request.
     parents: HashMap<Id, Option<Id>>,
-    /// For each package that a chosen one conflicts with, that chosen one.
+    /// Maps each excluded package to the chosen package that conflicts with it.
     banned: HashMap<Id, Id>,
 }
 
 impl<'a> Attempt<'a> {
-    /// Like apt, takes every request before any dependency, so that requests settle alternatives.
+    /// Like apt, chooses every request before any dependency, so that requests decide among
+    /// alternatives.
     fn run(&mut self, roots: &[Vec<Id>]) -> Result<(), DeadEnd> {
         let mut fresh = Vec::new();
         for options in roots {
@@ -117,13 +118,13 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    /// Last first, for a stack.
+    /// Returns a package's dependencies in reverse order, for pushing onto a stack.
     fn needs(&self, id: Id) -> impl Iterator<Item = (Id, &'a str)> + use<'a> {
         let groups: Vec<&str> = self.index[id].dependencies().collect();
         groups.into_iter().rev().map(move |group| (id, group))
     }
 
-    /// Takes the first option that nothing stands against. None if one was chosen already.
+    /// Chooses the first option that is not ruled out. Returns `None` if an option was already chosen.
     fn choose(
         &mut self,
         parent: Option<Id>,
@@ -151,7 +152,7 @@ impl<'a> Attempt<'a> {
         Err(DeadEnd { packages, ..first })
     }
 
-    /// The chosen packages that rule `id` out, if any do.
+    /// Returns the chosen packages that rule out `id`, if there are any.
     fn obstacle(&self, parent: Option<Id>, group: &str, id: Id) -> Option<DeadEnd> {
         let package = &self.index[id];
         let mut chain = self.chain(parent);
@@ -193,7 +194,8 @@ impl<'a> Attempt<'a> {
         Some(end)
     }
 
-    /// A package may conflict with a name that it provides itself.
+    /// Returns the packages that `id` conflicts with. Its own name is excluded, because a package may
+    /// conflict with a name that it provides.
     fn enemies(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
         let (index, package) = (self.index, &self.index[id]);
         let matching =
@@ -217,7 +219,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// The names that led from a request to `last`.
+    /// Returns the chain of package names from a request to `last`.
     fn chain(&self, last: Option<Id>) -> Vec<&'a str> {
         let upward = std::iter::successors(last, |id| self.parents[id]);
         let mut names: Vec<&str> = upward.map(|id| &*self.index[id].name).collect();

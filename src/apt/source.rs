@@ -15,7 +15,7 @@ pub struct SourcePackage {
 }
 
 impl Apt {
-    /// The newest version in these suites.
+    /// Returns the newest version of the source package `name` in `suites`.
     pub async fn source_package(&self, suites: &[Suite], name: &str) -> Result<SourcePackage> {
         let lists = suites.iter().map(|suite| self.read_suite(suite, "source/Sources", parse_all));
         let all = try_join_all(lists).await?.into_iter().flatten().flatten();

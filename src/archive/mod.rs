@@ -10,7 +10,7 @@ pub use write::Writer;
 
 use crate::error::{Error, Result};
 
-/// The time of files that have none of their own: 2001-01-01. Some tools refuse one before 1980.
+/// The timestamp for files that have none: 2001-01-01. Some tools refuse dates before 1980.
 pub const EPOCH: u64 = 978_307_200;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Entry {
-    /// Relative to the tree's root, which is the empty path.
+    /// The path relative to the tree's root. The root itself has the empty path.
     pub path: PathBuf,
     pub kind: Kind,
     pub mode: u32,
@@ -45,14 +45,15 @@ impl Entry {
         Self { path: path.into(), kind, mode, owner: (0, 0), xattrs: Vec::new() }
     }
 
-    /// Keeps what git would keep: content, and whether it can be executed.
+    /// Resets the metadata that git would not track: the owner, the xattrs and all of
+    /// the mode but `u+x`.
     pub fn plain(self) -> Self {
         let executable = matches!(self.kind, Kind::File { .. }) && self.mode & 0o100 != 0;
         let entry = Self::new(self.path, self.kind);
         if executable { Self { mode: 0o755, ..entry } } else { entry }
     }
 
-    /// Moves the entry, and a hard link's target with it.
+    /// Maps the entry's path, and a hard link's target, through `place`.
     pub fn moved(self, place: impl Fn(&Path) -> PathBuf) -> Self {
         let kind = match self.kind {
             Kind::HardLink(target) => Kind::HardLink(place(&target)),
@@ -61,14 +62,14 @@ impl Entry {
         Self { path: place(&self.path), kind, ..self }
     }
 
-    /// Drops the first `count` parts of its path. None if that leaves nothing.
+    /// Drops the first `count` components of the path. Returns `None` if no component is left.
     pub fn stripped(self, count: usize) -> Option<Self> {
         let entry = self.moved(|path| path.components().skip(count).collect());
         (entry.path != Path::new("")).then_some(entry)
     }
 }
 
-/// Drops the `.` components of an entry's name, and refuses one that could climb out.
+/// Drops the `.` components of an entry's name, and rejects a name that is absolute or contains `..`.
 fn confine(name: &Path) -> Result<PathBuf> {
     name.components()
         .filter(|part| *part != Component::CurDir)

@@ -11,7 +11,7 @@ use super::{Entry, Kind, confine};
 use crate::error::{Doing, Error, Result};
 use crate::store::LARGEST_INPUT;
 
-/// Linux opens no longer path.
+/// Linux's `PATH_MAX`.
 const LONGEST_PATH: usize = 4096;
 pub const XATTR_PREFIX: &str = "SCHILY.xattr.";
 
@@ -24,7 +24,7 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// The compression that a tar archive's name announces.
+    /// Returns the compression that a tar archive's file extension indicates.
     pub fn of_tar(name: &str) -> Result<Self> {
         let lower = name.to_lowercase();
         let endings = [
@@ -60,7 +60,7 @@ pub fn read_archive(
     read_tar(BufReader::with_capacity(1 << 16, compression.decode(file)?), visit)
 }
 
-/// Device nodes and pipes are left out: a container gets its own.
+/// Visits the entries of a tar archive. Device nodes and pipes are skipped: the engine provides devices.
 pub fn read_tar(
     bytes: impl Read,
     mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
@@ -72,7 +72,7 @@ pub fn read_tar(
             visit(entry, &mut Content { left: member.size(), bytes: member })?;
         }
     }
-    // A compressor's checksum comes after tar's own end.
+    // Read to the end, because the compression format's checksum comes after tar's end marker.
     io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
     Ok(())
 }
@@ -100,7 +100,7 @@ fn describe(member: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
     let mut xattrs = Vec::new();
     for extension in member.pax_extensions()?.into_iter().flatten() {
         let extension = extension?;
-        // Such an entry's name and content are a map of the file, which the tar crate does not apply.
+        // Such an entry holds a placeholder name and a sparse map, which the tar crate does not decode.
         if extension.key_bytes().starts_with(b"GNU.sparse.") {
             let error = Error::input("the archive has a sparse file in the PAX format");
             return Err(error.hint("pack the archive again without --sparse").into());
@@ -119,7 +119,7 @@ fn describe(member: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
     }))
 }
 
-/// An error that did not come from the system came from the archive's bytes.
+/// Reports an error as a damaged archive, unless it came from the operating system or from botyard.
 fn damaged(error: io::Error) -> Error {
     if error.raw_os_error().is_some() || error.get_ref().is_some_and(|inner| inner.is::<Error>()) {
         return error.into();
@@ -128,7 +128,7 @@ fn damaged(error: io::Error) -> Error {
     Error::input(format!("the archive is damaged ({cause})"))
 }
 
-/// A file's bytes, which must be as many as its entry promised.
+/// A reader of a file's content, which fails if the content is shorter than the entry's size.
 struct Content<R> {
     bytes: R,
     left: u64,
@@ -152,7 +152,7 @@ pub fn read_directory(
     read_files(root, walk(root)?, visit)
 }
 
-/// All that is under `root`, relative to it. Links are not followed.
+/// Returns the sorted paths under `root`, relative to `root`. Links are not followed.
 pub fn walk(root: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for found in walkdir::WalkDir::new(root).min_depth(1).sort_by_file_name() {

@@ -1,4 +1,4 @@
-//! Writes tar whose bytes depend on the entries alone, and which cannot write outside its root.
+//! Writes reproducible tar archives, in which no entry can escape the root.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -11,14 +11,14 @@ use super::read::XATTR_PREFIX;
 use super::{Entry, Kind, leaves_root};
 use crate::error::{Error, Result};
 
-/// As many links as Linux follows in one path.
+/// The number of symbolic links that Linux follows in one path.
 const MOST_LINKS: usize = 40;
 
 pub struct Writer<W: Write> {
     builder: tar::Builder<W>,
-    /// The time of every entry.
+    /// The mtime of every entry.
     epoch: u64,
-    /// Where the tree's root is in the archive.
+    /// The directory in the archive to which entries' paths are relative.
     prefix: PathBuf,
     written: HashMap<PathBuf, Kind>,
 }
@@ -29,7 +29,7 @@ impl<W: Write> Writer<W> {
         Self { builder: tar::Builder::new(output), epoch, prefix: PathBuf::new(), written }
     }
 
-    /// Makes the directory `root`, and from then on takes it for the root.
+    /// Adds the directory `root`, and makes all later paths relative to it.
     pub fn within(mut self, root: &str) -> Result<Self> {
         let root = root.trim_start_matches('/');
         self.directory(root)?;
@@ -37,7 +37,7 @@ impl<W: Write> Writer<W> {
         Ok(Self { prefix: root.into(), ..self })
     }
 
-    /// Leaves the directory that `within` entered, and takes the archive's own root again.
+    /// Undoes `within`, so that later paths are relative to the archive's root.
     pub fn outside(mut self) -> Self {
         self.written.retain(|path, _| path == Path::new(""));
         Self { prefix: PathBuf::new(), ..self }
@@ -49,18 +49,18 @@ impl<W: Write> Writer<W> {
         end.is_some_and(|end| self.written.contains_key(&end))
     }
 
-    /// Whether there is an entry at `path`, be it a link to nowhere.
+    /// Returns whether there is an entry at `path`, even if the entry is a dangling link.
     pub fn has(&self, path: impl AsRef<Path>) -> bool {
         self.locate(path.as_ref()).is_ok_and(|path| self.written.contains_key(&path))
     }
 
-    /// All that has been written, sorted.
+    /// Returns the sorted paths of the entries written so far.
     pub fn paths(&self) -> BTreeSet<PathBuf> {
         self.written.keys().cloned().collect()
     }
 
-    /// Adds an entry, after any parents that it lacks. An entry below a link lands where the link
-    /// leads, so whoever unpacks the result never writes through one.
+    /// Adds an entry, after any missing parent directories. An entry below a symbolic link is written at
+    /// the link's target, so that unpacking the archive never writes through a link.
     pub fn add(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
         let path = self.locate(&entry.path)?;
         let kind = match (entry.kind, self.written.get(&path)) {
@@ -94,7 +94,7 @@ impl<W: Write> Writer<W> {
         self.add(Entry { mode, ..entry }, &mut &*content)
     }
 
-    /// Adds a file whose bytes are elsewhere on this machine.
+    /// Adds a regular file with the content of `file`.
     pub fn copy(&mut self, path: impl Into<PathBuf>, mut file: &File) -> Result<()> {
         file.rewind()?;
         let entry = Entry::new(path, Kind::File { size: file.metadata()?.len() });
@@ -115,7 +115,7 @@ impl<W: Write> Writer<W> {
         Ok(output)
     }
 
-    /// Where `path` is once the links among its parents are followed.
+    /// Resolves the symbolic links among the parents of `path`.
     fn locate(&self, path: &Path) -> Result<PathBuf> {
         match (path.parent(), path.file_name()) {
             (Some(parent), Some(name)) if self.written.get(parent) != Some(&Kind::Directory) => {
@@ -126,7 +126,8 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    /// Walks `route` from `here`. None if that leaves the root or never ends.
+    /// Resolves `route` starting at `here`. Returns `None` if the route leaves the root
+    /// or has too many links.
     fn follow(&self, mut here: PathBuf, route: &Path, links: &mut usize) -> Option<PathBuf> {
         for part in route.components() {
             match part {

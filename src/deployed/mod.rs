@@ -1,5 +1,5 @@
-//! `deployed/`: every lock and profile that a worker has had, named by digest. A build's log names
-//! both, so whoever can read this directory can make that build's environment again.
+//! `deployed/`: every lock and profile that a worker has used, named by digest. A build's log names both
+//! digests, so anyone who can read this directory can recreate that build's environment.
 
 mod format;
 
@@ -10,10 +10,10 @@ use crate::image::{Lock, Pushed};
 use crate::pipeline::Script;
 use crate::store::Digest;
 
-/// The limit for a file in `deployed/`.
+/// The size limit for a file in `deployed/`.
 pub const LARGEST: u64 = 64 << 20;
 
-/// With its parents and its group's edits merged in, so that it stands alone.
+/// A self-contained profile, with its parents and its group's overrides merged in.
 pub struct DeployedProfile {
     pub name: Name,
     pub profile: Profile,
@@ -39,7 +39,7 @@ pub fn keep(
     Ok(())
 }
 
-/// Writes the lock again if its copy is damaged.
+/// Writes the lock to `deployed/`, unless an intact copy is already there.
 pub fn keep_lock(directory: &Directory, lock: &Lock) -> Result<()> {
     match find_lock(directory, lock.digest()) {
         Ok(Some(_)) => Ok(()),
@@ -72,7 +72,7 @@ pub fn keep_pushed(directory: &Directory, lock: &Lock, pushed: &Pushed) -> Resul
     replace_file(&path, pushed.text().as_bytes())
 }
 
-/// Where `push` has sent this lock's image, if it has.
+/// Returns where `push` sent this lock's image, or `None` if the image has not been pushed.
 pub fn pushed(directory: &Directory, lock: &Lock) -> Result<Option<Pushed>> {
     let path = directory.root.join(DEPLOYED).join(pushed_file(lock.digest()));
     let read = || Pushed::parse(&files::read(&path, LARGEST)?);

@@ -1,7 +1,7 @@
-//! The base layer: the lock's packages, installed by their own dpkg.
+//! The base layer: the lock's packages, installed by the dpkg that is among them.
 //!
-//! Three things go on at once. Packages download; those that have arrived are decompressed on this
-//! machine's cores and sent on; and dpkg works through the stages that are complete.
+//! Three steps run concurrently: packages are downloaded, downloaded packages are decompressed on this
+//! machine and sent to the installer, and dpkg installs each stage that has arrived in full.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -25,7 +25,7 @@ use crate::store::{Blob, Digest};
 use crate::tasks::{blocking, cores};
 use crate::ui;
 
-/// How many packages may be on their way at once. Each holds a file open.
+/// The limit on packages that are being downloaded, decompressed or queued. Each holds a file open.
 const AHEAD: usize = 200;
 
 /// A package with its members decompressed.
@@ -37,7 +37,7 @@ struct Plain {
 
 impl Builder<'_> {
     pub(super) async fn base_layer(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Blob> {
-        // A lock may be someone else's, so this covers all in it that can shape the layer.
+        // A lock may be untrusted, so the cache key covers every part of it that can affect the layer.
         let names = Vec::from_iter(lock.packages.iter().map(|package| &package.name));
         let packages =
             (names, content(&lock.packages), content(lock.installer_for(self.engine.arch)?));
@@ -54,7 +54,7 @@ impl Builder<'_> {
         self.store().derive(inputs, work).await
     }
 
-    /// Gives the layer's time.
+    /// Installs the packages stage by stage, and returns the timestamp for the layer's files.
     async fn install(
         &self,
         installer: &Installer,
@@ -73,7 +73,7 @@ impl Builder<'_> {
                     let tried = installer.container.exec(&["/bin/true".to_owned()], |_| {}).await;
                     tried.map_err(|_| cannot_execute(lock.arch(), self.engine.arch))?;
                 }
-                // The layer's time is that of the newest Essential package.
+                // The layer's timestamp is the build time of the newest package in stage 0.
                 let task = ["stage", &stage.to_string()];
                 let script = installer.script(*epoch.get_or_insert(built), &task);
                 let installed = installer.container.exec(&script, count_steps(&bar)).await;
@@ -85,7 +85,8 @@ impl Builder<'_> {
         Ok(epoch)
     }
 
-    /// The engine unpacks the layer while it is being written to the store.
+    /// Writes the layer to the store, and streams it to the engine as a temporary image
+    /// at the same time.
     async fn export(&self, installer: &Installer, epoch: u64, scaffold: &str) -> Result<Blob> {
         let (listener, offer) = self.engine.offer_layer(scaffold, scaffold::labels(scaffold));
         let output = Tee { output: self.store().draft()?, listener };
@@ -101,7 +102,8 @@ impl Builder<'_> {
     }
 }
 
-/// tar sees what the engine has mounted there, which a rootless engine shows as nobody's.
+/// Resets the owner and mode of `/dev`, `/proc` and `/sys`. tar sees the engine's mounts there, which
+/// belong to `nobody` under a rootless engine.
 fn unmounted(entry: Entry) -> Entry {
     match entry.path.to_str() {
         Some("dev" | "proc") => Entry::new(entry.path, entry.kind),
@@ -110,7 +112,7 @@ fn unmounted(entry: Entry) -> Entry {
     }
 }
 
-/// Writes to `output`, and to `listener` for as long as that listens.
+/// A writer that copies to both `output` and `listener`, and ignores the errors of `listener`.
 struct Tee<A, B> {
     output: A,
     listener: B,
@@ -128,12 +130,12 @@ impl<A: Write, B: Write> Write for Tee<A, B> {
     }
 }
 
-/// Starts work on the packages, and gives them in their own order.
+/// Downloads and decompresses the packages in the background, and yields them in the order given.
 fn prepare(
     fetcher: &Fetcher,
     packages: &[Package],
 ) -> impl Stream<Item = Result<Plain>> + Unpin + use<> {
-    // dpkg is the slowest of the three, so it is left a core once it has its first stage.
+    // dpkg is the slowest step, so decompression leaves one core free after stage 0.
     let slots = Arc::new(Semaphore::new((cores() - 1).max(1)));
     let (fetcher, packages) = (fetcher.clone(), packages.to_vec());
     let one = move |package: Package| {
@@ -164,7 +166,8 @@ fn prepare(
     stream::poll_fn(move |context| receiver.poll_recv(context))
 }
 
-/// Reports each stage once the installer has all of it, with the time of its newest package.
+/// Sends the packages to the installer. After each stage, `ready` receives the stage's number and the
+/// build time of its newest package.
 async fn send_stages(
     installer: &Installer,
     lock: &Lock,
@@ -202,7 +205,7 @@ async fn send_stages(
     Ok(())
 }
 
-/// What must be there before the first package: a merged `/usr`, and an empty database.
+/// Writes what must exist before the first package: a merged `/usr` and an empty dpkg database.
 fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Result<()> {
     for name in ["bin", "sbin", "lib"].into_iter().chain((arch == Arch::Amd64).then_some("lib64")) {
         root.directory(format!("usr/{name}"))?;
@@ -211,7 +214,8 @@ fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Res
     root.file("var/lib/dpkg/status", 0o644, b"")?;
     root.file("usr/sbin/policy-rc.d", 0o755, b"#!/bin/sh\nexit 101\n")?;
 
-    // For whoever wants another package in a shell. The mirror in use is no part of the image.
+    // `sources.list` lets a user install more packages from a shell. It names the public URLs, because
+    // the image must not depend on the mirror in use.
     let line = |suite: Suite| {
         format!(
             "deb {} {} {}\n",
@@ -224,7 +228,7 @@ fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Res
     root.file("etc/apt/sources.list", 0o644, sources.as_bytes())
 }
 
-/// dpkg announces each package twice.
+/// Advances the progress bar on dpkg's output, which has two lines for each package.
 fn count_steps(bar: &ProgressBar) -> impl FnMut(&[u8]) {
     |output| {
         let is_step =

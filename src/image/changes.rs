@@ -1,27 +1,28 @@
-//! What an image's own files and commands have changed, from a census of the root before and after.
+//! Finds what an image's files and commands changed, by comparing file listings from before and after.
 //!
-//! An engine would tell, but each in its own way, and Docker misses what was in a directory that has been
-//! removed and made again.
+//! Engines can report a container's changes, but their reports differ, and Docker omits the old contents
+//! of a directory that was removed and created again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-/// Each path from the root, with a stamp that moves when it changes. A directory's is `d`, its mode and its
-/// owner; a file's or a link's is its inode and ctime. Layers hold no other kind, so those count as absent.
+/// Maps each path, relative to the root, to a stamp that changes when the file does. A directory's stamp
+/// is `d`, its mode and its owner. A file's or a link's stamp is its inode and ctime. Layers hold no
+/// other file types, so other types count as absent.
 pub struct Census(BTreeMap<PathBuf, Vec<u8>>);
 
 #[derive(Debug, PartialEq)]
 pub struct Changes {
-    /// With the directories that lead to any change.
+    /// The new and changed paths, and the parent directories of every change.
     pub written: Vec<PathBuf>,
-    /// Without what went with its directory.
+    /// The removed paths. A removed directory is listed without its contents.
     pub removed: Vec<PathBuf>,
 }
 
 impl Census {
-    /// A stamp, a NUL, a path and a NUL, for each file.
+    /// Parses a listing that has a stamp, a NUL, a path and a NUL for each file.
     pub fn parse(listing: &[u8]) -> Self {
         let fields = Vec::from_iter(listing.split(|byte| *byte == 0));
         let file = |pair: &[&[u8]]| (OsStr::from_bytes(pair[1]).into(), pair[0].to_vec());
@@ -44,12 +45,13 @@ impl Census {
     }
 }
 
-/// Each once. The order is part of a layer's bytes, and `Path`'s own goes by components.
+/// Sorts paths by their bytes and drops duplicates. The order affects a layer's digest, and `Path`
+/// itself sorts by components.
 fn in_byte_order<'a>(paths: impl Iterator<Item = &'a Path>) -> Vec<PathBuf> {
     BTreeSet::from_iter(paths.map(Path::as_os_str)).into_iter().map(PathBuf::from).collect()
 }
 
-/// Without the root.
+/// Returns the ancestors of `path`, excluding the root.
 fn parents(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|parent| *parent != Path::new(""))
 }

@@ -22,8 +22,8 @@ struct Listed {
     layers: Vec<PathBuf>,
 }
 
-/// Reads what `build --output` and `docker save` write. A higher layer's file hides a lower one's, and
-/// `.wh.NAME` removes NAME.
+/// Reads an archive from `build --output` or `docker save`. A file in a higher layer hides the same path
+/// in a lower layer, and `.wh.NAME` removes NAME.
 pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     let not_an_image = |cause: &dyn ToString| {
         Error::input(format!("it is not an image's archive ({})", cause.to_string().escape_debug()))
@@ -71,7 +71,7 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     Ok(facts)
 }
 
-/// Where each member's bytes are.
+/// Returns the byte range of each member of a tar archive.
 fn members(mut archive: &File) -> io::Result<HashMap<PathBuf, Range<u64>>> {
     archive.rewind()?;
     let place = |member: io::Result<tar::Entry<_>>| {

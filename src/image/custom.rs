@@ -1,5 +1,5 @@
-//! The top layer: an image's own files, links and commands. They act on a container of the layers
-//! below, the scaffold, and the layer is whatever they change there.
+//! The top layer: an image's own files, links and commands. They are applied in a container that runs a
+//! temporary image of the lower layers, and the top layer holds whatever they change.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -118,7 +118,8 @@ impl Builder<'_> {
         unpack(installer, &directory, move |tree| tree.add(entry, &mut content)).await
     }
 
-    /// With `is_strict`, a change that the layer cannot hold is an error.
+    /// Exports the changed paths as a layer. With `is_strict`, a change that a layer
+    /// cannot hold is an error.
     async fn layer_of(
         &self,
         installer: &Installer,
@@ -173,7 +174,7 @@ async fn census(installer: &Installer) -> Result<Census> {
     installer.container.exec_reading(SHELL, &script, read).await.doing("list the image's files")
 }
 
-/// Each chosen path, and the SDK root that appears there.
+/// Returns the path and the target of each SDK's `link`.
 fn links(image: &Image) -> Vec<(String, String)> {
     image.sdks().filter_map(|sdk| Some((sdk.keys.link.as_ref()?.to_string(), sdk.root()))).collect()
 }
@@ -186,7 +187,7 @@ fn is_tree(lock: &Lock, file: &AddedFile) -> Result<bool> {
     Ok(file.unpack || source_of(lock, file)?.1.directory)
 }
 
-/// An absolute path's directory, and its last name.
+/// Splits an absolute path into its directory and its file name.
 fn split(path: &str) -> (String, PathBuf) {
     let (directory, name) = path.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     (format!("{directory}/"), name.into())

@@ -1,4 +1,4 @@
-//! What changed between two locks or two images, each seen as a flat list of facts.
+//! Compares two locks or two images, by flattening each into a list of facts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -13,7 +13,8 @@ use crate::config::{Image, Location};
 use crate::store::Digest;
 use crate::{redact, ui};
 
-/// By subject: what to say of it, and a hash for when that is not all.
+/// Maps each subject, such as a package or a path, to a summary for the user. An optional hash detects
+/// the changes that the summary does not show.
 #[derive(Clone, Default)]
 pub struct Facts(BTreeMap<String, (String, Option<Digest>)>);
 
@@ -37,10 +38,10 @@ impl Facts {
         facts
     }
 
-    /// What an image file asks for.
+    /// Returns the facts of an image's definition and of its input files.
     pub(super) fn of_wish(image: &Image, inputs: &BTreeMap<Location, Input>) -> Self {
         let mut facts = Self::default();
-        // Members of these two kinds of list go by name, so that a new one does not shift the rest.
+        // Packages and SDKs are keyed by name, so that adding one does not renumber the rest.
         let rest = Image { packages: vec![], rocm: vec![], cuda: vec![], ..image.clone() };
         facts.add_values("", &serde_json::json!(rest));
         for request in &image.packages {
@@ -66,7 +67,7 @@ impl Facts {
         self.0.insert(subject, (said.to_string(), hash));
     }
 
-    /// Those whose subjects are this path, or lie under it.
+    /// Removes the facts about `path` and about every path below it.
     pub(super) fn remove_tree(&mut self, path: &str) {
         // `0` is the character after `/`.
         self.0.extract_if(format!("{path}/")..format!("{path}0"), |_, _| true).for_each(drop);
@@ -78,7 +79,7 @@ impl Facts {
         self
     }
 
-    /// One fact for each leaf, with the keys that lead to it as its subject.
+    /// Adds a fact for each leaf of `value`. The subject is the dotted path of keys to the leaf.
     pub fn add_values(&mut self, subject: &str, value: &Value) {
         let under =
             |key: &dyn Display| format!("{subject}.{key}").trim_start_matches('.').to_owned();

@@ -7,12 +7,12 @@ use crate::config::Arch;
 use crate::engine::{self, ContainerSpec, Input};
 use crate::error::{Error, Result};
 
-/// A CPU with no 32-bit mode refuses the personality, even to qemu.
+/// Tests for a 32-bit mode. A CPU without that mode refuses the `linux32` personality, even under qemu.
 const PROBE: &str = "if linux32 true; then echo has-32-bit-mode; fi; echo runs";
 
 impl Builder<'_> {
-    /// Tries a program, unless the image is of the host's own architecture. A reboot can lose qemu
-    /// and keep the image, so the answer is never remembered.
+    /// Returns whether the image runs under qemu, and fails if the host cannot run the image at all. A
+    /// reboot can unregister qemu while the image stays, so the result is never cached.
     pub async fn is_emulated(&self, tag: &str, lock: &Lock) -> Result<bool> {
         let (arch, host) = (lock.arch(), self.engine.arch);
         if arch == host {
@@ -22,7 +22,7 @@ impl Builder<'_> {
             image: tag.to_owned(),
             command: ["/bin/sh", "-c", PROBE].map(String::from).into(),
             labels: engine::labels("probe", &[]),
-            // The container then starts, whether or not its command can.
+            // With an init process, the container starts even if its command cannot be executed.
             init: true,
             network: Some("none".to_owned()),
             ..Default::default()

@@ -1,4 +1,4 @@
-//! The lock's file, and the note that `push` leaves in `deployed/`.
+//! The stored formats of a lock and of the `.pushed` file that `push` writes in `deployed/`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,7 +100,7 @@ stored_struct! {
 }
 
 impl super::Lock {
-    /// `shown` is the user's name for the file.
+    /// Parses a lock and verifies its checksum. `shown` is the file's name in error messages.
     pub fn parse(text: &str, shown: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
@@ -146,15 +146,15 @@ impl super::Lock {
         format!("{HEADING}{}{content}", checksum.unwrap_or_default())
     }
 
-    /// Refuses a lock that holds a credential, and so must not go into a file that is shared.
+    /// Fails if the lock holds a credential. Call this before writing the lock to a shared place.
     pub fn refuse_credentials(&self) -> Result<()> {
         redact::find_in_json(serde_json::json!(Image::store(&self.image))).map_or(Ok(()), |keys| {
             Err(credential_error(&format!("the locked image's `{}`", keys.join("."))))
         })
     }
 
-    /// Covers the image as it was asked for and the content of its inputs, but no mirror and no date.
-    /// The image's config holds this digest, so the JSON behind it must never change.
+    /// Hashes the image's definition and the content of its inputs, but no mirror and no date. The
+    /// image's config holds this digest, so the JSON that is hashed must never change.
     pub fn digest(&self) -> Digest {
         let installers = Vec::from_iter(self.installer.values().map(|packages| content(packages)));
         let roots = Vec::from_iter(self.roots.values().map(|root| content(&root.packages)));

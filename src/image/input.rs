@@ -1,4 +1,4 @@
-//! Files and directories that an image takes whole, from this machine or from a URL.
+//! Files and directories that are copied into an image, from this machine or from a URL.
 
 use std::fs;
 use std::io::{self, Read};
@@ -17,7 +17,7 @@ use crate::store::{Blob, Digest, Downloader, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
 use crate::ui;
 
-/// A directory is pinned and stored as its canonical tar.
+/// A file or a directory that is pinned by hash. A directory is hashed and stored as its canonical tar.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Input {
     pub blob: Blob,
@@ -32,8 +32,8 @@ impl From<Blob> for Input {
 }
 
 impl Input {
-    /// Copies what is at `path` into the store. While `stat` says that nothing there has changed,
-    /// no file is read again.
+    /// Copies the file or directory at `path` into the store. The copy is cached, so no file is read
+    /// again until `stat` shows a change.
     pub async fn import(store: &Store, path: PathBuf) -> Result<Self> {
         let status = fs::metadata(&path)?;
         let directory = status.is_dir();
@@ -45,7 +45,7 @@ impl Input {
         let stamps = all.map(|path| stamp(&path)).collect::<io::Result<Vec<_>>>()?;
 
         let inputs = Digest::of_value(&("local", stamps));
-        // `fetch` checks the copy's bytes, when a build needs them.
+        // The cached copy is not hashed here. `fetch` verifies it when a build needs it.
         let blob = match store.recall_unchecked(inputs) {
             Some(blob) => blob,
             None => store.derive(inputs, copy(store, path.clone())).await?,
@@ -56,8 +56,8 @@ impl Input {
         Ok(Self { blob, directory, executable: !directory && status.mode() & 0o100 != 0 })
     }
 
-    /// Takes what is at `url` now, unless the store has the file that is `expected`. None if the
-    /// server does not have it.
+    /// Downloads `url`, unless the store already has a file with the `expected` digest. Returns `None`
+    /// if the server does not have the file.
     pub async fn download(
         downloader: &Downloader,
         url: &Url,
@@ -92,7 +92,8 @@ impl Input {
         fetched.doing(format_args!("get {location}"))
     }
 
-    /// A lock may be someone else's, so only the store's own note says where the original is.
+    /// Restores a damaged copy from the original file. A lock may be untrusted, so the original's path
+    /// comes from the store's own record and never from the lock.
     async fn repair(&self, store: &Store) -> Result<()> {
         let digest = self.blob.sha256;
         if store.find(digest).is_none() {
@@ -151,7 +152,8 @@ fn refuse_whiteout(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// What changes whenever a file does. No program can set the time of the inode's own change.
+/// Hashes the metadata that changes whenever a file does. Programs can set a file's
+/// mtime but not its ctime.
 fn stamp(path: &Path) -> io::Result<Digest> {
     let status = fs::symlink_metadata(path)?;
     let changed = (status.ctime(), status.ctime_nsec());

@@ -1,7 +1,7 @@
-//! The containers in which layers are made. They run as root, with no privilege and no network.
+//! The containers in which layers are built. They run as root, unprivileged and without a network.
 //!
-//! The one for the base starts with nothing but a static BusyBox, and the new root is its own root:
-//! so the packages' scripts find `/proc` and `/dev`.
+//! The base layer's container starts with only a static BusyBox. Packages are installed into the
+//! container's own root, without a chroot, so their scripts find `/proc` and `/dev`.
 
 use std::io::Write;
 use std::path::Path;
@@ -14,14 +14,14 @@ use crate::config::{Arch, Request};
 use crate::engine::{self, Container, ContainerSpec, Input, Mount, Streams};
 use crate::error::{Doing, Result};
 
-/// All that belongs to the installer, and not to the image, is under `/.botyard`.
+/// The installer keeps its own files under `/.botyard`, which is excluded from the image.
 pub const BUSYBOX: &str = "/.botyard/busybox";
-/// The image's own, which is there once the Essential packages are unpacked.
+/// The image's shell, which exists once the Essential packages are unpacked.
 pub const SHELL: &[&str] = &["/bin/sh"];
 const BUSYBOX_PACKAGE: &str = "busybox-static";
 
-/// Where nearly all of a root's files are. In memory they are written quickly, and read back in the
-/// same way whatever the host's filesystem is.
+/// The tmpfs mounts and their modes. They hold nearly all of the root's files, so writes are fast and
+/// the layer does not depend on the host's filesystem.
 const IN_MEMORY: [(&str, u32); 6] = [
     ("/tmp", 0o1777),
     ("/usr", 0o755),
@@ -31,7 +31,7 @@ const IN_MEMORY: [(&str, u32); 6] = [
     ("/.botyard/files", 0o755),
 ];
 
-/// What a `host` needs to install an image of `arch`. The index is the host's.
+/// Resolves the packages that `host` needs to install an image of `arch`. `index` must be for `host`.
 pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
     let tools = native::PACKAGES.into_iter().filter(|_| arch.native_host() != host);
     let requests: Vec<Request> = tools.chain([BUSYBOX_PACKAGE]).map(Request::any).collect();
@@ -39,7 +39,7 @@ pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
     packages.doing(format_args!("pin the installer for {host} hosts"))
 }
 
-/// The tag of the image that holds BusyBox, and the package that it is made of.
+/// Returns the tag of the BusyBox image, and the package from which that image is made.
 pub fn image_for(lock: &Lock, host: Arch) -> Result<(String, &Package)> {
     let package = lock.installer_for(host)?.iter().find(|it| it.name == BUSYBOX_PACKAGE);
     let package = package.ok_or_else(|| Lock::lacks(BUSYBOX_PACKAGE))?;
@@ -49,14 +49,15 @@ pub fn image_for(lock: &Lock, host: Arch) -> Result<(String, &Package)> {
 pub struct Installer {
     pub container: Container,
     is_linux32: bool,
-    /// The container lives while its input is open. So it ends with botyard, however that ends.
+    /// The container exits when its standard input closes, so it never outlives the botyard process.
     _lifeline: Streams,
 }
 
 impl Builder<'_> {
     pub(super) async fn start_on_nothing(&self, lock: &Lock) -> Result<Installer> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
-        // Even if the engine has it today: the store holds all that a build needs.
+        // The package is fetched even if the engine has the image, so that the store
+        // suffices for a rebuild.
         self.fetcher.apt.fetch(&busybox.file).await?;
         if self.engine.image(&tag).await?.is_none() {
             self.load_busybox(&tag, busybox).await?;
@@ -66,7 +67,7 @@ impl Builder<'_> {
     }
 
     pub(super) async fn start_on_scaffold(&self, lock: &Lock, tag: &str) -> Result<Installer> {
-        // With NVIDIA's runtime, the image's own value would ask for devices.
+        // Under NVIDIA's runtime, the image's own value of this variable would request GPUs.
         let no_gpus = [("NVIDIA_VISIBLE_DEVICES", "void")];
         let asks = lock.image.env.keys().any(|name| &**name == no_gpus[0].0);
         self.start(lock, tag, &["/bin/cat"], &IN_MEMORY[..1], if asks { &no_gpus } else { &[] })
@@ -116,14 +117,14 @@ impl Builder<'_> {
 }
 
 impl Installer {
-    /// The command that has `install.sh` do one of its tasks.
+    /// Returns the command line that runs one task of `install.sh`.
     pub fn script(&self, epoch: u64, task: &[&str]) -> Vec<String> {
         let personality = if self.is_linux32 { &LINUX32[..] } else { &[] };
         let start = ["/bin/sh", "-c", include_str!("install.sh"), "install.sh", &epoch.to_string()];
         [personality, &start, task].concat().into_iter().map(String::from).collect()
     }
 
-    /// Has BusyBox unpack at the root whatever `fill` adds to the archive.
+    /// Sends the entries that `fill` adds, and unpacks them at the container's root with BusyBox.
     pub async fn send(
         &self,
         fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
@@ -149,7 +150,8 @@ impl Installer {
         self.container.exec_writing(shell, command, write).await
     }
 
-    /// Removes the container, whatever came of the work.
+    /// Removes the container, and returns `work`. An error in `work` takes precedence
+    /// over a failed removal.
     pub async fn finish<T>(self, work: Result<T>) -> Result<T> {
         let removed = self.container.remove().await;
         work.and_then(|value| removed.map(|()| value))

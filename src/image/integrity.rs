@@ -1,4 +1,4 @@
-//! Whether a lock is whole, and whether a new lock has lost anything that the old one had.
+//! Checks that a lock is complete, and that a new lock has lost nothing that the old lock had.
 
 use super::Lock;
 use crate::apt::{Index, Package, Repository, compare_versions};
@@ -6,7 +6,7 @@ use crate::config::{Distro, Request};
 use crate::error::{Error, Result};
 use crate::ui;
 
-/// Essential in every distribution that botyard knows. No other package needs to name them.
+/// The packages that are Essential in every supported distribution. No package has to depend on them.
 const ESSENTIAL: [&str; 20] = [
     "base-files",
     "base-passwd",
@@ -29,12 +29,12 @@ const ESSENTIAL: [&str; 20] = [
     "tar",
     "util-linux",
 ];
-/// Also Essential in each of those distributions that has been released.
+/// The packages that are also Essential in every supported distribution that has been released.
 const ESSENTIAL_IN_RELEASES: [&str; 2] = ["bsdutils", "sysvinit-utils"];
 
 impl Lock {
-    /// Something that the lock must pin and does not. This finds what a merge has dropped from a lock
-    /// that has no checksum.
+    /// Returns the first item that the lock should pin and does not. This detects entries that a bad
+    /// merge dropped from a lock without a checksum.
     pub(super) fn missing_part(&self) -> Option<String> {
         if self.version.has_checksum() {
             return None;
@@ -42,7 +42,7 @@ impl Lock {
         let image = &self.image;
         let of_release =
             ESSENTIAL_IN_RELEASES.into_iter().filter(|_| image.distro != Distro::Forky);
-        // A mirror with its own key may have an Essential set of its own.
+        // A mirror with a custom key may have a different Essential set.
         let essential =
             ESSENTIAL.into_iter().chain(of_release).filter(|_| image.mirror_key.is_none());
         let asked =
@@ -62,7 +62,8 @@ impl Lock {
             .or_else(|| image.sdks().map(|sdk| sdk.name()).find(is_empty))
     }
 
-    /// Refuses this new lock if it has less than `old` only because the mirror is incomplete.
+    /// Fails if this new lock drops a suite or an installer of `old`, or downgrades a package. Each of
+    /// these is a sign of an incomplete or stale mirror.
     pub(super) fn require_no_loss_since(&self, old: &Self) -> Result<()> {
         if (self.image.distro, self.arch()) != (old.image.distro, old.arch()) {
             return Ok(());
@@ -92,7 +93,7 @@ impl Lock {
             .hint("try again later, or set BOTYARD_MIRROR to another mirror; to accept the loss, remove the lock"))
     }
 
-    /// Leaves out the downgrades that an edit of the image may have asked for.
+    /// Lists the downgraded packages, except those that an edit of the image may have requested.
     fn downgrades_since(&self, old: &Self) -> Vec<String> {
         let (image, before) = (&self.image, &old.image);
         let is_new_pin =
@@ -118,7 +119,7 @@ impl Lock {
     }
 }
 
-/// The first of these names, or of the packages' own dependencies, that none of the packages satisfies.
+/// Returns the first of `names`, or of the packages' dependencies, that `packages` does not satisfy.
 fn unmet<'a>(packages: &'a [Package], names: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let index = Index::new(packages.to_vec());
     let mut needs = names.into_iter().chain(packages.iter().flat_map(Package::dependencies));

@@ -1,4 +1,4 @@
-//! The small layer above the SDKs, which puts them where other programs look.
+//! The small layer of links above the SDK layers, which makes each SDK appear where programs expect it.
 
 use super::{Lock, USER};
 use crate::archive::{EPOCH, Entry, Kind, Writer};
@@ -6,18 +6,18 @@ use crate::config::SdkKind;
 use crate::error::Result;
 use crate::store::{Blob, Store};
 
-/// None for an image with no SDK.
+/// Builds the layer of links. Returns `None` for an image with no SDK.
 pub fn layer(store: &Store, lock: &Lock) -> Result<Option<Blob>> {
     if lock.roots.is_empty() {
         return Ok(None);
     }
     let mut layer = Writer::new(store.draft()?, EPOCH);
-    // Upstream's scripts look for Externals here, and build beside it.
+    // LLVM's buildbot scripts read `/buildbot/Externals`, and build in `/buildbot`.
     let of_user = |path| Entry { owner: (USER, USER), ..Entry::new(path, Kind::Directory) };
     layer.add(of_user("buildbot"), &mut std::io::empty())?;
     layer.symlink("buildbot/Externals", "/Externals")?;
 
-    // AMD's programs expect their own version under /opt.
+    // AMD's programs expect their ROCm version at `/opt/rocm-VERSION`.
     for sdk in lock.image.sdks().filter(|sdk| sdk.kind == SdkKind::Rocm) {
         layer.symlink(format!("opt/{}", sdk.name()), sdk.root())?;
     }
@@ -33,7 +33,8 @@ pub fn layer(store: &Store, lock: &Lock) -> Result<Option<Blob>> {
     layer.finish()?.keep().map(Some)
 }
 
-/// External/CUDA makes a variant of its tests for each `gcc-VERSION/bin/gcc`.
+/// Returns the major version of the image's g++. The test suite's External/CUDA builds a variant of its
+/// tests for each `gcc-VERSION/bin/gcc`.
 pub fn gcc_version(lock: &Lock) -> Option<&str> {
     lock.packages.iter().find(|package| package.name == "g++")?.plain_version().split('.').next()
 }

@@ -1,4 +1,4 @@
-//! `images/NAME.lock`: the image as it was asked for, and every input of it by hash.
+//! `images/NAME.lock`: an image's definition, and the hash of each of its inputs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -22,21 +22,22 @@ pub(super) const REMEDY: &str = "restore it from version control, or remove it a
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
     pub version: LockVersion,
-    /// The distribution's suites that the mirror had. Version 1 does not say.
+    /// The distribution's suites that the mirror served. The set is empty in a lock of version 1.
     pub suites: BTreeSet<String>,
     pub image: Image,
-    /// The files and directories that are taken whole.
+    /// The files, directories and archives that are copied into the image.
     pub inputs: BTreeMap<Location, Input>,
-    /// In the order of installation.
+    /// The base layer's packages, in the order of installation.
     pub packages: Vec<Package>,
-    /// By the name of the SDK's directory.
+    /// The SDK roots, keyed by the name of the SDK's directory.
     pub roots: BTreeMap<String, Root>,
-    /// For each architecture of host, the programs that start the installation.
+    /// The packages that bootstrap the installation, for each host architecture.
     pub installer: BTreeMap<Arch, Vec<Package>>,
 }
 
 impl Lock {
-    /// None if the image has none yet.
+    /// Reads the image's lock and checks that it is complete. Returns `None` if the
+    /// image has no lock yet.
     pub fn of(directory: &Directory, image: &Name) -> Result<Option<Self>> {
         let path = directory.lock_path(image);
         let shown = directory.shown(&path);
@@ -50,7 +51,7 @@ impl Lock {
         }
     }
 
-    /// None if there is no such file. `shown` is the user's name for it.
+    /// Returns `None` if the file does not exist. `shown` is the file's name in error messages.
     pub fn read(path: &Path, shown: &str) -> Result<Option<Self>> {
         let text = match files::read_to_string(path, LARGEST) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -63,7 +64,7 @@ impl Lock {
         replace_file(path, self.text().as_bytes())
     }
 
-    /// Its name in `DEPLOYED`.
+    /// Returns the file name in `deployed/` of the lock with this digest.
     pub fn deployed_file(digest: Digest) -> String {
         format!("{}.lock", digest.hex())
     }
@@ -72,7 +73,7 @@ impl Lock {
         directory.root.join(DEPLOYED).join(Self::deployed_file(self.digest()))
     }
 
-    /// Every file that it pins.
+    /// Returns the digest of every file that the lock pins.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
         let inputs = self.inputs.values().map(|it| it.blob.sha256);
         self.package_files().map(|file| file.sha256).chain(inputs)
@@ -83,7 +84,7 @@ impl Lock {
         roots.chain(self.installer.values()).chain([&self.packages]).flatten().map(|it| &it.file)
     }
 
-    /// Makes sure that the store has every file that it pins.
+    /// Makes sure that the store has every file that the lock pins.
     pub async fn fetch(&self, fetcher: &Fetcher) -> Result<()> {
         tokio::try_join!(
             try_join_all(self.package_files().map(|file| fetcher.apt.fetch(file))),
@@ -110,18 +111,19 @@ impl Lock {
         Error::input(format!("the lock is damaged: it does not pin {what}")).hint(REMEDY)
     }
 
-    /// Whether it pins what the image file says. The local inputs, which may be large, are not read.
+    /// Returns whether the lock matches the image's definition. Local inputs may be large, so they are
+    /// not compared.
     pub fn is_of(&self, image: &Image, host: Arch) -> bool {
         let facts = |image: &Image| Facts::of_wish(image, &BTreeMap::new());
         differences(&facts(&self.image), &facts(&self.completed(&image.settled(host)))).is_empty()
     }
 
-    /// The GPU family with which it pins this version of TheRock's.
+    /// Returns the GPU family of the TheRock tarball that the lock pins for this ROCm version.
     pub(super) fn family_of(&self, sdk: &Sdk) -> Option<Line> {
         self.image.rocm.iter().find(|keys| keys.version == sdk.keys.version)?.therock.clone()
     }
 
-    /// An image that names no family for a tarball is content with the lock's.
+    /// Returns `image` with the lock's GPU family filled in for each tarball that names no family.
     pub(super) fn completed(&self, image: &Image) -> Image {
         let mut completed = image.clone();
         for sdk in image.sdks().filter(Sdk::lacks_family) {

@@ -9,21 +9,23 @@ use super::{CCACHE, EXCHANGE, WORK};
 use crate::archive::{Entry, Kind};
 use crate::error::{Doing, Error, Result};
 
-/// Prints `STAMP PATH` and a NUL for all that the census of the root leaves out, except `/tmp`.
+/// Prints `STAMP PATH` and a NUL for each file that a `FileListing` omits, except those in `/tmp`.
 const LIST_VOLATILE: &str = r"set -e
 find / -maxdepth 0 -printf '%m:%U:%G %p\0'
 find / -xdev -type b,c,p,s -printf 'special %p\0'
 find /dev -mindepth 1 -path /dev/pts -prune -o -printf '%y %p\0'
 find /etc -maxdepth 1 \( -name hosts -o -name hostname -o -name resolv.conf \) -printf '%C@ %p\0'";
 
-/// Goes before the command that exports a layer, so that tar shows the attributes that it would drop.
+/// A prefix for the export command. It makes tar include the extended attributes that a layer drops, so
+/// that `require_storable` can report them.
 pub const WITH_ALL_ATTRIBUTES: [&str; 2] =
     ["/usr/bin/env", "TAR_OPTIONS=--xattrs-include=user.* --xattrs-include=system.posix_acl_*"];
 
-/// Tools write these as a side effect, and nothing needs them: logs, backups and caches.
+/// The directories of logs, backups and caches. Tools write there as a side effect, so a change there
+/// may be dropped silently.
 const EXPENDABLE: [&str; 4] = ["var/log", "var/cache", "var/lib/dpkg", "var/lib/systemd"];
 
-/// The state of the special files, of `/` itself, and of what the engine mounts into every container.
+/// The state that no layer can hold: special files, `/` itself, and the files that the engine mounts.
 pub struct Volatile(BTreeSet<String>);
 
 impl Volatile {
@@ -53,7 +55,7 @@ impl Volatile {
     }
 }
 
-/// For an entry that is about to go into the top layer.
+/// Fails if the top layer cannot hold this entry as it is.
 pub fn require_keepable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> {
     let path = Path::new("/").join(path);
     let is_in_volume = [WORK, CCACHE, EXCHANGE].iter().any(|volume| path.starts_with(volume));
@@ -71,7 +73,7 @@ pub fn require_keepable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> 
     Err(lost(&path.to_string_lossy(), &reason))
 }
 
-/// For a path that has changed, and that `install.sh` leaves out of every layer.
+/// Fails unless the change to `path`, which `install.sh` excludes from every layer, is safe to drop.
 pub fn require_expendable(path: &Path) -> Result<()> {
     let is_backup = path.as_os_str().as_encoded_bytes().ends_with(b"-");
     if is_backup || EXPENDABLE.iter().any(|directory| path.starts_with(directory)) {

@@ -1,4 +1,4 @@
-//! Images: from a file to a lock, from a lock to layers, and from layers to the engine.
+//! Images: resolves a definition into a lock, builds the lock's layers, and loads them into the engine.
 
 mod base;
 mod changes;
@@ -45,13 +45,13 @@ use crate::files::replace_file_with;
 use crate::store::{Blob, Digest, Store, Topic};
 use crate::{tasks, ui};
 
-/// The unprivileged user's number, and its group's.
+/// The ID of the image's unprivileged user, which is also the ID of its group.
 pub const USER: u64 = 1000;
-/// That user's directories: for builds, for ccache, and for what botyard sends and collects.
+/// The directory for builds.
 pub const WORK: &str = "/work";
 pub const CCACHE: &str = "/ccache";
 pub const EXCHANGE: &str = "/botyard";
-/// That user's home directory.
+/// The user's home directory.
 pub const HOME: &str = "/home/botyard";
 
 /// An image that the engine has.
@@ -60,13 +60,13 @@ pub struct Built {
     pub tag: String,
     pub config_digest: Digest,
     pub diff_ids: Vec<Digest>,
-    /// Its place in a registry.
+    /// The image's address in a registry, if the image has been pushed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reference: Option<Reference>,
 }
 
 impl Built {
-    /// What is known before any layer is made.
+    /// Returns the description that is known before the build, which has no layers.
     pub fn planned(name: &Name, lock: &Lock) -> Self {
         Self::of(tag(name, lock), lock, Vec::new())
     }
@@ -81,7 +81,7 @@ impl Built {
     }
 }
 
-/// The engine's images that a lock gives or needs.
+/// Returns the tags of the lock's image and of its installer images.
 pub fn tags(name: &Name, lock: &Lock) -> Vec<String> {
     let installers = Arch::HOSTS.into_iter().flat_map(|host| installer::image_for(lock, host));
     installers.map(|(tag, _)| tag).chain([tag(name, lock)]).collect()
@@ -91,7 +91,7 @@ fn tag(name: &Name, lock: &Lock) -> String {
     format!("botyard/{name}:{}", lock.digest().short())
 }
 
-/// The tag of an image with no files, for containers that never start.
+/// Loads an image with no files, for containers that never start, and returns its tag.
 pub async fn empty(engine: &Engine) -> Result<String> {
     const TAG: &str = "botyard-empty:1";
 
@@ -102,7 +102,7 @@ pub async fn empty(engine: &Engine) -> Result<String> {
     Ok(TAG.to_owned())
 }
 
-/// The layers of a lock's image, as far as the store has them.
+/// Returns the layers of a lock's image from the bottom up, stopping at the first that the store lacks.
 pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
     (0..).map_while(|position| store.recall_unchecked(layer_key(lock, position))).collect()
 }
@@ -114,12 +114,13 @@ fn layer_key(lock: &Lock, position: usize) -> Digest {
 pub struct Builder<'a> {
     pub fetcher: &'a Fetcher,
     pub engine: &'a Engine,
-    /// The engines of a lab's hosts, which may be asked to make the layers.
+    /// The engines of the lab's hosts. A peer builds the layers if that avoids emulation.
     pub peers: &'a [Engine],
 }
 
 impl Builder<'_> {
-    /// Needs neither the store's files nor the network when the engine has the image already.
+    /// Builds the image and loads it. If the engine already has the image, neither the store's files nor
+    /// the network is used.
     pub async fn build(&self, name: &Name, lock: &Lock) -> Result<Built> {
         let tag = tag(name, lock);
         if let Some(built) = self.loaded(&tag, lock).await? {
@@ -149,7 +150,7 @@ impl Builder<'_> {
         replace_file_with(path, |file| manifest.write(self.store(), 0, &mut BufWriter::new(file)))
     }
 
-    /// From the bottom up.
+    /// Builds the layers that are not cached, and returns all layers from the bottom up.
     async fn layers(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
@@ -168,7 +169,7 @@ impl Builder<'_> {
         Ok(image.map(|image| Built::of(tag.to_owned(), lock, image.diff_ids)))
     }
 
-    /// Sends only the layers that the engine lacks, where it allows that.
+    /// Loads an image. If the engine allows it, the layers that the engine already has are not sent.
     async fn load(&self, manifest: Manifest) -> Result<()> {
         self.store().note(Topic::Images, &manifest.tag)?;
         let send = async |known| {
@@ -177,7 +178,7 @@ impl Builder<'_> {
         };
         let known = self.engine.known_layers(&manifest.diff_ids()).await?;
         match send(known).await {
-            // The image that had those layers may have gone since.
+            // The image that held the known layers may have been removed in the meantime.
             Err(_) if known > 0 => send(0).await,
             sent => sent,
         }
@@ -188,7 +189,7 @@ impl Builder<'_> {
     }
 }
 
-/// The host that needs the image, unless it would need qemu and another would not.
+/// Chooses `own`, unless `own` would need qemu for the image and a peer would not.
 fn maker<T: Copy>(
     image: Arch,
     own: T,

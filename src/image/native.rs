@@ -1,6 +1,8 @@
-//! Under qemu, starting a program costs far more than what `sed` or `ln` then does. So an emulated
-//! installation gets the host's own builds of such tools, first on its `PATH`. They come from the
-//! same distribution, and what they do does not depend on the architecture.
+//! Native tools for an emulated installation.
+//!
+//! Under qemu, starting `sed` or `ln` costs far more than the work that the program does. So builds of
+//! such tools for the host's architecture come first on the installer's `PATH`. They are from the
+//! image's distribution, and their results do not depend on the architecture.
 
 use std::io::Write;
 use std::path::Path;
@@ -17,10 +19,10 @@ use crate::store::Store;
 
 pub const PACKAGES: [&str; 7] = ["coreutils", "dpkg", "findutils", "grep", "openssl", "sed", "tar"];
 
-/// `install.sh` puts its `bin` on the `PATH`.
+/// The directory of the native tools. `install.sh` puts its `bin` on the `PATH`.
 const HOME: &str = ".botyard/files/native";
 
-/// Whether a program of one of those packages gives the same results on every architecture.
+/// Returns whether a program from `NATIVE_PACKAGES` gives the same results on every architecture.
 fn is_neutral(package: &str, program: &str) -> bool {
     match package {
         "coreutils" => !["arch", "uname"].contains(&program),
@@ -37,7 +39,7 @@ impl Builder<'_> {
         }
         let packages = lock.installer_for(host)?.to_vec();
         try_join_all(packages.iter().map(|package| self.fetcher.apt.fetch(&package.file))).await?;
-        // A script that asks whether a tool is there must hear what is true of the image.
+        // A package's script may test whether a tool exists, so only tools that the image has are added.
         let mut wanted = PACKAGES.to_vec();
         wanted.retain(|name| lock.packages.iter().any(|package| package.name == *name));
         let store = self.store().clone();
@@ -50,7 +52,8 @@ impl Builder<'_> {
     }
 }
 
-/// Adds a package's libraries. Each of its programs gets a script that starts it with those.
+/// Adds a package's libraries. With `with_programs`, also adds its programs, each with a wrapper script
+/// that runs the program against the native libraries.
 fn add_package(
     tree: &mut Writer<&mut dyn Write>,
     store: &Store,

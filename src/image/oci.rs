@@ -1,5 +1,6 @@
-//! An image's configuration, and the archive that carries it. The archive is an OCI layout with
-//! Docker's `manifest.json` beside it, since each of Docker's two stores reads only one of those.
+//! An image's configuration, and the archive in which the image is loaded. The archive is an OCI layout
+//! plus Docker's `manifest.json`, because each of Docker's two image stores reads only one of the
+//! formats.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -16,8 +17,8 @@ use crate::store::{Blob, Digest, Store};
 
 pub const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Goes before every command in a `linux32` image. A CPU with no 32-bit mode refuses the
-/// personality even to qemu, which reports a 32-bit machine without it.
+/// The prefix of every command in a `linux32` image. A CPU with no 32-bit mode refuses the personality,
+/// so the command then runs without it; qemu reports a 32-bit machine anyway.
 pub const LINUX32: [&str; 4] = [
     "/bin/sh",
     "-c",
@@ -46,7 +47,7 @@ fn settings(lock: &Lock, labels: Labels) -> Value {
     })
 }
 
-/// It has no dates and no history, so it depends on its arguments alone.
+/// Serialises an image's config. The config has no dates and no history, so that it is reproducible.
 fn document(arch: Arch, settings: Value, diff_ids: &[Digest]) -> Vec<u8> {
     let mut config = platform(arch);
     config["config"] = settings;
@@ -80,12 +81,12 @@ impl Manifest {
         Self::new(tag, lock.arch(), settings(lock, scaffold::labels(tag)), layers)
     }
 
-    /// One that is not for workers.
+    /// Describes a helper image of one layer, which no worker runs.
     pub fn of_files(tag: &str, kind: &str, host: Arch, layer: Blob) -> Self {
         Self::new(tag, host, json!({"Labels": engine::labels(kind, &[])}), vec![layer])
     }
 
-    /// With no layer at all.
+    /// Describes an image with no layers.
     pub fn of_nothing(tag: &str, host: Arch) -> Self {
         Self::new(tag, host, json!({"Labels": engine::labels("empty", &[])}), Vec::new())
     }
@@ -99,7 +100,7 @@ impl Manifest {
         self.layers.iter().map(|layer| layer.sha256).collect()
     }
 
-    /// Leaves out the bytes of the first `known` layers.
+    /// Writes the image's archive, omitting the content of the first `known` layers.
     pub fn write(&self, store: &Store, known: usize, output: &mut dyn Write) -> Result<()> {
         let mut archive = self.write_description(output)?;
         for layer in &self.layers[known..] {
@@ -108,7 +109,7 @@ impl Manifest {
         archive.finish().map(drop)
     }
 
-    /// All of the archive but its layers.
+    /// Starts the archive, and writes everything except the layers.
     pub fn write_description<W: Write>(&self, output: W) -> Result<Writer<W>> {
         let describe = |kind: &str, blob: &Blob| {
             let kind = format!("application/vnd.oci.image.{kind}");

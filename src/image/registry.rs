@@ -1,4 +1,4 @@
-//! A built image in a registry: beside it, its lock as an image of one file.
+//! Pushes and pulls built images. Each image's lock is pushed beside it, as an image of one file.
 
 use super::oci::{self, Manifest};
 use super::{Builder, Built, Lock, tag};
@@ -15,7 +15,7 @@ pub struct Pushed {
 }
 
 impl Builder<'_> {
-    /// With how many of its layers were sent.
+    /// Pushes the image and its lock. Also returns the number of the image's layers that were uploaded.
     pub async fn push(
         &self,
         name: &Name,
@@ -38,7 +38,8 @@ impl Builder<'_> {
         Ok((Pushed { reference, config_digest }, sent))
     }
 
-    /// It has no tag yet, so nothing takes it for the lock's image unasked.
+    /// Pulls `reference` and checks its labels against the lock. The image is not tagged, so that no
+    /// other command mistakes it for the lock's image.
     pub async fn pull(&self, lock: &Lock, reference: &Reference) -> Result<Built> {
         if self.engine.image(reference).await?.is_none() {
             ui::say(format_args!("Pulling {reference}"));

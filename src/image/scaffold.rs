@@ -1,5 +1,5 @@
-//! Images that stand only during a build. While one stands, the engine has its layers, and is not
-//! sent them again.
+//! Temporary images, which exist only during a build. The engine keeps a temporary image's layers, so
+//! they need not be sent again with the final image.
 
 use std::cell::RefCell;
 
@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::store::{Digest, Topic};
 use crate::ui;
 
-/// The tags that one build has given out.
+/// The tags of one build's temporary images.
 #[derive(Default)]
 pub struct Scaffolds(RefCell<Vec<String>>);
 
@@ -19,8 +19,8 @@ pub fn labels(tag: &str) -> Labels {
 }
 
 impl Builder<'_> {
-    /// Takes the scaffolds down, whatever comes of the work. One that will not go does not spoil
-    /// the image, and `prune` removes it.
+    /// Runs `work`, and then removes its temporary images even if `work` failed. A failed removal is
+    /// only a warning, since `prune` removes the image later.
     pub(super) async fn with_scaffolds<T>(
         &self,
         work: impl AsyncFnOnce(&Scaffolds) -> Result<T>,
@@ -33,7 +33,8 @@ impl Builder<'_> {
         outcome
     }
 
-    /// A tag for the scaffold of the layer with these inputs, which no other build has.
+    /// Registers a tag for the temporary image of the layer with these inputs. The process ID in the tag
+    /// keeps concurrent builds apart.
     pub(super) fn scaffold_tag(&self, scaffolds: &Scaffolds, inputs: Digest) -> Result<String> {
         let tag = format!("botyard-scaffold:{}-{}", inputs.short(), std::process::id());
         self.store().note(Topic::Images, &tag)?;

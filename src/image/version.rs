@@ -1,7 +1,7 @@
 //! The versions of the lock. A version fixes the bytes of every layer as well as the file's keys.
 //!
-//! A released version never changes. Code that shapes a layer asks the version what to do, through a
-//! method here, so this file lists every difference between the versions.
+//! A released version never changes. Code that builds a layer selects its behaviour through a method
+//! here, so this file lists every difference between the versions.
 
 use serde::{Deserialize, Serialize};
 

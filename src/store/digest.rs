@@ -18,7 +18,7 @@ impl Digest {
         Blob::of(bytes).sha256
     }
 
-    /// The digest of a value's JSON: the key of whatever is derived from that value.
+    /// Returns the digest of a value's JSON, for use as a cache key.
     pub fn of_value(value: &impl Serialize) -> Self {
         Self::of(&serde_json::to_vec(value).expect("keys are plain data"))
     }
@@ -75,7 +75,7 @@ impl Blob {
     }
 }
 
-/// Measures what passes through it.
+/// A reader or writer that hashes and counts the bytes that pass through it.
 pub struct Hashing<W> {
     inner: W,
     context: Context,
@@ -87,12 +87,12 @@ impl<W> Hashing<W> {
         Self { inner, context: Context::new(&SHA256), size: 0 }
     }
 
-    /// Goes on measuring, and passes further bytes to `output`.
+    /// Keeps the hash state and the size, and sends further bytes to `output`.
     pub fn redirected<T>(self, output: T) -> Hashing<T> {
         Hashing { inner: output, context: self.context, size: self.size }
     }
 
-    /// Of the bytes so far.
+    /// Returns the digest of the bytes so far.
     pub fn digest(&self) -> Digest {
         Digest(self.context.clone().finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
     }

@@ -1,4 +1,4 @@
-//! HTTP into the store: several files at once, each resumed or retried, and checked by hash.
+//! Concurrent HTTP downloads into the store, with resumption, retries and hash verification.
 
 use std::io::Write;
 use std::sync::{Arc, OnceLock};
@@ -20,13 +20,13 @@ use crate::ui;
 
 const AT_ONCE: usize = 8;
 const LARGEST_DOCUMENT: u64 = 16 << 20;
-/// A server that sends nothing or only a trickle for this long has stalled.
+/// A transfer has stalled if the server sends nothing, or less than the minimum rate, for this long.
 const STALL: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Downloader {
     pub store: Store,
-    /// Made at the first download: it reads the system's certificates.
+    /// The client is created at the first download, because creating it reads the system's certificates.
     client: Arc<OnceLock<Result<Client>>>,
     slots: Arc<Semaphore>,
 }
@@ -34,7 +34,7 @@ pub struct Downloader {
 enum Failure {
     /// The server does not have the file.
     Absent,
-    /// Another attempt may go better.
+    /// A retry may succeed. The string describes the failure.
     Retryable(Trouble, String),
     Final(Error),
 }
@@ -69,7 +69,7 @@ impl Downloader {
         }
     }
 
-    /// The same, and false if every server says that it does not have the file.
+    /// Works like `fetch`, but returns `false` if every server says that it does not have the file.
     pub async fn seek(&self, blob: Blob, urls: &[Url]) -> Result<bool> {
         if block_in_place(|| self.store.has_intact(blob.sha256)) {
             return Ok(true);
@@ -84,13 +84,13 @@ impl Downloader {
         first_error.map_or(Ok(false), Err)
     }
 
-    /// Takes whatever is at `url` now, which must have the `expected` digest if there is one. None if the
-    /// server does not have the file.
+    /// Downloads the current content of `url`, which must match `expected` if that is given. Returns
+    /// `None` if the server does not have the file.
     pub async fn fetch_current(&self, url: &Url, expected: Option<Digest>) -> Result<Option<Blob>> {
         self.download(url, expected, Length::AtMost(LARGEST_INPUT)).await
     }
 
-    /// The same, for a file that is small enough to hold in memory, and that no lock pins.
+    /// Works like `fetch_current`, but returns the bytes. Use it for small files that no lock pins.
     pub async fn read_current(&self, url: &Url) -> Result<Option<Vec<u8>>> {
         let Some(blob) = self.download(url, None, Length::AtMost(LARGEST_DOCUMENT)).await? else {
             return Ok(None);
@@ -136,15 +136,15 @@ enum Length {
     AtMost(u64),
 }
 
-/// One file from one server.
+/// The download of one file from one server, across all attempts.
 struct Transfer<'a> {
     downloader: &'a Downloader,
     url: &'a Url,
     sha256: Option<Digest>,
     length: Length,
-    /// The start of the file, from the attempts so far.
+    /// The bytes that earlier attempts received.
     draft: Option<Draft>,
-    /// Tells the server which version of the file that start is of.
+    /// The `ETag` or `Last-Modified` value of the bytes in `draft`, which is sent as `If-Range`.
     validator: Option<HeaderValue>,
 }
 
@@ -158,7 +158,7 @@ impl Transfer<'_> {
                 Err(Failure::Final(error)) => return Err(error),
                 Err(Failure::Retryable(trouble, cause)) => (trouble, cause),
             };
-            // An attempt that got further does not count, so a long download survives many cuts.
+            // Progress resets the retry budget, so a long download survives many interruptions.
             let size = self.draft.as_ref().map_or(0, Draft::size);
             if retry::is_progress(size.saturating_sub(furthest), since.elapsed()) {
                 (failures, since, furthest) = (0, Instant::now(), size);
@@ -178,7 +178,8 @@ impl Transfer<'_> {
         }
     }
 
-    /// An attempt that is cut off leaves what it got in `draft`, and the next asks for the rest.
+    /// Makes one request. An interrupted attempt leaves its bytes in `draft`, and the
+    /// next attempt resumes.
     async fn attempt(&mut self) -> Result<Blob, Failure> {
         // With neither a hash nor a validator, parts of two versions could be joined unnoticed.
         if self.sha256.is_none() && self.validator.is_none() {
@@ -255,7 +256,7 @@ impl Transfer<'_> {
                     found.size
                 ),
             ),
-            // The start may have been damaged, or may have come from another server.
+            // The bytes from before the resumption may be damaged, or may have come from another server.
             _ if is_resumed => Failure::Retryable(Trouble::Settled, mismatch),
             _ => Error::environment(mismatch)
                 .hint("the server's copy is damaged or has been replaced; try another mirror")
@@ -263,7 +264,8 @@ impl Transfer<'_> {
         })
     }
 
-    /// A file whose hash is known can go on from where an earlier command stopped.
+    /// Returns the draft, opening it if needed. If the hash is known, an earlier
+    /// command's download resumes.
     fn draft(&mut self) -> Result<&mut Draft> {
         let store = &self.downloader.store;
         let draft = match (self.draft.take(), self.sha256) {
@@ -279,7 +281,8 @@ impl Transfer<'_> {
     }
 }
 
-/// Whether the response has all of the file from `start` on. A server may answer with less.
+/// Returns whether the response covers the file from `start` to the end. A server may
+/// send a shorter range.
 fn has_all_from(start: u64, response: &Response) -> bool {
     let Some(total) = response.content_length().and_then(|it| it.checked_add(start)) else {
         return false;
@@ -322,7 +325,7 @@ fn interrupted(error: reqwest::Error) -> Failure {
     Failure::Retryable(trouble, causes(&error.without_url()))
 }
 
-/// A path under `base`, whether or not that ends in a slash.
+/// Appends `path` to `base`, whether or not `base` ends in a slash.
 pub fn join_url(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     if let Ok(mut segments) = url.path_segments_mut() {

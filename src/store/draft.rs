@@ -1,4 +1,4 @@
-//! A file on its way into the store.
+//! A temporary file that is hashed as it is written, and then renamed into the store.
 
 use std::fs::{File, Metadata};
 use std::io::{self, BufWriter, Write};
@@ -15,14 +15,14 @@ pub struct Draft {
 }
 
 impl Store {
-    /// Dropping the draft leaves nothing behind.
+    /// Starts a new file. Dropping the draft deletes the file.
     pub fn draft(&self) -> Result<Draft> {
         let file = NamedTempFile::new_in(self.root.join(UNFINISHED)).doing("write to the store")?;
         Ok(Draft::new(self, Hashing::new(file)))
     }
 
-    /// A draft of the file with this digest, which begins with whatever an earlier command left of it.
-    /// Dropping the draft leaves its bytes for the next command.
+    /// Opens the partial download of the file with this digest, keeping any bytes from an earlier
+    /// command. Dropping the draft leaves its bytes for the next command.
     pub(super) fn resumable_draft(&self, digest: Digest) -> Result<Draft> {
         let path = self.entry(UNFINISHED, digest);
         let file = File::options()
@@ -31,7 +31,7 @@ impl Store {
             .create(true)
             .open(&path)
             .doing("write to the store")?;
-        // Another download has the file, or has finished with it since it was opened here.
+        // Use a new draft if another download has locked the file, or has renamed or removed it.
         let inode = |status: Metadata| status.ino();
         if file.try_lock().is_err()
             || path.metadata().map(inode).ok() != Some(inode(file.metadata()?))
@@ -56,14 +56,15 @@ impl Draft {
         self.output.get_ref().size() + self.output.buffer().len() as u64
     }
 
-    /// Keeps a file that botyard can make again.
+    /// Stores the file and marks it replaceable. Use this for a file that botyard can build again.
     pub fn keep(self) -> Result<Blob> {
         let store = self.store.clone();
         let blob = self.keep_input_if(|_| true)?;
         store.mark_replaceable(blob.sha256).map(|()| blob)
     }
 
-    /// Keeps a file of which the store may have the last copy, if `is_right`. Says what was written.
+    /// Stores the file if `is_right` accepts it, and returns its digest and size in either case. The
+    /// file is not marked replaceable, since the store may have its last copy.
     pub fn keep_input_if(self, is_right: impl FnOnce(Blob) -> bool) -> Result<Blob> {
         let (blob, mut file) = self.output.into_inner().map_err(io::Error::from)?.finish();
         file.disable_cleanup(false);

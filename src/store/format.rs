@@ -1,4 +1,4 @@
-//! How stored files name a file of the store.
+//! The stored form of a `Blob`, as it appears in locks and other files.
 
 use super::Digest;
 use crate::format::{stored_as_is, stored_struct};

@@ -1,8 +1,8 @@
-//! Downloads and layers, kept by content hash.
+//! A content-addressed store of downloads and layers.
 //!
-//! A file takes its name by one rename, once it is whole and on the disk. So builds can share the store
-//! without waiting for each other, and one that is killed leaves nothing that a later one would trust.
-//! The store hands out no file before it has checked the file's bytes against its name.
+//! A file gets its final name by an atomic rename, after it is complete and synced to disk. So builds
+//! can share the store without waiting for each other, and a killed build leaves nothing that a later
+//! build would trust. The store verifies a file's hash before it returns the file.
 
 mod digest;
 mod download;
@@ -31,28 +31,29 @@ use crate::ui;
 pub const LARGEST_INPUT: u64 = 64 << 30;
 const LARGEST_NOTE: u64 = 1 << 16;
 
-/// Files, under their SHA-256.
+/// The directory of files, each named by its SHA-256.
 const BLOBS: &str = "sha256";
-/// For each piece of work, under the digest of its inputs, the blob that it gave.
+/// The directory of cache entries. Each is named by the digest of a task's inputs, and names the result.
 const DERIVED: &str = "derived";
-/// An empty file for each blob that can be downloaded or made again.
+/// The directory with an empty marker file for each blob that can be downloaded or built again.
 const REPLACEABLE: &str = "replaceable";
-/// For each blob that is a copy of something on this machine, the path of the original.
+/// The directory that records the original path of each blob that was copied from this machine.
 const ORIGINALS: &str = "originals";
 const UNFINISHED: &str = "tmp";
 
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
-    /// Everyone who uses the store holds this file's lock shared, so that nothing goes from under them.
+    /// Every process holds a shared lock on this file, so that `prune` cannot remove
+    /// files that are in use.
     in_use: Arc<File>,
-    /// For each piece of work, so that the hosts of one command do it once between them.
+    /// A mutex for each cache key, so that a result that several hosts need is computed only once.
     turns: Arc<tokio::sync::Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>>,
-    /// The files that this process has hashed. Each is hashed again if it changes.
+    /// The files that this process has verified. A file is verified again if it changes.
     checked: Arc<Mutex<HashMap<Digest, FileVersion>>>,
 }
 
-/// A file's inode and change time. Every write moves the second.
+/// A file's inode and its ctime in seconds and nanoseconds. Every write changes the ctime.
 #[derive(PartialEq)]
 struct FileVersion(u64, i64, i64);
 
@@ -105,22 +106,23 @@ impl Store {
         Ok(bytes)
     }
 
-    /// The file with this name, whether or not it is damaged.
+    /// Returns the blob with this digest if its file exists, without verifying the content.
     pub fn find(&self, sha256: Digest) -> Option<Blob> {
         fs::metadata(self.path(sha256)).ok().map(|status| Blob { sha256, size: status.len() })
     }
 
-    /// Whether the file is here, going by its bytes.
+    /// Returns whether the file exists and matches its digest.
     pub fn has_intact(&self, digest: Digest) -> bool {
         self.file(digest).is_ok()
     }
 
-    /// A file with no name, which vanishes however the process ends.
+    /// Creates an unnamed temporary file, which is deleted even if the process is killed.
     pub fn scratch(&self) -> Result<File> {
         tempfile::tempfile_in(self.root.join(UNFINISHED)).doing("write to the store")
     }
 
-    /// What the work with these inputs gave, if a file of that name and size is still here.
+    /// Returns the cached result for `inputs` if its file exists with the right size,
+    /// without hashing it.
     pub fn recall_unchecked(&self, inputs: Digest) -> Option<Blob> {
         let note = files::read(&self.entry(DERIVED, inputs), LARGEST_NOTE).ok()?;
         serde_json::from_slice(&note)
@@ -128,12 +130,12 @@ impl Store {
             .filter(|blob: &Blob| self.find(blob.sha256) == Some(*blob))
     }
 
-    /// What the work with these inputs gave, if that is still here and intact.
+    /// Returns the cached result for `inputs` if its file is intact.
     pub fn recall(&self, inputs: Digest) -> Option<Blob> {
         self.recall_unchecked(inputs).filter(|blob| self.has_intact(blob.sha256))
     }
 
-    /// What `work` gives. The work is done only if the store does not have its result intact.
+    /// Returns the cached result for `inputs`. On a cache miss, runs `work` and caches its result.
     pub async fn derive(
         &self,
         inputs: Digest,
@@ -159,7 +161,7 @@ impl Store {
         File::create(self.entry(REPLACEABLE, digest)).map(drop).doing("write to the store")
     }
 
-    /// Notes from where on this machine a damaged copy could be made again.
+    /// Records the local path from which a damaged copy can be restored.
     pub fn note_original(&self, digest: Digest, original: &Path) -> Result<()> {
         replace_file(&self.entry(ORIGINALS, digest), original.as_os_str().as_encoded_bytes())
     }

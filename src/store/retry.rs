@@ -1,20 +1,21 @@
-//! When a download is tried again, and when it is given up.
+//! The retry policy for downloads.
 
 use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// The pauses before one download fails come to about this much, and so does its time without progress.
+/// How long a download is retried after transient failures, counted from its last progress.
 const PATIENCE: Duration = Duration::from_secs(64);
-/// The pauses between four quick attempts.
+/// After a persistent failure, retries stop when the pause reaches this length, which
+/// allows four attempts.
 const SHORT_PATIENCE: Duration = Duration::from_secs(2);
-/// In bytes a second. A slower transfer counts as stalled.
+/// The minimum rate in bytes a second. A slower transfer counts as stalled.
 const SLOWEST_RATE: u64 = 1024;
 
 pub fn is_progress(bytes: u64, time: Duration) -> bool {
     bytes > 0 && bytes >= time.as_secs() * SLOWEST_RATE
 }
 
-/// What kind of trouble an attempt has met.
+/// The kind of a retryable failure, which decides how long the download is retried.
 #[derive(Clone, Copy)]
 pub enum Trouble {
     /// Waiting is unlikely to help: a refused connection, an unknown host, or a short file.
@@ -23,7 +24,8 @@ pub enum Trouble {
     Passing(Option<Duration>),
 }
 
-/// The pause before the next attempt, or None to give up. `failures` and `elapsed` count from the last progress.
+/// Returns the pause before the next attempt, or `None` to give up. `failures` and `elapsed` count from
+/// the last progress.
 pub fn pause(trouble: Trouble, failures: u32, elapsed: Duration) -> Option<Duration> {
     let backoff = FIRST_PAUSE * 2u32.pow(failures.min(8) - 1);
     match trouble {
@@ -36,7 +38,7 @@ pub fn pause(trouble: Trouble, failures: u32, elapsed: Duration) -> Option<Durat
     }
 }
 
-/// The value of a `Retry-After` header: seconds, or a date.
+/// Parses a `Retry-After` header, which holds a number of seconds or a date.
 pub fn retry_after(header: &str, now: jiff::Timestamp) -> Option<Duration> {
     let date = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header).ok();
     let until = |date: jiff::Timestamp| date.duration_since(now).try_into().unwrap_or_default();
@@ -47,7 +49,7 @@ pub fn retry_after(header: &str, now: jiff::Timestamp) -> Option<Duration> {
 mod tests {
     use super::*;
 
-    /// The number of attempts and their time in seconds, when each attempt takes `length` seconds.
+    /// Returns the number of attempts and their total seconds, when each attempt takes `length` seconds.
     fn attempts(trouble: Trouble, length: u64) -> (u32, u64) {
         let (mut failures, mut elapsed) = (1, Duration::from_secs(length));
         while let Some(pause) = pause(trouble, failures, elapsed + Duration::from_millis(1)) {

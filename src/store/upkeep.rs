@@ -1,4 +1,4 @@
-//! What pruning needs of the store: notes of who has used it, and a way to remove files safely.
+//! Support for `prune`: notes of what has used the store, and safe removal of files.
 
 use std::collections::HashSet;
 use std::fs;
@@ -8,10 +8,10 @@ use super::{BLOBS, DERIVED, Digest, ORIGINALS, REPLACEABLE, Store, UNFINISHED};
 use crate::error::{Doing, Error, Result};
 use crate::files::replace_file;
 
-/// One engine can serve many stores. Each prunes only what it has a note of.
+/// A kind of note. Several stores can share one engine, so each store prunes only what its notes name.
 #[derive(Clone, Copy)]
 pub enum Topic {
-    /// Working directories.
+    /// The paths of working directories.
     Labs,
     /// The tags of images.
     Images,
@@ -21,7 +21,7 @@ pub enum Topic {
 
 /// The files of the store that nothing uses.
 pub struct Unused {
-    /// The files that can be downloaded or made again, and the unfinished ones.
+    /// The files that can be downloaded or built again, and the unfinished files.
     pub replaceable: Vec<PathBuf>,
     /// The store may have the last copy of each of these files.
     pub irreplaceable: Vec<PathBuf>,
@@ -42,14 +42,14 @@ impl Store {
         files_in(self.folder(topic))?.into_iter().map(read).collect()
     }
 
-    /// Keeps everyone else out, for as long as this store is open.
+    /// Locks the store exclusively until it is closed. Fails if another process has the store open.
     pub fn take_alone(&self) -> Result<()> {
         self.in_use.try_lock().map_err(|_| {
             Error::environment("another botyard is using the store").hint("wait for it to end")
         })
     }
 
-    /// Every file that is not one of `wanted`.
+    /// Returns every file whose digest is not in `wanted`.
     pub fn unused(&self, wanted: &HashSet<Digest>) -> Result<Unused> {
         let mut unused = Unused {
             replaceable: files_in(self.root.join(UNFINISHED))?,
@@ -67,7 +67,7 @@ impl Store {
         Ok(unused)
     }
 
-    /// Removes files, and all that the store has noted of them.
+    /// Removes `files`, and then every cache entry and marker whose blob no longer exists.
     pub fn remove(&self, files: &[PathBuf]) -> Result<()> {
         files.iter().try_for_each(fs::remove_file).doing("prune the store")?;
         for folder in [DERIVED, REPLACEABLE, ORIGINALS] {

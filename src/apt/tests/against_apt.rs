@@ -1,4 +1,4 @@
-//! The resolver beside the real apt, on Debian 13's real index.
+//! Compares the resolver with the real apt, on Debian 13's real index.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,7 +12,7 @@ use crate::tasks::cores;
 
 const DRAWS: usize = 200;
 
-/// This machine's apt-get, with all of its state in `home` and nothing installed.
+/// Runs this machine's apt-get, with all of its state in `home` and no package installed.
 fn apt_get(home: &Path, arguments: &[&str]) -> Option<String> {
     let places = [
         ("State", "state"),
@@ -32,7 +32,7 @@ fn apt_get(home: &Path, arguments: &[&str]) -> Option<String> {
     output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
 }
 
-/// The files that apt would download. None if it finds no answer.
+/// Returns the files that apt would download, or `None` if apt finds no solution.
 fn apt_files(home: &Path, requests: &[&str]) -> Option<BTreeSet<String>> {
     let install = ["install", "--no-install-recommends", "--print-uris"];
     let lines = apt_get(home, &[&install, requests].concat())?;
@@ -72,7 +72,7 @@ async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
     let mut names: Vec<&str> = index.names().collect();
     names.sort_unstable();
     fastrand::Rng::with_seed(1).shuffle(&mut names);
-    // apt takes more than a second for each.
+    // apt takes more than a second for each package.
     let same: usize = thread::scope(|scope| {
         let count = |names: &[&str]| names.iter().filter(|it| agree(home, &index, it)).count();
         let shares = names[..DRAWS].chunks(DRAWS.div_ceil(cores()));
@@ -83,7 +83,8 @@ async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
     assert!(same >= DRAWS * 95 / 100);
 }
 
-/// Whether both choose the same files for `name`. Where they do not, apt must accept botyard's.
+/// Returns whether botyard and apt choose the same files for `name`. If they differ, asserts that apt
+/// accepts botyard's solution.
 fn agree(home: &Path, index: &Index, name: &str) -> bool {
     let requests = [&[name][..], &index.essential()].concat();
     let theirs = apt_files(home, &requests);

@@ -27,7 +27,7 @@ fn index(entries: &[&str]) -> Index {
     Index::new(packages(entries, 500))
 }
 
-/// `a=1 b=2`, or the error.
+/// Returns the solution in the form `a=1 b=2`, or the error's report.
 fn answer(index: &Index, requests: &str) -> String {
     let requests: Vec<Request> = requests.split(' ').map(|it| it.parse().unwrap()).collect();
     match resolve(index, &requests) {
@@ -90,7 +90,7 @@ fn an_answer_is_found_whenever_one_exists_and_is_always_sound() {
     const NAMES: usize = 7;
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..1000 {
-        // For each package: two choices that it needs one of, twice over, and one that it refuses.
+        // Each package has two dependencies with two alternatives each, and one conflict.
         let rules: Vec<[usize; 5]> =
             (0..NAMES).map(|_| std::array::from_fn(|_| random.usize(..NAMES + 2))).collect();
         let is_sound = |has: &dyn Fn(usize) -> bool| {

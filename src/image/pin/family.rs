@@ -1,4 +1,4 @@
-//! Proposes the GPU family of a TheRock tarball, where the image names none.
+//! Chooses the GPU family of a TheRock tarball when the image names no family.
 
 use super::Locking;
 use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
@@ -8,7 +8,8 @@ use crate::image::Lock;
 use crate::ui;
 
 impl Locking<'_> {
-    /// The image with a family for each tarball: the lock's, or else the one for the GPUs.
+    /// Returns the image with a family for each tarball: the locked family, or else the
+    /// best for `self.gpus`.
     pub(super) fn with_families(&self) -> Result<Loaded<Image>> {
         let mut image = self.image.clone();
         for sdk in self.image.sdks().filter(Sdk::lacks_family) {
@@ -30,7 +31,7 @@ impl Locking<'_> {
         Ok(image)
     }
 
-    /// Writes the lock's families into the image's files, so that those mean the same on every host.
+    /// Writes the locked families into the image's files, so that the files mean the same on every host.
     pub(super) fn write_families(&self, lock: &Lock) -> Result<()> {
         let mut lacking = self.image.sdks().filter(Sdk::lacks_family);
         lacking.try_for_each(|sdk| {
@@ -49,7 +50,8 @@ impl Locking<'_> {
         };
         let (path, own_text) = self.directory.image_file(&name)?;
         let file = self.directory.shown(&path);
-        // A local file hides the shipped one that has the table, so only the lock keeps the family.
+        // A local file shadows the shipped file with the SDK's table, so only the lock
+        // records the family.
         if is_shipped && own_text.is_some() {
             return Ok(());
         }

@@ -1,4 +1,4 @@
-//! Turns an image file into a lock, moving no more of an earlier lock than it must.
+//! Resolves an image's definition into a lock, changing as little of an earlier lock as possible.
 
 mod family;
 mod packages;
@@ -25,15 +25,15 @@ const LARGEST_KEY: u64 = 16 << 20;
 /// What may be done to the lock file.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Policy {
-    /// Write it if it is missing or stale, keeping the versions that still fit.
+    /// Write the lock if it is missing or stale, keeping the versions that still satisfy the image.
     Keep,
-    /// Take the newest of everything.
+    /// Write the lock with the newest version of everything.
     Update,
-    /// As `Keep`, and write nothing.
+    /// Resolve as `Keep` does, but write nothing.
     Preview,
-    /// As `Update`, and write nothing.
+    /// Resolve as `Update` does, but write nothing.
     PreviewUpdate,
-    /// Refuse to go on if it is missing or stale.
+    /// Fail if the lock is missing or stale.
     Locked,
 }
 
@@ -42,7 +42,7 @@ impl Policy {
         matches!(self, Self::Keep | Self::Update)
     }
 
-    /// What the flags `--locked` and `--dry-run` ask for.
+    /// Returns the policy for the flags `--locked` and `--dry-run`.
     pub fn of(is_locked: bool, is_dry: bool) -> Self {
         match (is_locked, is_dry) {
             (true, _) => Self::Locked,
@@ -58,24 +58,24 @@ pub struct Locking<'a> {
     pub directory: &'a Directory,
     pub image: &'a Loaded<Image>,
     pub host: Arch,
-    /// The architectures of the GPUs that are to use the image, as far as they are known.
+    /// The architectures of the GPUs that will use the image, as far as they are known.
     pub gpus: &'a [GpuArch],
 }
 
-/// What an image file asks for now, beside its lock.
+/// An image's current definition and its existing lock, for deciding whether the lock is stale.
 pub struct Survey {
     wanted: Image,
-    /// What the same files asked for with the shipped images of earlier releases.
+    /// The definitions that the same files gave with the shipped images of earlier botyard releases.
     released: Vec<Image>,
-    /// Of the inputs, those on this machine.
+    /// The inputs that are files or directories on this machine.
     local: BTreeMap<Location, Input>,
     lock: Option<Lock>,
-    /// The lock's file, as the user knows it.
+    /// The lock file's name in messages.
     pub shown: String,
 }
 
 impl Survey {
-    /// How the image has moved on from its lock. None if there is no lock.
+    /// Returns how the image differs from its lock, or `None` if there is no lock.
     pub fn changes(&self) -> Option<Vec<Difference>> {
         self.changes_to(&self.wanted)
     }
@@ -88,13 +88,15 @@ impl Survey {
         Some(differences(&pinned, &Facts::of_wish(&lock.completed(image), &self.local)))
     }
 
-    /// The lock, if it is stale only because botyard now ships another definition of an image.
+    /// Returns the lock if it is stale only because a shipped image has changed since
+    /// an earlier release.
     pub fn lock_of_earlier_release(&self) -> Option<&Lock> {
         let is_of = |image| self.changes_to(image).is_some_and(|changes| changes.is_empty());
         self.lock.as_ref().filter(|_| !is_of(&self.wanted) && self.released.iter().any(is_of))
     }
 
-    /// The lock if it is fresh, and otherwise what is wrong with it.
+    /// Returns the lock if it is up to date, and otherwise a message that says why it
+    /// is missing or stale.
     pub fn verdict(&self) -> Result<&Lock, String> {
         match (&self.lock, self.changes()) {
             (Some(lock), Some(changes)) if changes.is_empty() => Ok(lock),
@@ -153,7 +155,8 @@ impl Locking<'_> {
         Ok(lock)
     }
 
-    /// An image with no `arch` has its host's, and a lock is for one architecture only.
+    /// Fails if the image has no `arch` and its lock is for another host architecture. Such an image
+    /// takes the host's architecture, so locking again would replace the other host's lock.
     fn refuse_another_hosts(&self, Survey { lock, shown, .. }: &Survey) -> Result<()> {
         let locked = lock.as_ref().map(Lock::arch).filter(|arch| Arch::HOSTS.contains(arch));
         match locked.filter(|arch| self.image.arch.is_none() && *arch != self.host) {
@@ -165,7 +168,7 @@ impl Locking<'_> {
         }
     }
 
-    /// Needs no network.
+    /// Reads the lock and hashes the local inputs, without using the network.
     pub async fn survey(&self) -> Result<Survey> {
         let shown = self.directory.shown(&self.directory.lock_path(&self.image.name));
         let lock = Lock::of(self.directory, &self.image.name)?;
@@ -184,7 +187,8 @@ impl Locking<'_> {
         Ok(Survey { wanted: self.image.settled(self.host), released, local, lock, shown })
     }
 
-    /// The store may hold the last copy of a vendor's file.
+    /// Imports a local input. If the file is gone, the store's copy is used, as it may be the last copy
+    /// of a vendor's file.
     async fn import(
         &self,
         path: &str,

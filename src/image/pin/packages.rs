@@ -1,4 +1,4 @@
-//! Chooses the packages of the base layer, and those of its installer.
+//! Chooses the packages of the base layer and of the installer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::image::{Lock, installer};
 use crate::ui;
 
-/// The beginnings of the names under which Debian and Ubuntu package NVIDIA's driver library.
+/// The name prefixes of Debian's and Ubuntu's packages of NVIDIA's driver library.
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
 
 /// The parts of a lock that make its base layer.
@@ -22,7 +22,7 @@ pub(super) struct Base {
 }
 
 impl Locking<'_> {
-    /// `earlier` is of the same distribution and architecture.
+    /// Resolves the base layer. `earlier` must be a lock for the same distribution and architecture.
     pub(super) async fn base_packages(
         &self,
         image: &Image,
@@ -36,7 +36,7 @@ impl Locking<'_> {
             return Ok(Base { suites, packages, installer });
         }
         let installer = async |host| self.installer_for(host, image.distro, arch).await;
-        // The image's own index serves for the installer too, unless other repositories are in it.
+        // The installer reuses the image's index, unless that index includes extra repositories.
         let is_shared = |host: &Arch| *host == arch && image.repositories.is_empty();
         let hosts = Arch::HOSTS.into_iter().filter(|host| earlier.is_none() && !is_shared(host));
         let (mut index, others) =
@@ -58,7 +58,8 @@ impl Locking<'_> {
         })
     }
 
-    /// A lab's mirror may have only its own architecture. The lock then serves only such hosts.
+    /// Resolves the installer for one host architecture. Returns `None` if the mirror lacks that
+    /// architecture, in which case such hosts cannot build from the lock.
     async fn installer_for(
         &self,
         host: Arch,
@@ -97,7 +98,7 @@ impl Locking<'_> {
         Ok(suites)
     }
 
-    /// Where the image's packages would come from.
+    /// Checks the mirror that would serve the image's packages, and returns the URL of its main suite.
     pub async fn reach_mirror(&self) -> Result<String> {
         let arch = self.image.arch.unwrap_or(self.host);
         self.fetcher
@@ -107,7 +108,7 @@ impl Locking<'_> {
     }
 
     fn resolve(&self, index: &Index, image: &Image) -> Result<Vec<Package>> {
-        // Debian 12 would otherwise take `usrmerge`, and Perl with it, to merge what is merged.
+        // Debian 12 would otherwise install `usrmerge` and Perl, although `/usr` is already merged.
         let merged = (image.distro == Distro::Bookworm).then_some("usr-is-merged");
         let always = index.essential().into_iter().chain(["apt"]).chain(merged);
         let requests: Vec<Request> =
@@ -134,7 +135,8 @@ impl Locking<'_> {
     }
 }
 
-/// A package stays unless its repository has been taken out or edited, or a new one outranks it.
+/// Returns the locked packages to keep. A package is dropped if its repository was removed or edited, or
+/// if a new repository offers the package at a raised priority.
 fn still_fitting<'a>(lock: &'a Lock, image: &Image, index: &Index) -> Vec<&'a Package> {
     fn only_in(these: &[ExtraRepository], others: &[ExtraRepository]) -> Vec<Repository> {
         these.iter().filter(|it| !others.contains(it)).map(Repository::of_extra).collect()

@@ -1,5 +1,5 @@
-//! ROCm from AMD's apt repository, which has a directory for each release. The facts are those of
-//! AMD's guide to installing several versions on Ubuntu.
+//! ROCm from AMD's apt repository, which has a directory for each release. The URLs and the package
+//! names follow AMD's guide to installing several versions on Ubuntu.
 
 use super::Pinner;
 use crate::apt::{Package, Repository, Suite};
@@ -9,10 +9,10 @@ use crate::store::join_url;
 
 const SITE: &str = "https://repo.radeon.com/rocm";
 const FINGERPRINT: &str = "CA8BB4727A47B4D09B4EE8969386B48A1A693C5C";
-/// The distributions have packages of the same names.
+/// AMD's packages must take precedence over the distribution's packages of the same names.
 const PRIORITY: i32 = 600;
 
-/// What External/HIP and OpenMP offloading need. The meta-packages of ROCm 7.1.0 do not bring hip-dev.
+/// The packages that External/HIP and OpenMP offloading need. ROCm 7.1.0's meta-packages omit hip-dev.
 const NEEDED: [&str; 8] = [
     "hip-dev",
     "hipify-clang",
@@ -32,7 +32,7 @@ impl Pinner<'_> {
             url: Some(PublicUrl(join_url(&site, "rocm.gpg.key"))),
             fingerprint: FINGERPRINT.parse().expect("a constant"),
         });
-        // The directory drops a last `.0`, and the packages' names keep it.
+        // The directory's name omits a final `.0`, but the package names include it.
         let releases = join_url(&site, "apt");
         let directory = join_url(&releases, version.strip_suffix(".0").unwrap_or(&version));
         let repository = Repository::Other(directory.into());
@@ -65,7 +65,7 @@ impl Pinner<'_> {
     }
 }
 
-/// AMD builds for Ubuntu, and gives each Debian the packages of the Ubuntu before it.
+/// AMD builds only for Ubuntu, so a Debian release uses the suite of an earlier Ubuntu release.
 fn suite_for(distro: Distro) -> &'static str {
     match distro {
         Distro::Bookworm | Distro::Jammy => "jammy",

@@ -1,4 +1,4 @@
-//! ROCm and CUDA from a distribution's packages. A release has one version of each.
+//! ROCm and CUDA from a distribution's packages. Each distribution release has one version of each SDK.
 
 use super::Pinner;
 use super::dependencies::named;
@@ -6,13 +6,14 @@ use crate::apt::{Index, Package};
 use crate::config::{Distro, SdkKind, SdkVersion};
 use crate::error::Result;
 
-/// The first gives the version. Older releases lack some of the others.
+/// The first package determines the SDK's version. Older releases lack some of the other packages.
 const ROCM: [&str; 5] =
     ["libamdhip64-dev", "libamd-comgr-dev", "libhsa-runtime-dev", "hipify-perl", "rocminfo"];
 const CUDA: [&str; 5] =
     ["nvidia-cuda-toolkit", "nvidia-cuda-dev", "libcu++-dev", "libcub-dev", "libthrust-dev"];
 
-/// The beginnings of names that end in a version. A root has its own, whatever the base has.
+/// The name prefixes of the runtime libraries, whose full names end in a version. An SDK root always has
+/// its own copy of these libraries, even if the base layer has them too.
 const ROCM_RUNTIME: [&str; 4] = ["libamd-comgr", "libamdhip64", "libhiprtc", "libhsa"];
 const CUDA_RUNTIME: [&str; 3] = ["libcudart", "libcurand", "libnvvm"];
 
@@ -36,12 +37,13 @@ impl Pinner<'_> {
         seeds.extend(named(&index, &self.sdk.keys.packages)?);
         match self.sdk.kind {
             SdkKind::Rocm => {
-                // hipcc knows which LLVM's device libraries go with this HIP.
+                // hipcc's dependencies name the device libraries of the LLVM version
+                // that matches this HIP.
                 let libraries = dependencies(&index, "hipcc", &["rocm-device-libs"]).next();
                 seeds.extend(libraries.or(index.candidate("rocm-device-libs")));
                 self.with_dependencies(&index, seeds, |it| starts_with_any(&it.name, &ROCM_RUNTIME))
             }
-            // The rest of what it depends on is the driver, and gigabytes that clang does not use.
+            // The other dependencies are the driver and gigabytes of libraries that clang does not use.
             SdkKind::Cuda => {
                 seeds.extend(dependencies(&index, "nvidia-cuda-dev", &CUDA_RUNTIME));
                 Ok(seeds.into_iter().cloned().collect())
@@ -56,7 +58,7 @@ impl Pinner<'_> {
         parts.nth(usize::from(self.sdk.kind == SdkKind::Cuda))?.parse().ok()
     }
 
-    /// CUDA goes by two numbers, so those are enough to ask for it.
+    /// Returns whether `offered` is the requested version. A CUDA request may omit the patch number.
     fn is_asked_for(&self, offered: &SdkVersion) -> bool {
         let asked = &self.sdk.keys.version;
         asked.in_full() == offered.in_full()
@@ -64,7 +66,7 @@ impl Pinner<'_> {
     }
 }
 
-/// What a package depends on, among the names that begin in these ways.
+/// Returns the dependencies of the package `name` whose names have one of the prefixes.
 fn dependencies<'a>(
     index: &'a Index,
     name: &str,

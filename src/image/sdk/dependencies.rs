@@ -1,7 +1,7 @@
-//! Which packages a root needs beside those asked for.
+//! Finds the packages that an SDK root needs in addition to the requested packages.
 //!
-//! A root carries the shared libraries that the base lacks. So a new root never changes the base,
-//! and two roots can come from different releases.
+//! A root includes the shared libraries that the base layer lacks. So adding a root never changes the
+//! base layer, and two roots can come from different distribution releases.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -11,7 +11,7 @@ use crate::apt::{Index, Package};
 use crate::error::{Error, Result};
 use crate::ui;
 
-/// A process has the base's copy of these loaded before it comes to a root's libraries.
+/// A process loads the base layer's copy of these libraries first, so a root's copy would be ignored.
 const ALWAYS_THE_BASES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
 
 pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result<Vec<&'a Package>> {
@@ -25,7 +25,8 @@ pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result
 }
 
 impl Pinner<'_> {
-    /// Sorted by name. Programs and headers that are not the SDK's own are left to the base.
+    /// Returns `pending` and its dependencies, sorted by name. A dependency is included only if it is
+    /// part of the SDK (`is_own`) or is a shared library that the base layer lacks.
     pub(super) fn with_dependencies<'a>(
         &self,
         index: &'a Index,

@@ -1,4 +1,4 @@
-//! An SDK's layer, streamed from its archives and packages. No script runs, and no more than one
+//! Builds an SDK's layer by streaming its archives and packages. No package script runs, and at most one
 //! file at a time is unpacked on this machine.
 
 use std::ffi::CStr;
@@ -19,7 +19,7 @@ use crate::store::{Blob, Digest, Store};
 use crate::tasks::blocking;
 use crate::ui;
 
-/// For a library in `lib`, and a program in `bin`.
+/// A run path that finds the root's `lib` from both `lib` and `bin`.
 const OWN_LIBRARIES: &CStr = c"$ORIGIN:$ORIGIN/../lib";
 
 impl Builder<'_> {
@@ -83,7 +83,8 @@ impl Assembly {
         })
     }
 
-    /// How many directories lead to all of an archive's files, as `opt/rocm-6.4.3` may.
+    /// Counts the leading directories that all files of an archive share, such as 2 for
+    /// `opt/rocm-6.4.3`.
     fn depth_of_root(&self, location: &Location, input: &Input) -> Result<usize> {
         let mut common: Option<PathBuf> = None;
         input.read_tree(&self.store, location, |entry, _| {
@@ -100,7 +101,7 @@ impl Assembly {
     fn add_package(&mut self, package: &Package) -> Result<()> {
         let deb = self.store.file(package.file.sha256)?;
         let added = deb::read_files(&deb, |entry, content| {
-            // AMD's own libraries find each other already.
+            // AMD's packages, which install under `/opt`, already have suitable run paths.
             let must_bind = self.kind == SdkKind::Rocm && !entry.path.starts_with("opt");
             match layout::place_from_package(entry.plain()) {
                 Some(entry) if must_bind && may_load_libraries(&entry) => self.bind(entry, content),
@@ -111,8 +112,8 @@ impl Assembly {
         added.doing(format_args!("unpack {}", package.file.name()))
     }
 
-    /// A program's own run path finds the HIP runtime, and does not reach what that needs in turn.
-    /// So each library is told to look in its own root.
+    /// Adds a file, and sets its run path to the root's `lib` if it is ELF. A program's run path finds
+    /// the HIP runtime but not the runtime's own dependencies, so each library needs a run path too.
     fn bind(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
         let mut file = self.store.scratch()?;
         io::copy(content, &mut file)?;
@@ -131,7 +132,8 @@ impl Assembly {
         self.add(Entry { kind: Kind::File { size: file.metadata()?.len() }, ..entry }, &mut file)
     }
 
-    /// Components share some files, such as their licence. The first stays.
+    /// Adds an entry, unless it belongs to NVIDIA's driver or is a duplicate. Components share some
+    /// files, such as the licence, and the first copy is kept.
     fn add(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
         let is_repeat = entry.kind != Kind::Directory && self.tree.has(&entry.path);
         if is_repeat || layout::is_driver(&entry.path) {

@@ -1,4 +1,4 @@
-//! The shape of a root that clang and the test-suite expect, whatever shape it came in.
+//! Arranges an SDK root in the layout that clang and the test suite expect, whatever its source.
 
 use std::path::{Path, PathBuf};
 
@@ -9,8 +9,8 @@ use crate::store::Draft;
 
 pub type Tree = Writer<Draft>;
 
-/// What clang's driver reads, includes, starts and links: see its `AMDGPU.cpp` and `Cuda.cpp`. Any
-/// one path of a row will do.
+/// The files that clang's driver uses: see its `AMDGPU.cpp` and `Cuda.cpp`. Each row lists alternatives,
+/// of which one must exist.
 const ROCM_NEEDS: [&[&str]; 4] = [
     &["share/hip/version", "bin/.hipVersion"],
     &["amdgcn/bitcode/ocml.bc"],
@@ -26,11 +26,11 @@ const CUDA_NEEDS: [&[&str]; 6] = [
     &["lib64/libcudart.so"],
 ];
 
-/// Moves an entry of a package into the root. None for what a root does without.
+/// Maps a package's entry to its path in the root. Returns `None` for an entry that the root excludes.
 pub fn place_from_package(entry: Entry) -> Option<Entry> {
     let name = entry.path.file_name()?.to_string_lossy();
-    // Debian's nvcc is a script that starts the real one from /usr. Its static libraries come to
-    // gigabytes, and clang links only the runtime's.
+    // Debian's nvcc is a script that starts the real nvcc from /usr. The static libraries take
+    // gigabytes, and clang links only the static CUDA runtime.
     let is_static = name.contains("_static") && name.ends_with(".a") && !name.contains("cudart");
     if is_static || entry.path == Path::new("usr/bin/nvcc") {
         return None;
@@ -50,21 +50,23 @@ pub fn place_from_package(entry: Entry) -> Option<Entry> {
     Some(entry)
 }
 
-/// A worker gets these from its host, at the version of the kernel's module. Stubs are for linking.
+/// Returns whether `path` is a library of NVIDIA's driver. A worker gets the driver from its host, to
+/// match the kernel module. Stubs do not count, since the linker needs them.
 pub fn is_driver(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     ["libcuda.so", "libcudadebugger.so", "libnvidia-"].iter().any(|start| name.starts_with(start))
         && !path.iter().any(|part| part == "stubs")
 }
 
-/// Adds the links that a root lacks, and fails if clang could still not use it.
+/// Adds the links that a root lacks, and fails if a file that clang needs is still missing.
 pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
     let paths = tree.paths();
     let multiarch = Path::new("lib").join(arch.multiarch());
     for path in paths.iter().filter(|path| path.parent() == Some(&multiarch)) {
         link(tree, &Path::new("lib").join(path.file_name().unwrap_or_default()), path)?;
     }
-    // Each link, the file that shows where it must lead, and how far above that file.
+    // Each row has a link's name, a marker file, and the number of levels from the
+    // marker up to the target.
     let (links, needs): (&[_], &[_]) = match kind {
         SdkKind::Rocm => (&[("amdgcn", "amdgcn/bitcode/ocml.bc", 2)], &ROCM_NEEDS),
         SdkKind::Cuda => {
@@ -88,8 +90,9 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
         .hint("clang cannot use it as it is; a link that leads out of the root does not count"))
 }
 
-/// libdrm opens its table of GPU names by an absolute path, and complains on stderr if that fails.
-/// The distributions' libdrm uses the first of these paths, and AMD's the second.
+/// Links the root's table of GPU names to the absolute paths at which libdrm opens it, because libdrm
+/// prints a warning if the table is missing. Distributions look under `/usr`, and AMD under
+/// `/opt/amdgpu`.
 pub fn link_amdgpu_ids(tree: Tree, root: &str) -> Result<Tree> {
     const IDS: &str = "share/libdrm/amdgpu.ids";
 
@@ -104,7 +107,7 @@ pub fn link_amdgpu_ids(tree: Tree, root: &str) -> Result<Tree> {
     Ok(tree)
 }
 
-/// Unless the name is taken, or the target leads nowhere.
+/// Adds a relative link, unless `name` already exists or `target` does not.
 fn link(tree: &mut Tree, name: &Path, target: &Path) -> Result<()> {
     if tree.has(name) || !tree.reaches(target) {
         return Ok(());
@@ -112,7 +115,7 @@ fn link(tree: &mut Tree, name: &Path, target: &Path) -> Result<()> {
     tree.symlink(name, relative(name, target))
 }
 
-/// The way from a link to its target, where both are given from the root.
+/// Returns the relative path from `link` to `target`. Both arguments are relative to the root.
 fn relative(link: &Path, target: &Path) -> PathBuf {
     link.iter().skip(1).map(|_| Path::new("..")).chain([target]).collect()
 }

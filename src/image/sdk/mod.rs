@@ -1,4 +1,5 @@
-//! ROCm and CUDA roots. Each source has a file that pins it; `layer` makes a root of what they pin.
+//! ROCm and CUDA roots. Each source has a module that pins its files, and `layer`
+//! builds a root from them.
 
 mod amd;
 mod debian;
@@ -20,15 +21,15 @@ use crate::error::{Error, Result};
 use crate::store::{constant_url, join_url};
 use crate::ui;
 
-/// A hint names no more versions than this: the nearest below the one asked for, and above it.
+/// The most versions that a hint lists. The hint shows the versions nearest to the requested version.
 const MOST_VERSIONS: usize = 12;
 
-/// What one root is made of.
+/// The archives and packages from which one SDK root is built.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Root {
-    /// Among the lock's inputs.
+    /// The archives, each of which is a key of `Lock::inputs`.
     pub archives: Vec<Location>,
-    /// These are unpacked, not installed.
+    /// The packages, which are unpacked without running their scripts.
     pub packages: Vec<Package>,
 }
 
@@ -37,12 +38,12 @@ type Inputs = BTreeMap<Location, Input>;
 pub struct Pinner<'a> {
     pub locking: &'a Locking<'a>,
     pub sdk: &'a Sdk,
-    /// With its base packages and the image's named inputs.
+    /// The lock in progress, which already has the base packages and the image's named inputs.
     pub lock: &'a Lock,
 }
 
 impl Pinner<'_> {
-    /// The root, and the inputs that it adds to the lock.
+    /// Returns the SDK's root, and the inputs to add to the lock.
     pub async fn pin(&self, earlier: Option<&Lock>) -> Result<(Root, Inputs)> {
         let of_packages = |packages| (Root { packages, ..Root::default() }, Inputs::new());
         let of_archives = |inputs: Inputs| {
@@ -59,7 +60,8 @@ impl Pinner<'_> {
         })
     }
 
-    /// A root of packages leans on the base's libraries, so it is pinned again when one has gone.
+    /// Returns the earlier lock's root if it can be reused. A root of packages depends on the base
+    /// layer's libraries, so the root is pinned again when the base layer loses such a library.
     fn kept(&self, earlier: &Lock) -> Option<(Root, Inputs)> {
         let contents = |keys: &SdkKeys| SdkKeys { link: None, ..keys.clone() };
         let is_same =
@@ -75,16 +77,16 @@ impl Pinner<'_> {
         Some((root.clone(), inputs.collect::<Option<_>>()?))
     }
 
-    /// The user's copy of a vendor's site, or the real one.
+    /// Returns the SDK's `url` if it is set, and otherwise the vendor's site.
     fn site(&self, real: &str) -> Url {
         self.sdk.keys.url.as_ref().map_or_else(|| constant_url(real), |url| url.0.clone())
     }
 
-    /// The versions that stand between `before` and `after` in the listing of a site's directory.
+    /// Returns the versions that appear between `before` and `after` in a web directory's listing.
     async fn listed(&self, directory: &Url, before: &str, after: &str) -> Vec<SdkVersion> {
         let mut url = join_url(directory, "");
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
-        // A site need not allow listings, and this only adds to an error.
+        // Failures are ignored: a site may forbid listings, and the list only improves an error message.
         let page = self.locking.fetcher.downloader.read_current(&url).await.ok().flatten();
         let page = String::from_utf8_lossy(&page.unwrap_or_default()).into_owned();
         page.split(before)

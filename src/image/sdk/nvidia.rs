@@ -1,5 +1,5 @@
-//! CUDA from NVIDIA's redistributable archives. A manifest for each release gives their hashes, so
-//! pinning downloads none of them.
+//! CUDA from NVIDIA's redistributable archives. Each release's manifest gives the archives' hashes, so
+//! pinning downloads no archive.
 
 use serde_json::Value;
 
@@ -11,9 +11,10 @@ use crate::ui;
 
 const SITE: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
 
-/// clang's own CUDA header includes one of cuRAND's.
+/// `libcurand` is needed because clang's CUDA wrapper header includes a cuRAND header.
 const NEEDED: [&str; 3] = ["cuda_cudart", "cuda_nvcc", "libcurand"];
-/// CUDA 13 split the last two out of nvcc, and 13.3 renamed the second to the first.
+/// The components that are included if the manifest lists them. CUDA 13 split `cuda_crt` and `libnvvm`
+/// out of nvcc, and 13.3 renamed `cuda_cccl` to `cccl`.
 const WHERE_LISTED: [&str; 4] = ["cccl", "cuda_cccl", "cuda_crt", "libnvvm"];
 
 impl Pinner<'_> {

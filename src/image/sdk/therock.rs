@@ -1,5 +1,5 @@
-//! ROCm from a tarball of TheRock's. The sites are those of its `RELEASES.md`: they have moved
-//! twice, and old files did not move with them.
+//! ROCm from a TheRock tarball. The sites come from TheRock's `RELEASES.md`. They have moved twice, and
+//! old files stayed at the old sites.
 
 use super::{Inputs, Pinner};
 use crate::config::{Location, SdkVersion};
@@ -8,13 +8,14 @@ use crate::image::input::Input;
 use crate::store::join_url;
 
 impl Pinner<'_> {
-    /// No checksums are published. Unless the image gives one, the first download sets it.
+    /// TheRock publishes no checksums. Unless the image gives `sha256`, the first
+    /// download sets the hash.
     pub(super) async fn therock_tarball(&self, family: &str) -> Result<Inputs> {
         let (keys, downloader) = (&self.sdk.keys, &self.locking.fetcher.downloader);
         let mut sites: Vec<_> = sites(&keys.version).iter().map(|it| self.site(it)).collect();
         sites.dedup();
         let start = format!("therock-dist-linux-{}-", spelled(family));
-        // The store's copy cannot tell which of several sites a file is at.
+        // The lock records the URL, so with several candidate sites the store's copy is not enough.
         let stored = keys.sha256.filter(|_| sites.len() == 1);
         let (mut known, mut refusal) = (Vec::new(), None);
         for site in &sites {
@@ -40,7 +41,8 @@ impl Pinner<'_> {
     }
 }
 
-/// Families are in lower case but for their wildcard: `gfx94X-dcgpu`.
+/// Returns a family's name as TheRock spells it: in lower case except for the wildcard, as in
+/// `gfx94X-dcgpu`.
 fn spelled(family: &str) -> String {
     let family = family.to_lowercase();
     family
@@ -48,7 +50,7 @@ fn spelled(family: &str) -> String {
         .map_or(family.clone(), |rest| format!("gfx{}", rest.replace('x', "X")))
 }
 
-/// The likeliest first.
+/// Returns the sites that may have this version, the likeliest first.
 fn sites(version: &SdkVersion) -> Vec<String> {
     let (old, new, moved_at) = match version.tail() {
         "" => ("repo.amd.com/rocm", "stable.repo.amd.com", [10, 0, 0]),
