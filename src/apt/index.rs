@@ -89,7 +89,7 @@ impl Index {
                 .then_with(|| left.preference(right))
         });
         let all = self.versions(relation.name).iter().copied().chain(providers);
-        all.filter(|id| relation.matches(&self[*id])).collect()
+        all.filter(|id| self[*id].satisfies(relation)).collect()
     }
 
     /// Returns the packages that satisfy any of a group's alternatives. Packages from an earlier lock

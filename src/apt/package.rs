@@ -6,7 +6,7 @@ use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
 use jiff::Timestamp;
 
 use super::Repository;
-use super::relation::{self, compare_versions};
+use super::relation::{self, Relation, compare_versions};
 use crate::config::Arch;
 use crate::error::{Error, Result};
 use crate::store::{Blob, Digest};
@@ -68,6 +68,19 @@ impl Package {
     /// Returns the version without its Debian epoch.
     pub fn plain_version(&self) -> &str {
         self.version.split_once(':').map_or(&self.version, |(_, rest)| rest)
+    }
+
+    /// Returns whether the package satisfies `relation`, by its name or through `Provides`. A relation
+    /// with a version matches only a `Provides` entry that has a version.
+    pub(super) fn satisfies(&self, relation: Relation) -> bool {
+        let is_provided = |provided: Relation| {
+            provided.name == relation.name
+                && provided
+                    .bound
+                    .map_or(relation.bound.is_none(), |(_, version)| relation.allows(version))
+        };
+        (self.name == relation.name && relation.allows(&self.version))
+            || relation::each(&self.provides).any(is_provided)
     }
 
     /// Orders the versions of one package as apt does, the candidate first.

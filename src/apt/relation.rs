@@ -2,8 +2,6 @@
 
 use std::cmp::Ordering;
 
-use super::Package;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Relation<'a> {
     pub name: &'a str,
@@ -38,7 +36,7 @@ impl<'a> Relation<'a> {
         Self { name: name.trim().trim_end_matches(":any").trim_end_matches(":native"), bound }
     }
 
-    fn allows(&self, version: &str) -> bool {
+    pub fn allows(&self, version: &str) -> bool {
         self.bound.is_none_or(|(operator, bound)| {
             let order = compare_versions(version, bound);
             match operator {
@@ -49,17 +47,6 @@ impl<'a> Relation<'a> {
                 _ => order.is_eq(),
             }
         })
-    }
-
-    /// Returns whether the package satisfies `relation`, by its name or through `Provides`. A relation
-    /// with a version matches only a `Provides` entry that has a version.
-    pub fn matches(&self, package: &Package) -> bool {
-        let is_provided = |provided: Relation| {
-            provided.name == self.name
-                && provided.bound.map_or(self.bound.is_none(), |(_, version)| self.allows(version))
-        };
-        (package.name == self.name && self.allows(&package.version))
-            || each(&package.provides).any(is_provided)
     }
 }
 

@@ -14,7 +14,8 @@ use tokio::sync::{Semaphore, mpsc};
 use super::execution::cannot_execute;
 use super::installer::{Installer, SHELL};
 use super::lock::content;
-use super::scaffold::{self, Scaffolds};
+use super::oci::temporary_labels;
+use super::scaffold::Scaffolds;
 use super::{Builder, Lock};
 use crate::apt::{Package, Suite, deb};
 use crate::archive::{Entry, Writer, read_tar};
@@ -88,7 +89,7 @@ impl Builder<'_> {
     /// Writes the layer to the store, and streams it to the engine as a temporary image
     /// at the same time.
     async fn export(&self, installer: &Installer, epoch: u64, scaffold: &str) -> Result<Blob> {
-        let (listener, offer) = self.engine.offer_layer(scaffold, scaffold::labels(scaffold));
+        let (listener, offer) = self.engine.offer_layer(scaffold, temporary_labels(scaffold));
         let output = Tee { output: self.store().draft()?, listener };
         let read = move |root: &mut dyn Read| {
             let mut layer = Writer::new(output, epoch);

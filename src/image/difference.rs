@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Lock;
 use super::input::Input;
 use crate::apt::Package;
-use crate::config::{Image, Location};
+use crate::config::{Arch, Image, Location};
 use crate::store::Digest;
 use crate::{redact, ui};
 
@@ -112,6 +112,15 @@ impl Facts {
                 Some(Digest::of_value(&(file.sha256, stage))),
             );
         }
+    }
+}
+
+impl Lock {
+    /// Returns whether the lock matches the image's definition. Local inputs may be large, so they are
+    /// not compared.
+    pub fn is_of(&self, image: &Image, host: Arch) -> bool {
+        let facts = |image: &Image| Facts::of_wish(image, &BTreeMap::new());
+        differences(&facts(&self.image), &facts(&self.completed(&image.settled(host)))).is_empty()
     }
 }
 

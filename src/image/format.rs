@@ -52,7 +52,7 @@ stored_struct! {
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
-    struct Root for super::sdk::Root {
+    struct Root for super::lock::Root {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "archives" => archives: Vec<Location>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

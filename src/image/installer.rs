@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::oci::{LINUX32, Manifest, PATH};
-use super::{Builder, Lock, native};
+use super::{Builder, Lock};
 use crate::apt::{self, Index, Package, deb};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Arch, Request};
@@ -19,6 +19,10 @@ pub const BUSYBOX: &str = "/.botyard/busybox";
 /// The image's shell, which exists once the Essential packages are unpacked.
 pub const SHELL: &[&str] = &["/bin/sh"];
 const BUSYBOX_PACKAGE: &str = "busybox-static";
+
+/// The packages whose native builds speed up an emulated installation.
+pub const NATIVE_PACKAGES: [&str; 7] =
+    ["coreutils", "dpkg", "findutils", "grep", "openssl", "sed", "tar"];
 
 /// The tmpfs mounts and their modes. They hold nearly all of the root's files, so writes are fast and
 /// the layer does not depend on the host's filesystem.
@@ -33,7 +37,7 @@ const IN_MEMORY: [(&str, u32); 6] = [
 
 /// Resolves the packages that `host` needs to install an image of `arch`. `index` must be for `host`.
 pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
-    let tools = native::PACKAGES.into_iter().filter(|_| arch.native_host() != host);
+    let tools = NATIVE_PACKAGES.into_iter().filter(|_| arch.native_host() != host);
     let requests: Vec<Request> = tools.chain([BUSYBOX_PACKAGE]).map(Request::any).collect();
     let packages = apt::resolve(index, &requests).map_err(|unresolved| unresolved.error);
     packages.doing(format_args!("pin the installer for {host} hosts"))

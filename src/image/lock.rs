@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::try_join_all;
 
+use super::LockVersion;
 use super::input::Input;
-use super::sdk::Root;
-use super::{Facts, LockVersion, differences};
 use crate::apt::{Package, RemoteFile};
 use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
 use crate::error::{Doing, Error, Result};
@@ -33,6 +32,15 @@ pub struct Lock {
     pub roots: BTreeMap<String, Root>,
     /// The packages that bootstrap the installation, for each host architecture.
     pub installer: BTreeMap<Arch, Vec<Package>>,
+}
+
+/// The archives and packages from which one SDK root is built.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Root {
+    /// The archives, each of which is a key of `Lock::inputs`.
+    pub archives: Vec<Location>,
+    /// The packages, which are unpacked without running their scripts.
+    pub packages: Vec<Package>,
 }
 
 impl Lock {
@@ -111,13 +119,6 @@ impl Lock {
         Error::input(format!("the lock is damaged: it does not pin {what}")).hint(REMEDY)
     }
 
-    /// Returns whether the lock matches the image's definition. Local inputs may be large, so they are
-    /// not compared.
-    pub fn is_of(&self, image: &Image, host: Arch) -> bool {
-        let facts = |image: &Image| Facts::of_wish(image, &BTreeMap::new());
-        differences(&facts(&self.image), &facts(&self.completed(&image.settled(host)))).is_empty()
-    }
-
     /// Returns the GPU family of the TheRock tarball that the lock pins for this ROCm version.
     pub(super) fn family_of(&self, sdk: &Sdk) -> Option<Line> {
         self.image.rocm.iter().find(|keys| keys.version == sdk.keys.version)?.therock.clone()
@@ -145,6 +146,7 @@ impl Lock {
     }
 }
 
+/// Returns each package's stage and hash, which identify it in digests and cache keys.
 pub fn content(packages: &[Package]) -> Vec<(u32, Digest)> {
     packages.iter().map(|package| (package.stage, package.file.sha256)).collect()
 }

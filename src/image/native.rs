@@ -9,15 +9,13 @@ use std::path::Path;
 
 use futures_util::future::try_join_all;
 
-use super::installer::{BUSYBOX, Installer};
+use super::installer::{BUSYBOX, Installer, NATIVE_PACKAGES};
 use super::{Builder, Lock};
 use crate::apt::{Package, deb};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::Arch;
 use crate::error::Result;
 use crate::store::Store;
-
-pub const PACKAGES: [&str; 7] = ["coreutils", "dpkg", "findutils", "grep", "openssl", "sed", "tar"];
 
 /// The directory of the native tools. `install.sh` puts its `bin` on the `PATH`.
 const HOME: &str = ".botyard/files/native";
@@ -40,7 +38,7 @@ impl Builder<'_> {
         let packages = lock.installer_for(host)?.to_vec();
         try_join_all(packages.iter().map(|package| self.fetcher.apt.fetch(&package.file))).await?;
         // A package's script may test whether a tool exists, so only tools that the image has are added.
-        let mut wanted = PACKAGES.to_vec();
+        let mut wanted = NATIVE_PACKAGES.to_vec();
         wanted.retain(|name| lock.packages.iter().any(|package| package.name == *name));
         let store = self.store().clone();
         let add = move |tree: &mut Writer<&mut dyn Write>| {

@@ -7,7 +7,7 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::{Lock, USER, WORK, scaffold};
+use super::{Lock, USER, WORK};
 use crate::archive::Writer;
 use crate::config::Arch;
 use crate::engine::Label;
@@ -28,6 +28,10 @@ pub const LINUX32: [&str; 4] = [
 
 pub fn labels(lock: &Lock) -> Labels {
     engine::labels("image", &[(Label::Lock, &lock.digest().to_string())])
+}
+
+pub fn temporary_labels(tag: &str) -> Labels {
+    engine::labels("scaffold", &[(Label::Tag, tag)])
 }
 
 pub fn config(lock: &Lock, diff_ids: &[Digest]) -> Vec<u8> {
@@ -78,7 +82,7 @@ impl Manifest {
     }
 
     pub fn of_scaffold(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
-        Self::new(tag, lock.arch(), settings(lock, scaffold::labels(tag)), layers)
+        Self::new(tag, lock.arch(), settings(lock, temporary_labels(tag)), layers)
     }
 
     /// Describes a helper image of one layer, which no worker runs.

@@ -1,7 +1,8 @@
 //! Pushes and pulls built images. Each image's lock is pushed beside it, as an image of one file.
 
+use super::build::tag;
 use super::oci::{self, Manifest};
-use super::{Builder, Built, Lock, tag};
+use super::{Builder, Built, Lock};
 use crate::archive::Writer;
 use crate::config::{Name, Reference, Registry};
 use crate::error::{Error, Result};

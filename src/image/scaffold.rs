@@ -4,8 +4,6 @@
 use std::cell::RefCell;
 
 use super::Builder;
-use crate::engine::Label;
-use crate::engine::{self, Labels};
 use crate::error::Result;
 use crate::store::{Digest, Topic};
 use crate::ui;
@@ -13,10 +11,6 @@ use crate::ui;
 /// The tags of one build's temporary images.
 #[derive(Default)]
 pub struct Scaffolds(RefCell<Vec<String>>);
-
-pub fn labels(tag: &str) -> Labels {
-    engine::labels("scaffold", &[(Label::Tag, tag)])
-}
 
 impl Builder<'_> {
     /// Runs `work`, and then removes its temporary images even if `work` failed. A failed removal is

@@ -1,10 +1,9 @@
 //! Chooses the GPU family of a TheRock tarball when the image names no family.
 
-use super::Locking;
 use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
 use crate::error::Result;
 use crate::files::replace_file;
-use crate::image::Lock;
+use crate::image::{Lock, Locking};
 use crate::ui;
 
 impl Locking<'_> {

@@ -10,17 +10,11 @@ use futures_util::future::try_join_all;
 use self::packages::Base;
 use super::input::Input;
 use super::sdk::Pinner;
-use super::{Difference, Facts, Lock, LockVersion, differences, links};
-use crate::apt::Keyring;
-use crate::config::{
-    Arch, ConfigKind, Directory, GpuArch, Image, Key, Loaded, Location, NamedInput,
-};
+use super::{Difference, Facts, Lock, LockVersion, Locking, differences, links};
+use crate::config::{Arch, ConfigKind, Image, Location, NamedInput};
 use crate::error::{Doing, Error, Fault, Result};
-use crate::fetcher::Fetcher;
 use crate::store::Topic;
-use crate::{files, ui};
-
-const LARGEST_KEY: u64 = 16 << 20;
+use crate::ui;
 
 /// What may be done to the lock file.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,16 +44,6 @@ impl Policy {
             (false, false) => Self::Keep,
         }
     }
-}
-
-#[derive(Clone, Copy)]
-pub struct Locking<'a> {
-    pub fetcher: &'a Fetcher,
-    pub directory: &'a Directory,
-    pub image: &'a Loaded<Image>,
-    pub host: Arch,
-    /// The architectures of the GPUs that will use the image, as far as they are known.
-    pub gpus: &'a [GpuArch],
 }
 
 /// An image's current definition and its existing lock, for deciding whether the lock is stale.
@@ -253,24 +237,6 @@ impl Locking<'_> {
         };
         let inputs = try_join_all(self.image.named_inputs().map(pin)).await?;
         Ok(inputs.into_iter().flatten().collect())
-    }
-
-    pub(super) async fn keyring(&self, key: &Key) -> Result<Keyring> {
-        let location = key.location().map_err(Error::input)?;
-        let read = async {
-            let file = match &location {
-                Location::Path(path) => {
-                    files::read(&self.directory.locate(ConfigKind::Image, path)?, LARGEST_KEY)
-                        .map_err(Error::input)?
-                }
-                Location::Url(url) => {
-                    let file = self.fetcher.downloader.read_current(url).await?;
-                    file.ok_or_else(|| Error::environment("the server does not have it"))?
-                }
-            };
-            Keyring::pinned(&file, &key.fingerprint)
-        };
-        read.await.doing(format_args!("trust the key {location}"))
     }
 
     fn at(&self, input: &NamedInput, error: Error) -> Error {

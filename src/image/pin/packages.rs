@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 
-use super::Locking;
 use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
-use crate::config::{Arch, Distro, ExtraRepository, Image, Line, Request};
+use crate::config::{Arch, Distro, ExtraRepository, Image, Request};
 use crate::error::{Error, Result};
-use crate::image::{Lock, installer};
+use crate::image::{Lock, Locking, installer};
 use crate::ui;
 
 /// The name prefixes of Debian's and Ubuntu's packages of NVIDIA's driver library.
@@ -82,20 +81,6 @@ impl Locking<'_> {
             suites.push(Suite::of_extra(extra, self.keyring(&extra.key).await?));
         }
         self.fetcher.apt.index(&suites, arch).await
-    }
-
-    pub(in crate::image) async fn distro_suites(
-        &self,
-        distro: Distro,
-        arch: Arch,
-        components: &[Line],
-    ) -> Result<Vec<Suite>> {
-        let mut suites = Suite::of_distro(distro, arch, components);
-        if let Some(key) = &self.image.mirror_key {
-            let keys = self.keyring(key).await?;
-            suites.iter_mut().for_each(|suite| suite.keys = keys.clone());
-        }
-        Ok(suites)
     }
 
     /// Checks the mirror that would serve the image's packages, and returns the URL of its main suite.

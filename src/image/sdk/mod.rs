@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use url::Url;
 
 use super::input::Input;
+use super::lock::Root;
 use super::{Lock, Locking};
 use crate::apt::Package;
 use crate::config::{Location, Sdk, SdkKeys, SdkSource, SdkVersion};
@@ -23,15 +24,6 @@ use crate::ui;
 
 /// The most versions that a hint lists. The hint shows the versions nearest to the requested version.
 const MOST_VERSIONS: usize = 12;
-
-/// The archives and packages from which one SDK root is built.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Root {
-    /// The archives, each of which is a key of `Lock::inputs`.
-    pub archives: Vec<Location>,
-    /// The packages, which are unpacked without running their scripts.
-    pub packages: Vec<Package>,
-}
 
 type Inputs = BTreeMap<Location, Input>;
 

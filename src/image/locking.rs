@@ -1,0 +1,55 @@
+//! The context in which an image is locked, and the apt suites and keys that the image trusts.
+
+use crate::apt::{Keyring, Suite};
+use crate::config::{
+    Arch, ConfigKind, Directory, Distro, GpuArch, Image, Key, Line, Loaded, Location,
+};
+use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
+use crate::files;
+
+const LARGEST_KEY: u64 = 16 << 20;
+
+#[derive(Clone, Copy)]
+pub struct Locking<'a> {
+    pub fetcher: &'a Fetcher,
+    pub directory: &'a Directory,
+    pub image: &'a Loaded<Image>,
+    pub host: Arch,
+    /// The architectures of the GPUs that will use the image, as far as they are known.
+    pub gpus: &'a [GpuArch],
+}
+
+impl Locking<'_> {
+    pub(super) async fn distro_suites(
+        &self,
+        distro: Distro,
+        arch: Arch,
+        components: &[Line],
+    ) -> Result<Vec<Suite>> {
+        let mut suites = Suite::of_distro(distro, arch, components);
+        if let Some(key) = &self.image.mirror_key {
+            let keys = self.keyring(key).await?;
+            suites.iter_mut().for_each(|suite| suite.keys = keys.clone());
+        }
+        Ok(suites)
+    }
+
+    pub(super) async fn keyring(&self, key: &Key) -> Result<Keyring> {
+        let location = key.location().map_err(Error::input)?;
+        let read = async {
+            let file = match &location {
+                Location::Path(path) => {
+                    files::read(&self.directory.locate(ConfigKind::Image, path)?, LARGEST_KEY)
+                        .map_err(Error::input)?
+                }
+                Location::Url(url) => {
+                    let file = self.fetcher.downloader.read_current(url).await?;
+                    file.ok_or_else(|| Error::environment("the server does not have it"))?
+                }
+            };
+            Keyring::pinned(&file, &key.fingerprint)
+        };
+        read.await.doing(format_args!("trust the key {location}"))
+    }
+}
