@@ -44,7 +44,7 @@ impl Keyring {
     }
 
     /// Verifies that a key in this keyring signed an `InRelease` file, and returns the signed text.
-    pub fn open(&self, message: &[u8]) -> Result<String> {
+    pub fn verify_inline(&self, message: &[u8]) -> Result<String> {
         let (message, _) = CleartextSignedMessage::from_string(&String::from_utf8_lossy(message))
             .map_err(|_| untrusted("it has no signature that can be read"))?;
         let text = message.signed_text();

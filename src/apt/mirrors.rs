@@ -54,7 +54,7 @@ impl Mirrors {
 
     /// Returns the file's URLs: first the mirror, then the archives that keep files
     /// after mirrors drop them.
-    pub(super) fn places_of(&self, file: &RemoteFile) -> Vec<Url> {
+    pub(super) fn urls_of(&self, file: &RemoteFile) -> Vec<Url> {
         let mut roots = self.roots(&file.repository);
         let service = |usual| self.snapshots.clone().unwrap_or_else(|| constant_url(usual));
         let archive = match &file.repository {
@@ -74,11 +74,11 @@ impl Mirrors {
             let stamps = times.map(|time| time.strftime("%Y%m%dT%H%M%SZ").to_string());
             roots.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));
         }
-        let mut places: Vec<Url> = roots.iter().map(|root| join_url(root, &file.path)).collect();
+        let mut urls: Vec<Url> = roots.iter().map(|root| join_url(root, &file.path)).collect();
         if matches!(file.repository, Repository::Ubuntu | Repository::UbuntuPorts) {
             let path = format!("ubuntu/+archive/primary/+files/{}", file.name());
-            places.push(join_url(&service("https://launchpad.net"), &path));
+            urls.push(join_url(&service("https://launchpad.net"), &path));
         }
-        places
+        urls
     }
 }

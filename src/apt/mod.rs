@@ -58,7 +58,7 @@ impl Apt {
 
     /// Makes sure that the store has the file.
     pub async fn fetch(&self, file: &RemoteFile) -> Result<()> {
-        let urls = self.mirrors.places_of(file);
+        let urls = self.mirrors.urls_of(file);
         self.downloader
             .fetch(file.blob(), &urls)
             .await

@@ -86,17 +86,17 @@ impl Apt {
 
     /// Returns whether the mirror has the suite for this architecture. A partial mirror may serve the
     /// complete `Release` file, so the package list itself is downloaded.
-    pub async fn serves(&self, suite: &Suite, arch: Arch) -> Result<bool> {
+    pub async fn has_package_list(&self, suite: &Suite, arch: Arch) -> Result<bool> {
         let suite = Suite { is_optional: true, ..suite.clone() };
         let release = self.release(&suite).await?;
         let index = release.and_then(|it| it.locate(&main_index(arch)));
         let Some((blob, _, urls)) = index else { return Ok(false) };
-        self.downloader.seek(blob, &urls).await
+        self.downloader.try_fetch(blob, &urls).await
     }
 
     /// Returns the suite's URL, after checking that its `Release` file is signed and lists this
     /// architecture. Unlike `has_package_list`, this downloads no package list.
-    pub async fn reach(&self, suite: &Suite, arch: Arch) -> Result<String> {
+    pub async fn suite_url(&self, suite: &Suite, arch: Arch) -> Result<String> {
         let release = self.release(suite).await?;
         let release = release.filter(|it| it.locate(&main_index(arch)).is_some());
         release
@@ -130,7 +130,7 @@ impl Apt {
     async fn signed_text(&self, suite: &Suite, directory: &Url) -> Result<Option<String>> {
         let get = async |name| self.downloader.read_current(&join_url(directory, name)).await;
         let text = if let Some(message) = get("InRelease").await? {
-            suite.keys.open(&message)
+            suite.keys.verify_inline(&message)
         } else if let (Some(text), Some(signatures)) =
             (get("Release").await?, get("Release.gpg").await?)
         {

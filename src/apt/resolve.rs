@@ -13,7 +13,7 @@ use crate::config::Request;
 use crate::error::Error;
 use crate::ui;
 
-const MOST_ATTEMPTS: usize = 2000;
+const MAX_ATTEMPTS: usize = 2000;
 
 #[derive(Debug)]
 pub struct Unresolved {
@@ -24,7 +24,7 @@ pub struct Unresolved {
 
 /// Packages that cannot all be installed, and the first reason found.
 #[derive(Clone)]
-struct DeadEnd {
+struct Incompatibility {
     packages: BTreeSet<Id>,
     request: String,
     reason: String,
@@ -38,11 +38,11 @@ pub fn resolve(index: &Index, requests: &[Request]) -> Result<Vec<Package>, Unre
     });
     let roots = roots.collect::<Result<Vec<_>, _>>()?;
 
-    let mut dead_ends = Vec::new();
+    let mut incompatibilities = Vec::new();
     loop {
         let mut attempt = Attempt {
             index,
-            dead_ends: &dead_ends,
+            incompatibilities: &incompatibilities,
             chosen: HashMap::new(),
             parents: HashMap::new(),
             banned: HashMap::new(),
@@ -54,12 +54,17 @@ pub fn resolve(index: &Index, requests: &[Request]) -> Result<Vec<Package>, Unre
                 packages.sort_by(|left, right| left.name.cmp(&right.name));
                 return Ok(packages);
             }
-            Err(end) if end.packages.is_empty() || dead_ends.len() == MOST_ATTEMPTS => {
-                let error =
-                    Error::input(format!("these packages cannot be installed: {}", end.reason));
-                return Err(Unresolved { request: end.request, error });
+            Err(incompatibility)
+                if incompatibility.packages.is_empty()
+                    || incompatibilities.len() == MAX_ATTEMPTS =>
+            {
+                let error = Error::input(format!(
+                    "these packages cannot be installed: {}",
+                    incompatibility.reason
+                ));
+                return Err(Unresolved { request: incompatibility.request, error });
             }
-            Err(end) => dead_ends.push(end),
+            Err(incompatibility) => incompatibilities.push(incompatibility),
         }
     }
 }
@@ -91,7 +96,7 @@ fn options_for(index: &Index, Request { name, version }: &Request) -> Result<Vec
 
 struct Attempt<'a> {
     index: &'a Index,
-    dead_ends: &'a [DeadEnd],
+    incompatibilities: &'a [Incompatibility],
     chosen: HashMap<&'a str, Id>,
     /// Maps each chosen package to the package that needed it, or to `None` for a request.
     parents: HashMap<Id, Option<Id>>,
@@ -102,7 +107,7 @@ struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// Like apt, chooses every request before any dependency, so that requests decide among
     /// alternatives.
-    fn run(&mut self, roots: &[Vec<Id>]) -> Result<(), DeadEnd> {
+    fn run(&mut self, roots: &[Vec<Id>]) -> Result<(), Incompatibility> {
         let mut fresh = Vec::new();
         for options in roots {
             fresh.extend(self.choose(None, "", options)?);
@@ -130,80 +135,83 @@ impl<'a> Attempt<'a> {
         parent: Option<Id>,
         group: &str,
         options: &[Id],
-    ) -> Result<Option<Id>, DeadEnd> {
+    ) -> Result<Option<Id>, Incompatibility> {
         if options.iter().any(|id| self.parents.contains_key(id)) {
             return Ok(None);
         }
-        let mut obstacles = Vec::new();
+        let mut causes = Vec::new();
         for &id in options {
-            match self.obstacle(parent, group, id) {
-                Some(obstacle) => obstacles.push(obstacle),
+            match self.ruled_out_by(parent, group, id) {
+                Some(cause) => causes.push(cause),
                 None => {
                     self.chosen.insert(&self.index[id].name, id);
                     self.parents.insert(id, parent);
-                    self.banned.extend(self.enemies(id).map(|enemy| (enemy, id)));
+                    self.banned.extend(self.conflicting(id).map(|conflict| (conflict, id)));
                     return Ok(Some(id));
                 }
             }
         }
         let packages =
-            obstacles.iter().flat_map(|it| it.packages.iter().copied()).chain(parent).collect();
-        let first = obstacles.into_iter().next().unwrap_or_else(|| self.missing(parent, group));
-        Err(DeadEnd { packages, ..first })
+            causes.iter().flat_map(|it| it.packages.iter().copied()).chain(parent).collect();
+        let first = causes.into_iter().next().unwrap_or_else(|| self.missing(parent, group));
+        Err(Incompatibility { packages, ..first })
     }
 
     /// Returns the chosen packages that rule out `id`, if there are any.
-    fn obstacle(&self, parent: Option<Id>, group: &str, id: Id) -> Option<DeadEnd> {
+    fn ruled_out_by(&self, parent: Option<Id>, group: &str, id: Id) -> Option<Incompatibility> {
         let package = &self.index[id];
         let mut chain = self.chain(parent);
         if let Some(&other) = self.chosen.get(&*package.name) {
-            let wish = match parent {
+            let requirement = match parent {
                 Some(_) => format!("{} needs `{group}`", chain.join(" -> ")),
                 None => format!("version {} of {} is asked for", package.version, package.name),
             };
             let (held, version) =
                 (self.chain(Some(other)).join(" -> "), &self.index[other].version);
             chain.push(&package.name);
-            let reason = format!("{wish}, but {held} is at {version}");
-            return Some(DeadEnd {
+            let reason = format!("{requirement}, but {held} is at {version}");
+            return Some(Incompatibility {
                 packages: [other].into(),
                 request: chain[0].to_owned(),
                 reason,
             });
         }
-        let enemy = self.enemies(id).find(|enemy| self.parents.contains_key(enemy));
-        if let Some(enemy) = enemy.or(self.banned.get(&id).copied()) {
+        let conflict = self.conflicting(id).find(|conflict| self.parents.contains_key(conflict));
+        if let Some(conflict) = conflict.or(self.banned.get(&id).copied()) {
             chain.push(&package.name);
             let reason = format!(
                 "{} conflicts with {}",
                 chain.join(" -> "),
-                self.chain(Some(enemy)).join(" -> ")
+                self.chain(Some(conflict)).join(" -> ")
             );
-            return Some(DeadEnd {
-                packages: [enemy].into(),
+            return Some(Incompatibility {
+                packages: [conflict].into(),
                 request: chain[0].to_owned(),
                 reason,
             });
         }
-        let would_complete = |end: &&DeadEnd| {
-            end.packages.contains(&id)
-                && end.packages.iter().all(|it| *it == id || self.parents.contains_key(it))
+        let would_complete = |incompatibility: &&Incompatibility| {
+            incompatibility.packages.contains(&id)
+                && incompatibility
+                    .packages
+                    .iter()
+                    .all(|it| *it == id || self.parents.contains_key(it))
         };
-        let mut end = self.dead_ends.iter().find(would_complete)?.clone();
-        end.packages.remove(&id);
-        Some(end)
+        let mut incompatibility = self.incompatibilities.iter().find(would_complete)?.clone();
+        incompatibility.packages.remove(&id);
+        Some(incompatibility)
     }
 
     /// Returns the packages that `id` conflicts with. Its own name is excluded, because a package may
     /// conflict with a name that it provides.
-    fn enemies(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
+    fn conflicting(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
         let (index, package) = (self.index, &self.index[id]);
         let matching =
             relation::each(&package.conflicts).flat_map(|relation| index.matching(relation));
         matching.filter(move |other| index[*other].name != package.name)
     }
 
-    fn missing(&self, parent: Option<Id>, group: &str) -> DeadEnd {
+    fn missing(&self, parent: Option<Id>, group: &str) -> Incompatibility {
         let chain = self.chain(parent);
         let versions = relation::alternatives(group).flat_map(|it| self.index.versions(it.name));
         let known: BTreeSet<&str> = versions.map(|id| &*self.index[*id].version).collect();
@@ -212,7 +220,7 @@ impl<'a> Attempt<'a> {
             false => format!("but the repositories have only {}", ui::list(known)),
         };
         let reason = format!("{} needs `{group}`, {found}", chain.join(" -> "));
-        DeadEnd {
+        Incompatibility {
             packages: BTreeSet::new(),
             request: chain.first().copied().unwrap_or_default().to_owned(),
             reason,

@@ -12,7 +12,7 @@ use super::{Entry, Kind, leaves_root};
 use crate::error::{Error, Result};
 
 /// The number of symbolic links that Linux follows in one path.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 pub struct Writer<W: Write> {
     builder: tar::Builder<W>,
@@ -134,7 +134,7 @@ impl<W: Write> Writer<W> {
                 Component::CurDir => {}
                 Component::ParentDir => here = here.parent()?.to_owned(),
                 Component::Normal(name) => match self.written.get(&here.join(name)) {
-                    Some(Kind::Symlink(_)) if *links == MOST_LINKS => return None,
+                    Some(Kind::Symlink(_)) if *links == MAX_LINKS => return None,
                     Some(Kind::Symlink(target)) => {
                         *links += 1;
                         here = self.follow(here, target, links)?;

@@ -13,9 +13,9 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::execution::cannot_execute;
 use super::installer::{Installer, SHELL};
-use super::lock::content;
+use super::lock::stages_and_hashes;
 use super::oci::temporary_labels;
-use super::scaffold::Scaffolds;
+use super::temporary::TemporaryImages;
 use super::{Builder, Lock};
 use crate::apt::{Package, Suite, deb};
 use crate::archive::{Entry, Writer, read_tar};
@@ -27,29 +27,37 @@ use crate::tasks::{blocking, cores};
 use crate::ui;
 
 /// The limit on packages that are being downloaded, decompressed or queued. Each holds a file open.
-const AHEAD: usize = 200;
+const MAX_IN_FLIGHT: usize = 200;
 
 /// A package with its members decompressed.
-struct Plain {
+struct DecompressedPackage {
     package: Package,
     file: File,
     built: u64,
 }
 
 impl Builder<'_> {
-    pub(super) async fn base_layer(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Blob> {
+    pub(super) async fn base_layer(
+        &self,
+        lock: &Lock,
+        temporary_images: &TemporaryImages,
+    ) -> Result<Blob> {
         // A lock may be untrusted, so the cache key covers every part of it that can affect the layer.
         let names = Vec::from_iter(lock.packages.iter().map(|package| &package.name));
-        let packages =
-            (names, content(&lock.packages), content(lock.installer_for(self.engine.arch)?));
+        let packages = (
+            names,
+            stages_and_hashes(&lock.packages),
+            stages_and_hashes(lock.installer_for(self.engine.arch)?),
+        );
         let platform = (lock.image.distro, lock.arch(), lock.is_linux32());
         let inputs = Digest::of_value(&("base", lock.version, platform, packages));
         let work = async {
             let packages = prepare(self.fetcher, &lock.packages);
-            let scaffold = self.scaffold_tag(scaffolds, inputs)?;
-            let installer = self.start_on_nothing(lock).await?;
+            let temporary_tag = self.register_temporary_tag(temporary_images, inputs)?;
+            let installer = self.start_base_installer(lock).await?;
             let installed = self.install(&installer, lock, packages);
-            let layer = installed.and_then(|epoch| self.export(&installer, epoch, &scaffold)).await;
+            let layer =
+                installed.and_then(|epoch| self.export(&installer, epoch, &temporary_tag)).await;
             installer.finish(layer).await
         };
         self.store().derive(inputs, work).await
@@ -60,7 +68,7 @@ impl Builder<'_> {
         &self,
         installer: &Installer,
         lock: &Lock,
-        packages: impl Stream<Item = Result<Plain>> + Unpin,
+        packages: impl Stream<Item = Result<DecompressedPackage>> + Unpin,
     ) -> Result<u64> {
         let doing = format!("Installing {}", ui::count(lock.packages.len(), "package"));
         let bar = ui::counted_stage(doing, 2 * lock.packages.len());
@@ -71,8 +79,8 @@ impl Builder<'_> {
             let mut epoch: Option<u64> = None;
             while let Some((stage, built)) = stages.recv().await {
                 if stage == 0 && lock.arch() != self.engine.arch {
-                    let tried = installer.container.exec(&["/bin/true".to_owned()], |_| {}).await;
-                    tried.map_err(|_| cannot_execute(lock.arch(), self.engine.arch))?;
+                    let probed = installer.container.exec(&["/bin/true".to_owned()], |_| {}).await;
+                    probed.map_err(|_| cannot_execute(lock.arch(), self.engine.arch))?;
                 }
                 // The layer's timestamp is the build time of the newest package in stage 0.
                 let task = ["stage", &stage.to_string()];
@@ -88,12 +96,13 @@ impl Builder<'_> {
 
     /// Writes the layer to the store, and streams it to the engine as a temporary image
     /// at the same time.
-    async fn export(&self, installer: &Installer, epoch: u64, scaffold: &str) -> Result<Blob> {
-        let (listener, offer) = self.engine.offer_layer(scaffold, temporary_labels(scaffold));
+    async fn export(&self, installer: &Installer, epoch: u64, temporary_tag: &str) -> Result<Blob> {
+        let (listener, offer) =
+            self.engine.offer_layer(temporary_tag, temporary_labels(temporary_tag));
         let output = Tee { output: self.store().draft()?, listener };
         let read = move |root: &mut dyn Read| {
             let mut layer = Writer::new(output, epoch);
-            read_tar(root, |entry, content| layer.add(unmounted(entry), content))?;
+            read_tar(root, |entry, content| layer.add(reset_mount_point(entry), content))?;
             Ok(layer.finish()?.output)
         };
         let script = installer.script(epoch, &["export"]);
@@ -105,7 +114,7 @@ impl Builder<'_> {
 
 /// Resets the owner and mode of `/dev`, `/proc` and `/sys`. tar sees the engine's mounts there, which
 /// belong to `nobody` under a rootless engine.
-fn unmounted(entry: Entry) -> Entry {
+fn reset_mount_point(entry: Entry) -> Entry {
     match entry.path.to_str() {
         Some("dev" | "proc") => Entry::new(entry.path, entry.kind),
         Some("sys") => Entry { mode: 0o555, ..Entry::new(entry.path, entry.kind) },
@@ -135,11 +144,11 @@ impl<A: Write, B: Write> Write for Tee<A, B> {
 fn prepare(
     fetcher: &Fetcher,
     packages: &[Package],
-) -> impl Stream<Item = Result<Plain>> + Unpin + use<> {
+) -> impl Stream<Item = Result<DecompressedPackage>> + Unpin + use<> {
     // dpkg is the slowest step, so decompression leaves one core free after stage 0.
     let slots = Arc::new(Semaphore::new((cores() - 1).max(1)));
     let (fetcher, packages) = (fetcher.clone(), packages.to_vec());
-    let one = move |package: Package| {
+    let prepare_one = move |package: Package| {
         let (fetcher, slots) = (fetcher.clone(), slots.clone());
         async move {
             fetcher.apt.fetch(&package.file).await?;
@@ -149,20 +158,20 @@ fn prepare(
             blocking(move || {
                 let built = deb::decompress(&packed, &file)
                     .doing(format_args!("read {}", package.file.name()))?;
-                Ok(Plain { package, file, built })
+                Ok(DecompressedPackage { package, file, built })
             })
             .await
         }
     };
-    let (sender, mut receiver) = mpsc::channel(AHEAD);
+    let (sender, mut receiver) = mpsc::channel(MAX_IN_FLIGHT);
     tokio::spawn(async move {
-        let mut plain = stream::iter(packages).map(one).buffered(AHEAD);
-        let pass_on = async {
-            while let Some(package) = plain.next().await {
+        let mut decompressed = stream::iter(packages).map(prepare_one).buffered(MAX_IN_FLIGHT);
+        let forward = async {
+            while let Some(package) = decompressed.next().await {
                 sender.send(package).await.ok();
             }
         };
-        tokio::select! { () = pass_on => {}, () = sender.closed() => {} }
+        tokio::select! { () = forward => {}, () = sender.closed() => {} }
     });
     stream::poll_fn(move |context| receiver.poll_recv(context))
 }
@@ -172,17 +181,17 @@ fn prepare(
 async fn send_stages(
     installer: &Installer,
     lock: &Lock,
-    mut packages: impl Stream<Item = Result<Plain>> + Unpin,
+    mut packages: impl Stream<Item = Result<DecompressedPackage>> + Unpin,
     ready: mpsc::UnboundedSender<(u32, u64)>,
 ) -> Result<()> {
     for members in lock.packages.chunk_by(|left, right| left.stage == right.stage) {
         let (stage, distro, arch) = (members[0].stage, lock.image.distro, lock.arch());
-        let (sender, mut receiver) = mpsc::channel::<Plain>(1);
+        let (sender, mut receiver) = mpsc::channel::<DecompressedPackage>(1);
         let send = installer.send(move |archive| {
             if stage == 0 {
-                lay_out(archive, distro, arch)?;
+                write_skeleton(archive, distro, arch)?;
             }
-            while let Some(Plain { package, file, .. }) = receiver.blocking_recv() {
+            while let Some(DecompressedPackage { package, file, .. }) = receiver.blocking_recv() {
                 if stage == 0 {
                     deb::read_files(&file, |entry, content| archive.add(entry, content))?;
                 }
@@ -207,7 +216,7 @@ async fn send_stages(
 }
 
 /// Writes what must exist before the first package: a merged `/usr` and an empty dpkg database.
-fn lay_out(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Result<()> {
+fn write_skeleton(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch) -> Result<()> {
     for name in ["bin", "sbin", "lib"].into_iter().chain((arch == Arch::Amd64).then_some("lib64")) {
         root.directory(format!("usr/{name}"))?;
         root.symlink(name, format!("usr/{name}"))?;
@@ -249,7 +258,7 @@ mod tests {
         let mut skeletons = Vec::new();
         for (distro, arch) in [(Distro::Trixie, Arch::Amd64), (Distro::Noble, Arch::Armhf)] {
             let mut root = Writer::new(&mut skeletons as &mut dyn Write, 0);
-            lay_out(&mut root, distro, arch).unwrap();
+            write_skeleton(&mut root, distro, arch).unwrap();
             root.finish().unwrap();
         }
         let script = include_bytes!("install.sh");

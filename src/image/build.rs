@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::oci::{self, Manifest};
-use super::scaffold::Scaffolds;
+use super::temporary::TemporaryImages;
 use super::{Builder, Lock, installer, links};
 use crate::config::{Arch, Name, Reference};
 use crate::engine::Engine;
@@ -60,7 +60,7 @@ pub async fn empty(engine: &Engine) -> Result<String> {
 
     if engine.image(TAG).await?.is_none() {
         let manifest = Manifest::of_nothing(TAG, engine.arch);
-        engine.load(move |output| manifest.write_description(output)?.finish().map(drop)).await?;
+        engine.load(move |output| manifest.write_metadata(output)?.finish().map(drop)).await?;
     }
     Ok(TAG.to_owned())
 }
@@ -85,13 +85,16 @@ impl Builder<'_> {
         let (started, place) = (Instant::now(), self.engine.link.whereabouts());
         ui::say(format_args!("Building {tag}{place}"));
         let peers = self.peers.iter().filter(|peer| peer.link.is_up());
-        let maker = Self { engine: maker(lock.arch(), self.engine, peers, |it| it.arch), ..*self };
-        let make = async |scaffolds: &Scaffolds| {
-            let layers = maker.layers(lock, scaffolds).await?;
+        let builder = Self {
+            engine: choose_build_host(lock.arch(), self.engine, peers, |it| it.arch),
+            ..*self
+        };
+        let make = async |temporary_images: &TemporaryImages| {
+            let layers = builder.layers(lock, temporary_images).await?;
             let _bar = ui::stage(format_args!("Loading {tag}{place}"));
             self.load(Manifest::of_image(&tag, lock, layers)).await
         };
-        maker.with_scaffolds(make).await?;
+        builder.with_temporary_images(make).await?;
         let time = ui::duration(started.elapsed().as_secs_f64());
         ui::say(format_args!("Built {tag}{place} in {time}"));
         self.loaded(&tag, lock).await?.ok_or_else(|| {
@@ -101,19 +104,19 @@ impl Builder<'_> {
 
     /// Writes the image as an OCI archive.
     pub async fn save(&self, name: &Name, lock: &Lock, path: &Path) -> Result<()> {
-        let layers = self.with_scaffolds(async |it| self.layers(lock, it).await).await?;
+        let layers = self.with_temporary_images(async |it| self.layers(lock, it).await).await?;
         let manifest = Manifest::of_image(&tag(name, lock), lock, layers);
         replace_file_with(path, |file| manifest.write(self.store(), 0, &mut BufWriter::new(file)))
     }
 
     /// Builds the layers that are not cached, and returns all layers from the bottom up.
-    async fn layers(&self, lock: &Lock, scaffolds: &Scaffolds) -> Result<Vec<Blob>> {
+    async fn layers(&self, lock: &Lock, temporary_images: &TemporaryImages) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
-        let (base, sdks) = tokio::try_join!(self.base_layer(lock, scaffolds), sdks)?;
+        let (base, sdks) = tokio::try_join!(self.base_layer(lock, temporary_images), sdks)?;
         let mut layers = [vec![base], sdks].concat();
         layers.extend(links::layer(self.store(), lock)?);
-        layers.extend(self.custom_layer(lock, &layers, scaffolds).await?);
+        layers.extend(self.custom_layer(lock, &layers, temporary_images).await?);
         for (position, layer) in layers.iter().enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
         }
@@ -127,7 +130,7 @@ impl Builder<'_> {
 }
 
 /// Chooses `own`, unless `own` would need qemu for the image and a peer would not.
-fn maker<T: Copy>(
+fn choose_build_host<T: Copy>(
     image: Arch,
     own: T,
     peers: impl IntoIterator<Item = T>,
@@ -145,7 +148,8 @@ mod tests {
     fn layers_are_made_without_an_emulator_if_any_host_can() {
         let (own, arm, other) =
             (("own", Arch::Amd64), ("arm", Arch::Arm64), ("other", Arch::Amd64));
-        let chosen = |image, peers: &[_]| maker(image, own, peers.to_vec(), |it| it.1).0;
+        let chosen =
+            |image, peers: &[_]| choose_build_host(image, own, peers.to_vec(), |it| it.1).0;
         assert_eq!(chosen(Arch::Armhf, &[other, arm]), "arm");
         assert_eq!(chosen(Arch::Armhf, &[other]), "own");
         assert_eq!(chosen(Arch::I386, &[other, arm]), "own");

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 /// Maps each path, relative to the root, to a stamp that changes when the file does. A directory's stamp
 /// is `d`, its mode and its owner. A file's or a link's stamp is its inode and ctime. Layers hold no
 /// other file types, so other types count as absent.
-pub struct Census(BTreeMap<PathBuf, Vec<u8>>);
+pub struct FileListing(BTreeMap<PathBuf, Vec<u8>>);
 
 #[derive(Debug, PartialEq)]
 pub struct Changes {
@@ -21,7 +21,7 @@ pub struct Changes {
     pub removed: Vec<PathBuf>,
 }
 
-impl Census {
+impl FileListing {
     /// Parses a listing that has a stamp, a NUL, a path and a NUL for each file.
     pub fn parse(listing: &[u8]) -> Self {
         let fields = Vec::from_iter(listing.split(|byte| *byte == 0));
@@ -62,9 +62,10 @@ mod tests {
 
     #[test]
     fn a_layer_has_each_change_and_the_directories_that_lead_to_it() {
-        let census = |words: &str| Census::parse(format!("{words} ").replace(' ', "\0").as_bytes());
+        let listing =
+            |words: &str| FileListing::parse(format!("{words} ").replace(' ', "\0").as_bytes());
         let paths = |words: &str| words.split_whitespace().map(PathBuf::from).collect();
-        let before = census("d755 a d755 a/b 1 a/b/c 1 z");
+        let before = listing("d755 a d755 a/b 1 a/b/c 1 z");
         for (after, written, removed) in [
             ("d755 a d755 a/b 1 a/b/c 1 z", "", ""),
             ("d755 a d755 a/b 2 a/b/c 1 z", "a a/b a/b/c", ""),
@@ -75,7 +76,7 @@ mod tests {
             ("d755 a d755 a/b 1 a/b/c d755 z 2 z/y", "z z/y", ""),
         ] {
             let wanted = Changes { written: paths(written), removed: paths(removed) };
-            assert_eq!(census(after).since(&before), wanted, "{after}");
+            assert_eq!(listing(after).since(&before), wanted, "{after}");
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::store::{Blob, Digest};
 /// One entry of Docker's `manifest.json`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Listed {
+struct DockerManifestEntry {
     config: PathBuf,
     layers: Vec<PathBuf>,
 }
@@ -35,8 +35,9 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
         archive.seek(SeekFrom::Start(place.start))?;
         Ok::<_, Error>(BufReader::with_capacity(1 << 16, archive.take(place.end - place.start)))
     };
-    let [image]: [Listed; 1] = serde_json::from_reader(open(Path::new("manifest.json"))?)
-        .map_err(|error| not_an_image(&error))?;
+    let [image]: [DockerManifestEntry; 1] =
+        serde_json::from_reader(open(Path::new("manifest.json"))?)
+            .map_err(|error| not_an_image(&error))?;
     let mut config: Value =
         serde_json::from_reader(open(&image.config)?).map_err(|error| not_an_image(&error))?;
 
@@ -63,8 +64,8 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
             };
             let (mode, (user, group)) = (entry.mode, entry.owner);
             let hash = Digest::of_value(&(Blob::read(content)?, entry.xattrs));
-            let said = format!("{what}, {mode:o} {user}:{group}");
-            facts.add(path, said, Some(hash));
+            let summary = format!("{what}, {mode:o} {user}:{group}");
+            facts.add(path, summary, Some(hash));
             Ok(())
         })?;
     }

@@ -7,12 +7,12 @@ use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use super::changes::{Census, Changes};
-use super::input::Input;
+use super::changes::{Changes, FileListing};
+use super::input::PinnedInput;
 use super::installer::{Installer, SHELL};
-use super::losses::{self, Volatile};
+use super::lost_changes::{self, NonLayerState};
 use super::oci::Manifest;
-use super::scaffold::Scaffolds;
+use super::temporary::TemporaryImages;
 use super::{Builder, Lock};
 use crate::archive::{EPOCH, Entry, Kind, Writer, read_tar};
 use crate::config::{AddedFile, Image, Location};
@@ -25,7 +25,7 @@ impl Builder<'_> {
         &self,
         lock: &Lock,
         below: &[Blob],
-        scaffolds: &Scaffolds,
+        temporary_images: &TemporaryImages,
     ) -> Result<Option<Blob>> {
         let Image { files, commands, env, .. } = &lock.image;
         let links = links(&lock.image);
@@ -46,10 +46,10 @@ impl Builder<'_> {
         ));
         let work = async {
             let _bar = ui::stage("Making the top layer");
-            let scaffold = self.scaffold_tag(scaffolds, inputs)?;
-            self.load(Manifest::of_scaffold(&scaffold, lock, below.to_vec())).await?;
-            self.is_emulated(&scaffold, lock).await?;
-            let installer = self.start_on_scaffold(lock, &scaffold).await?;
+            let temporary_tag = self.register_temporary_tag(temporary_images, inputs)?;
+            self.load(Manifest::of_temporary_image(&temporary_tag, lock, below.to_vec())).await?;
+            self.is_emulated(&temporary_tag, lock).await?;
+            let installer = self.start_top_installer(lock, &temporary_tag).await?;
             let layer = self.customise(&installer, lock).await;
             installer.finish(layer).await
         };
@@ -57,8 +57,10 @@ impl Builder<'_> {
     }
 
     async fn customise(&self, installer: &Installer, lock: &Lock) -> Result<Blob> {
-        let (before, is_strict) = (census(installer).await?, lock.version.refuses_lost_changes());
-        let volatile = if is_strict { Some(Volatile::of(installer).await?) } else { None };
+        let (before, is_strict) =
+            (list_files(installer).await?, lock.version.refuses_lost_changes());
+        let non_layer_state =
+            if is_strict { Some(NonLayerState::of(installer).await?) } else { None };
         for (link, root) in links(&lock.image) {
             let (directory, name) = split(&link);
             unpack(installer, &directory, |tree| tree.symlink(name, root))
@@ -89,9 +91,9 @@ impl Builder<'_> {
                 .await
                 .doing(format_args!("finish `{shown}`"))?;
         }
-        let changes = census(installer).await?.since(&before);
-        if let Some(volatile) = volatile {
-            Volatile::of(installer).await?.require_unchanged(&volatile)?;
+        let changes = list_files(installer).await?.since(&before);
+        if let Some(non_layer_state) = non_layer_state {
+            NonLayerState::of(installer).await?.require_unchanged(&non_layer_state)?;
         }
         self.layer_of(installer, changes, is_strict).await.doing("write the top layer")
     }
@@ -141,7 +143,7 @@ impl Builder<'_> {
             read_tar(tar, |entry, content| {
                 left_out.remove(&entry.path);
                 if is_strict {
-                    losses::require_keepable(&entry)?;
+                    lost_changes::require_storable(&entry)?;
                 }
                 layer.add(entry, content)
             })?;
@@ -154,21 +156,21 @@ impl Builder<'_> {
         };
         let mut export = installer.script(EPOCH, &["export-selected"]);
         if is_strict {
-            export.splice(..0, losses::WITH_ALL_ATTRIBUTES.map(String::from));
+            export.splice(..0, lost_changes::WITH_ALL_ATTRIBUTES.map(String::from));
         }
         let (layer, left_out) = installer.container.exec_reading(SHELL, &export, read).await?;
         if is_strict {
-            left_out.iter().try_for_each(|path| losses::require_expendable(path))?;
+            left_out.iter().try_for_each(|path| lost_changes::require_discardable(path))?;
         }
         layer.keep()
     }
 }
 
-async fn census(installer: &Installer) -> Result<Census> {
+async fn list_files(installer: &Installer) -> Result<FileListing> {
     let read = |output: &mut dyn Read| {
         let mut listing = Vec::new();
         output.read_to_end(&mut listing)?;
-        Ok(Census::parse(&listing))
+        Ok(FileListing::parse(&listing))
     };
     let script = installer.script(EPOCH, &["census"]);
     installer.container.exec_reading(SHELL, &script, read).await.doing("list the image's files")
@@ -179,7 +181,7 @@ fn links(image: &Image) -> Vec<(String, String)> {
     image.sdks().filter_map(|sdk| Some((sdk.keys.link.as_ref()?.to_string(), sdk.root()))).collect()
 }
 
-fn source_of(lock: &Lock, file: &AddedFile) -> Result<(Location, Input)> {
+fn source_of(lock: &Lock, file: &AddedFile) -> Result<(Location, PinnedInput)> {
     lock.input(&file.location().map_err(Error::input)?)
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Lock;
-use super::input::Input;
+use super::input::PinnedInput;
 use crate::apt::Package;
 use crate::config::{Arch, Image, Location};
 use crate::store::Digest;
@@ -27,7 +27,7 @@ pub struct Difference {
 
 impl Facts {
     pub fn of_lock(lock: &Lock) -> Self {
-        let mut facts = Self::of_wish(&lock.image, &lock.inputs);
+        let mut facts = Self::of_definition(&lock.image, &lock.inputs);
         facts.add_packages("package", &lock.packages);
         for (name, root) in &lock.roots {
             facts.add_packages(&format!("{name} package"), &root.packages);
@@ -39,7 +39,7 @@ impl Facts {
     }
 
     /// Returns the facts of an image's definition and of its input files.
-    pub(super) fn of_wish(image: &Image, inputs: &BTreeMap<Location, Input>) -> Self {
+    pub(super) fn of_definition(image: &Image, inputs: &BTreeMap<Location, PinnedInput>) -> Self {
         let mut facts = Self::default();
         // Packages and SDKs are keyed by name, so that adding one does not renumber the rest.
         let rest = Image { packages: vec![], rocm: vec![], cuda: vec![], ..image.clone() };
@@ -57,14 +57,14 @@ impl Facts {
         }
         for (location, input) in inputs {
             let mode = if input.executable { ", executable" } else { "" };
-            let said = format!("{} bytes{mode}", input.blob.size);
-            facts.add(format!("input {location}"), said, Some(input.blob.sha256));
+            let summary = format!("{} bytes{mode}", input.blob.size);
+            facts.add(format!("input {location}"), summary, Some(input.blob.sha256));
         }
         facts
     }
 
-    pub fn add(&mut self, subject: String, said: impl ToString, hash: Option<Digest>) {
-        self.0.insert(subject, (said.to_string(), hash));
+    pub fn add(&mut self, subject: String, summary: impl ToString, hash: Option<Digest>) {
+        self.0.insert(subject, (summary.to_string(), hash));
     }
 
     /// Removes the facts about `path` and about every path below it.
@@ -119,18 +119,21 @@ impl Lock {
     /// Returns whether the lock matches the image's definition. Local inputs may be large, so they are
     /// not compared.
     pub fn is_of(&self, image: &Image, host: Arch) -> bool {
-        let facts = |image: &Image| Facts::of_wish(image, &BTreeMap::new());
-        differences(&facts(&self.image), &facts(&self.completed(&image.settled(host)))).is_empty()
+        let facts = |image: &Image| Facts::of_definition(image, &BTreeMap::new());
+        differences(&facts(&self.image), &facts(&self.with_locked_families(&image.settled(host))))
+            .is_empty()
     }
 }
 
 pub fn differences(Facts(old): &Facts, Facts(new): &Facts) -> Vec<Difference> {
     let compare = |subject: &String| {
         let sides = [old.get(subject), new.get(subject)];
-        let sound_alike = sides[0].map(|it| &it.0) == sides[1].map(|it| &it.0);
+        let has_same_summary = sides[0].map(|it| &it.0) == sides[1].map(|it| &it.0);
         let [old, new] = sides.map(|side| match side? {
-            (said, Some(hash)) if sound_alike => Some(format!("{said} ({})", hash.short())),
-            (said, _) => Some(said.clone()),
+            (summary, Some(hash)) if has_same_summary => {
+                Some(format!("{summary} ({})", hash.short()))
+            }
+            (summary, _) => Some(summary.clone()),
         });
         (sides[0] != sides[1]).then(|| Difference { subject: subject.clone(), old, new })
     };

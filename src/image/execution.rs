@@ -28,17 +28,17 @@ impl Builder<'_> {
             ..Default::default()
         };
         let container = self.engine.create(&spec).await?;
-        let listen = async {
+        let read_output = async {
             let output = container.start(Input::None).await?.output;
             output.map_ok(|output| output.into_bytes().to_vec()).try_concat().await
         };
-        let said = listen.await;
+        let printed = read_output.await;
         container.remove().await?;
-        let said = String::from_utf8_lossy(&said?).into_owned();
-        if !said.lines().any(|line| line == "runs") {
+        let printed = String::from_utf8_lossy(&printed?).into_owned();
+        if !printed.lines().any(|line| line == "runs") {
             return Err(cannot_execute(arch, host));
         }
-        Ok(arch.native_host() != host || !said.contains("has-32-bit-mode"))
+        Ok(arch.native_host() != host || !printed.contains("has-32-bit-mode"))
     }
 }
 

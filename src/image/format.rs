@@ -7,7 +7,7 @@ use serde::Deserialize;
 use toml::de::DeTable;
 
 use super::LockVersion;
-use super::lock::{REMEDY, content};
+use super::lock::{DAMAGED_LOCK_HINT, stages_and_hashes};
 use crate::apt::{self, Repository};
 use crate::config::format::Image;
 use crate::config::{Arch, Location, Reference, credential_error};
@@ -40,7 +40,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    struct Input for super::input::Input {
+    struct Input for super::input::PinnedInput {
         #[serde(flatten)]
         "blob" => blob: Blob,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -52,7 +52,7 @@ stored_struct! {
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
-    struct Root for super::lock::Root {
+    struct Root for super::lock::SdkRoot {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "archives" => archives: Vec<Location>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -116,7 +116,7 @@ impl super::Lock {
             };
             Error::input(format!("the lock is damaged: {}", error.message()))
                 .at(Some(place))
-                .hint(REMEDY)
+                .hint(DAMAGED_LOCK_HINT)
         };
         let Header { version, checksum } = toml::from_str(text).map_err(damaged)?;
         if LockVersion::try_from(version).is_err() {
@@ -131,7 +131,7 @@ impl super::Lock {
             return Err(Error::input(format!(
                 "{shown} is damaged: its content does not match its checksum"
             ))
-            .hint(REMEDY));
+            .hint(DAMAGED_LOCK_HINT));
         }
         Ok(stored.open())
     }
@@ -156,9 +156,11 @@ impl super::Lock {
     /// Hashes the image's definition and the content of its inputs, but no mirror and no date. The
     /// image's config holds this digest, so the JSON that is hashed must never change.
     pub fn digest(&self) -> Digest {
-        let installers = Vec::from_iter(self.installer.values().map(|packages| content(packages)));
-        let roots = Vec::from_iter(self.roots.values().map(|root| content(&root.packages)));
-        let packages = (content(&self.packages), roots, installers);
+        let installers =
+            Vec::from_iter(self.installer.values().map(|packages| stages_and_hashes(packages)));
+        let roots =
+            Vec::from_iter(self.roots.values().map(|root| stages_and_hashes(&root.packages)));
+        let packages = (stages_and_hashes(&self.packages), roots, installers);
         let inputs = BTreeMap::<_, Input>::store(&self.inputs);
         Digest::of_value(&(self.version, Image::store(&self.image), inputs, packages))
     }

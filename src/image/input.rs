@@ -19,19 +19,19 @@ use crate::ui;
 
 /// A file or a directory that is pinned by hash. A directory is hashed and stored as its canonical tar.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Input {
+pub struct PinnedInput {
     pub blob: Blob,
     pub directory: bool,
     pub executable: bool,
 }
 
-impl From<Blob> for Input {
+impl From<Blob> for PinnedInput {
     fn from(blob: Blob) -> Self {
         Self { blob, directory: false, executable: false }
     }
 }
 
-impl Input {
+impl PinnedInput {
     /// Copies the file or directory at `path` into the store. The copy is cached, so no file is read
     /// again until `stat` shows a change.
     pub async fn import(store: &Store, path: PathBuf) -> Result<Self> {

@@ -46,7 +46,7 @@ pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
 /// Returns the tag of the BusyBox image, and the package from which that image is made.
 pub fn image_for(lock: &Lock, host: Arch) -> Result<(String, &Package)> {
     let package = lock.installer_for(host)?.iter().find(|it| it.name == BUSYBOX_PACKAGE);
-    let package = package.ok_or_else(|| Lock::lacks(BUSYBOX_PACKAGE))?;
+    let package = package.ok_or_else(|| Lock::missing_pin_error(BUSYBOX_PACKAGE))?;
     Ok((format!("botyard-installer:{}", package.file.sha256.short()), package))
 }
 
@@ -54,11 +54,11 @@ pub struct Installer {
     pub container: Container,
     is_linux32: bool,
     /// The container exits when its standard input closes, so it never outlives the botyard process.
-    _lifeline: Streams,
+    _open_streams: Streams,
 }
 
 impl Builder<'_> {
-    pub(super) async fn start_on_nothing(&self, lock: &Lock) -> Result<Installer> {
+    pub(super) async fn start_base_installer(&self, lock: &Lock) -> Result<Installer> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
         // The package is fetched even if the engine has the image, so that the store
         // suffices for a rebuild.
@@ -70,12 +70,18 @@ impl Builder<'_> {
             .await
     }
 
-    pub(super) async fn start_on_scaffold(&self, lock: &Lock, tag: &str) -> Result<Installer> {
+    pub(super) async fn start_top_installer(&self, lock: &Lock, tag: &str) -> Result<Installer> {
         // Under NVIDIA's runtime, the image's own value of this variable would request GPUs.
         let no_gpus = [("NVIDIA_VISIBLE_DEVICES", "void")];
-        let asks = lock.image.env.keys().any(|name| &**name == no_gpus[0].0);
-        self.start(lock, tag, &["/bin/cat"], &IN_MEMORY[..1], if asks { &no_gpus } else { &[] })
-            .await
+        let sets_variable = lock.image.env.keys().any(|name| &**name == no_gpus[0].0);
+        self.start(
+            lock,
+            tag,
+            &["/bin/cat"],
+            &IN_MEMORY[..1],
+            if sets_variable { &no_gpus } else { &[] },
+        )
+        .await
     }
 
     async fn start(
@@ -102,8 +108,8 @@ impl Builder<'_> {
             ..Default::default()
         };
         let container = self.engine.create(&spec).await?;
-        let _lifeline = container.start(spec.input).await?;
-        Ok(Installer { container, is_linux32: lock.is_linux32(), _lifeline })
+        let _open_streams = container.start(spec.input).await?;
+        Ok(Installer { container, is_linux32: lock.is_linux32(), _open_streams })
     }
 
     async fn load_busybox(&self, tag: &str, package: &Package) -> Result<()> {

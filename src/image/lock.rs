@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use futures_util::future::try_join_all;
 
 use super::LockVersion;
-use super::input::Input;
+use super::input::PinnedInput;
 use crate::apt::{Package, RemoteFile};
 use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
 use crate::error::{Doing, Error, Result};
@@ -15,8 +15,9 @@ use crate::fetcher::Fetcher;
 use crate::files::{self, replace_file};
 use crate::store::Digest;
 
-const LARGEST: u64 = 32 << 20;
-pub(super) const REMEDY: &str = "restore it from version control, or remove it and lock again";
+const LARGEST_LOCK: u64 = 32 << 20;
+pub(super) const DAMAGED_LOCK_HINT: &str =
+    "restore it from version control, or remove it and lock again";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
@@ -25,18 +26,18 @@ pub struct Lock {
     pub suites: BTreeSet<String>,
     pub image: Image,
     /// The files, directories and archives that are copied into the image.
-    pub inputs: BTreeMap<Location, Input>,
+    pub inputs: BTreeMap<Location, PinnedInput>,
     /// The base layer's packages, in the order of installation.
     pub packages: Vec<Package>,
     /// The SDK roots, keyed by the name of the SDK's directory.
-    pub roots: BTreeMap<String, Root>,
+    pub roots: BTreeMap<String, SdkRoot>,
     /// The packages that bootstrap the installation, for each host architecture.
     pub installer: BTreeMap<Arch, Vec<Package>>,
 }
 
 /// The archives and packages from which one SDK root is built.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Root {
+pub struct SdkRoot {
     /// The archives, each of which is a key of `Lock::inputs`.
     pub archives: Vec<Location>,
     /// The packages, which are unpacked without running their scripts.
@@ -51,17 +52,15 @@ impl Lock {
         let shown = directory.shown(&path);
         let lock = Self::read(&path, &shown)?;
         match lock.as_ref().and_then(Self::missing_part) {
-            Some(part) => {
-                Err(Error::input(format!("{shown} is damaged: it does not pin {part}"))
-                    .hint(REMEDY))
-            }
+            Some(part) => Err(Error::input(format!("{shown} is damaged: it does not pin {part}"))
+                .hint(DAMAGED_LOCK_HINT)),
             None => Ok(lock),
         }
     }
 
     /// Returns `None` if the file does not exist. `shown` is the file's name in error messages.
     pub fn read(path: &Path, shown: &str) -> Result<Option<Self>> {
-        let text = match files::read_to_string(path, LARGEST) {
+        let text = match files::read_to_string(path, LARGEST_LOCK) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             text => text.map_err(Error::input).doing(format_args!("read {shown}"))?,
         };
@@ -103,8 +102,8 @@ impl Lock {
         .map(drop)
     }
 
-    pub(super) fn input(&self, location: &Location) -> Result<(Location, Input)> {
-        let input = self.inputs.get(location).ok_or_else(|| Self::lacks(location))?;
+    pub(super) fn input(&self, location: &Location) -> Result<(Location, PinnedInput)> {
+        let input = self.inputs.get(location).ok_or_else(|| Self::missing_pin_error(location))?;
         Ok((location.clone(), *input))
     }
 
@@ -115,8 +114,8 @@ impl Lock {
         })
     }
 
-    pub(super) fn lacks(what: impl std::fmt::Display) -> Error {
-        Error::input(format!("the lock is damaged: it does not pin {what}")).hint(REMEDY)
+    pub(super) fn missing_pin_error(what: impl std::fmt::Display) -> Error {
+        Error::input(format!("the lock is damaged: it does not pin {what}")).hint(DAMAGED_LOCK_HINT)
     }
 
     /// Returns the GPU family of the TheRock tarball that the lock pins for this ROCm version.
@@ -125,12 +124,12 @@ impl Lock {
     }
 
     /// Returns `image` with the lock's GPU family filled in for each tarball that names no family.
-    pub(super) fn completed(&self, image: &Image) -> Image {
-        let mut completed = image.clone();
+    pub(super) fn with_locked_families(&self, image: &Image) -> Image {
+        let mut filled = image.clone();
         for sdk in image.sdks().filter(Sdk::lacks_family) {
-            completed.rocm[sdk.position].therock = self.family_of(&sdk);
+            filled.rocm[sdk.position].therock = self.family_of(&sdk);
         }
-        completed
+        filled
     }
 
     pub fn has_package(&self, name: &str) -> bool {
@@ -147,6 +146,6 @@ impl Lock {
 }
 
 /// Returns each package's stage and hash, which identify it in digests and cache keys.
-pub fn content(packages: &[Package]) -> Vec<(u32, Digest)> {
+pub fn stages_and_hashes(packages: &[Package]) -> Vec<(u32, Digest)> {
     packages.iter().map(|package| (package.stage, package.file.sha256)).collect()
 }

@@ -15,13 +15,13 @@ mod integrity;
 mod links;
 mod lock;
 mod locking;
-mod losses;
+mod lost_changes;
 mod native;
 mod oci;
 mod pin;
 mod registry;
-mod scaffold;
 mod sdk;
+mod temporary;
 mod user;
 mod version;
 

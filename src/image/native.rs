@@ -18,10 +18,10 @@ use crate::error::Result;
 use crate::store::Store;
 
 /// The directory of the native tools. `install.sh` puts its `bin` on the `PATH`.
-const HOME: &str = ".botyard/files/native";
+const NATIVE_DIRECTORY: &str = ".botyard/files/native";
 
 /// Returns whether a program from `NATIVE_PACKAGES` gives the same results on every architecture.
-fn is_neutral(package: &str, program: &str) -> bool {
+fn is_arch_independent(package: &str, program: &str) -> bool {
     match package {
         "coreutils" => !["arch", "uname"].contains(&program),
         "dpkg" => ["dpkg-deb", "dpkg-split", "update-alternatives"].contains(&program),
@@ -65,17 +65,20 @@ fn add_package(
         let name = entry.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let is_file = matches!(entry.kind, Kind::File { .. });
         if folder.ends_with(host.multiarch()) && name.contains(".so") {
-            tree.add(Entry { path: format!("{HOME}/lib/{name}").into(), ..entry }, content)?;
+            tree.add(
+                Entry { path: format!("{NATIVE_DIRECTORY}/lib/{name}").into(), ..entry },
+                content,
+            )?;
         } else if folder.ends_with("bin") && is_file && with_programs {
             let mut program = Vec::new();
             content.read_to_end(&mut program)?;
-            if program.starts_with(b"\x7fELF") && is_neutral(&package.name, &name) {
+            if program.starts_with(b"\x7fELF") && is_arch_independent(&package.name, &name) {
                 let script = format!(
-                    "#!{BUSYBOX} sh\nexec /{HOME}/lib/{loader} --library-path /{HOME}/lib \
-                     --argv0 '{name}' '/{HOME}/real/{name}' \"$@\"\n"
+                    "#!{BUSYBOX} sh\nexec /{NATIVE_DIRECTORY}/lib/{loader} --library-path /{NATIVE_DIRECTORY}/lib \
+                     --argv0 '{name}' '/{NATIVE_DIRECTORY}/real/{name}' \"$@\"\n"
                 );
-                tree.file(format!("{HOME}/real/{name}"), 0o755, &program)?;
-                tree.file(format!("{HOME}/bin/{name}"), 0o755, script.as_bytes())?;
+                tree.file(format!("{NATIVE_DIRECTORY}/real/{name}"), 0o755, &program)?;
+                tree.file(format!("{NATIVE_DIRECTORY}/bin/{name}"), 0o755, script.as_bytes())?;
             }
         }
         Ok(())

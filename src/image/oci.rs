@@ -81,7 +81,7 @@ impl Manifest {
         Self::new(tag, lock.arch(), settings(lock, labels(lock)), layers)
     }
 
-    pub fn of_scaffold(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
+    pub fn of_temporary_image(tag: &str, lock: &Lock, layers: Vec<Blob>) -> Self {
         Self::new(tag, lock.arch(), settings(lock, temporary_labels(tag)), layers)
     }
 
@@ -106,7 +106,7 @@ impl Manifest {
 
     /// Writes the image's archive, omitting the content of the first `known` layers.
     pub fn write(&self, store: &Store, known: usize, output: &mut dyn Write) -> Result<()> {
-        let mut archive = self.write_description(output)?;
+        let mut archive = self.write_metadata(output)?;
         for layer in &self.layers[known..] {
             archive.copy(path(layer), &store.file(layer.sha256)?)?;
         }
@@ -114,7 +114,7 @@ impl Manifest {
     }
 
     /// Starts the archive, and writes everything except the layers.
-    pub fn write_description<W: Write>(&self, output: W) -> Result<Writer<W>> {
+    pub fn write_metadata<W: Write>(&self, output: W) -> Result<Writer<W>> {
         let describe = |kind: &str, blob: &Blob| {
             let kind = format!("application/vnd.oci.image.{kind}");
             json!({"mediaType": kind, "digest": blob.sha256, "size": blob.size})

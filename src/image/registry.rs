@@ -31,11 +31,11 @@ impl Builder<'_> {
 
         let mut layer = Writer::new(self.store().draft()?, 0);
         layer.file(format!("{name}.lock"), 0o644, lock.text().as_bytes())?;
-        let carrier = format!("{tag}.lock");
-        self.load(Manifest::of_files(&carrier, "lock", lock.arch(), layer.finish()?.keep()?))
+        let lock_tag = format!("{tag}.lock");
+        self.load(Manifest::of_files(&lock_tag, "lock", lock.arch(), layer.finish()?.keep()?))
             .await?;
-        let pushed = self.engine.push(&carrier, &repository, &format!("{version}.lock")).await;
-        self.engine.remove_image(&carrier).await.and(pushed)?;
+        let pushed = self.engine.push(&lock_tag, &repository, &format!("{version}.lock")).await;
+        self.engine.remove_image(&lock_tag).await.and(pushed)?;
         Ok((Pushed { reference, config_digest }, sent))
     }
 

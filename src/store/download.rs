@@ -13,15 +13,15 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use url::Url;
 
-use super::retry::{self, Trouble};
+use super::retry::{self, RetryKind};
 use super::{Blob, Digest, Draft, LARGEST_INPUT, Store};
 use crate::error::{Doing, Error, Result, causes};
 use crate::ui;
 
-const AT_ONCE: usize = 8;
+const MAX_CONCURRENT_DOWNLOADS: usize = 8;
 const LARGEST_DOCUMENT: u64 = 16 << 20;
 /// A transfer has stalled if the server sends nothing, or less than the minimum rate, for this long.
-const STALL: Duration = Duration::from_secs(20);
+const STALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Downloader {
@@ -35,7 +35,7 @@ enum Failure {
     /// The server does not have the file.
     Absent,
     /// A retry may succeed. The string describes the failure.
-    Retryable(Trouble, String),
+    Retryable(RetryKind, String),
     Final(Error),
 }
 
@@ -47,13 +47,17 @@ impl<E: Into<Error>> From<E> for Failure {
 
 impl Downloader {
     pub fn new(store: Store) -> Self {
-        Self { store, client: Arc::default(), slots: Arc::new(Semaphore::new(AT_ONCE)) }
+        Self {
+            store,
+            client: Arc::default(),
+            slots: Arc::new(Semaphore::new(MAX_CONCURRENT_DOWNLOADS)),
+        }
     }
 
     /// Makes sure that the store has `blob` intact, taking it from the first of `urls` that has it.
     pub async fn fetch(&self, blob: Blob, urls: &[Url]) -> Result<()> {
         let places = ui::list(urls);
-        match (self.seek(blob, urls).await, self.store.find(blob.sha256)) {
+        match (self.try_fetch(blob, urls).await, self.store.find(blob.sha256)) {
             (Ok(true), _) => Ok(()),
             (Ok(false), None) => {
                 Err(Error::environment(format!("the file is not in the store, nor at {places}")))
@@ -70,7 +74,7 @@ impl Downloader {
     }
 
     /// Works like `fetch`, but returns `false` if every server says that it does not have the file.
-    pub async fn seek(&self, blob: Blob, urls: &[Url]) -> Result<bool> {
+    pub async fn try_fetch(&self, blob: Blob, urls: &[Url]) -> Result<bool> {
         if block_in_place(|| self.store.has_intact(blob.sha256)) {
             return Ok(true);
         }
@@ -152,11 +156,11 @@ impl Transfer<'_> {
     async fn run(&mut self) -> Result<Option<Blob>> {
         let (mut failures, mut since, mut furthest) = (0, Instant::now(), 0);
         loop {
-            let (trouble, cause) = match self.attempt().await {
+            let (kind, cause) = match self.attempt().await {
                 Ok(blob) => return Ok(Some(blob)),
                 Err(Failure::Absent) => return Ok(None),
                 Err(Failure::Final(error)) => return Err(error),
-                Err(Failure::Retryable(trouble, cause)) => (trouble, cause),
+                Err(Failure::Retryable(kind, cause)) => (kind, cause),
             };
             // Progress resets the retry budget, so a long download survives many interruptions.
             let size = self.draft.as_ref().map_or(0, Draft::size);
@@ -164,7 +168,7 @@ impl Transfer<'_> {
                 (failures, since, furthest) = (0, Instant::now(), size);
             }
             failures += 1;
-            let Some(pause) = retry::pause(trouble, failures, since.elapsed()) else {
+            let Some(pause) = retry::pause(kind, failures, since.elapsed()) else {
                 return Err(Error::environment(format!(
                     "{cause} ({})",
                     ui::count(failures as usize, "attempt")
@@ -192,8 +196,10 @@ impl Transfer<'_> {
             request =
                 request.headers(self.validator.iter().map(|it| (IF_RANGE, it.clone())).collect());
         }
-        let response =
-            timeout(STALL, request.send()).await.map_err(|_| stalled())?.map_err(interrupted)?;
+        let response = timeout(STALL_TIMEOUT, request.send())
+            .await
+            .map_err(|_| stalled())?
+            .map_err(interrupted)?;
         let is_resumed =
             response.status() == StatusCode::PARTIAL_CONTENT && has_all_from(start, &response);
         match response.status() {
@@ -207,11 +213,11 @@ impl Transfer<'_> {
             StatusCode::PARTIAL_CONTENT | StatusCode::RANGE_NOT_SATISFIABLE => {
                 self.discard()?;
                 return Err(Failure::Retryable(
-                    Trouble::Settled,
+                    RetryKind::Persistent,
                     "the server cannot resume the download".into(),
                 ));
             }
-            _ => return Err(refusal(&response)),
+            _ => return Err(status_failure(&response)),
         }
         self.receive(response).await?;
         self.keep(is_resumed)
@@ -224,7 +230,7 @@ impl Transfer<'_> {
         };
         let draft = self.draft()?;
         let promised = draft.size().saturating_add(response.content_length().unwrap_or(0));
-        let (mut deadline, mut size_before) = (Instant::now() + STALL, draft.size());
+        let (mut deadline, mut size_before) = (Instant::now() + STALL_TIMEOUT, draft.size());
         while draft.size().max(promised) <= limit {
             match timeout_at(deadline, response.chunk())
                 .await
@@ -234,8 +240,8 @@ impl Transfer<'_> {
                 Some(chunk) => draft.write_all(&chunk)?,
                 None => return Ok(()),
             }
-            if retry::is_progress(draft.size() - size_before, STALL) {
-                (deadline, size_before) = (Instant::now() + STALL, draft.size());
+            if retry::is_progress(draft.size() - size_before, STALL_TIMEOUT) {
+                (deadline, size_before) = (Instant::now() + STALL_TIMEOUT, draft.size());
             }
         }
         self.discard()?;
@@ -250,14 +256,14 @@ impl Transfer<'_> {
         let mismatch = format!("the hash does not match: expected {wanted}, got {}", found.sha256);
         Err(match self.length {
             Length::Exactly(size) if found.size < size => Failure::Retryable(
-                Trouble::Settled,
+                RetryKind::Persistent,
                 format!(
                     "the hash does not match: the file is cut short at {} of {size} bytes",
                     found.size
                 ),
             ),
             // The bytes from before the resumption may be damaged, or may have come from another server.
-            _ if is_resumed => Failure::Retryable(Trouble::Settled, mismatch),
+            _ if is_resumed => Failure::Retryable(RetryKind::Persistent, mismatch),
             _ => Error::environment(mismatch)
                 .hint("the server's copy is damaged or has been replaced; try another mirror")
                 .into(),
@@ -291,7 +297,7 @@ fn has_all_from(start: u64, response: &Response) -> bool {
     response.headers().get(CONTENT_RANGE).is_some_and(|range| *range == rest)
 }
 
-fn refusal(response: &Response) -> Failure {
+fn status_failure(response: &Response) -> Failure {
     let status = response.status();
     let answer = format!("the server answered {status}");
     if [StatusCode::NOT_FOUND, StatusCode::GONE].contains(&status) {
@@ -304,25 +310,25 @@ fn refusal(response: &Response) -> Failure {
     }
     let header = response.headers().get(RETRY_AFTER).and_then(|it| it.to_str().ok());
     let asked = header.and_then(|it| retry::retry_after(it, jiff::Timestamp::now()));
-    let selector =
+    let requested_pause =
         asked.map(|it| format!(", and asked for a pause of {}", ui::duration(it.as_secs_f64())));
-    Failure::Retryable(Trouble::Passing(asked), answer + &selector.unwrap_or_default())
+    Failure::Retryable(RetryKind::Transient(asked), answer + &requested_pause.unwrap_or_default())
 }
 
 fn stalled() -> Failure {
     Failure::Retryable(
-        Trouble::Passing(None),
-        format!("the server stalled for {} s", STALL.as_secs()),
+        RetryKind::Transient(None),
+        format!("the server stalled for {} s", STALL_TIMEOUT.as_secs()),
     )
 }
 
 fn interrupted(error: reqwest::Error) -> Failure {
-    let trouble = if error.is_connect() || error.is_redirect() {
-        Trouble::Settled
+    let kind = if error.is_connect() || error.is_redirect() {
+        RetryKind::Persistent
     } else {
-        Trouble::Passing(None)
+        RetryKind::Transient(None)
     };
-    Failure::Retryable(trouble, causes(&error.without_url()))
+    Failure::Retryable(kind, causes(&error.without_url()))
 }
 
 /// Appends `path` to `base`, whether or not `base` ends in a slash.

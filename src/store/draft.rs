@@ -71,7 +71,7 @@ impl Draft {
         if is_right(blob) {
             file.as_file().sync_data()?;
             let file = file.persist(self.store.path(blob.sha256)).map_err(io::Error::from)?;
-            self.store.checked().insert(blob.sha256, file.metadata()?.into());
+            self.store.verified().insert(blob.sha256, file.metadata()?.into());
         }
         Ok(blob)
     }

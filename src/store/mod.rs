@@ -8,8 +8,8 @@ mod digest;
 mod download;
 mod draft;
 pub mod format;
+mod pruning;
 mod retry;
-mod upkeep;
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub use digest::{Blob, Digest, Hashing};
 pub use download::{Downloader, constant_url, join_url};
 pub use draft::Draft;
-pub use upkeep::Topic;
+pub use pruning::Topic;
 
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
@@ -48,9 +48,9 @@ pub struct Store {
     /// files that are in use.
     in_use: Arc<File>,
     /// A mutex for each cache key, so that a result that several hosts need is computed only once.
-    turns: Arc<tokio::sync::Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>>,
+    work_mutexes: Arc<tokio::sync::Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>>,
     /// The files that this process has verified. A file is verified again if it changes.
-    checked: Arc<Mutex<HashMap<Digest, FileVersion>>>,
+    verified: Arc<Mutex<HashMap<Digest, FileVersion>>>,
 }
 
 /// A file's inode and its ctime in seconds and nanoseconds. Every write changes the ctime.
@@ -77,7 +77,7 @@ impl Store {
             Ok(file)
         };
         let in_use = open().doing(format_args!("open the store at {}", root.display()))?.into();
-        Ok(Self { root, in_use, turns: Arc::default(), checked: Arc::default() })
+        Ok(Self { root, in_use, work_mutexes: Arc::default(), verified: Arc::default() })
     }
 
     /// Opens a file, and fails if its bytes do not match its digest.
@@ -86,13 +86,13 @@ impl Store {
         let open = || -> Result<File> {
             let mut file = files::open(&path, u64::MAX)?;
             let version = FileVersion::from(file.metadata()?);
-            if self.checked().get(&digest) != Some(&version) {
+            if self.verified().get(&digest) != Some(&version) {
                 if Blob::read(&file)?.sha256 != digest {
                     return Err(Error::environment(
                         "the file is damaged: its bytes do not match its hash",
                     ));
                 }
-                self.checked().insert(digest, version);
+                self.verified().insert(digest, version);
                 file.rewind()?;
             }
             Ok(file)
@@ -141,8 +141,8 @@ impl Store {
         inputs: Digest,
         work: impl Future<Output = Result<Blob>>,
     ) -> Result<Blob> {
-        let turn = self.turns.lock().await.entry(inputs).or_default().clone();
-        let _turn = turn.lock().await;
+        let mutex = self.work_mutexes.lock().await.entry(inputs).or_default().clone();
+        let _guard = mutex.lock().await;
         let store = self.clone();
         if let Some(result) = crate::tasks::blocking(move || store.recall(inputs)).await {
             return Ok(result);
@@ -178,8 +178,8 @@ impl Store {
         self.root.join(folder).join(digest.hex())
     }
 
-    fn checked(&self) -> MutexGuard<'_, HashMap<Digest, FileVersion>> {
-        self.checked.lock().expect("nothing panics while it holds the lock")
+    fn verified(&self) -> MutexGuard<'_, HashMap<Digest, FileVersion>> {
+        self.verified.lock().expect("nothing panics while it holds the lock")
     }
 }
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// How long a download is retried after transient failures, counted from its last progress.
-const PATIENCE: Duration = Duration::from_secs(64);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(64);
 /// After a persistent failure, retries stop when the pause reaches this length, which
 /// allows four attempts.
-const SHORT_PATIENCE: Duration = Duration::from_secs(2);
+const PERSISTENT_PAUSE_LIMIT: Duration = Duration::from_secs(2);
 /// The minimum rate in bytes a second. A slower transfer counts as stalled.
 const SLOWEST_RATE: u64 = 1024;
 
@@ -17,21 +17,21 @@ pub fn is_progress(bytes: u64, time: Duration) -> bool {
 
 /// The kind of a retryable failure, which decides how long the download is retried.
 #[derive(Clone, Copy)]
-pub enum Trouble {
+pub enum RetryKind {
     /// Waiting is unlikely to help: a refused connection, an unknown host, or a short file.
-    Settled,
+    Persistent,
     /// The server is busy or the connection is poor. The server may have said how long to wait.
-    Passing(Option<Duration>),
+    Transient(Option<Duration>),
 }
 
 /// Returns the pause before the next attempt, or `None` to give up. `failures` and `elapsed` count from
 /// the last progress.
-pub fn pause(trouble: Trouble, failures: u32, elapsed: Duration) -> Option<Duration> {
+pub fn pause(kind: RetryKind, failures: u32, elapsed: Duration) -> Option<Duration> {
     let backoff = FIRST_PAUSE * 2u32.pow(failures.min(8) - 1);
-    match trouble {
-        Trouble::Settled => (backoff < SHORT_PATIENCE).then_some(backoff),
-        Trouble::Passing(asked) => {
-            let left = PATIENCE.checked_sub(elapsed)?;
+    match kind {
+        RetryKind::Persistent => (backoff < PERSISTENT_PAUSE_LIMIT).then_some(backoff),
+        RetryKind::Transient(asked) => {
+            let left = RETRY_TIMEOUT.checked_sub(elapsed)?;
             (asked.unwrap_or_default() <= left)
                 .then(|| backoff.min(left).max(asked.unwrap_or_default()))
         }
@@ -50,9 +50,9 @@ mod tests {
     use super::*;
 
     /// Returns the number of attempts and their total seconds, when each attempt takes `length` seconds.
-    fn attempts(trouble: Trouble, length: u64) -> (u32, u64) {
+    fn attempts(kind: RetryKind, length: u64) -> (u32, u64) {
         let (mut failures, mut elapsed) = (1, Duration::from_secs(length));
-        while let Some(pause) = pause(trouble, failures, elapsed + Duration::from_millis(1)) {
+        while let Some(pause) = pause(kind, failures, elapsed + Duration::from_millis(1)) {
             (failures, elapsed) = (
                 failures + 1,
                 elapsed + pause + Duration::from_secs(length) + Duration::from_micros(1),
@@ -63,10 +63,10 @@ mod tests {
 
     #[test]
     fn a_busy_server_gets_a_minute_and_a_refused_connection_two_seconds() {
-        let asking = |seconds| Trouble::Passing(Some(Duration::from_secs(seconds)));
-        assert_eq!(attempts(Trouble::Settled, 0), (4, 2));
-        assert_eq!(attempts(Trouble::Passing(None), 0), (10, 64));
-        assert_eq!(attempts(Trouble::Passing(None), 20), (4, 82));
+        let asking = |seconds| RetryKind::Transient(Some(Duration::from_secs(seconds)));
+        assert_eq!(attempts(RetryKind::Persistent, 0), (4, 2));
+        assert_eq!(attempts(RetryKind::Transient(None), 0), (10, 64));
+        assert_eq!(attempts(RetryKind::Transient(None), 20), (4, 82));
         assert_eq!(attempts(asking(60), 0), (2, 60));
         assert_eq!(attempts(asking(3600), 0), (1, 0));
     }

@@ -94,14 +94,16 @@ fn an_answer_is_found_whenever_one_exists_and_is_always_sound() {
         let rules: Vec<[usize; 5]> =
             (0..NAMES).map(|_| std::array::from_fn(|_| random.usize(..NAMES + 2))).collect();
         let is_sound = |has: &dyn Fn(usize) -> bool| {
-            let is_content = |(own, &[a, b, c, d, enemy]): (usize, &[usize; 5])| {
+            let is_satisfied = |(own, &[a, b, c, d, conflict]): (usize, &[usize; 5])| {
                 !has(own)
-                    || ((has(a) || has(b)) && (has(c) || has(d)) && (enemy == own || !has(enemy)))
+                    || ((has(a) || has(b))
+                        && (has(c) || has(d))
+                        && (conflict == own || !has(conflict)))
             };
-            has(0) && rules.iter().enumerate().all(is_content)
+            has(0) && rules.iter().enumerate().all(is_satisfied)
         };
-        let entry = |(own, [a, b, c, d, enemy]): (usize, &[usize; 5])| {
-            format!("p{own} 1; Depends: p{a} | p{b}, p{c} | p{d}; Conflicts: p{enemy}")
+        let entry = |(own, [a, b, c, d, conflict]): (usize, &[usize; 5])| {
+            format!("p{own} 1; Depends: p{a} | p{b}, p{c} | p{d}; Conflicts: p{conflict}")
         };
         let entries: Vec<String> = rules.iter().enumerate().map(entry).collect();
         let index = index(&entries.iter().map(String::as_str).collect::<Vec<_>>());
@@ -130,8 +132,8 @@ fn a_pre_depends_is_configured_a_stage_earlier() {
     let stages: Vec<_> = all.iter().map(|it| (it.stage, &*it.name)).collect();
     assert_eq!(stages, [(0, "dpkg"), (0, "libc"), (1, "minimal"), (2, "late"), (2, "python")]);
 
-    let mut circle = packages(&["a 1; Pre-Depends: b", "b 1; Depends: a"], 500);
-    assert!(assign_stages(&mut circle).unwrap_err().to_string().contains("circle"));
+    let mut cycle = packages(&["a 1; Pre-Depends: b", "b 1; Depends: a"], 500);
+    assert!(assign_stages(&mut cycle).unwrap_err().to_string().contains("circle"));
 }
 
 #[test]

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
-use self::packages::Base;
-use super::input::Input;
-use super::sdk::Pinner;
+use self::packages::BasePackages;
+use super::input::PinnedInput;
+use super::sdk::SdkPinner;
 use super::{Difference, Facts, Lock, LockVersion, Locking, differences, links};
 use crate::config::{Arch, ConfigKind, Image, Location, NamedInput};
 use crate::error::{Doing, Error, Fault, Result};
@@ -47,18 +47,18 @@ impl Policy {
 }
 
 /// An image's current definition and its existing lock, for deciding whether the lock is stale.
-pub struct Survey {
+pub struct LockStatus {
     wanted: Image,
     /// The definitions that the same files gave with the shipped images of earlier botyard releases.
     released: Vec<Image>,
     /// The inputs that are files or directories on this machine.
-    local: BTreeMap<Location, Input>,
+    local: BTreeMap<Location, PinnedInput>,
     lock: Option<Lock>,
     /// The lock file's name in messages.
     pub shown: String,
 }
 
-impl Survey {
+impl LockStatus {
     /// Returns how the image differs from its lock, or `None` if there is no lock.
     pub fn changes(&self) -> Option<Vec<Difference>> {
         self.changes_to(&self.wanted)
@@ -68,8 +68,11 @@ impl Survey {
         let lock = self.lock.as_ref()?;
         let mut local = lock.inputs.clone();
         local.retain(|location, _| matches!(location, Location::Path(_)));
-        let pinned = Facts::of_wish(&lock.image, &local);
-        Some(differences(&pinned, &Facts::of_wish(&lock.completed(image), &self.local)))
+        let pinned = Facts::of_definition(&lock.image, &local);
+        Some(differences(
+            &pinned,
+            &Facts::of_definition(&lock.with_locked_families(image), &self.local),
+        ))
     }
 
     /// Returns the lock if it is stale only because a shipped image has changed since
@@ -95,21 +98,22 @@ impl Survey {
 
 impl Locking<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
-        let lock = Locking { image: &self.with_families()?, ..*self }.lock_as_it_is(policy).await?;
+        let lock =
+            Locking { image: &self.with_families()?, ..*self }.lock_with_families(policy).await?;
         if policy.writes() {
             self.write_families(&lock)?;
         }
         Ok(lock)
     }
 
-    async fn lock_as_it_is(&self, policy: Policy) -> Result<Lock> {
-        let mut survey = self.survey().await?;
-        if let (Some(lock), Policy::Locked) = (survey.lock_of_earlier_release(), policy) {
+    async fn lock_with_families(&self, policy: Policy) -> Result<Lock> {
+        let mut status = self.survey().await?;
+        if let (Some(lock), Policy::Locked) = (status.lock_of_earlier_release(), policy) {
             return Ok(lock.clone());
         }
-        let set_aside =
-            survey.lock.take_if(|_| matches!(policy, Policy::Update | Policy::PreviewUpdate));
-        match survey.verdict() {
+        let replaced =
+            status.lock.take_if(|_| matches!(policy, Policy::Update | Policy::PreviewUpdate));
+        match status.verdict() {
             Ok(lock) => return Ok(lock.clone()),
             Err(problem) if policy == Policy::Locked => {
                 let name = &self.image.name;
@@ -117,10 +121,10 @@ impl Locking<'_> {
             }
             Err(_) => {}
         }
-        self.refuse_another_hosts(&survey)?;
+        self.require_same_host_arch(&status)?;
         self.image.require_shareable()?;
-        let lock = self.pin(&survey).await?;
-        let old = survey.lock.or(set_aside);
+        let lock = self.pin(&status).await?;
+        let old = status.lock.or(replaced);
         old.iter().try_for_each(|old| lock.require_no_loss_since(old))?;
         if !lock.image.cuda.is_empty() && links::gcc_version(&lock).is_none() {
             ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
@@ -128,7 +132,7 @@ impl Locking<'_> {
         if policy.writes() {
             lock.write(&self.directory.lock_path(&self.image.name))?;
             let packages = ui::count(lock.packages.len(), "package");
-            ui::say(format_args!("Locked {packages} in {}", survey.shown));
+            ui::say(format_args!("Locked {packages} in {}", status.shown));
             let is_replaced = |old: &Lock| old.digest() != lock.digest();
             if old
                 .is_some_and(|old| old.deployed_path(self.directory).exists() && is_replaced(&old))
@@ -141,7 +145,7 @@ impl Locking<'_> {
 
     /// Fails if the image has no `arch` and its lock is for another host architecture. Such an image
     /// takes the host's architecture, so locking again would replace the other host's lock.
-    fn refuse_another_hosts(&self, Survey { lock, shown, .. }: &Survey) -> Result<()> {
+    fn require_same_host_arch(&self, LockStatus { lock, shown, .. }: &LockStatus) -> Result<()> {
         let locked = lock.as_ref().map(Lock::arch).filter(|arch| Arch::HOSTS.contains(arch));
         match locked.filter(|arch| self.image.arch.is_none() && *arch != self.host) {
             Some(arch) => {
@@ -153,7 +157,7 @@ impl Locking<'_> {
     }
 
     /// Reads the lock and hashes the local inputs, without using the network.
-    pub async fn survey(&self) -> Result<Survey> {
+    pub async fn survey(&self) -> Result<LockStatus> {
         let shown = self.directory.shown(&self.directory.lock_path(&self.image.name));
         let lock = Lock::of(self.directory, &self.image.name)?;
         self.fetcher.store.note(Topic::Labs, &self.directory.root.to_string_lossy())?;
@@ -168,7 +172,7 @@ impl Locking<'_> {
         }
         let released = self.directory.released_images(&self.image.name);
         let released = released.map(|image| image.settled(self.host)).collect();
-        Ok(Survey { wanted: self.image.settled(self.host), released, local, lock, shown })
+        Ok(LockStatus { wanted: self.image.settled(self.host), released, local, lock, shown })
     }
 
     /// Imports a local input. If the file is gone, the store's copy is used, as it may be the last copy
@@ -177,12 +181,12 @@ impl Locking<'_> {
         &self,
         path: &str,
         named: &NamedInput,
-        pinned: Option<&Input>,
-    ) -> Result<Input> {
+        pinned: Option<&PinnedInput>,
+    ) -> Result<PinnedInput> {
         let store = &self.fetcher.store;
         let input = match (self.directory.seek(ConfigKind::Image, path)?, pinned) {
             (Ok(found), _) => {
-                Input::import(store, found).await.doing(format_args!("read {path}"))?
+                PinnedInput::import(store, found).await.doing(format_args!("read {path}"))?
             }
             (Err(error), Some(pinned)) if store.find(pinned.blob.sha256).is_some() => {
                 ui::warn(format_args!("{error}; taking the lock's copy from the store"));
@@ -193,12 +197,15 @@ impl Locking<'_> {
         input.check(named.sha256).map(|()| input)
     }
 
-    async fn pin(&self, Survey { wanted, local, lock: earlier, .. }: &Survey) -> Result<Lock> {
+    async fn pin(
+        &self,
+        LockStatus { wanted, local, lock: earlier, .. }: &LockStatus,
+    ) -> Result<Lock> {
         let _bar = ui::bar("Reading the indexes {elapsed}");
         let arch = wanted.arch.unwrap_or(self.host);
         let earlier =
             earlier.as_ref().filter(|it| (it.image.distro, it.arch()) == (wanted.distro, arch));
-        let (Base { suites, packages, installer }, remote) = tokio::try_join!(
+        let (BasePackages { suites, packages, installer }, remote) = tokio::try_join!(
             self.base_packages(wanted, arch, earlier),
             self.remote_inputs(earlier)
         )?;
@@ -212,7 +219,7 @@ impl Locking<'_> {
             installer,
         };
         for sdk in wanted.sdks() {
-            let pinner = Pinner { locking: self, sdk: &sdk, lock: &lock };
+            let pinner = SdkPinner { locking: self, sdk: &sdk, lock: &lock };
             let keys = [&*sdk.kind.to_string(), &*sdk.position.to_string(), "version"];
             let (root, inputs) = pinner.pin(earlier).await.map_err(|error| match error.fault {
                 Fault::Input => error.at(self.image.place_of(&keys)),
@@ -224,13 +231,13 @@ impl Locking<'_> {
         Ok(lock)
     }
 
-    async fn remote_inputs(&self, earlier: Option<&Lock>) -> Result<Vec<(Location, Input)>> {
+    async fn remote_inputs(&self, earlier: Option<&Lock>) -> Result<Vec<(Location, PinnedInput)>> {
         let pin = async |named: NamedInput| {
             let Location::Url(url) = &named.location else { return Ok(None) };
             let pinned = earlier.and_then(|lock| lock.inputs.get(&named.location));
             let input = match pinned.filter(|it| it.check(named.sha256).is_ok()) {
                 Some(pinned) => Some(*pinned),
-                None => Input::download(&self.fetcher.downloader, url, named.sha256).await?,
+                None => PinnedInput::download(&self.fetcher.downloader, url, named.sha256).await?,
             };
             let absent = || self.at(&named, Error::input(format!("there is no file at {url}")));
             Ok::<_, Error>(Some((named.location.clone(), input.ok_or_else(absent)?)))

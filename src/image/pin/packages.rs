@@ -14,7 +14,7 @@ use crate::ui;
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
 
 /// The parts of a lock that make its base layer.
-pub(super) struct Base {
+pub(super) struct BasePackages {
     pub suites: BTreeSet<String>,
     pub packages: Vec<Package>,
     pub installer: BTreeMap<Arch, Vec<Package>>,
@@ -27,12 +27,14 @@ impl Locking<'_> {
         image: &Image,
         arch: Arch,
         earlier: Option<&Lock>,
-    ) -> Result<Base> {
-        let asks =
+    ) -> Result<BasePackages> {
+        let package_settings =
             |it: &Image| (it.packages.clone(), it.components.clone(), it.repositories.clone());
-        if let Some(lock) = earlier.filter(|lock| asks(&lock.image) == asks(image)) {
+        if let Some(lock) =
+            earlier.filter(|lock| package_settings(&lock.image) == package_settings(image))
+        {
             let Lock { suites, packages, installer, .. } = lock.clone();
-            return Ok(Base { suites, packages, installer });
+            return Ok(BasePackages { suites, packages, installer });
         }
         let installer = async |host| self.installer_for(host, image.distro, arch).await;
         // The installer reuses the image's index, unless that index includes extra repositories.
@@ -47,10 +49,10 @@ impl Locking<'_> {
             installers.insert(arch, installer::pin(&index, arch, arch)?);
         }
         if let Some(lock) = earlier {
-            let kept = still_fitting(lock, image, &index);
+            let kept = packages_to_keep(lock, image, &index);
             index.keep(kept);
         }
-        Ok(Base {
+        Ok(BasePackages {
             packages: self.resolve(&index, image)?,
             suites: index.suites,
             installer: installers,
@@ -66,7 +68,7 @@ impl Locking<'_> {
         arch: Arch,
     ) -> Result<Option<(Arch, Vec<Package>)>> {
         let suites = self.distro_suites(distro, host, &[]).await?;
-        if host != self.host && !self.fetcher.apt.serves(&suites[0], host).await? {
+        if host != self.host && !self.fetcher.apt.has_package_list(&suites[0], host).await? {
             ui::warn(format_args!(
                 "the mirror has no {host}, so no {host} host can build from this lock"
             ));
@@ -88,7 +90,7 @@ impl Locking<'_> {
         let arch = self.image.arch.unwrap_or(self.host);
         self.fetcher
             .apt
-            .reach(&self.distro_suites(self.image.distro, arch, &[]).await?[0], arch)
+            .suite_url(&self.distro_suites(self.image.distro, arch, &[]).await?[0], arch)
             .await
     }
 
@@ -122,7 +124,7 @@ impl Locking<'_> {
 
 /// Returns the locked packages to keep. A package is dropped if its repository was removed or edited, or
 /// if a new repository offers the package at a raised priority.
-fn still_fitting<'a>(lock: &'a Lock, image: &Image, index: &Index) -> Vec<&'a Package> {
+fn packages_to_keep<'a>(lock: &'a Lock, image: &Image, index: &Index) -> Vec<&'a Package> {
     fn only_in(these: &[ExtraRepository], others: &[ExtraRepository]) -> Vec<Repository> {
         these.iter().filter(|it| !others.contains(it)).map(Repository::of_extra).collect()
     }

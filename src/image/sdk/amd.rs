@@ -1,7 +1,7 @@
 //! ROCm from AMD's apt repository, which has a directory for each release. The URLs and the package
 //! names follow AMD's guide to installing several versions on Ubuntu.
 
-use super::Pinner;
+use super::SdkPinner;
 use crate::apt::{Package, Repository, Suite};
 use crate::config::{Distro, Key, PublicUrl};
 use crate::error::Result;
@@ -24,7 +24,7 @@ const NEEDED: [&str; 8] = [
     "rocminfo",
 ];
 
-impl Pinner<'_> {
+impl SdkPinner<'_> {
     pub(super) async fn amd_packages(&self) -> Result<Vec<Package>> {
         let (site, version) = (self.site(SITE), self.sdk.keys.version.in_full());
         let key = self.sdk.keys.key.clone().unwrap_or_else(|| Key {
@@ -50,7 +50,7 @@ impl Pinner<'_> {
         let index = match self.locking.fetcher.apt.index(&suites, arch).await {
             Ok(index) => index,
             Err(error) => {
-                let known = self.listed(&releases, "href=\"", "/").await;
+                let known = self.listed_versions(&releases, "href=\"", "/").await;
                 let is_unknown =
                     !known.is_empty() && known.iter().all(|it| it.in_full() != version);
                 return Err(if is_unknown { self.unknown_version(releases, known) } else { error });

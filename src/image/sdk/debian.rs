@@ -1,6 +1,6 @@
 //! ROCm and CUDA from a distribution's packages. Each distribution release has one version of each SDK.
 
-use super::Pinner;
+use super::SdkPinner;
 use super::dependencies::named;
 use crate::apt::{Index, Package};
 use crate::config::{Distro, SdkKind, SdkVersion};
@@ -17,7 +17,7 @@ const CUDA: [&str; 5] =
 const ROCM_RUNTIME: [&str; 4] = ["libamd-comgr", "libamdhip64", "libhiprtc", "libhsa"];
 const CUDA_RUNTIME: [&str; 3] = ["libcudart", "libcurand", "libnvvm"];
 
-impl Pinner<'_> {
+impl SdkPinner<'_> {
     pub(super) async fn debian_packages(&self, distro: Distro) -> Result<Vec<Package>> {
         let (usual, component) = match self.sdk.kind {
             SdkKind::Rocm => (ROCM, None),

@@ -6,13 +6,13 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use super::Pinner;
+use super::SdkPinner;
 use crate::apt::{Index, Package};
 use crate::error::{Error, Result};
 use crate::ui;
 
 /// A process loads the base layer's copy of these libraries first, so a root's copy would be ignored.
-const ALWAYS_THE_BASES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
+const BASE_ONLY_LIBRARIES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
 
 pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result<Vec<&'a Package>> {
     let find = |name: &str| {
@@ -24,7 +24,7 @@ pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result
     names.iter().map(|name| find(name)).collect()
 }
 
-impl Pinner<'_> {
+impl SdkPinner<'_> {
     /// Returns `pending` and its dependencies, sorted by name. A dependency is included only if it is
     /// part of the SDK (`is_own`) or is a shared library that the base layer lacks.
     pub(super) fn with_dependencies<'a>(
@@ -43,7 +43,9 @@ impl Pinner<'_> {
                 match index.satisfier(need) {
                     Some(found) if is_own(found) => pending.push(found),
                     _ if base.satisfier(need).is_some() => {}
-                    _ if ALWAYS_THE_BASES.contains(&need.split(' ').next().unwrap_or_default()) => {
+                    _ if BASE_ONLY_LIBRARIES
+                        .contains(&need.split(' ').next().unwrap_or_default()) =>
+                    {
                         let (name, distro) = (&package.name, self.lock.image.distro);
                         return Err(Error::input(format!(
                             "{name} needs `{need}`, which {distro} lacks"

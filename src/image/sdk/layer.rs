@@ -12,22 +12,23 @@ use crate::apt::{Package, deb};
 use crate::archive::{EPOCH, Entry, Kind, Writer};
 use crate::config::{Location, Sdk, SdkKind, SdkSource};
 use crate::error::{Doing, Error, Result};
-use crate::image::input::Input;
-use crate::image::lock::content;
+use crate::image::input::PinnedInput;
+use crate::image::lock::stages_and_hashes;
 use crate::image::{Builder, Lock};
 use crate::store::{Blob, Digest, Store};
 use crate::tasks::blocking;
 use crate::ui;
 
 /// A run path that finds the root's `lib` from both `lib` and `bin`.
-const OWN_LIBRARIES: &CStr = c"$ORIGIN:$ORIGIN/../lib";
+const RUN_PATH: &CStr = c"$ORIGIN:$ORIGIN/../lib";
 
 impl Builder<'_> {
     pub(in crate::image) async fn sdk_layer(&self, lock: &Lock, sdk: Sdk) -> Result<Blob> {
-        let root = lock.roots.get(&sdk.name()).ok_or_else(|| Lock::lacks(sdk.name()))?.clone();
+        let root =
+            lock.roots.get(&sdk.name()).ok_or_else(|| Lock::missing_pin_error(sdk.name()))?.clone();
         let archives = root.archives.iter().map(|it| lock.input(it)).collect::<Result<Vec<_>>>()?;
         let (source, arch) = (sdk.source().map_err(Error::input)?, lock.arch());
-        let inputs = (sdk.root(), arch, &source, &archives, content(&root.packages));
+        let inputs = (sdk.root(), arch, &source, &archives, stages_and_hashes(&root.packages));
         let inputs = Digest::of_value(&("sdk", lock.version, inputs));
 
         let links_ids = lock.version.links_amdgpu_ids() && sdk.kind == SdkKind::Rocm;
@@ -42,16 +43,16 @@ impl Builder<'_> {
                 ),
             )?;
             let tree = Writer::new(self.store().draft()?, EPOCH).within(&sdk.root())?;
-            let mut assembly = Assembly { tree, store: self.store().clone(), kind: sdk.kind };
+            let mut assembler = RootAssembler { tree, store: self.store().clone(), kind: sdk.kind };
             blocking(move || {
                 archives
                     .iter()
-                    .try_for_each(|(at, input)| assembly.add_archive(at, input, &source))?;
-                root.packages.iter().try_for_each(|package| assembly.add_package(package))?;
-                layout::complete(&mut assembly.tree, assembly.kind, arch)?;
+                    .try_for_each(|(at, input)| assembler.add_archive(at, input, &source))?;
+                root.packages.iter().try_for_each(|package| assembler.add_package(package))?;
+                layout::complete(&mut assembler.tree, assembler.kind, arch)?;
                 match links_ids {
-                    true => layout::link_amdgpu_ids(assembly.tree, &sdk.root())?.finish()?.keep(),
-                    false => assembly.tree.finish()?.keep(),
+                    true => layout::link_amdgpu_ids(assembler.tree, &sdk.root())?.finish()?.keep(),
+                    false => assembler.tree.finish()?.keep(),
                 }
             })
             .await
@@ -60,17 +61,17 @@ impl Builder<'_> {
     }
 }
 
-struct Assembly {
+struct RootAssembler {
     tree: Tree,
     store: Store,
     kind: SdkKind,
 }
 
-impl Assembly {
+impl RootAssembler {
     fn add_archive(
         &mut self,
         location: &Location,
-        input: &Input,
+        input: &PinnedInput,
         source: &SdkSource,
     ) -> Result<()> {
         let depth = match source {
@@ -85,7 +86,7 @@ impl Assembly {
 
     /// Counts the leading directories that all files of an archive share, such as 2 for
     /// `opt/rocm-6.4.3`.
-    fn depth_of_root(&self, location: &Location, input: &Input) -> Result<usize> {
+    fn depth_of_root(&self, location: &Location, input: &PinnedInput) -> Result<usize> {
         let mut common: Option<PathBuf> = None;
         input.read_tree(&self.store, location, |entry, _| {
             if matches!(entry.kind, Kind::File { .. }) {
@@ -102,9 +103,11 @@ impl Assembly {
         let deb = self.store.file(package.file.sha256)?;
         let added = deb::read_files(&deb, |entry, content| {
             // AMD's packages, which install under `/opt`, already have suitable run paths.
-            let must_bind = self.kind == SdkKind::Rocm && !entry.path.starts_with("opt");
+            let needs_run_path = self.kind == SdkKind::Rocm && !entry.path.starts_with("opt");
             match layout::place_from_package(entry.plain()) {
-                Some(entry) if must_bind && may_load_libraries(&entry) => self.bind(entry, content),
+                Some(entry) if needs_run_path && may_load_libraries(&entry) => {
+                    self.add_with_run_path(entry, content)
+                }
                 Some(entry) => self.add(entry, content),
                 None => Ok(()),
             }
@@ -114,7 +117,7 @@ impl Assembly {
 
     /// Adds a file, and sets its run path to the root's `lib` if it is ELF. A program's run path finds
     /// the HIP runtime but not the runtime's own dependencies, so each library needs a run path too.
-    fn bind(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
+    fn add_with_run_path(&mut self, entry: Entry, content: &mut dyn Read) -> Result<()> {
         let mut file = self.store.scratch()?;
         io::copy(content, &mut file)?;
         file.rewind()?;
@@ -122,7 +125,7 @@ impl Assembly {
             Err(elb::Error::NotElf) => Ok(()),
             elf => elf.and_then(|elf| {
                 let mut patcher = elb::ElfPatcher::new(elf, &mut file);
-                patcher.set_dynamic_tag(elb::DynamicTag::Runpath, OWN_LIBRARIES)?;
+                patcher.set_dynamic_tag(elb::DynamicTag::Runpath, RUN_PATH)?;
                 patcher.finish().map(drop)
             }),
         };

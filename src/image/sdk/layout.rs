@@ -74,9 +74,9 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
             (&[("nvvm/libdevice", "libdevice.10.bc", 1), ("bin/nvcc", "bin/nvcc", 0)], &CUDA_NEEDS)
         }
     };
-    for (name, sign, height) in links {
-        let found = paths.iter().find(|path| path.ends_with(sign));
-        if let Some(target) = found.and_then(|path| path.ancestors().nth(*height)) {
+    for (name, marker, levels) in links {
+        let found = paths.iter().find(|path| path.ends_with(marker));
+        if let Some(target) = found.and_then(|path| path.ancestors().nth(*levels)) {
             link(tree, Path::new(name), target)?;
         }
     }

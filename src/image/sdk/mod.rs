@@ -13,8 +13,8 @@ use std::collections::BTreeMap;
 
 use url::Url;
 
-use super::input::Input;
-use super::lock::Root;
+use super::input::PinnedInput;
+use super::lock::SdkRoot;
 use super::{Lock, Locking};
 use crate::apt::Package;
 use crate::config::{Location, Sdk, SdkKeys, SdkSource, SdkVersion};
@@ -23,28 +23,28 @@ use crate::store::{constant_url, join_url};
 use crate::ui;
 
 /// The most versions that a hint lists. The hint shows the versions nearest to the requested version.
-const MOST_VERSIONS: usize = 12;
+const MAX_HINT_VERSIONS: usize = 12;
 
-type Inputs = BTreeMap<Location, Input>;
+type Inputs = BTreeMap<Location, PinnedInput>;
 
-pub struct Pinner<'a> {
+pub struct SdkPinner<'a> {
     pub locking: &'a Locking<'a>,
     pub sdk: &'a Sdk,
     /// The lock in progress, which already has the base packages and the image's named inputs.
     pub lock: &'a Lock,
 }
 
-impl Pinner<'_> {
+impl SdkPinner<'_> {
     /// Returns the SDK's root, and the inputs to add to the lock.
-    pub async fn pin(&self, earlier: Option<&Lock>) -> Result<(Root, Inputs)> {
-        let of_packages = |packages| (Root { packages, ..Root::default() }, Inputs::new());
+    pub async fn pin(&self, earlier: Option<&Lock>) -> Result<(SdkRoot, Inputs)> {
+        let of_packages = |packages| (SdkRoot { packages, ..SdkRoot::default() }, Inputs::new());
         let of_archives = |inputs: Inputs| {
-            (Root { archives: inputs.keys().cloned().collect(), ..Root::default() }, inputs)
+            (SdkRoot { archives: inputs.keys().cloned().collect(), ..SdkRoot::default() }, inputs)
         };
         let source = self.sdk.source().map_err(Error::input)?;
-        Ok(match (source, earlier.and_then(|earlier| self.kept(earlier))) {
+        Ok(match (source, earlier.and_then(|earlier| self.reusable_root(earlier))) {
             (SdkSource::Tree(location), _) => of_archives([self.lock.input(&location)?].into()),
-            (_, Some(kept)) => kept,
+            (_, Some(reused)) => reused,
             (SdkSource::AmdRepository, _) => of_packages(self.amd_packages().await?),
             (SdkSource::Debian(distro), _) => of_packages(self.debian_packages(distro).await?),
             (SdkSource::TheRock(family), _) => of_archives(self.therock_tarball(&family).await?),
@@ -54,7 +54,7 @@ impl Pinner<'_> {
 
     /// Returns the earlier lock's root if it can be reused. A root of packages depends on the base
     /// layer's libraries, so the root is pinned again when the base layer loses such a library.
-    fn kept(&self, earlier: &Lock) -> Option<(Root, Inputs)> {
+    fn reusable_root(&self, earlier: &Lock) -> Option<(SdkRoot, Inputs)> {
         let contents = |keys: &SdkKeys| SdkKeys { link: None, ..keys.clone() };
         let is_same =
             |it: Sdk| it.kind == self.sdk.kind && contents(&it.keys) == contents(&self.sdk.keys);
@@ -75,7 +75,7 @@ impl Pinner<'_> {
     }
 
     /// Returns the versions that appear between `before` and `after` in a web directory's listing.
-    async fn listed(&self, directory: &Url, before: &str, after: &str) -> Vec<SdkVersion> {
+    async fn listed_versions(&self, directory: &Url, before: &str, after: &str) -> Vec<SdkVersion> {
         let mut url = join_url(directory, "");
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
         // Failures are ignored: a site may forbid listings, and the list only improves an error message.
@@ -92,8 +92,8 @@ impl Pinner<'_> {
         known.sort_by_key(order);
         known.dedup();
         let place_in_list = known.partition_point(|it| order(it) < order(&self.sdk.keys.version));
-        let end = (place_in_list + MOST_VERSIONS / 2).max(MOST_VERSIONS).min(known.len());
-        let near = &known[end.saturating_sub(MOST_VERSIONS)..end];
+        let end = (place_in_list + MAX_HINT_VERSIONS / 2).max(MAX_HINT_VERSIONS).min(known.len());
+        let near = &known[end.saturating_sub(MAX_HINT_VERSIONS)..end];
         let hint = match known.len() - near.len() {
             _ if known.is_empty() => "it lists no versions; check the source".to_owned(),
             0 => format!("it has {}", ui::list(near)),

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Inputs, Pinner};
+use super::{Inputs, SdkPinner};
 use crate::config::{Arch, Location};
 use crate::error::{Error, Result};
 use crate::store::{Blob, join_url};
@@ -15,14 +15,14 @@ const SITE: &str = "https://developer.download.nvidia.com/compute/cuda/redist";
 const NEEDED: [&str; 3] = ["cuda_cudart", "cuda_nvcc", "libcurand"];
 /// The components that are included if the manifest lists them. CUDA 13 split `cuda_crt` and `libnvvm`
 /// out of nvcc, and 13.3 renamed `cuda_cccl` to `cccl`.
-const WHERE_LISTED: [&str; 4] = ["cccl", "cuda_cccl", "cuda_crt", "libnvvm"];
+const OPTIONAL_COMPONENTS: [&str; 4] = ["cccl", "cuda_cccl", "cuda_crt", "libnvvm"];
 
-impl Pinner<'_> {
+impl SdkPinner<'_> {
     pub(super) async fn nvidia_components(&self) -> Result<Inputs> {
         let (site, version) = (self.site(SITE), &self.sdk.keys.version);
         let url = join_url(&site, &format!("redistrib_{}.json", version.in_full()));
         let Some(manifest) = self.locking.fetcher.downloader.read_current(&url).await? else {
-            let known = self.listed(&site, "redistrib_", ".json").await;
+            let known = self.listed_versions(&site, "redistrib_", ".json").await;
             return Err(self.unknown_version(site, known));
         };
         let manifest: serde_json::Map<String, Value> = serde_json::from_slice(&manifest)
@@ -46,9 +46,9 @@ impl Pinner<'_> {
             })?;
             Ok((Location::Url(join_url(&site, path)), blob.into()))
         };
-        let listed = WHERE_LISTED.into_iter().filter(|name| manifest.contains_key(*name));
+        let optional = OPTIONAL_COMPONENTS.into_iter().filter(|name| manifest.contains_key(*name));
         let asked = self.sdk.keys.packages.iter().map(|name| &**name);
-        NEEDED.into_iter().chain(listed).chain(asked).map(pin).collect()
+        NEEDED.into_iter().chain(optional).chain(asked).map(pin).collect()
     }
 }
 

@@ -1,35 +1,35 @@
 //! ROCm from a TheRock tarball. The sites come from TheRock's `RELEASES.md`. They have moved twice, and
 //! old files stayed at the old sites.
 
-use super::{Inputs, Pinner};
+use super::{Inputs, SdkPinner};
 use crate::config::{Location, SdkVersion};
 use crate::error::{Error, Result};
-use crate::image::input::Input;
+use crate::image::input::PinnedInput;
 use crate::store::join_url;
 
-impl Pinner<'_> {
+impl SdkPinner<'_> {
     /// TheRock publishes no checksums. Unless the image gives `sha256`, the first
     /// download sets the hash.
     pub(super) async fn therock_tarball(&self, family: &str) -> Result<Inputs> {
         let (keys, downloader) = (&self.sdk.keys, &self.locking.fetcher.downloader);
         let mut sites: Vec<_> = sites(&keys.version).iter().map(|it| self.site(it)).collect();
         sites.dedup();
-        let start = format!("therock-dist-linux-{}-", spelled(family));
+        let start = format!("therock-dist-linux-{}-", therock_spelling(family));
         // The lock records the URL, so with several candidate sites the store's copy is not enough.
         let stored = keys.sha256.filter(|_| sites.len() == 1);
-        let (mut known, mut refusal) = (Vec::new(), None);
+        let (mut known, mut first_error) = (Vec::new(), None);
         for site in &sites {
             let url = join_url(site, &format!("{start}{}.tar.gz", keys.version.in_full()));
-            match Input::download(downloader, &url, stored).await {
+            match PinnedInput::download(downloader, &url, stored).await {
                 Ok(Some(input)) => {
                     input.check(keys.sha256).map_err(Error::environment)?;
                     return Ok([(Location::Url(url), input)].into());
                 }
                 Ok(None) => {}
                 // Object stores answer 403 for a file that they do not have.
-                Err(error) => refusal = refusal.or(Some(error)),
+                Err(error) => first_error = first_error.or(Some(error)),
             }
-            known.extend(self.listed(site, &start, ".tar.gz").await);
+            known.extend(self.listed_versions(site, &start, ".tar.gz").await);
         }
         let is_unlisted = !known.is_empty() && !known.contains(&keys.version);
         let place = format_args!("{} for {family}", sites[0]);
@@ -37,13 +37,13 @@ impl Pinner<'_> {
             "it lists no tarball of that family; `therock` takes one like gfx90a, gfx94X-dcgpu or multiarch"
         );
         let unknown = || self.unknown_version(place, known).hint_if(hint.map(str::to_owned));
-        Err(refusal.filter(|_| !is_unlisted).unwrap_or_else(unknown))
+        Err(first_error.filter(|_| !is_unlisted).unwrap_or_else(unknown))
     }
 }
 
 /// Returns a family's name as TheRock spells it: in lower case except for the wildcard, as in
 /// `gfx94X-dcgpu`.
-fn spelled(family: &str) -> String {
+fn therock_spelling(family: &str) -> String {
     let family = family.to_lowercase();
     family
         .strip_prefix("gfx")

@@ -10,18 +10,18 @@ use crate::ui;
 
 /// The tags of one build's temporary images.
 #[derive(Default)]
-pub struct Scaffolds(RefCell<Vec<String>>);
+pub struct TemporaryImages(RefCell<Vec<String>>);
 
 impl Builder<'_> {
     /// Runs `work`, and then removes its temporary images even if `work` failed. A failed removal is
     /// only a warning, since `prune` removes the image later.
-    pub(super) async fn with_scaffolds<T>(
+    pub(super) async fn with_temporary_images<T>(
         &self,
-        work: impl AsyncFnOnce(&Scaffolds) -> Result<T>,
+        work: impl AsyncFnOnce(&TemporaryImages) -> Result<T>,
     ) -> Result<T> {
-        let scaffolds = Scaffolds::default();
-        let outcome = work(&scaffolds).await;
-        for tag in scaffolds.0.into_inner() {
+        let temporary_images = TemporaryImages::default();
+        let outcome = work(&temporary_images).await;
+        for tag in temporary_images.0.into_inner() {
             self.engine.remove_image(&tag).await.unwrap_or_else(ui::warn);
         }
         outcome
@@ -29,10 +29,14 @@ impl Builder<'_> {
 
     /// Registers a tag for the temporary image of the layer with these inputs. The process ID in the tag
     /// keeps concurrent builds apart.
-    pub(super) fn scaffold_tag(&self, scaffolds: &Scaffolds, inputs: Digest) -> Result<String> {
+    pub(super) fn register_temporary_tag(
+        &self,
+        temporary_images: &TemporaryImages,
+        inputs: Digest,
+    ) -> Result<String> {
         let tag = format!("botyard-scaffold:{}-{}", inputs.short(), std::process::id());
         self.store().note(Topic::Images, &tag)?;
-        scaffolds.0.borrow_mut().push(tag.clone());
+        temporary_images.0.borrow_mut().push(tag.clone());
         Ok(tag)
     }
 }

@@ -10,7 +10,7 @@ use crate::archive::{Entry, Kind};
 use crate::error::{Doing, Error, Result};
 
 /// Prints `STAMP PATH` and a NUL for each file that a `FileListing` omits, except those in `/tmp`.
-const LIST_VOLATILE: &str = r"set -e
+const LIST_NON_LAYER_STATE: &str = r"set -e
 find / -maxdepth 0 -printf '%m:%U:%G %p\0'
 find / -xdev -type b,c,p,s -printf 'special %p\0'
 find /dev -mindepth 1 -path /dev/pts -prune -o -printf '%y %p\0'
@@ -23,12 +23,12 @@ pub const WITH_ALL_ATTRIBUTES: [&str; 2] =
 
 /// The directories of logs, backups and caches. Tools write there as a side effect, so a change there
 /// may be dropped silently.
-const EXPENDABLE: [&str; 4] = ["var/log", "var/cache", "var/lib/dpkg", "var/lib/systemd"];
+const DISCARDABLE: [&str; 4] = ["var/log", "var/cache", "var/lib/dpkg", "var/lib/systemd"];
 
 /// The state that no layer can hold: special files, `/` itself, and the files that the engine mounts.
-pub struct Volatile(BTreeSet<String>);
+pub struct NonLayerState(BTreeSet<String>);
 
-impl Volatile {
+impl NonLayerState {
     pub async fn of(installer: &Installer) -> Result<Self> {
         let read = |output: &mut dyn Read| {
             let mut listing = Vec::new();
@@ -36,8 +36,8 @@ impl Volatile {
             Ok(Self(String::from_utf8_lossy(&listing).split('\0').map(str::to_owned).collect()))
         };
         // The image's own `PATH` need not have `find`.
-        let command =
-            ["/usr/bin/env", "PATH=/usr/bin", "/bin/sh", "-c", LIST_VOLATILE].map(String::from);
+        let command = ["/usr/bin/env", "PATH=/usr/bin", "/bin/sh", "-c", LIST_NON_LAYER_STATE]
+            .map(String::from);
         installer
             .container
             .exec_reading(SHELL, &command, read)
@@ -48,15 +48,21 @@ impl Volatile {
     pub fn require_unchanged(&self, before: &Self) -> Result<()> {
         match self.0.symmetric_difference(&before.0).find_map(|line| line.split_once(' ')) {
             None => Ok(()),
-            Some((_, "/")) => Err(lost("/", "a layer has no entry for the root directory")),
-            Some(("special", path)) => Err(lost(path, "a layer holds no pipe, socket or device")),
-            Some((_, path)) => Err(lost(path, "the engine makes that file for each container")),
+            Some((_, "/")) => {
+                Err(lost_change_error("/", "a layer has no entry for the root directory"))
+            }
+            Some(("special", path)) => {
+                Err(lost_change_error(path, "a layer holds no pipe, socket or device"))
+            }
+            Some((_, path)) => {
+                Err(lost_change_error(path, "the engine makes that file for each container"))
+            }
         }
     }
 }
 
 /// Fails if the top layer cannot hold this entry as it is.
-pub fn require_keepable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> {
+pub fn require_storable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> {
     let path = Path::new("/").join(path);
     let is_in_volume = [WORK, CCACHE, EXCHANGE].iter().any(|volume| path.starts_with(volume));
     let reason = if let Some((name, _)) =
@@ -70,21 +76,21 @@ pub fn require_keepable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> 
     } else {
         return Ok(());
     };
-    Err(lost(&path.to_string_lossy(), &reason))
+    Err(lost_change_error(&path.to_string_lossy(), &reason))
 }
 
 /// Fails unless the change to `path`, which `install.sh` excludes from every layer, is safe to drop.
-pub fn require_expendable(path: &Path) -> Result<()> {
+pub fn require_discardable(path: &Path) -> Result<()> {
     let is_backup = path.as_os_str().as_encoded_bytes().ends_with(b"-");
-    if is_backup || EXPENDABLE.iter().any(|directory| path.starts_with(directory)) {
+    if is_backup || DISCARDABLE.iter().any(|directory| path.starts_with(directory)) {
         return Ok(());
     }
     let reason =
         "every image leaves that file out, because it belongs to one machine or to the installer";
-    Err(lost(&format!("/{}", path.display()), reason))
+    Err(lost_change_error(&format!("/{}", path.display()), reason))
 }
 
-fn lost(path: &str, reason: &str) -> Error {
+fn lost_change_error(path: &str, reason: &str) -> Error {
     Error::work(format!("the image cannot keep the change to {path}: {reason}"))
         .hint("take the change out of the image's `commands` or files; use /tmp for scratch files")
 }
