@@ -51,8 +51,9 @@ fn members(
     deb.rewind()?;
     let mut archive = ar::Archive::new(deb);
     while let Some(member) = archive.next_entry() {
-        let member =
-            member.map_err(|error| Error::environment(format!("it is not a package ({error})")))?;
+        let member = member.map_err(|error| {
+            Error::environment(format!("the file is not a Debian package ({error})"))
+        })?;
         let name = String::from_utf8_lossy(member.header().identifier()).into_owned();
         let (name, compression) = match name.find(".tar") {
             Some(end) => (&name[..end + ".tar".len()], Compression::of_tar(&name)?),

@@ -8,7 +8,7 @@ use pgp::packet::Signature;
 use pgp::types::KeyDetails;
 
 use crate::config::{Distro, Fingerprint};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, causes};
 use crate::ui;
 
 /// Debian's archive, security and stable release keys, from the package `debian-archive-keyring`.
@@ -33,8 +33,13 @@ impl Keyring {
     /// Returns the key in `file` whose primary fingerprint is `wanted`. A subkey's fingerprint does not
     /// match, because anyone can attach someone else's subkey to their own key.
     pub fn pinned(file: &[u8], wanted: &Fingerprint) -> Result<Self> {
-        let keys = parse(file).ok().filter(|keys| !keys.is_empty());
-        let keys = keys.ok_or_else(|| untrusted("it is not an OpenPGP public key"))?;
+        const NOT_A_KEY: &str = "the file is not an OpenPGP public key";
+
+        let keys = parse(file)
+            .map_err(|error| untrusted(&format!("{NOT_A_KEY}: {}", short_cause(&error))))?;
+        if keys.is_empty() {
+            return Err(untrusted(NOT_A_KEY));
+        }
         let key = keys.iter().find(|key| fingerprint(key) == **wanted).ok_or_else(|| {
             let found = ui::list(keys.iter().map(fingerprint));
             untrusted(&format!("its fingerprint is {found}, not {wanted}"))
@@ -46,7 +51,7 @@ impl Keyring {
     /// Verifies that a key in this keyring signed an `InRelease` file, and returns the signed text.
     pub fn verify_inline(&self, message: &[u8]) -> Result<String> {
         let (message, _) = CleartextSignedMessage::from_string(&String::from_utf8_lossy(message))
-            .map_err(|_| untrusted("it has no signature that can be read"))?;
+            .map_err(unreadable_signature)?;
         let text = message.signed_text();
         self.verify(message.signatures().iter(), text.as_bytes())?;
         Ok(text.replace("\r\n", "\n"))
@@ -56,7 +61,7 @@ impl Keyring {
     pub fn verify_detached(&self, text: &[u8], signatures: &[u8]) -> Result<()> {
         let signatures: Vec<DetachedSignature> = DetachedSignature::from_reader_many(signatures)
             .and_then(|(signatures, _)| signatures.collect())
-            .map_err(|_| untrusted("it has no signature that can be read"))?;
+            .map_err(unreadable_signature)?;
         self.verify(signatures.iter().map(|detached| &detached.signature), text)
     }
 
@@ -79,7 +84,7 @@ impl Keyring {
                 if !matches!(signature.hash_alg(), None | Some(Md5 | Sha1 | Ripemd160)) {
                     return Ok(());
                 }
-                problem = "its signature uses a hash that is too weak";
+                problem = "the signature uses a hash that is too weak";
             }
         }
         let pinned = ui::list(self.0.iter().map(fingerprint));
@@ -89,6 +94,15 @@ impl Keyring {
 
 fn untrusted(problem: &str) -> Error {
     Error::environment(problem)
+}
+
+fn unreadable_signature(error: pgp::errors::Error) -> Error {
+    untrusted(&format!("the signature cannot be read: {}", short_cause(&error)))
+}
+
+/// A parser's error may quote the untrusted file, so the text is escaped and cut short.
+fn short_cause(error: &pgp::errors::Error) -> String {
+    causes(error).escape_debug().take(200).collect()
 }
 
 fn fingerprint(key: &SignedPublicKey) -> String {

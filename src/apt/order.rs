@@ -48,7 +48,7 @@ pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
         stages[id] = earliest(&stages, id);
         if stages[id] as usize > stages.len() + 1 {
             let name = &packages[id].name;
-            return Err(Error::input(format!("the Pre-Depends of `{name}` go in a circle")));
+            return Err(Error::input(format!("the Pre-Depends of `{name}` form a cycle")));
         }
     }
 

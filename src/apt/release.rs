@@ -75,7 +75,9 @@ impl Apt {
                 let mut text = Vec::new();
                 compression.decode(file)?.take(LARGEST_INDEX).read_to_end(&mut text)?;
                 if text.len() as u64 == LARGEST_INDEX {
-                    return Err(Error::environment("it is larger than the limit of 512 MiB"));
+                    return Err(Error::environment(
+                        "the index is larger than the limit of 512 MiB",
+                    ));
                 }
                 parse(&String::from_utf8_lossy(&text), &origin)
             });
@@ -113,6 +115,7 @@ impl Apt {
         let directories: Vec<Url> = roots.iter().map(|root| join_url(root, &path)).collect();
         for directory in &directories {
             if let Some(text) = self.signed_text(suite, directory).await? {
+                tracing::debug!("using {directory} for the suite {}", suite.name);
                 return Release::parse(&text, suite, directory).map(Some);
             }
         }

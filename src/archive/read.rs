@@ -36,8 +36,10 @@ impl Compression {
         ];
         let found = endings.iter().find(|(ending, _)| lower.ends_with(ending));
         found.map(|(_, compression)| *compression).ok_or_else(|| {
-            Error::input(format!("{name} is not an archive that botyard reads"))
-                .hint(format!("it reads {}", crate::ui::list(endings.map(|(ending, _)| ending))))
+            Error::input(format!("{name} is not an archive that botyard reads")).hint(format!(
+                "botyard reads {}",
+                crate::ui::list(endings.map(|(ending, _)| ending))
+            ))
         })
     }
 

@@ -76,7 +76,9 @@ impl<W: Write> Writer<W> {
                     Some(Kind::File { .. } | Kind::HardLink(_)) => Kind::HardLink(target),
                     _ => {
                         let path = entry.path.display();
-                        return Err(Error::input(format!("the hard link `{path}` has no file")));
+                        return Err(Error::input(format!(
+                            "the hard link `{path}` points to no earlier file in the archive"
+                        )));
                     }
                 }
             }

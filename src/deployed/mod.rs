@@ -58,7 +58,7 @@ pub fn lock(directory: &Directory, digest: Digest) -> Result<Lock> {
             "{DEPLOYED}/{} is missing or has been edited",
             Lock::deployed_file(digest)
         ))
-        .hint("a worker needs that lock; restore it from version control")
+        .hint("a worker needs that lock; restore the file from version control")
     })
 }
 

@@ -80,7 +80,10 @@ impl Builder<'_> {
             while let Some((stage, built)) = stages.recv().await {
                 if stage == 0 && lock.arch() != self.engine.arch {
                     let probed = installer.container.exec(&["/bin/true".to_owned()], |_| {}).await;
-                    probed.map_err(|_| cannot_execute(lock.arch(), self.engine.arch))?;
+                    probed.map_err(|error| {
+                        tracing::debug!("cannot run /bin/true in the installer: {error}");
+                        cannot_execute(lock.arch(), self.engine.arch)
+                    })?;
                 }
                 // The layer's timestamp is the build time of the newest package in stage 0.
                 let task = ["stage", &stage.to_string()];

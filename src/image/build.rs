@@ -80,6 +80,7 @@ impl Builder<'_> {
     pub async fn build(&self, name: &Name, lock: &Lock) -> Result<Built> {
         let tag = tag(name, lock);
         if let Some(built) = self.loaded(&tag, lock).await? {
+            tracing::debug!("the engine already has {tag}");
             return Ok(built);
         }
         let (started, place) = (Instant::now(), self.engine.link.whereabouts());
@@ -89,6 +90,11 @@ impl Builder<'_> {
             engine: choose_build_host(lock.arch(), self.engine, peers, |it| it.arch),
             ..*self
         };
+        tracing::debug!(
+            "building the layers of {tag} on an {} host{}",
+            builder.engine.arch,
+            builder.engine.link.whereabouts()
+        );
         let make = async |temporary_images: &TemporaryImages| {
             let layers = builder.layers(lock, temporary_images).await?;
             let _bar = ui::stage(format_args!("Loading {tag}{place}"));
@@ -98,7 +104,9 @@ impl Builder<'_> {
         let time = ui::duration(started.elapsed().as_secs_f64());
         ui::say(format_args!("Built {tag}{place} in {time}"));
         self.loaded(&tag, lock).await?.ok_or_else(|| {
-            Error::environment(format!("the engine took {tag}, and does not have it"))
+            Error::environment(format!(
+                "the engine reported that it loaded {tag}, but the image is missing"
+            ))
         })
     }
 

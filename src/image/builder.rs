@@ -22,9 +22,13 @@ impl Builder<'_> {
             self.engine.load(move |output| manifest.write(&store, known, output)).await
         };
         let known = self.engine.known_layers(&manifest.diff_ids()).await?;
+        tracing::debug!(known_layers = known, "loading {}", manifest.tag);
         match send(known).await {
             // The image that held the known layers may have been removed in the meantime.
-            Err(_) if known > 0 => send(0).await,
+            Err(error) if known > 0 => {
+                tracing::debug!("loading {} again with all layers: {error}", manifest.tag);
+                send(0).await
+            }
             sent => sent,
         }
     }

@@ -26,11 +26,14 @@ struct DockerManifestEntry {
 /// in a lower layer, and `.wh.NAME` removes NAME.
 pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     let not_an_image = |cause: &dyn ToString| {
-        Error::input(format!("it is not an image's archive ({})", cause.to_string().escape_debug()))
+        Error::input(format!(
+            "the file is not an image archive ({})",
+            cause.to_string().escape_debug()
+        ))
     };
     let members = members(archive).map_err(|error| not_an_image(&error))?;
     let open = |name: &Path| {
-        let missing = || not_an_image(&format!("it has no {}", name.display()));
+        let missing = || not_an_image(&format!("{} is missing", name.display()));
         let (place, mut archive) = (members.get(name).ok_or_else(missing)?, archive);
         archive.seek(SeekFrom::Start(place.start))?;
         Ok::<_, Error>(BufReader::with_capacity(1 << 16, archive.take(place.end - place.start)))

@@ -76,7 +76,7 @@ impl Builder<'_> {
                     "a file cannot replace the directory {}",
                     file.to
                 ))
-                .hint("end `to` with a `/` to put it inside"));
+                .hint("end `to` with a `/` to put the file inside the directory"));
             }
             self.add_file(installer, lock, file).await.doing(format_args!("make {}", file.to))?;
         }

@@ -53,8 +53,9 @@ pub fn cannot_execute(arch: Arch, host: Arch) -> Error {
     let register = format!("register {qemu} in /proc/sys/fs/binfmt_misc with the F flag");
     if arch.native_host() == host {
         let message = format!("the host has no 32-bit mode, and cannot run {arch} programs");
-        return Error::environment(message)
-            .hint(format!("use a host that has one, or emulate: {install}, and {register}"));
+        return Error::environment(message).hint(format!(
+            "use a host that has a 32-bit mode, or emulate: {install}, and {register}"
+        ));
     }
     Error::environment(format!("the host is {host}, and has no emulator registered for {arch}"))
         .hint(format!("{install}; where systemd does not run, also {register}"))

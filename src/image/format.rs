@@ -122,7 +122,7 @@ impl super::Lock {
         if LockVersion::try_from(version).is_err() {
             let newest = u32::from(LockVersion::CURRENT);
             return Err(Error::input(format!("{shown} has format version {version}"))
-                .hint(format!("this botyard reads versions 1 to {newest}; use a newer one")));
+                .hint(format!("this botyard reads versions 1 to {newest}; use a newer botyard")));
         }
         let mut table = DeTable::parse(text).map_err(damaged)?;
         table.get_mut().remove("checksum");

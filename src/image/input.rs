@@ -38,7 +38,7 @@ impl PinnedInput {
         let status = fs::metadata(&path)?;
         let directory = status.is_dir();
         if !directory && !status.is_file() {
-            return Err(Error::input("it is neither a file nor a directory"));
+            return Err(Error::input("the path is neither a file nor a directory"));
         }
         let names = if directory { archive::walk(&path)? } else { Vec::new() };
         let all = names.iter().map(|name| path.join(name)).chain([path.clone()]);
@@ -97,12 +97,12 @@ impl PinnedInput {
     async fn repair(&self, store: &Store) -> Result<()> {
         let digest = self.blob.sha256;
         if store.find(digest).is_none() {
-            return Err(Error::input("it is neither on this machine nor in the store"));
+            return Err(Error::input("the file is neither on this machine nor in the store"));
         }
         let Err(damage) = block_in_place(|| store.file(digest)) else { return Ok(()) };
         match store.original(digest) {
             Some(path) if copy(store, path.clone()).await.is_ok_and(|it| it == self.blob) => Ok(()),
-            _ => Err(damage.hint("put the original back in its place, and run this again")),
+            _ => Err(damage.hint("restore the original file, and run the command again")),
         }
     }
 

@@ -17,7 +17,7 @@ use crate::store::Digest;
 
 const LARGEST_LOCK: u64 = 32 << 20;
 pub(super) const DAMAGED_LOCK_HINT: &str =
-    "restore it from version control, or remove it and lock again";
+    "restore the lock from version control, or remove it and run `botyard lock`";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {

@@ -45,7 +45,7 @@ impl Locking<'_> {
                 }
                 Location::Url(url) => {
                     let file = self.fetcher.downloader.read_current(url).await?;
-                    file.ok_or_else(|| Error::environment("the server does not have it"))?
+                    file.ok_or_else(|| Error::environment("the server does not have the file"))?
                 }
             };
             Keyring::pinned(&file, &key.fingerprint)

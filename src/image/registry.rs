@@ -47,8 +47,9 @@ impl Builder<'_> {
             self.engine.pull(reference).await?;
         }
         let image = self.engine.image(reference).await?.filter(|it| it.labels == oci::labels(lock));
-        let image =
-            image.ok_or_else(|| Error::environment(format!("{reference} is not of this lock")))?;
+        let image = image.ok_or_else(|| {
+            Error::environment(format!("{reference} was not built from this lock"))
+        })?;
         Ok(Built {
             reference: Some(reference.clone()),
             ..Built::of(reference.to_string(), lock, image.diff_ids)

@@ -192,6 +192,7 @@ impl Transfer<'_> {
         let start = self.draft()?.size();
         let mut request = self.downloader.client()?.get(self.url.clone());
         if start > 0 {
+            tracing::debug!("resuming {} at byte {start}", self.url);
             request = request.header(RANGE, format!("bytes={start}-"));
             request =
                 request.headers(self.validator.iter().map(|it| (IF_RANGE, it.clone())).collect());

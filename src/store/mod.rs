@@ -145,8 +145,10 @@ impl Store {
         let _guard = mutex.lock().await;
         let store = self.clone();
         if let Some(result) = crate::tasks::blocking(move || store.recall(inputs)).await {
+            tracing::debug!(%inputs, %result.sha256, "cache hit");
             return Ok(result);
         }
+        tracing::debug!(%inputs, "cache miss");
         let result = work.await?;
         self.remember(inputs, result).map(|()| result)
     }

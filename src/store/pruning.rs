@@ -45,7 +45,8 @@ impl Store {
     /// Locks the store exclusively until it is closed. Fails if another process has the store open.
     pub fn take_alone(&self) -> Result<()> {
         self.in_use.try_lock().map_err(|_| {
-            Error::environment("another botyard is using the store").hint("wait for it to end")
+            Error::environment("another botyard is using the store")
+                .hint("wait for the other botyard to finish, and run the command again")
         })
     }
 

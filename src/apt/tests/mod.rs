@@ -133,7 +133,7 @@ fn a_pre_depends_is_configured_a_stage_earlier() {
     assert_eq!(stages, [(0, "dpkg"), (0, "libc"), (1, "minimal"), (2, "late"), (2, "python")]);
 
     let mut cycle = packages(&["a 1; Pre-Depends: b", "b 1; Depends: a"], 500);
-    assert!(assign_stages(&mut cycle).unwrap_err().to_string().contains("circle"));
+    assert!(assign_stages(&mut cycle).unwrap_err().to_string().contains("cycle"));
 }
 
 #[test]

@@ -15,8 +15,10 @@ impl Locking<'_> {
             let propose = || {
                 let family = family::serving(self.gpus);
                 let why = match &*family {
-                    family::ALL => "the largest, since no one family has all of the host's GPUs",
-                    _ => "which has the host's GPUs",
+                    family::ALL => {
+                        "the largest, since no single family covers all of the host's GPUs"
+                    }
+                    _ => "which covers the host's GPUs",
                 };
                 ui::say(format_args!(
                     "{sdk} has a tarball for each GPU family; taking {family}, {why}"

@@ -114,12 +114,15 @@ impl Locking<'_> {
         let replaced =
             status.lock.take_if(|_| matches!(policy, Policy::Update | Policy::PreviewUpdate));
         match status.verdict() {
-            Ok(lock) => return Ok(lock.clone()),
+            Ok(lock) => {
+                tracing::debug!("{} is up to date", status.shown);
+                return Ok(lock.clone());
+            }
             Err(problem) if policy == Policy::Locked => {
                 let name = &self.image.name;
                 return Err(Error::input(problem).hint(format!("run `botyard lock {name}`")));
             }
-            Err(_) => {}
+            Err(_) => tracing::debug!(?policy, "resolving a new {}", status.shown),
         }
         self.require_same_host_arch(&status)?;
         self.image.require_shareable()?;

@@ -33,6 +33,7 @@ impl Locking<'_> {
         if let Some(lock) =
             earlier.filter(|lock| package_settings(&lock.image) == package_settings(image))
         {
+            tracing::debug!("reusing the earlier lock's base packages");
             let Lock { suites, packages, installer, .. } = lock.clone();
             return Ok(BasePackages { suites, packages, installer });
         }

@@ -86,8 +86,9 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
     if missing.is_empty() {
         return Ok(());
     }
-    Err(Error::input(format!("it has no {}", missing.join(", no ")))
-        .hint("clang cannot use it as it is; a link that leads out of the root does not count"))
+    Err(Error::input(format!("the SDK has no {}", missing.join(", no "))).hint(
+        "clang needs these files inside the SDK; a link that points outside the SDK does not count",
+    ))
 }
 
 /// Links the root's table of GPU names to the absolute paths at which libdrm opens it, because libdrm

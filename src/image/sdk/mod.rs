@@ -95,7 +95,9 @@ impl SdkPinner<'_> {
         let end = (place_in_list + MAX_HINT_VERSIONS / 2).max(MAX_HINT_VERSIONS).min(known.len());
         let near = &known[end.saturating_sub(MAX_HINT_VERSIONS)..end];
         let hint = match known.len() - near.len() {
-            _ if known.is_empty() => "it lists no versions; check the source".to_owned(),
+            _ if known.is_empty() => {
+                "the source lists no versions; check the SDK's settings".to_owned()
+            }
             0 => format!("it has {}", ui::list(near)),
             more => format!("it has {}, and {more} others", ui::list(near)),
         };

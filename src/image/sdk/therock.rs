@@ -34,7 +34,7 @@ impl SdkPinner<'_> {
         let is_unlisted = !known.is_empty() && !known.contains(&keys.version);
         let place = format_args!("{} for {family}", sites[0]);
         let hint = known.is_empty().then_some(
-            "it lists no tarball of that family; `therock` takes one like gfx90a, gfx94X-dcgpu or multiarch"
+            "the site lists no tarball of that family; set `therock` to a family such as gfx90a, gfx94X-dcgpu or multiarch"
         );
         let unknown = || self.unknown_version(place, known).hint_if(hint.map(str::to_owned));
         Err(first_error.filter(|_| !is_unlisted).unwrap_or_else(unknown))
