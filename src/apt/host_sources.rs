@@ -25,7 +25,7 @@ const DEBIAN: [&str; 10] = [
 const UBUNTU: [&str; 7] = ["focal", "jammy", "noble", "oracular", "plucky", "questing", "resolute"];
 
 /// One URI and suite of a sources list.
-struct Entry<'a> {
+struct SourceEntry<'a> {
     uri: &'a str,
     suite: &'a str,
     components: Vec<&'a str>,
@@ -52,7 +52,7 @@ pub fn read(apt: &Path) -> Vec<(Repository, Url)> {
 }
 
 /// Parses a line of the form `deb [OPTIONS] URI SUITE COMPONENT…`.
-fn one_line(line: &str) -> Option<Entry<'_>> {
+fn one_line(line: &str) -> Option<SourceEntry<'_>> {
     let line = line.split('#').next()?.trim().strip_prefix("deb")?;
     let line = line.strip_prefix(char::is_whitespace)?.trim_start();
     let (options, rest) =
@@ -60,7 +60,7 @@ fn one_line(line: &str) -> Option<Entry<'_>> {
     let signed_by = options.split_whitespace().find_map(|option| option.strip_prefix("signed-by="));
     let mut words = rest.split_whitespace();
     let (uri, suite) = (words.next()?, words.next()?);
-    Some(Entry {
+    Some(SourceEntry {
         uri,
         suite,
         components: words.collect(),
@@ -81,7 +81,7 @@ fn paragraphs(text: &str) -> Vec<(Repository, Url)> {
         for uri in uris.split_whitespace() {
             mirrors.extend(suites.split_whitespace().flat_map(|suite| {
                 let components = components.split_whitespace().collect();
-                mirror(Entry { uri, suite, components, signed_by: &signed_by })
+                mirror(SourceEntry { uri, suite, components, signed_by: &signed_by })
             }));
         }
     }
@@ -90,7 +90,7 @@ fn paragraphs(text: &str) -> Vec<(Repository, Url)> {
 
 /// Returns the repository that the entry mirrors, if any. Vendors reuse the distributions' suite names,
 /// so an entry that is signed by a vendor's key is excluded.
-fn mirror(entry: Entry) -> Option<(Repository, Url)> {
+fn mirror(entry: SourceEntry) -> Option<(Repository, Url)> {
     let is_official = entry.signed_by.is_empty()
         || ["debian-archive", "ubuntu-archive"].iter().any(|name| entry.signed_by.contains(name));
     if !is_official || !entry.components.contains(&"main") {

@@ -94,13 +94,13 @@ impl Package {
 
 /// The properties that all entries of one index share.
 #[derive(Clone)]
-pub struct Origin {
+pub struct IndexOrigin {
     pub repository: Repository,
     pub seen: Option<Timestamp>,
     pub priority: i32,
 }
 
-impl Origin {
+impl IndexOrigin {
     pub fn file(&self, path: String, Blob { sha256, size }: Blob) -> RemoteFile {
         RemoteFile { repository: self.repository.clone(), path, sha256, size, seen: self.seen }
     }
@@ -124,7 +124,7 @@ pub fn checksums<'a>(
 }
 
 /// Parses a `Packages` file. An entry with no SHA-256 cannot be pinned, so it is skipped.
-pub fn parse_all(text: &str, arch: Arch, origin: &Origin) -> Result<Vec<Package>> {
+pub fn parse_all(text: &str, arch: Arch, origin: &IndexOrigin) -> Result<Vec<Package>> {
     let arch = arch.to_string();
     let package = |paragraph: BorrowedParagraph| {
         let one = |name| paragraph.get_single(name).map(str::trim);

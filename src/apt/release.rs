@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use url::Url;
 
-use super::package::{Origin, checksums};
+use super::package::{IndexOrigin, checksums};
 use super::{Apt, Repository, Suite};
 use crate::archive::Compression;
 use crate::config::Arch;
@@ -39,10 +39,10 @@ impl Apt {
         &self,
         suite: &Suite,
         name: &str,
-        parse: impl Fn(&str, &Origin) -> Result<Vec<T>> + Clone + Send + 'static,
+        parse: impl Fn(&str, &IndexOrigin) -> Result<Vec<T>> + Clone + Send + 'static,
     ) -> Result<Option<Vec<T>>> {
         let Some(release) = self.release(suite).await? else { return Ok(None) };
-        let origin = Origin {
+        let origin = IndexOrigin {
             repository: suite.repository.clone(),
             seen: release.date,
             priority: suite.priority,

@@ -2,7 +2,7 @@
 
 use futures_util::future::try_join_all;
 
-use super::package::{Origin, checksums, paragraphs};
+use super::package::{IndexOrigin, checksums, paragraphs};
 use super::relation::compare_versions;
 use super::{Apt, RemoteFile, Suite};
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ impl Apt {
     }
 }
 
-fn parse_all(text: &str, origin: &Origin) -> Result<Vec<SourcePackage>> {
+fn parse_all(text: &str, origin: &IndexOrigin) -> Result<Vec<SourcePackage>> {
     let package = |paragraph: deb822_fast::borrowed::BorrowedParagraph| {
         // A native package has one archive, which is not called `orig`.
         let (name, blob) = checksums(&paragraph, "Checksums-Sha256").find(|(name, _)| {

@@ -2,7 +2,7 @@
 
 mod against_apt;
 
-use super::package::{Origin, parse_all};
+use super::package::{IndexOrigin, parse_all};
 use super::{Index, Package, Repository, assign_stages, resolve};
 use crate::config::{Arch, Request};
 use crate::store::Digest;
@@ -19,7 +19,7 @@ fn packages(entries: &[&str], priority: i32) -> Vec<Package> {
             fields.replace("; ", "\n")
         )
     };
-    let origin = Origin { repository: Repository::Debian, seen: None, priority };
+    let origin = IndexOrigin { repository: Repository::Debian, seen: None, priority };
     parse_all(&entries.iter().map(paragraph).collect::<String>(), Arch::Amd64, &origin).unwrap()
 }
 
