@@ -1,4 +1,4 @@
-//! Checks of the way from a card on the bus to a node that a worker can open.
+//! Checks each GPU's driver, device nodes, permissions and CDI specification.
 
 use super::{Finding, Machine};
 use crate::host::{Gpu, Unusable};
@@ -20,7 +20,7 @@ pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
     let check = |gpu: &Gpu| {
         let libraries = worker::driver_files(gpu, machine.host.nvidia_driver.as_ref());
         match (&gpu.problem, libraries) {
-            (Some(it), _) if !it.is_of_permission() => Finding::failure(it.found(), it.cure()),
+            (Some(it), _) if !it.is_permission_error() => Finding::failure(it.found(), it.cure()),
             (_, Err(error)) if !machine.uses_cdi_for(gpu) => {
                 Finding::of_error(&error, "install the driver again")
             }
@@ -34,8 +34,8 @@ pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
 }
 
 pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
-    let closed = host.gpus.iter().filter_map(|gpu| {
-        let problem = gpu.problem.as_ref().filter(|it| it.is_of_permission())?;
+    let inaccessible = host.gpus.iter().filter_map(|gpu| {
+        let problem = gpu.problem.as_ref().filter(|it| it.is_permission_error())?;
         Some(Finding::failure(problem.found(), problem.cure()).about(&gpu.id))
     });
     let hidden = host.warnings.iter().map(|warning| {
@@ -49,23 +49,25 @@ pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
             "set BOTYARD_HOME to a directory of your own",
         ),
     };
-    closed.chain(hidden).chain([home]).collect()
+    inaccessible.chain(hidden).chain([home]).collect()
 }
 
-/// A stale specification harms workers only if the engine goes by it.
+/// Checks the CDI specifications. A stale specification is a failure only if the engine uses CDI.
 pub fn cdi(machine: &Machine) -> Vec<Finding> {
     let is_used = machine.host.gpus.iter().any(|gpu| machine.uses_cdi_for(gpu));
     machine
         .host
         .cdi
         .iter()
-        .map(|it| specification(&it.path, it.fault.as_deref(), is_used))
+        .map(|it| specification(&it.path, it.mismatch.as_deref(), is_used))
         .collect()
 }
 
-fn specification(path: &str, fault: Option<&str>, is_used: bool) -> Finding {
-    let Some(fault) = fault else { return Finding::ok(format!("{path} agrees with the host")) };
-    let found = format!("{path} {fault}");
+fn specification(path: &str, mismatch: Option<&str>, is_used: bool) -> Finding {
+    let Some(mismatch) = mismatch else {
+        return Finding::ok(format!("{path} agrees with the host"));
+    };
+    let found = format!("{path} {mismatch}");
     let cure = format!("run `sudo nvidia-ctk cdi generate --output={path}`");
     if is_used { Finding::failure(found, cure) } else { Finding::warning(found, cure) }
 }
@@ -76,8 +78,9 @@ mod tests {
     use crate::doctor::Verdict::{Failure, Ok, Warning};
 
     #[test]
-    fn a_stale_specification_fails_where_the_engine_goes_by_it() {
-        let verdict = |(fault, is_used)| specification("/etc/cdi/a.yaml", fault, is_used).verdict;
+    fn a_stale_specification_fails_where_the_engine_uses_cdi() {
+        let verdict =
+            |(mismatch, is_used)| specification("/etc/cdi/a.yaml", mismatch, is_used).verdict;
         let cases = [(None, true), (Some("is stale"), false), (Some("is stale"), true)];
         assert_eq!(cases.map(verdict), [Ok, Warning, Failure]);
     }

@@ -1,4 +1,4 @@
-//! Gathers what the checks need. It starts no container, and leaves no file.
+//! Gathers the state that the checks need, without starting a container or leaving a file behind.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -16,17 +16,17 @@ use crate::link::Link;
 use crate::store::{Downloader, Store};
 use crate::worker::{self, Worker};
 
-/// A download would go on trying for much longer.
-const MIRROR_PATIENCE: Duration = Duration::from_secs(15);
+/// The downloader's own retries would take much longer than this.
+const MIRROR_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Machine {
     pub host: Host,
     pub arch: Arch,
     pub has_32_bit_mode: bool,
     pub engine: Result<Engine>,
-    /// Where botyard keeps its store and records.
+    /// The disk that holds botyard's store and records.
     pub home: Disk,
-    /// Where the engine keeps images and volumes.
+    /// The disk that holds the engine's images and volumes, if that disk is visible.
     pub volumes: Option<Disk>,
 }
 
@@ -34,7 +34,7 @@ pub struct Disk {
     pub path: PathBuf,
     pub free: u64,
     pub is_writable: bool,
-    /// None on another host.
+    /// The file system's device number. `None` for a disk on a remote host.
     pub device: Option<u64>,
 }
 
@@ -44,7 +44,7 @@ pub struct Bot {
     pub profile: Loaded<Profile>,
     pub image: Loaded<Image>,
     pub workers: Result<Vec<Worker>>,
-    /// The address of the image's distribution.
+    /// The URL of the mirror for the image's distribution, or the reason why the mirror is unreachable.
     pub mirror: Result<String>,
 }
 
@@ -59,21 +59,22 @@ impl Machine {
         Ok(Self { host, arch, has_32_bit_mode, home: Disk::at(home)?, volumes, engine })
     }
 
-    /// Whether the profile is meant for a machine like this, with nothing emulated.
+    /// Returns whether the machine has the profile's GPU vendor, and runs the image without emulation.
     pub fn suits(&self, profile: &Profile, image: &Image) -> bool {
         let has_vendor = |vendor| self.host.gpus.iter().any(|gpu| gpu.vendor == vendor);
         profile.gpu.as_ref().is_none_or(|selector| has_vendor(selector.vendor))
             && image.arch.is_none_or(|arch| arch.native_host() == self.arch)
     }
 
-    /// Whether the engine would pass this device by CDI.
+    /// Returns whether the engine would pass this device by CDI.
     pub fn uses_cdi_for(&self, gpu: &Gpu) -> bool {
         self.engine.as_ref().is_ok_and(|it| worker::cdi_name(gpu, &it.cdi_devices).is_some())
     }
 }
 
-/// An arm64 kernel refuses the personality if the CPU lacks the mode. An amd64 kernel never does,
-/// but has this file only if it was built to run i386 programs.
+/// Returns whether the host runs 32-bit programs natively. An arm64 kernel refuses the `linux32`
+/// personality if the CPU lacks a 32-bit mode. An amd64 kernel always accepts the personality, but has
+/// `vsyscall32` only if it was built with i386 support.
 async fn has_32_bit_mode(link: &Link, arch: Arch) -> Result<bool> {
     let test =
         if arch == Arch::Amd64 { "test -e /proc/sys/abi/vsyscall32" } else { "linux32 true" };
@@ -81,7 +82,7 @@ async fn has_32_bit_mode(link: &Link, arch: Arch) -> Result<bool> {
 }
 
 impl Disk {
-    /// None for an engine in a virtual machine, which has its disk out of sight.
+    /// Returns `None` if the engine's data root is not visible, as for an engine in a virtual machine.
     async fn of_engine(Engine { link, data_root, .. }: &Engine) -> Result<Option<Self>> {
         if !link.is_remote() {
             return data_root.exists().then(|| Self::at(data_root)).transpose();
@@ -91,14 +92,19 @@ impl Disk {
         Ok(free.map(|free| Self { path: data_root.clone(), free, is_writable: true, device: None }))
     }
 
-    /// The directory need not be there yet.
+    /// Measures the disk that holds `path`. The directory need not exist yet.
     fn at(path: &Path) -> Result<Self> {
         let nearest = path.ancestors().find(|it| it.exists()).unwrap_or(path);
-        let room = rustix::fs::statvfs(nearest).map_err(std::io::Error::from);
-        let room = room.doing(format_args!("measure the disk at {}", path.display()))?;
+        let stats = rustix::fs::statvfs(nearest).map_err(std::io::Error::from);
+        let stats = stats.doing(format_args!("measure the disk at {}", path.display()))?;
         let is_writable = nearest.is_dir() && rustix::fs::access(nearest, Access::WRITE_OK).is_ok();
         let device = Some(nearest.metadata()?.dev());
-        Ok(Self { path: path.to_owned(), free: room.f_bavail * room.f_frsize, is_writable, device })
+        Ok(Self {
+            path: path.to_owned(),
+            free: stats.f_bavail * stats.f_frsize,
+            is_writable,
+            device,
+        })
     }
 }
 
@@ -113,18 +119,19 @@ impl Bot {
         let downloader = Downloader::new(Store::open(scratch.path().to_owned())?);
         let fetcher = &Fetcher::new(downloader)?;
         let locking = Locking { fetcher, directory, image: &image, host: machine.arch, gpus: &[] };
-        let mirror = tokio::time::timeout(MIRROR_PATIENCE, locking.reach_mirror()).await;
-        let silent = format!("the mirror did not answer in {} s", MIRROR_PATIENCE.as_secs());
+        let mirror = tokio::time::timeout(MIRROR_TIMEOUT, locking.reach_mirror()).await;
+        let timeout_message =
+            format!("the mirror did not answer in {} s", MIRROR_TIMEOUT.as_secs());
         Ok(Self {
             workers: worker::plan(&profile.name, &profile, &machine.host, &[]).map(|it| it.workers),
-            mirror: mirror.unwrap_or(Err(Error::environment(silent))),
+            mirror: mirror.unwrap_or(Err(Error::environment(timeout_message))),
             name: profile.name.clone(),
             profile,
             image,
         })
     }
 
-    /// None, if the machine has nothing for it.
+    /// Returns the planned workers, or an empty slice if planning failed.
     pub fn workers(&self) -> &[Worker] {
         self.workers.as_deref().unwrap_or_default()
     }

@@ -1,12 +1,13 @@
-//! Checks of what an image needs to be built and started: an engine, a CPU or qemu, and a mirror.
+//! Checks the prerequisites for building and starting an image: an engine, a CPU or qemu, and a mirror.
 
-use super::{Bot, Finding, Machine, numbers};
+use super::version::version_numbers;
+use super::{Bot, Finding, Machine};
 use crate::config::Arch;
 use crate::host::{Emulator, Gpu};
 use crate::image::cannot_execute;
 use crate::ui;
 
-/// Each with the oldest version that has been tried.
+/// Each engine's name and oldest tested version.
 const DOCKER: (&str, &str) = ("Docker", "20.10");
 const PODMAN: (&str, &str) = ("Podman", "4.3");
 
@@ -14,19 +15,19 @@ pub fn engine(machine: &Machine) -> Vec<Finding> {
     match &machine.engine {
         Ok(engine) => {
             let kind = if engine.is_podman { PODMAN } else { DOCKER };
-            let findings = working_engine(kind, &engine.version, &engine.missing_controllers);
+            let findings = check_engine(kind, &engine.version, &engine.missing_controllers);
             findings.into_iter().chain(engine.is_rootless.then(|| rootless(machine))).collect()
         }
         Err(error) => vec![Finding::of_error(error, "install Docker")],
     }
 }
 
-fn working_engine(
+fn check_engine(
     (kind, oldest): (&str, &str),
     version: &str,
     missing_controllers: &[&str],
 ) -> Vec<Finding> {
-    let mut findings = vec![match numbers(version) < numbers(oldest) {
+    let mut findings = vec![match version_numbers(version) < version_numbers(oldest) {
         true => Finding::warning(
             format!("the engine's version, {version}, has not been tried"),
             format!("install {kind} {oldest} or newer"),
@@ -42,27 +43,33 @@ fn working_engine(
     findings
 }
 
-/// The host's groups are not mapped into such an engine's containers, and its socket cannot keep them.
+/// Reports the limits of a rootless engine. The host's groups are not mapped into its containers, and
+/// its API has no way to keep them.
 fn rootless(Machine { host, .. }: &Machine) -> Finding {
-    let can = "the engine is rootless: it can build images and run workers";
+    let summary = "the engine is rootless: it can build images and run workers";
     if host.gpus.iter().any(Gpu::needs_a_group) {
         return Finding::failure(
-            format!("{can}, but cannot give them a GPU that only a group may open"),
+            format!("{summary}, but cannot give them a GPU that only a group may open"),
             "use the engine that runs as root, or let everyone open the GPU's nodes",
         );
     }
     Finding::warning(
-        format!("{can}, but those end at a logout, and no reboot brings them back"),
+        format!("{summary}, but the workers stop at logout, and do not restart after a reboot"),
         "run `loginctl enable-linger`, and `botyard up` after each boot",
     )
 }
 
 pub fn execution(machine: &Machine, bot: &Bot) -> Vec<Finding> {
     let arch = bot.image.arch.unwrap_or(machine.arch);
-    vec![way_to_run(arch, machine.arch, machine.has_32_bit_mode, &machine.host.emulators)]
+    vec![check_execution(arch, machine.arch, machine.has_32_bit_mode, &machine.host.emulators)]
 }
 
-fn way_to_run(arch: Arch, host: Arch, has_32_bit_mode: bool, emulators: &[Emulator]) -> Finding {
+fn check_execution(
+    arch: Arch,
+    host: Arch,
+    has_32_bit_mode: bool,
+    emulators: &[Emulator],
+) -> Finding {
     if arch == host || (arch.native_host() == host && has_32_bit_mode) {
         return Finding::ok(format!("the CPU runs {arch} programs"));
     }
@@ -82,7 +89,10 @@ fn way_to_run(arch: Arch, host: Arch, has_32_bit_mode: bool, emulators: &[Emulat
 pub fn mirror(_: &Machine, bot: &Bot) -> Vec<Finding> {
     vec![match &bot.mirror {
         Ok(url) => Finding::ok(format!("{url} has a signed index")),
-        Err(error) => Finding::of_error(error, "set BOTYARD_MIRROR to a mirror that has it"),
+        Err(error) => Finding::of_error(
+            error,
+            "set BOTYARD_MIRROR to a mirror that has the image's distribution",
+        ),
     }]
 }
 
@@ -94,7 +104,7 @@ mod tests {
     #[test]
     fn an_old_engine_or_one_that_drops_limits_gets_a_warning() {
         let verdicts = |version, missing| {
-            working_engine(DOCKER, version, missing).iter().map(|it| it.verdict).collect::<Vec<_>>()
+            check_engine(DOCKER, version, missing).iter().map(|it| it.verdict).collect::<Vec<_>>()
         };
         assert_eq!(verdicts("20.10.24+dfsg1", &[]), [Ok]);
         assert_eq!(verdicts("19.03.15", &[]), [Warning]);
@@ -115,7 +125,7 @@ mod tests {
                 arch: Arch::Armhf,
                 works_in_containers,
             });
-            let finding = way_to_run(Arch::Armhf, host, has_32_bit_mode, emulator.as_slice());
+            let finding = check_execution(Arch::Armhf, host, has_32_bit_mode, emulator.as_slice());
             assert!(finding.verdict == verdict && finding.found.contains(words), "{finding:?}");
         }
     }

@@ -9,8 +9,9 @@ use super::{Bot, Finding, Machine};
 use crate::ui;
 use crate::worker::{self, MEMORY_TO_COMPILE, MEMORY_TO_LINK};
 
-/// What is allowed for one image and one source; and for a worker's source, build and installation.
-const LEAST_DISK: u64 = 5 * GIB;
+/// The estimated disk space for one image and one source.
+const MIN_FREE_DISK: u64 = 5 * GIB;
+/// The estimated disk space for one worker's source, build and installation.
 const WORK_DISK: u64 = 20 * GIB;
 
 pub fn workers(_: &Machine, bot: &Bot) -> Vec<Finding> {
@@ -42,8 +43,7 @@ pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
     let found = format!("{who} has {}", ByteSize(to_build));
     let lacks = |need| to_build < need && bot.profile.script.is_none();
     let short = |work, need| format!("{found}, and {work} can take {}", ByteSize(need));
-    let more =
-        "raise `limits.memory`; if all workers cannot have that, run some at a time with --gpu";
+    let cure = "raise `limits.memory`; if the host has too little memory for all workers, run a few at a time with --gpu";
     vec![if each.saturating_mul(workers.len() as u64) > host.memory {
         let found = format!(
             "each worker has {}, and the host has {} in all",
@@ -52,9 +52,9 @@ pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
         );
         Finding::warning(found, "lower `limits.memory`")
     } else if lacks(MEMORY_TO_COMPILE) {
-        Finding::failure(short("compiling one file of LLVM", MEMORY_TO_COMPILE), more)
+        Finding::failure(short("compiling one file of LLVM", MEMORY_TO_COMPILE), cure)
     } else if lacks(MEMORY_TO_LINK) {
-        Finding::warning(short("linking clang", MEMORY_TO_LINK), more)
+        Finding::warning(short("linking clang", MEMORY_TO_LINK), cure)
     } else {
         Finding::ok(found)
     }]
@@ -63,14 +63,18 @@ pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
 pub fn disk(Machine { home, volumes, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
     let each = WORK_DISK.saturating_add(bot.profile.limits.ccache.0);
     let in_volumes = each.saturating_mul(bot.workers().len() as u64);
-    volumes.iter().map(|disk| room(disk, in_volumes)).chain([room(home, 0)]).collect()
+    volumes
+        .iter()
+        .map(|disk| check_free_space(disk, in_volumes))
+        .chain([check_free_space(home, 0)])
+        .collect()
 }
 
-/// `wanted` is what the workers' volumes can grow to.
-fn room(Disk { path, free, .. }: &Disk, wanted: u64) -> Finding {
+/// Checks a disk's free space. `wanted` is the size to which the workers' volumes can grow.
+fn check_free_space(Disk { path, free, .. }: &Disk, wanted: u64) -> Finding {
     let found = format!("{} has {} free", path.display(), ByteSize(*free));
-    if *free < LEAST_DISK {
-        let cure = format!("free at least {}; `botyard prune` may help", ByteSize(LEAST_DISK));
+    if *free < MIN_FREE_DISK {
+        let cure = format!("free at least {}; `botyard prune` may help", ByteSize(MIN_FREE_DISK));
         Finding::failure(found, cure)
     } else if *free < wanted {
         Finding::warning(
@@ -92,7 +96,7 @@ mod tests {
         let verdict = |free| {
             let disk =
                 Disk { path: "/volumes".into(), free: free * GIB, is_writable: true, device: None };
-            room(&disk, 40 * GIB).verdict
+            check_free_space(&disk, 40 * GIB).verdict
         };
         assert_eq!([4, 39, 40].map(verdict), [Verdict::Failure, Verdict::Warning, Verdict::Ok]);
     }

@@ -1,4 +1,4 @@
-//! What stands between a host and another image for the workers that it has.
+//! Checks whether a host's existing workers can move to a new image.
 
 use std::collections::HashSet;
 
@@ -11,10 +11,10 @@ use crate::error::{Error, Result};
 use crate::image::Lock;
 use crate::worker;
 
-/// How much larger than its archive a tree usually is.
-const UNPACKED: u64 = 4;
+/// The typical ratio of an unpacked tree's size to its archive's size.
+const UNPACKED_RATIO: u64 = 4;
 
-/// What the vendors say of the image's SDKs with each GPU and the driver.
+/// Checks the image's SDKs against each GPU, the driver and clang.
 pub fn support(
     machine: &Machine,
     profiles: &[Loaded<Profile>],
@@ -32,7 +32,7 @@ pub fn support(
     findings
 }
 
-/// The new layers are kept twice: in the store, and by the engine.
+/// Fails if a disk is too small for the new layers. Both the store and the engine keep a copy.
 pub fn require_room(Machine { home, volumes, .. }: &Machine, old: &Lock, new: &Lock) -> Result<()> {
     let copies = if volumes.as_ref().is_some_and(|it| it.device == home.device) { 2 } else { 1 };
     let needed = copies * new_bytes(old, new);
@@ -48,13 +48,14 @@ pub fn require_room(Machine { home, volumes, .. }: &Machine, old: &Lock, new: &L
     }
 }
 
-/// A layer is made again if any of its inputs is new.
+/// Estimates the size of the new layers. A layer is rebuilt if any of its inputs is new.
 fn new_bytes(old: &Lock, new: &Lock) -> u64 {
     let known: HashSet<_> = old.files().collect();
     let layers = new.roots.values().map(|root| &root.packages).chain([&new.packages]);
     let packages =
         layers.filter(|all| all.iter().any(|it| !known.contains(&it.file.sha256))).flatten();
     let inputs = new.inputs.values().filter(|input| !known.contains(&input.blob.sha256));
-    let inputs = inputs.map(|input| input.blob.size * if input.directory { 1 } else { UNPACKED });
-    packages.map(|package| package.file.size * UNPACKED).chain(inputs).sum()
+    let inputs =
+        inputs.map(|input| input.blob.size * if input.directory { 1 } else { UNPACKED_RATIO });
+    packages.map(|package| package.file.size * UNPACKED_RATIO).chain(inputs).sum()
 }

@@ -1,4 +1,4 @@
-//! One container: its life, its streams and its files.
+//! Creates, starts, stops and removes a container, and copies files to and from it.
 
 use std::io::{Read, Write};
 use std::path::PathBuf;
@@ -10,8 +10,9 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::io::AsyncWrite;
 
-use super::timeout::{self, answer, flowing};
-use super::{ContainerSpec, Engine, EngineError, Input, has_status, if_found, pipe, when_settled};
+use super::error::{EngineError, has_status, if_found, retry_while_stopped};
+use super::timeout::{self, timed, timed_stream};
+use super::{ContainerSpec, Engine, Input, pipe};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
 use crate::ui;
@@ -48,34 +49,35 @@ pub struct Streams {
 }
 
 impl Engine {
-    /// None if the name is taken.
+    /// Creates a container. Returns `None` if another container has the name.
     pub async fn try_create(&self, spec: &ContainerSpec) -> Result<Option<Container>> {
         if self.is_podman {
             self.create_volumes(spec).await?;
         }
-        let spec = self.without_lost_limits(spec.clone());
+        let spec = self.without_unsupported_limits(spec.clone());
         let options =
             query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
-        match answer(self.docker.create_container(Some(options), spec.body(self.is_podman))).await {
+        match timed(self.docker.create_container(Some(options), spec.body(self.is_podman))).await {
             Err(error) if has_status(&error, 409) => Ok(None),
-            // Podman says so in words alone.
+            // Podman reports a name conflict in the message, without status 409.
             Err(error) if error.to_string().contains("that name is already in use") => Ok(None),
             created => Ok(Some(self.container(created.doing("create a container")?.id))),
         }
     }
 
-    /// Docker would drop them without a word, and Podman would not start the container.
-    fn without_lost_limits(&self, mut spec: ContainerSpec) -> ContainerSpec {
+    /// Removes the limits that the engine has no cgroup controller for, with a warning. Docker would
+    /// ignore such limits silently, and Podman would refuse to start the container.
+    fn without_unsupported_limits(&self, mut spec: ContainerSpec) -> ContainerSpec {
         for controller in &self.missing_controllers {
-            let was_asked = match *controller {
+            let was_requested = match *controller {
                 "cpuset" => spec.cpus.take().is_some(),
                 "memory" => spec.memory.take().is_some(),
                 _ => spec.processes.take().is_some(),
             };
-            if was_asked {
-                let place = self.link.whereabouts();
+            if was_requested {
+                let location = self.link.whereabouts();
                 ui::warn(format_args!(
-                    "the engine{place} has no {controller} controller, so workers run without that limit"
+                    "the engine{location} has no {controller} controller, so workers run without that limit"
                 ));
             }
         }
@@ -87,32 +89,33 @@ impl Engine {
         created.ok_or_else(|| Error::environment("cannot create a container: its name is taken"))
     }
 
-    /// The container with this id, whether or not it is still there.
+    /// Returns a handle for the id, without checking that the container exists.
     pub fn container(&self, id: String) -> Container {
         Container { engine: self.clone(), id }
     }
 }
 
 impl Container {
-    /// Attaches first, so that no output is lost.
+    /// Starts the container, attaching beforehand so that no output is lost.
     pub async fn start(&self, input: Input) -> Result<Streams> {
         self.start_attached(input != Input::None, true).await
     }
 
-    /// For one whose output the engine keeps. A listener that had fallen silent would hold it up.
+    /// Starts a container whose output the engine logs, and attaches to standard input only. A client
+    /// that was attached to the output and stopped reading would block the container.
     pub async fn start_unheard(&self) -> Result<Streams> {
         self.start_attached(true, false).await
     }
 
-    async fn start_attached(&self, speaks: bool, listens: bool) -> Result<Streams> {
+    async fn start_attached(&self, attach_input: bool, attach_output: bool) -> Result<Streams> {
         let options = query::AttachContainerOptions {
             stream: true,
-            stdin: speaks,
-            stdout: listens,
-            stderr: listens,
+            stdin: attach_input,
+            stdout: attach_output,
+            stderr: attach_output,
             ..Default::default()
         };
-        let attached = answer(self.engine.docker.attach_container(&self.id, Some(options))).await;
+        let attached = timed(self.engine.docker.attach_container(&self.id, Some(options))).await;
         let attached = attached.doing("attach to the container")?;
         self.start_detached().await?;
         let output = attached.output.map_ok(Output::from).map_err(Error::from).boxed();
@@ -120,15 +123,14 @@ impl Container {
     }
 
     pub async fn start_detached(&self) -> Result<()> {
-        let _turn = self.engine.turns.acquire().await;
-        answer(self.engine.docker.start_container(&self.id, None))
-            .await
-            .doing("start the container")
+        let _permit = self.engine.heavy_requests.acquire().await;
+        timed(self.engine.docker.start_container(&self.id, None)).await.doing("start the container")
     }
 
-    /// The exit status of a container whose output has ended.
+    /// Returns the exit status. Call this after the output has ended, since the request timeout
+    /// applies.
     pub async fn wait(&self) -> Result<i64> {
-        match answer(self.engine.docker.wait_container(&self.id, None).try_next()).await {
+        match timed(self.engine.docker.wait_container(&self.id, None).try_next()).await {
             Err(EngineError::DockerContainerWaitError { code, .. }) => Ok(code),
             ended => ended
                 .doing("wait for the container")?
@@ -138,24 +140,25 @@ impl Container {
     }
 
     pub async fn ran_out_of_memory(&self) -> Result<bool> {
-        let state =
-            when_settled(|| self.engine.docker.inspect_container(&self.id, None)).await?.state;
+        let state = retry_while_stopped(|| self.engine.docker.inspect_container(&self.id, None))
+            .await?
+            .state;
         Ok(state.and_then(|state| state.oom_killed) == Some(true))
     }
 
-    /// SIGTERM, then SIGKILL after `grace` seconds.
+    /// Sends SIGTERM, and then SIGKILL after `grace` seconds.
     pub async fn stop(&self, grace: i32) -> Result<()> {
         let options = query::StopContainerOptions { t: Some(grace), signal: None };
-        answer(self.engine.docker.stop_container(&self.id, Some(options)))
+        timed(self.engine.docker.stop_container(&self.id, Some(options)))
             .await
             .doing("stop the container")
     }
 
-    /// Named volumes stay.
+    /// Removes the container, even a running one, and its anonymous volumes. Named volumes are kept.
     pub async fn remove(&self) -> Result<()> {
         let options = query::RemoveContainerOptions { force: true, v: true, link: false };
-        match answer(self.engine.docker.remove_container(&self.id, Some(options))).await {
-            // It has gone, or is going.
+        match timed(self.engine.docker.remove_container(&self.id, Some(options))).await {
+            // The container is already removed, or its removal is in progress.
             Err(error) if has_status(&error, 404) || has_status(&error, 409) => Ok(()),
             removed => removed.doing("remove the container"),
         }
@@ -163,12 +166,12 @@ impl Container {
 
     pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
         let options = query::ResizeContainerTTYOptions { w: columns.into(), h: rows.into() };
-        answer(self.engine.docker.resize_container_tty(&self.id, options))
+        timed(self.engine.docker.resize_container_tty(&self.id, options))
             .await
             .doing("resize the terminal")
     }
 
-    /// Unpacks the tar that `write` makes into `directory`.
+    /// Unpacks the tar archive that `write` produces into `directory`.
     pub async fn upload(
         &self,
         directory: &str,
@@ -183,7 +186,7 @@ impl Container {
                 .until(self.engine.docker.upload_to_container(&self.id, Some(options), body))
                 .await??)
         };
-        let _turn = self.engine.turns.acquire().await;
+        let _permit = self.engine.heavy_requests.acquire().await;
         pipe::sending(write, send).await.doing(format_args!("send files to {directory}"))
     }
 
@@ -204,7 +207,7 @@ impl Container {
         self.upload(directory, write).await
     }
 
-    /// Gives `read` a tar of `path`. None if there is no such path.
+    /// Passes a tar archive of `path` to `read`. Returns `None` if the path does not exist.
     pub async fn download<T: Send + 'static>(
         &self,
         path: &str,
@@ -212,7 +215,8 @@ impl Container {
     ) -> Result<Option<T>> {
         let options = query::DownloadFromContainerOptions { path: path.to_owned() };
         let mut rest =
-            flowing(self.engine.docker.download_from_container(&self.id, Some(options))).boxed();
+            timed_stream(self.engine.docker.download_from_container(&self.id, Some(options)))
+                .boxed();
         let Some(first) = if_found(rest.try_next().await)? else { return Ok(None) };
         let bytes = futures_util::stream::iter(first.map(Ok)).chain(rest);
         let read = pipe::receiving(bytes.map_err(|error| Error::from(error).into()), read);

@@ -1,4 +1,4 @@
-//! Commands in a running container. One that fails is an error that quotes its last words.
+//! Runs commands in a running container. The error of a failed command quotes the end of its output.
 
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex};
@@ -10,60 +10,63 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future};
 use tokio::io::AsyncWriteExt;
 
-use super::timeout::{self, answer};
-use super::{Container, Output, Streams, full_disk, pipe};
+use super::error::disk_full_error;
+use super::timeout::{self, timed};
+use super::{Container, Output, Streams, pipe};
 use crate::error::{Error, Result};
 use crate::wait::Wait;
 
-/// A connection that is cut looks like the end of a command's input and output. So a command that
-/// carries data runs under this script, whose last words show that the connection has lasted.
+/// A dropped connection is indistinguishable from the end of a command's input and output. Commands
+/// that transfer data therefore run under this script, which prints `END_MARK` after the command
+/// succeeds.
 const THEN_END_MARK: &str = r#""$@" && printf %s "$0""#;
 const END_MARK: &str = "botyard-end-of-output";
 
-/// The end of what a command printed.
+/// The last bytes that a command printed.
 #[derive(Clone, Default)]
-struct LastWords(Arc<Mutex<Vec<u8>>>);
+struct OutputTail(Arc<Mutex<Vec<u8>>>);
 
-impl LastWords {
+impl OutputTail {
     const BYTES: usize = 8192;
     const LINES: usize = 25;
 
-    fn hear(&self, bytes: &[u8]) {
-        let mut kept = self.0.lock().expect("nothing panics while it holds the lock");
-        kept.extend(&bytes[bytes.len().saturating_sub(Self::BYTES)..]);
-        let excess = kept.len().saturating_sub(Self::BYTES);
-        kept.drain(..excess);
+    fn push(&self, bytes: &[u8]) {
+        let mut buffer = self.0.lock().expect("no thread panics while holding the mutex");
+        buffer.extend(&bytes[bytes.len().saturating_sub(Self::BYTES)..]);
+        let excess = buffer.len().saturating_sub(Self::BYTES);
+        buffer.drain(..excess);
     }
 
     fn require_end_mark(&self) -> Result<()> {
-        let kept = self.0.lock().expect("nothing panics while it holds the lock");
-        match kept.ends_with(END_MARK.as_bytes()) {
+        let buffer = self.0.lock().expect("no thread panics while holding the mutex");
+        match buffer.ends_with(END_MARK.as_bytes()) {
             true => Ok(()),
             false => Err(Error::environment("the connection to the container was cut off")),
         }
     }
 
     fn text(&self) -> String {
-        let kept = self.0.lock().expect("nothing panics while it holds the lock");
-        crate::ui::quote_end(&kept, Self::LINES)
+        let buffer = self.0.lock().expect("no thread panics while holding the mutex");
+        crate::ui::quote_end(&buffer, Self::LINES)
     }
 }
 
 impl Container {
-    /// Runs a command, and shows `watch` its output as it comes.
+    /// Runs a command, and passes its output to `watch` as the output arrives.
     pub async fn exec(&self, command: &[String], mut watch: impl FnMut(&[u8])) -> Result<()> {
-        let (id, Streams { output, .. }) = self.begin(command, false).await?;
-        let (wait, last) = (wait_for_command(), LastWords::default());
-        let listen = wait.following(output).map_ok(Output::into_bytes).try_for_each(|bytes| {
+        let (id, Streams { output, .. }) = self.start_exec(command, false).await?;
+        let (wait, tail) = (wait_for_command(), OutputTail::default());
+        let receive = wait.following(output).map_ok(Output::into_bytes).try_for_each(|bytes| {
             watch(&bytes);
-            last.hear(&bytes);
+            tail.push(&bytes);
             future::ok(())
         });
-        wait.until(listen).await??;
-        self.judge(&id, &last).await
+        wait.until(receive).await??;
+        self.require_success(&id, &tail).await
     }
 
-    /// Runs a command on the input that `write` makes. `shell` starts the container's POSIX shell.
+    /// Runs a command whose standard input is produced by `write`. `shell` is the command line of the
+    /// container's POSIX shell.
     pub async fn exec_writing(
         &self,
         shell: &[&str],
@@ -71,9 +74,9 @@ impl Container {
         write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (id, Streams { mut input, output }) =
-            self.begin(&with_end_mark(shell, command), true).await?;
-        let (wait, printed, complaints) =
-            (wait_for_command(), LastWords::default(), LastWords::default());
+            self.start_exec(&with_end_mark(shell, command), true).await?;
+        let (wait, stdout, stderr) =
+            (wait_for_command(), OutputTail::default(), OutputTail::default());
         let send = async |body: pipe::Body| {
             let mut body = wait.following(body);
             let feed = async move {
@@ -82,17 +85,19 @@ impl Container {
                 }
                 input.shutdown().await
             };
-            let listen =
-                standard_output(output, &printed, &complaints).try_for_each(|_| future::ok(()));
-            // If the command stopped reading, its status says why.
-            let (_fed, heard) = wait.until(async { tokio::join!(feed, listen) }).await?;
-            heard?;
-            self.judge(&id, &complaints).await.and_then(|()| printed.require_end_mark())
+            let receive =
+                standard_output(output, &stdout, &stderr).try_for_each(|_| future::ok(()));
+            // A write error is ignored: if the command stopped reading, its exit status gives the
+            // reason.
+            let (_sent, received) = wait.until(async { tokio::join!(feed, receive) }).await?;
+            received?;
+            self.require_success(&id, &stderr).await.and_then(|()| stdout.require_end_mark())
         };
         pipe::sending(write, send).await
     }
 
-    /// Runs a command, and gives `read` its standard output, which has a few more bytes after its end.
+    /// Runs a command, and passes its standard output to `read`. The output is followed by `END_MARK`,
+    /// which `read` must tolerate.
     pub async fn exec_reading<T: Send + 'static>(
         &self,
         shell: &[&str],
@@ -100,20 +105,21 @@ impl Container {
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (id, Streams { output, .. }) =
-            self.begin(&with_end_mark(shell, command), false).await?;
-        let (wait, printed, complaints) =
-            (wait_for_command(), LastWords::default(), LastWords::default());
-        let bytes = wait.following(standard_output(output, &printed, &complaints));
+            self.start_exec(&with_end_mark(shell, command), false).await?;
+        let (wait, stdout, stderr) =
+            (wait_for_command(), OutputTail::default(), OutputTail::default());
+        let bytes = wait.following(standard_output(output, &stdout, &stderr));
         let value = wait.until(pipe::receiving(bytes.map_err(io::Error::from), read)).await??;
-        // A command whose output has been cut off may never end, and one that has failed says why.
-        if complaints.text().is_empty() {
-            printed.require_end_mark()?;
+        // A command whose connection dropped may never exit, so check the mark before waiting for the
+        // status. A command that failed has normally written to standard error.
+        if stderr.text().is_empty() {
+            stdout.require_end_mark()?;
         }
-        self.judge(&id, &complaints).await?;
-        printed.require_end_mark().map(|()| value)
+        self.require_success(&id, &stderr).await?;
+        stdout.require_end_mark().map(|()| value)
     }
 
-    async fn begin(&self, command: &[String], has_input: bool) -> Result<(String, Streams)> {
+    async fn start_exec(&self, command: &[String], has_input: bool) -> Result<(String, Streams)> {
         let config = ExecConfig {
             cmd: Some(command.to_vec()),
             attach_stdin: Some(has_input),
@@ -121,17 +127,19 @@ impl Container {
             attach_stderr: Some(true),
             ..Default::default()
         };
-        let id = answer(self.engine.docker.create_exec(&self.id, config)).await?.id;
-        match answer(self.engine.docker.start_exec(&id, None)).await? {
+        let id = timed(self.engine.docker.create_exec(&self.id, config)).await?.id;
+        match timed(self.engine.docker.start_exec(&id, None)).await? {
             StartExecResults::Attached { output, input } => {
                 let output = output.map_ok(Output::from).map_err(Error::from).boxed();
                 Ok((id, Streams { input, output }))
             }
-            StartExecResults::Detached => Err(Error::environment("the engine did not attach")),
+            StartExecResults::Detached => {
+                Err(Error::environment("the engine did not attach to the command's streams"))
+            }
         }
     }
 
-    async fn judge(&self, id: &str, last: &LastWords) -> Result<()> {
+    async fn require_success(&self, id: &str, tail: &OutputTail) -> Result<()> {
         let status = async {
             // The streams can close a moment before the engine has the status.
             loop {
@@ -142,17 +150,17 @@ impl Container {
                 }
             }
         };
-        let status = answer(status).await?;
+        let status = timed(status).await?;
         if status == 0 {
             return Ok(());
         }
-        let message = format!("exit status {status}\n{}", last.text());
-        Err(full_disk(&message).unwrap_or_else(|| Error::work(message)))
+        let message = format!("exit status {status}\n{}", tail.text());
+        Err(disk_full_error(&message).unwrap_or_else(|| Error::work(message)))
     }
 }
 
 fn wait_for_command() -> Wait {
-    timeout::for_work("a command in the container")
+    timeout::for_long_operation("a command in the container")
 }
 
 fn with_end_mark(shell: &[&str], command: &[String]) -> Vec<String> {
@@ -160,21 +168,21 @@ fn with_end_mark(shell: &[&str], command: &[String]) -> Vec<String> {
     start.map(ToString::to_string).chain(command.iter().cloned()).collect()
 }
 
-/// Keeps the end of each of the two streams.
+/// Returns the standard output alone, and records the tails of both streams.
 fn standard_output(
     output: BoxStream<'static, Result<Output>>,
-    printed: &LastWords,
-    complaints: &LastWords,
+    stdout: &OutputTail,
+    stderr: &OutputTail,
 ) -> impl Stream<Item = Result<Bytes>> + use<> {
-    let (printed, complaints) = (printed.clone(), complaints.clone());
+    let (stdout, stderr) = (stdout.clone(), stderr.clone());
     output.try_filter_map(move |output| {
         future::ok(match output {
             Output::Standard(bytes) => {
-                printed.hear(&bytes);
+                stdout.push(&bytes);
                 Some(bytes)
             }
             Output::Error(bytes) => {
-                complaints.hear(&bytes);
+                stderr.push(&bytes);
                 None
             }
         })

@@ -1,4 +1,4 @@
-//! The engine's images.
+//! Inspects, loads, saves and removes the engine's images.
 
 use std::io::Write;
 
@@ -6,14 +6,15 @@ use bollard::query_parameters as query;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::timeout::{self, answer};
-use super::{Engine, Labels, if_found, pipe};
+use super::error::if_found;
+use super::timeout::{self, timed};
+use super::{Engine, Labels, pipe};
 use crate::error::{Doing, Error, Result};
 use crate::store::Digest;
 
 const API_OF_DOCKER_25: usize = 44;
 
-/// What tells one image from another on every engine. Its `Id` does not.
+/// The properties that identify an image on any engine. The image's `Id` differs between engines.
 pub struct LoadedImage {
     pub labels: Labels,
     pub diff_ids: Vec<Digest>,
@@ -23,7 +24,7 @@ pub struct LoadedImage {
 impl Engine {
     pub async fn image(&self, name: &str) -> Result<Option<LoadedImage>> {
         let found =
-            if_found(answer(self.docker.inspect_image(name)).await).doing("inspect an image")?;
+            if_found(timed(self.docker.inspect_image(name)).await).doing("inspect an image")?;
         Ok(found.map(|image| {
             let layers = image.root_fs.and_then(|root| root.layers).unwrap_or_default();
             LoadedImage {
@@ -34,8 +35,9 @@ impl Engine {
         }))
     }
 
-    /// How many of these layers, from the bottom up, an archive can leave out. The containerd store allows
-    /// that from Docker 25 on. It knows a layer by its bytes, and has a pulled one compressed.
+    /// Returns how many of these layers, counted from the bottom, the engine already has, so that an
+    /// archive can omit them. The containerd store accepts such archives from Docker 25 on. That store
+    /// identifies a layer by its stored bytes, so the compressed layers of pulled images do not count.
     pub async fn known_layers(&self, diff_ids: &[Digest]) -> Result<usize> {
         if self.has_containerd_store
             && self.docker.client_version().minor_version < API_OF_DOCKER_25
@@ -45,16 +47,23 @@ impl Engine {
         let images = self.images().await?;
         let images = try_join_all(images.iter().map(|image| self.image(&image.name))).await?;
         let shared = |image: LoadedImage| {
-            image.diff_ids.iter().zip(diff_ids).take_while(|(theirs, ours)| theirs == ours).count()
+            image
+                .diff_ids
+                .iter()
+                .zip(diff_ids)
+                .take_while(|(stored, wanted)| stored == wanted)
+                .count()
         };
         let usable =
             images.into_iter().flatten().filter(|it| !(self.has_containerd_store && it.is_pulled));
-        Ok(usable.map(shared).max().unwrap_or(0))
+        let known = usable.map(shared).max().unwrap_or(0);
+        tracing::debug!("the engine already has {known} of {} layers", diff_ids.len());
+        Ok(known)
     }
 
-    /// Makes an image of one layer, whose tar goes into the writer while the future runs. Unlike an
-    /// archive, this needs no size or hash in advance. It only gives `load` a head start, so it
-    /// does not fail: whatever is wrong, `load` will meet too.
+    /// Imports a single-layer image. The caller writes the layer's tar archive to the writer while
+    /// polling the future. Unlike `load`, an import needs no size or hash in advance. The import only
+    /// speeds up a later `load`, so errors are ignored: `load` will report the same problem.
     pub fn offer_layer(
         &self,
         tag: &str,
@@ -70,7 +79,7 @@ impl Engine {
         let (writer, body) = pipe::channel();
         let import = async {
             if !self.has_containerd_store {
-                let wait = timeout::for_work("the engine to import a layer");
+                let wait = timeout::for_long_operation("the engine to import a layer");
                 let body = Some(bollard::body_stream(wait.following(body)));
                 wait.until(self.docker.create_image(Some(options), body, None).count()).await.ok();
             }
@@ -78,10 +87,10 @@ impl Engine {
         (writer, import)
     }
 
-    /// Writes an image's archive.
+    /// Writes the image to `output` as an archive.
     pub async fn save(&self, name: &str, output: &mut impl Write) -> Result<()> {
         let mut archive = self.docker.export_image(name).boxed();
-        let wait = timeout::for_work("the engine to save an image");
+        let wait = timeout::for_long_operation("the engine to save an image");
         while let Some(bytes) =
             wait.until(archive.try_next()).await?.doing(format_args!("read {name}"))?
         {
@@ -90,25 +99,25 @@ impl Engine {
         Ok(())
     }
 
-    /// Removes a tag, and with its last tag the image.
+    /// Removes a tag. Removing an image's last tag removes the image.
     pub async fn remove_image(&self, name: &str) -> Result<()> {
         let removed =
-            answer(self.docker.remove_image(name, None::<query::RemoveImageOptions>, None)).await;
+            timed(self.docker.remove_image(name, None::<query::RemoveImageOptions>, None)).await;
         if_found(removed).map(drop).doing(format_args!("remove the image {name}"))
     }
 
-    /// Loads the image archive that `write` makes.
+    /// Loads the image archive that `write` produces.
     pub async fn load(
         &self,
         write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
         let send = async |body: pipe::Body| {
-            let wait = timeout::for_work("the engine to load an image");
+            let wait = timeout::for_long_operation("the engine to load an image");
             let body = wait.following(body).map(Ok::<_, std::io::Error>);
             let mut progress = self.docker.import_image_stream(options, body, None).boxed();
             while let Some(line) = wait.until(progress.try_next()).await?? {
-                // The containerd store reports this failure as progress.
+                // The containerd store reports an unpacking failure as a progress message.
                 if let Some(text) = line.stream.filter(|text| text.contains("Error unpacking")) {
                     return Err(Error::environment(text.trim()));
                 }

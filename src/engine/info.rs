@@ -1,11 +1,12 @@
-//! The containers that are there: what each is, and how it is doing.
+//! Looks up existing containers and their state.
 
 use bollard::models::{self, ContainerStateStatusEnum as Status};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 
+use super::error::{if_found, retry_while_stopped};
 use super::inventory::short_name;
-use super::{Engine, Label, Labels, if_found, when_settled};
+use super::{Engine, Label, Labels};
 use crate::error::Result;
 
 #[derive(Clone, Debug, Default)]
@@ -15,10 +16,10 @@ pub struct ContainerInfo {
     pub image: String,
     pub labels: Labels,
     pub state: ContainerState,
-    /// The last time.
+    /// The time of the most recent start.
     pub started: Timestamp,
     pub ended: Timestamp,
-    /// Why the engine could not start it.
+    /// The engine's error message, if the container could not be started.
     pub error: Option<String>,
 }
 
@@ -27,7 +28,7 @@ pub enum ContainerState {
     #[default]
     Created,
     Running,
-    /// It failed with this status, and the engine is about to try again.
+    /// The container failed with this exit status, and the engine is about to restart it.
     Restarting(i64),
     Exited(i64),
 }
@@ -39,9 +40,10 @@ impl ContainerInfo {
 }
 
 impl Engine {
-    /// By name or id.
+    /// Looks up a container by name or id.
     pub async fn find(&self, name: &str) -> Result<Option<ContainerInfo>> {
-        let found = if_found(when_settled(|| self.docker.inspect_container(name, None)).await)?;
+        let found =
+            if_found(retry_while_stopped(|| self.docker.inspect_container(name, None)).await)?;
         Ok(found.map(|found| {
             let (config, state) =
                 (found.config.unwrap_or_default(), found.state.unwrap_or_default());
@@ -58,7 +60,7 @@ impl Engine {
         }))
     }
 
-    /// Those that have all of these labels.
+    /// Returns the containers that have all of these labels.
     pub async fn find_labelled(&self, labels: &Labels) -> Result<Vec<ContainerInfo>> {
         let wanted = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let listed = self.containers(Some([("label".to_owned(), wanted)].into())).await?;

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use bollard::query_parameters as query;
 
-use super::timeout::{self, answer};
-use super::{ContainerSpec, Engine, Label, Labels, Mount, if_found, when_settled};
+use super::error::{if_found, retry_while_stopped};
+use super::timeout::{self, timed};
+use super::{ContainerSpec, Engine, Label, Labels, Mount};
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
-/// What the engine lists for an image with no tag, before API 1.43.
+/// The tag that engines before API 1.43 report for an untagged image.
 const NO_TAG: &str = "<none>:<none>";
 
 type Filters = Option<HashMap<String, Vec<String>>>;
@@ -18,16 +19,17 @@ pub struct Item {
     /// An image's tag, or a volume's name.
     pub name: String,
     pub labels: Labels,
-    /// Some container has it, running or not.
+    /// Whether any container, running or stopped, uses the image or volume.
     pub is_in_use: bool,
 }
 
 impl Engine {
-    /// One item for each tag. An image that has lost its last tag has none.
+    /// Lists botyard's images, one entry for each tag. Untagged images are omitted.
     pub async fn images(&self) -> Result<Vec<Item>> {
-        let options = query::ListImagesOptions { filters: only_ours(), ..Default::default() };
+        let options =
+            query::ListImagesOptions { filters: botyard_label_filter(), ..Default::default() };
         let images =
-            answer(self.docker.list_images(Some(options))).await.doing("list the images")?;
+            timed(self.docker.list_images(Some(options))).await.doing("list the images")?;
         let containers = self.containers(None).await?;
         let mut items = Vec::new();
         for image in images {
@@ -46,9 +48,9 @@ impl Engine {
     }
 
     pub async fn volumes(&self) -> Result<Vec<Item>> {
-        let options = query::ListVolumesOptions { filters: only_ours() };
+        let options = query::ListVolumesOptions { filters: botyard_label_filter() };
         let volumes =
-            answer(self.docker.list_volumes(Some(options))).await.doing("list the volumes")?;
+            timed(self.docker.list_volumes(Some(options))).await.doing("list the volumes")?;
         let mounts = self.containers(None).await?.into_iter().flat_map(|it| it.mounts).flatten();
         let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
         let item = |volume: bollard::models::Volume| Item {
@@ -59,10 +61,10 @@ impl Engine {
         Ok(volumes.volumes.into_iter().flatten().map(item).collect())
     }
 
-    /// Whether there is such a volume. One that is not botyard's is an error, since a container
-    /// that names it would be given it.
+    /// Returns whether the volume exists. Fails if the volume was not created by botyard, because a
+    /// container that asks for this name would mount someone else's data.
     pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
-        match if_found(answer(self.docker.inspect_volume(name)).await).doing("inspect a volume")? {
+        match if_found(timed(self.docker.inspect_volume(name)).await).doing("inspect a volume")? {
             Some(volume) if !volume.labels.contains_key(&Label::Kind.key()) => {
                 Err(Error::environment(format!("the volume {name} is not botyard's"))
                     .hint("botyard needs that name; remove the volume if nothing uses it"))
@@ -71,7 +73,8 @@ impl Engine {
         }
     }
 
-    /// Podman would make them for the container too, and leave out their labels.
+    /// Creates the container's volumes in advance. Podman would create them implicitly, but without
+    /// their labels.
     pub(super) async fn create_volumes(&self, spec: &ContainerSpec) -> Result<()> {
         for mount in &spec.mounts {
             if let Mount::Volume { name, labels, .. } = mount {
@@ -79,7 +82,7 @@ impl Engine {
                     (Some(name.clone()), Some(labels.clone().into_iter().collect()));
                 let volume =
                     bollard::models::VolumeCreateRequest { name, labels, ..Default::default() };
-                answer(self.docker.create_volume(volume)).await.doing("create a volume")?;
+                timed(self.docker.create_volume(volume)).await.doing("create a volume")?;
             }
         }
         Ok(())
@@ -87,15 +90,16 @@ impl Engine {
 
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let removal = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>);
-        let removed = timeout::for_work("the engine to remove a volume").until(removal).await?;
+        let removed =
+            timeout::for_long_operation("the engine to remove a volume").until(removal).await?;
         if_found(removed).map(drop).doing(format_args!("remove the volume {name}"))
     }
 
-    /// The engine itself would say nothing until a container starts.
+    /// Fails if the network does not exist. The engine would report that only when a container starts.
     pub async fn require_network(&self, name: &str) -> Result<()> {
-        let networks = answer(self.docker.list_networks(None)).await.doing("list the networks")?;
+        let networks = timed(self.docker.list_networks(None)).await.doing("list the networks")?;
         let known: Vec<String> = networks.into_iter().flat_map(|network| network.name).collect();
-        // Podman has these two, and does not list them.
+        // Podman supports `host` and `none`, but does not list them.
         if ["host", "none"].contains(&name) || known.iter().any(|it| it == name) {
             return Ok(());
         }
@@ -108,13 +112,13 @@ impl Engine {
         filters: Filters,
     ) -> Result<Vec<bollard::models::ContainerSummary>> {
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        when_settled(|| self.docker.list_containers(Some(options.clone())))
+        retry_while_stopped(|| self.docker.list_containers(Some(options.clone())))
             .await
             .doing("list the containers")
     }
 }
 
-/// Podman gives every name a registry.
+/// Strips the default registry prefixes that Podman adds to image names.
 pub(super) fn short_name(image: &str) -> String {
     image
         .trim_start_matches("docker.io/")
@@ -123,6 +127,6 @@ pub(super) fn short_name(image: &str) -> String {
         .to_owned()
 }
 
-fn only_ours() -> Filters {
+fn botyard_label_filter() -> Filters {
     Some([("label".to_owned(), vec![Label::Kind.key()])].into())
 }

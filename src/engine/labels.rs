@@ -17,11 +17,13 @@ pub enum Label<'a> {
     Lock,
     /// The tag of an image that exists only during a build.
     Tag,
-    /// The process that made a container, the boot in which it ran, and its connection to the engine.
+    /// The process that created the container, as `PID@HOST/PID_NAMESPACE`.
     Owner,
+    /// The kernel's boot id when the owner created the container.
     Boot,
+    /// The number of the owner's connection to the engine.
     Connection,
-    /// The folder that holds the note of a pending run.
+    /// The directory that contains a pending run's note file.
     Notes,
     /// The digest of this aspect of a worker's settings.
     Digest(&'a str),
@@ -51,7 +53,7 @@ impl Label<'_> {
     }
 }
 
-/// The labels of an object of this kind.
+/// Returns the labels for an object of this kind.
 pub fn labels(kind: &str, details: &[(Label, &str)]) -> Labels {
     let all = details.iter().copied().chain([(Label::Kind, kind)]);
     all.map(|(label, value)| (label.key(), value.to_owned())).collect()

@@ -1,4 +1,4 @@
-//! What the engine has kept of a container's output.
+//! Reads a container's output from the engine's log.
 
 use bollard::query_parameters as query;
 use bytes::Bytes;
@@ -6,10 +6,10 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
 use super::Container;
-use super::timeout::flowing;
+use super::timeout::timed_stream;
 use crate::error::{Error, Result};
 
-/// A line with its end, or a part of a long one.
+/// One log entry: a line including its newline, or part of a long line.
 pub struct Piece {
     pub time: Timestamp,
     pub bytes: Bytes,
@@ -21,7 +21,8 @@ pub struct LogLine {
 }
 
 impl Container {
-    /// The last pieces, or all of them; and with `follow`, those to come until it stops.
+    /// Streams the `last` entries of the log, or all entries for `None`. With `follow`, the stream
+    /// continues until the container stops.
     pub fn output(
         &self,
         last: Option<usize>,
@@ -35,9 +36,9 @@ impl Container {
             tail: last.map_or("all".to_owned(), |lines| lines.to_string()),
             ..Default::default()
         };
-        let pieces = self.engine.docker.logs(&self.id, Some(options));
-        let pieces = if follow { pieces.boxed() } else { flowing(pieces).boxed() };
-        pieces.map_err(Error::from).map_ok(|output| {
+        let entries = self.engine.docker.logs(&self.id, Some(options));
+        let entries = if follow { entries.boxed() } else { timed_stream(entries).boxed() };
+        entries.map_err(Error::from).map_ok(|output| {
             let mut bytes = output.into_bytes();
             let stamp =
                 bytes.split_to(bytes.iter().position(|byte| *byte == b' ').map_or(0, |at| at + 1));
@@ -48,7 +49,7 @@ impl Container {
         })
     }
 
-    /// That as text.
+    /// Streams the same entries as `output`, decoded as text and without trailing whitespace.
     pub fn log(
         &self,
         last: Option<usize>,

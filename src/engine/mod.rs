@@ -1,6 +1,7 @@
-//! The container engine, in botyard's own terms. No other module names bollard.
+//! The client for Docker and Podman. No other module uses bollard.
 
 mod container;
+mod error;
 mod exec;
 mod images;
 mod info;
@@ -17,8 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
-use bollard::errors::Error as EngineError;
 pub use container::{Container, Output, Streams};
+use error::connect_error;
 pub use info::{ContainerInfo, ContainerState};
 pub use inventory::Item;
 pub use labels::{Label, Labels, labels};
@@ -27,30 +28,30 @@ pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;
 
 use crate::config::Arch;
-use crate::error::{Error, Result, causes};
+use crate::error::Result;
 use crate::link::Link;
 use crate::logging;
-use timeout::answer;
 
-/// How long a working engine may take to say hello.
-const GREETING: Duration = Duration::from_secs(20);
-/// botyard times its own waits, so the client's timeout is out of the way.
+/// The timeout of each request that `Engine::connect` makes.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Effectively disables bollard's timeout, because the `timeout` module sets botyard's own.
 const NO_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Clone)]
 pub struct Engine {
     docker: Docker,
     pub link: Link,
-    /// With `data_root`, it tells the engine from any other on the same kernel.
+    /// The engine's host name and id. Together with `data_root`, the name distinguishes engines that
+    /// run on the same kernel.
     pub name: String,
-    /// For the requests that keep the engine's cores busy. Dozens at once get in each other's way.
-    turns: Arc<Semaphore>,
+    /// Limits the CPU-heavy requests in flight, since dozens at once slow each other down.
+    heavy_requests: Arc<Semaphore>,
     pub arch: Arch,
     pub kernel: String,
     pub version: String,
-    /// Where it keeps images and volumes.
+    /// The directory in which the engine stores images and volumes.
     pub data_root: PathBuf,
-    /// The cgroup controllers that it lacks. It drops the limits that need them.
+    /// The cgroup controllers that the engine lacks. Containers run without the corresponding limits.
     pub missing_controllers: Vec<&'static str>,
     /// The devices that the engine can pass by CDI name.
     pub cdi_devices: Vec<String>,
@@ -62,8 +63,8 @@ pub struct Engine {
 impl Engine {
     pub async fn connect(link: &Link) -> Result<Self> {
         let address = link.engine_address()?;
-        let greet = async {
-            let docker = Docker::connect_with_host(&address)?.with_timeout(GREETING);
+        let handshake = async {
+            let docker = Docker::connect_with_host(&address)?.with_timeout(CONNECT_TIMEOUT);
             let host = link.address.clone();
             let docker = docker.with_request_modifier(move |request| {
                 let (method, path) = (request.method(), request.uri().path());
@@ -77,17 +78,23 @@ impl Engine {
             Ok((docker.info().await?, docker.version().await?, docker))
         };
         let (info, version, docker) =
-            greet.await.map_err(|error| silence(link, &address, &error))?;
+            handshake.await.map_err(|error| connect_error(link, &address, &error))?;
         let controllers =
             [("cpuset", info.cpu_set), ("memory", info.memory_limit), ("pids", info.pids_limit)];
-        let if_missing = |(name, is_there)| (is_there == Some(false)).then_some(name);
+        let if_missing = |(name, is_available)| (is_available == Some(false)).then_some(name);
         let is_podman = version.components.iter().flatten().any(|it| it.name.starts_with("Podman"));
+        tracing::debug!(
+            host = %link.address,
+            is_podman,
+            version = info.server_version,
+            "connected to the engine"
+        );
         Ok(Self {
             link: link.clone(),
-            // Podman makes up another id for each answer.
+            // Podman reports a different id in each response.
             name: info.name.into_iter().chain(info.id.filter(|_| !is_podman)).collect(),
             docker: docker.with_timeout(NO_TIMEOUT),
-            turns: Arc::new(Semaphore::new(2 * info.ncpu.unwrap_or(1).max(1) as usize)),
+            heavy_requests: Arc::new(Semaphore::new(2 * info.ncpu.unwrap_or(1).max(1) as usize)),
             arch: Arch::of_host(&info.architecture.unwrap_or_default())?,
             has_containerd_store: info
                 .driver_status
@@ -111,66 +118,6 @@ impl Engine {
     }
 }
 
-fn silence(link: &Link, address: &str, error: &EngineError) -> Error {
-    let cause = causes(error);
-    let hint = if link.is_remote() {
-        "start it there; that host's sshd must also allow forwarding"
-    } else if cause.contains("ermission denied") {
-        "join the group that owns the socket (usually `docker`), and log in again"
-    } else {
-        "start Docker, or point DOCKER_HOST at its socket"
-    };
-    let place = if link.is_remote() { &link.address.to_string() } else { address };
-    Error::environment(format!("no container engine answers at {place}: {cause}")).hint(hint)
-}
-
-impl From<EngineError> for Error {
-    fn from(error: EngineError) -> Self {
-        let message = match error {
-            EngineError::DockerResponseServerError { message, .. } => message,
-            EngineError::DockerStreamError { error } => error,
-            EngineError::RequestTimeoutError => return timeout::no_answer(),
-            error => causes(&error),
-        };
-        full_disk(&message)
-            .unwrap_or_else(|| Self::environment(format!("the engine says: {message}")))
-    }
-}
-
-/// On the engine's side, a full disk arrives as text.
-fn full_disk(message: &str) -> Option<Error> {
-    message.to_lowercase().contains("no space left on device").then(|| {
-        Error::environment(format!("the engine's disk is full: {message}"))
-            .hint("free some space under the engine's data root")
-    })
-}
-
-fn has_status(error: &EngineError, status: u16) -> bool {
-    matches!(error, EngineError::DockerResponseServerError { status_code, .. } if *status_code == status)
-}
-
-/// Turns "not found" into None.
-fn if_found<T>(answer: Result<T, EngineError>) -> Result<Option<T>> {
-    match answer {
-        Err(error) if has_status(&error, 404) => Ok(None),
-        answer => Ok(Some(answer?)),
-    }
-}
-
-/// For a moment after its end, Podman gives a container a state that Docker's API does not have.
-async fn when_settled<T, F: Future<Output = Result<T, EngineError>>>(
-    ask: impl Fn() -> F,
-) -> Result<T, EngineError> {
-    for _ in 0..100 {
-        match answer(ask()).await {
-            Err(error) if causes(&error).contains("unknown variant `stopped`") => {}
-            answer => return answer,
-        }
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
-    answer(ask()).await
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::unix::net::UnixListener;
@@ -179,13 +126,13 @@ mod tests {
     use crate::config::Address;
 
     #[tokio::test]
-    async fn an_engine_that_hangs_after_its_greeting_is_given_up_on() {
+    async fn an_engine_that_hangs_after_connecting_times_out() {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("mute");
         let _listener = UnixListener::bind(&socket).unwrap();
-        let mute = Docker::connect_with_host(&format!("unix://{}", socket.display())).unwrap();
+        let hung = Docker::connect_with_host(&format!("unix://{}", socket.display())).unwrap();
         let real = Engine::connect(&Link::open(&Address::Local).await.unwrap()).await.unwrap();
-        let engine = Engine { docker: mute.with_timeout(NO_TIMEOUT), ..real };
+        let engine = Engine { docker: hung.with_timeout(NO_TIMEOUT), ..real };
 
         tokio::time::pause();
         let began = tokio::time::Instant::now();

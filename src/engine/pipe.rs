@@ -1,4 +1,4 @@
-//! Joins code that reads and writes in the ordinary way to the engine's asynchronous streams.
+//! Adapters between blocking `Read` and `Write` code and the engine's asynchronous streams.
 
 use std::io::{self, BufWriter, Read, Write};
 
@@ -10,7 +10,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 use crate::error::Result;
 use crate::tasks::blocking;
 
-const CHUNK: usize = 1 << 18;
+const CHUNK_SIZE: usize = 1 << 18;
 
 pub struct Sender(mpsc::Sender<Bytes>);
 
@@ -27,15 +27,15 @@ impl Write for Sender {
 
 pub type Body = stream::BoxStream<'static, Bytes>;
 
-/// The writer blocks, so it belongs on a thread of its own.
+/// Returns a writer and the stream of its bytes. The writer blocks, so use it on a separate thread.
 pub fn channel() -> (BufWriter<Sender>, Body) {
     let (sender, mut receiver) = mpsc::channel(4);
     let body = stream::poll_fn(move |context| receiver.poll_recv(context));
-    (BufWriter::with_capacity(CHUNK, Sender(sender)), Box::pin(body))
+    (BufWriter::with_capacity(CHUNK_SIZE, Sender(sender)), Box::pin(body))
 }
 
-/// Gives `send` the bytes that `write` makes. Whichever fails first upsets the other, so the error
-/// is the writer's unless the writer was merely cut off.
+/// Streams the bytes that `write` produces to `send`. A failure on either side makes the other side
+/// fail too, so the writer's error is returned unless `send` had already closed the stream.
 pub async fn sending<T>(
     write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     send: impl AsyncFnOnce(Body) -> Result<T>,

@@ -1,4 +1,4 @@
-//! A container as plain data, and its translation for the engine.
+//! A container's specification as plain data, and its conversion to the engine's API.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::Labels;
 
-/// No container is privileged.
+/// The settings of a container. There is deliberately no way to request a privileged container.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ContainerSpec {
     pub name: Option<String>,
@@ -17,14 +17,15 @@ pub struct ContainerSpec {
     pub env: BTreeMap<String, String>,
     pub labels: Labels,
     pub hostname: String,
-    /// Root, with the engine's default capabilities. Otherwise the image's user, with none.
+    /// Whether to run as root with the engine's default capabilities. Otherwise the container runs as
+    /// the image's user with no capabilities.
     pub as_root: bool,
     pub init: bool,
     pub groups: Vec<u32>,
     pub devices: Vec<Device>,
     pub cdi_devices: Vec<String>,
     pub mounts: Vec<Mount>,
-    /// The engine's default, when absent.
+    /// The network to join. `None` selects the engine's default network.
     pub network: Option<String>,
     pub cpus: Option<String>,
     pub memory: Option<u64>,
@@ -32,9 +33,9 @@ pub struct ContainerSpec {
     pub core_dump: u64,
     pub input: Input,
     pub remove_on_exit: bool,
-    /// The engine keeps its log, and starts it again unless it exits with 0.
+    /// Whether the engine keeps a rotated log, and restarts the container unless it exits with 0.
     pub is_service: bool,
-    /// The engine keeps all of its output, byte for byte.
+    /// Whether the engine logs all of the container's output, byte for byte.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keeps_output: bool,
 }
@@ -48,14 +49,15 @@ pub struct Device {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Mount {
-    /// Made at first use, with these labels.
+    /// A named volume, which is created with these labels at first use.
     Volume {
         name: String,
         path: String,
         labels: Labels,
         read_only: bool,
     },
-    /// The runtime replaces `mode` with that of a directory which the image has at `path`.
+    /// A tmpfs. If the image has a directory at `path`, the runtime uses that directory's mode in place
+    /// of `mode`.
     Tmpfs {
         path: String,
         owner: u64,
@@ -67,7 +69,7 @@ pub enum Mount {
     },
 }
 
-/// Standard input. It closes when the client that attached to it goes away.
+/// The kind of standard input. The input closes when the attached client disconnects.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Input {
@@ -103,7 +105,8 @@ impl ContainerSpec {
         }
     }
 
-    /// Docker's `json-file` replaces the bytes that are no UTF-8. Podman's is of another format.
+    /// Chooses the log driver. Exact output needs `local` on Docker, whose `json-file` replaces invalid
+    /// UTF-8. Podman's `json-file` uses a different format, which keeps the bytes.
     fn log_config(&self, is_podman: bool) -> api::HostConfigLogConfig {
         let (driver, options): (_, &[_]) = match (self.is_service, self.keeps_output) {
             (true, _) => ("json-file", &[("max-size", "10m"), ("max-file", "3")]),
@@ -181,10 +184,10 @@ impl Mount {
         }
     }
 
-    /// Before API 1.46, only the short form can ask for `exec`.
+    /// Returns a tmpfs mount in the short form, because before API 1.46 only that form accepts `exec`.
     fn tmpfs(&self) -> Option<(String, String)> {
         let Self::Tmpfs { path, owner, mode } = self else { return None };
-        // Podman knows no option for the owner, and root needs none.
+        // Podman has no `uid` or `gid` option, so omit both for root, which is the default owner.
         let owner = if *owner == 0 { String::new() } else { format!(",uid={owner},gid={owner}") };
         Some((path.clone(), format!("exec,size=100%,mode={mode:o}{owner}")))
     }

@@ -1,4 +1,4 @@
-//! A lab as Buildbot's configuration: entries for llvm-zorg, or a whole master of its own.
+//! Exports a lab as Buildbot configuration: entries for llvm-zorg, or a complete standalone master.
 
 use std::collections::BTreeMap;
 
@@ -19,12 +19,14 @@ const CONFIG: &str = "buildbot/osuosl/master/config";
 const MASTER: &str = include_str!("master.py");
 const PLACEHOLDER: &str = "LAB: dict[str, Any] = {}";
 
-/// For a worker whose share of its host is unknown. Upstream's factories fail without the property.
-const USUAL_JOBS: usize = 8;
+/// The `jobs` property of a worker whose share of its host is unknown. Upstream's factories fail
+/// without the property.
+const DEFAULT_JOBS: usize = 8;
 
-/// JSON's strings, numbers, lists and tables are Python's too, so users' text stays text.
+/// Renders a value as a Python literal. JSON's strings, numbers, arrays and objects are valid Python,
+/// so text from users cannot become code.
 fn python(value: impl Serialize) -> String {
-    serde_json::to_string(&value).expect("it is plain data")
+    serde_json::to_string(&value).expect("the value is plain data")
 }
 
 pub fn zorg_entries(
@@ -35,7 +37,7 @@ pub fn zorg_entries(
     let (mut workers, mut on_main, mut on_releases) = (String::new(), String::new(), String::new());
     for builder in builders(directory, lab, placements, |_| true)? {
         for member in &builder.workers {
-            let (name, jobs) = (python(member.name), member.jobs.unwrap_or(USUAL_JOBS));
+            let (name, jobs) = (python(member.name), member.jobs.unwrap_or(DEFAULT_JOBS));
             workers += &format!(
                 "        create_worker({name}, properties={{'jobs': {jobs}}}, max_builds=1),\n"
             );
@@ -59,8 +61,9 @@ pub fn zorg_entries(
     Ok(text)
 }
 
-/// LLVM's master sends a builder the commits of main, or with the tag `release` those of the release
-/// branches. Fails for a profile that can build neither.
+/// Returns whether the profile builds a release branch. LLVM's master sends a builder the commits of
+/// main, or those of the release branches if the builder has the tag `release`. Fails for a profile
+/// that can build neither.
 fn is_for_releases(profile: &Loaded<Profile>) -> Result<bool> {
     let name = &profile.name;
     match llvm_source(profile) {
@@ -87,7 +90,8 @@ fn llvm_source(profile: &Profile) -> Option<Source> {
     profile.used_sources().into_iter().find(|(name, _)| &**name == LLVM).map(|(_, source)| source)
 }
 
-/// Without `extra_args`, the factory would pass the property `jobs` in place of the worker's share.
+/// Renders a builder's entry. Without the empty `extra_args`, the factory would pass the `jobs`
+/// property, overriding the worker's share.
 fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
     let (name, build) = (python(&builder.name), &builder.profile.build);
     let mut projects = vec![LLVM.to_owned()];
@@ -115,7 +119,7 @@ fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
     )
 }
 
-/// For the groups that attach to the lab's own `master`.
+/// Renders a master's configuration for the groups that attach to the lab's top-level `master`.
 pub fn master_file(
     directory: &Directory,
     lab: &Loaded<Lab>,
@@ -157,7 +161,7 @@ pub fn master_file(
     Ok(MASTER.replace(PLACEHOLDER, &PLACEHOLDER.replace("{}", &format!("{settings:#}"))))
 }
 
-/// As Twisted writes an address to listen on.
+/// Formats a listening address as a Twisted endpoint.
 fn endpoint(host: &str, port: u16) -> String {
     let host = if host == "localhost" { "127.0.0.1" } else { host };
     format!("tcp:{port}:interface={}", host.replace(':', r"\:"))

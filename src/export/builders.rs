@@ -1,5 +1,5 @@
-//! Sorts a lab's workers into Buildbot's builders: one for each profile and GPU architecture, so that
-//! every commit meets every kind of GPU.
+//! Groups a lab's workers into Buildbot builders, one for each profile and GPU architecture, so that
+//! every commit is tested on every kind of GPU.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,15 +12,15 @@ pub struct Builder<'a> {
     pub name: String,
     pub profile: Loaded<Profile>,
     arch: Option<GpuArch>,
-    pub workers: Vec<Member<'a>>,
+    pub workers: Vec<BuilderWorker<'a>>,
 }
 
-pub struct Member<'a> {
+pub struct BuilderWorker<'a> {
     pub name: &'a WorkerName,
     pub group: &'a Group,
     /// The group's position in the lab.
     pub index: usize,
-    /// None if neither the files nor the host say.
+    /// The number of parallel jobs. `None` if neither the configuration nor the host determines it.
     pub jobs: Option<usize>,
     profile: Loaded<Profile>,
     arch: Option<GpuArch>,
@@ -36,7 +36,7 @@ impl Builder<'_> {
     }
 }
 
-/// In the order of their names.
+/// Returns the builders, sorted by name.
 pub fn builders<'a>(
     directory: &Directory,
     lab: &'a Loaded<Lab>,
@@ -51,8 +51,9 @@ pub fn builders<'a>(
 
     let mut builders = BTreeMap::<String, Builder>::new();
     for member in members {
-        let (Member { group, index, .. }, arch) = (&member, member.arch.clone());
-        let has_siblings = kinds.iter().filter(|(name, _)| **name == group.profile).count() > 1;
+        let (BuilderWorker { group, index, .. }, arch) = (&member, member.arch.clone());
+        let has_several_archs =
+            kinds.iter().filter(|(name, _)| **name == group.profile).count() > 1;
         let name = match (&group.builder, &arch) {
             (Some(name), Some(arch)) => name.replace("{arch}", arch),
             (Some(name), None) if name.contains("{arch}") => {
@@ -66,7 +67,7 @@ pub fn builders<'a>(
                 ));
             }
             (Some(name), None) => name.to_string(),
-            (None, Some(arch)) if has_siblings => format!("{}-{arch}", group.profile),
+            (None, Some(arch)) if has_several_archs => format!("{}-{arch}", group.profile),
             (None, _) => group.profile.to_string(),
         };
         let new = || Builder {
@@ -83,7 +84,7 @@ pub fn builders<'a>(
             return Err(lab.blame(
                 *index,
                 "builder",
-                error.hint("rename one, or put `{arch}` in the name"),
+                error.hint("rename one of the builders, or put `{arch}` in the name"),
             ));
         }
         builder.workers.push(member);
@@ -96,14 +97,18 @@ fn members_of<'a>(
     group: &'a Group,
     profile: &Loaded<Profile>,
     placements: &Placements,
-) -> Vec<Member<'a>> {
+) -> Vec<BuilderWorker<'a>> {
     let found =
         BTreeSet::from_iter(group.names.iter().flat_map(|it| placements.get(it)?.arch.clone()));
     let allowed = profile.devices().map_or(&[][..], |selector| &selector.arch);
-    let stated = group.arch.clone().or_else(|| only(allowed));
-    // A spare name takes the architecture of its group, if the group has just one.
-    let usual = stated.or_else(|| only(&Vec::from_iter(found.iter().cloned())));
-    if usual.is_none() && found.is_empty() && profile.devices().is_some() && group.names.len() > 1 {
+    let configured = group.arch.clone().or_else(|| sole_arch(allowed));
+    // A worker without a GPU gets its group's architecture, if the group has exactly one.
+    let group_arch = configured.or_else(|| sole_arch(&Vec::from_iter(found.iter().cloned())));
+    if group_arch.is_none()
+        && found.is_empty()
+        && profile.devices().is_some()
+        && group.names.len() > 1
+    {
         ui::warn(format_args!(
             "the GPUs of {} are unknown, so they share one builder; give each kind a group with an `arch`",
             ui::list(&group.names)
@@ -112,13 +117,13 @@ fn members_of<'a>(
     let limits = &profile.limits;
     let member = |name| {
         let placement = placements.get(name);
-        let arch = placement.and_then(|it| it.arch.clone()).or(usual.clone());
+        let arch = placement.and_then(|it| it.arch.clone()).or(group_arch.clone());
         let jobs = placement.map(|it| it.jobs).or(limits.jobs.or(limits.cores).map(usize::from));
-        Member { name, group, index, jobs, profile: profile.clone(), arch }
+        BuilderWorker { name, group, index, jobs, profile: profile.clone(), arch }
     };
-    let (placeless, members): (Vec<Member>, _) =
+    let (without_gpu, members): (Vec<BuilderWorker>, _) =
         group.names.iter().map(member).partition(|it| it.arch.is_none() && found.len() > 1);
-    for Member { name, .. } in placeless {
+    for BuilderWorker { name, .. } in without_gpu {
         ui::warn(format_args!(
             "leaving out {name}, which has no GPU, in a group of several architectures"
         ));
@@ -126,6 +131,6 @@ fn members_of<'a>(
     members
 }
 
-fn only(archs: &[GpuArch]) -> Option<GpuArch> {
+fn sole_arch(archs: &[GpuArch]) -> Option<GpuArch> {
     archs.first().filter(|_| archs.len() == 1).cloned()
 }

@@ -1,5 +1,5 @@
-//! A lab as Kubernetes manifests: a StatefulSet for each group, whose pods take its names in order;
-//! or one run as a Job.
+//! Exports a lab as Kubernetes manifests. Each group becomes a StatefulSet, whose pods take the group's
+//! worker names in order. A single run becomes a Job.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,17 +15,19 @@ use crate::run::secrets;
 use crate::store::Digest;
 use crate::ui;
 
-/// How long a stopping pod may go on with its build, in seconds.
-const GRACE: u32 = 12 * 3600;
-const SECRETS: &str = "/etc/botyard-passwords";
+/// How long a terminating pod may take to finish its build.
+const GRACE_PERIOD_SECONDS: u32 = 12 * 3600;
+const PASSWORDS_PATH: &str = "/etc/botyard-passwords";
 
-/// A pod's host name ends in its number. The agent's files are those of an engine's worker.
+/// Lays out the agent's files as in a worker on a container engine. The ordinal at the end of the pod's
+/// host name selects the settings and the password.
 const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin; rm -f agent/drain
 ln -sf /etc/botyard/script .; ln -sf "$0" bin/python; ln -sf /etc/botyard/*.py /etc/botyard/probe.sh agent
 ln -sf "/etc/botyard/$number.json" agent/settings.json
 tr -d '\r\n' <"/etc/botyard-passwords/$number" >agent/password; cd /work
 "#;
-/// The pod ends when the agent does, and this with it.
+/// The `preStop` hook. The hook never returns: the container stops when the agent exits, which kills
+/// the hook.
 const DRAIN: &str = "touch /botyard/agent/drain; exec sleep infinity";
 const RUN: &str = "bash /etc/botyard/probe.sh && exec /etc/botyard/script";
 
@@ -45,7 +47,10 @@ impl Cluster<'_> {
         let (lab, group) = (self.lab, &self.lab.workers[index]);
         let (master, mut bot) = (lab.master_of(group), Bot::of_group(self.directory, lab, index)?);
         if master.is_loopback() {
-            let error = Error::input(format!("to a pod, {master} would be itself"));
+            let error = Error::input(format!(
+                "a pod cannot reach the master at {master}, which is a loopback address"
+            ))
+            .hint("set `master` to an address that the cluster can reach");
             return Err(error.at(lab
                 .place_of(&["workers", &index.to_string(), "master"])
                 .or(lab.place_of(&["master"]))));
@@ -101,14 +106,14 @@ impl Cluster<'_> {
         append(&mut pod["volumes"], json!({"name": "passwords", "secret": secret}));
         append(
             &mut pod["containers"][0]["volumeMounts"],
-            json!({"name": "passwords", "mountPath": SECRETS, "readOnly": true}),
+            json!({"name": "passwords", "mountPath": PASSWORDS_PATH, "readOnly": true}),
         );
         pod["containers"][0]["lifecycle"] =
             json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", DRAIN]}}});
         // A roll goes on to the next pod only when the master has this one.
         pod["containers"][0]["readinessProbe"] =
             json!({"exec": {"command": ["test", "-e", "/botyard/agent/attached"]}});
-        pod["terminationGracePeriodSeconds"] = GRACE.into();
+        pod["terminationGracePeriodSeconds"] = GRACE_PERIOD_SECONDS.into();
 
         let labels = json!({"botyard.kind": "worker", "botyard.group": name});
         let spec = json!({
@@ -126,7 +131,8 @@ impl Cluster<'_> {
         ])
     }
 
-    /// The pod takes its secrets from the Secret `LAB-secrets`, which has a key for each file's name.
+    /// Returns the pod with the profile's secrets mounted. They come from the Secret `LAB-secrets`,
+    /// whose keys are the secret files' names.
     fn pod(&self, bot: &Bot, name: &str) -> Result<Value> {
         let mut pod = bot.pod(name, self.device_groups);
         let mut files = BTreeMap::new();
@@ -146,7 +152,7 @@ impl Cluster<'_> {
             append(&mut pod["containers"][0]["volumeMounts"], mount);
         }
         if !files.is_empty() {
-            // With `items`, a pod does not start while a key is missing.
+            // Listing the keys in `items` keeps the pod from starting while a key is missing.
             let items = Vec::from_iter(files.keys().map(|key| json!({"key": key, "path": key})));
             let name = object_name(&format!("{}-secrets", self.lab.name));
             append(
@@ -157,7 +163,8 @@ impl Cluster<'_> {
         Ok(pod)
     }
 
-    /// With the limits and the architecture of the profile's first group.
+    /// Renders one run as a Job, with the limits and the architecture of the first group that uses the
+    /// profile.
     pub fn job(&self, profile: &Name) -> Result<String> {
         let index = self.lab.workers.iter().position(|group| group.profile == *profile);
         let index = index.ok_or_else(|| {
@@ -166,7 +173,7 @@ impl Cluster<'_> {
         let mut bot = Bot::of_group(self.directory, self.lab, index)?;
         if let Some(source) = bot.local_source() {
             return Err(Error::input(format!("a pod cannot get the source `{source}`"))
-                .hint("take it from a git server"));
+                .hint("take the source from a git server"));
         }
         bot.container.command = secrets::with_variables(
             &bot.profile,
@@ -199,14 +206,14 @@ impl Cluster<'_> {
     }
 }
 
-/// A StatefulSet's may have 52 letters, digits and dashes. One that has to be changed gets a digest,
-/// to keep it apart from the others.
+/// Returns a valid object name. A StatefulSet's name is limited to 52 letters, digits and dashes. A
+/// name that has to be changed gets a digest as a suffix, so that it stays unique.
 fn object_name(text: &str) -> String {
-    let plain = format!("{:.39}", text.to_lowercase().replace(['_', '.'], "-"));
-    if plain == text && !plain.ends_with('-') {
-        plain
+    let sanitized = format!("{:.39}", text.to_lowercase().replace(['_', '.'], "-"));
+    if sanitized == text && !sanitized.ends_with('-') {
+        sanitized
     } else {
-        format!("{plain}-{}", Digest::of(text.as_bytes()).short())
+        format!("{sanitized}-{}", Digest::of(text.as_bytes()).short())
     }
 }
 

@@ -1,4 +1,4 @@
-//! A lab in other tools' formats.
+//! Exports a lab in other tools' formats.
 
 pub mod buildbot;
 mod builders;

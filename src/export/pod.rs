@@ -1,4 +1,5 @@
-//! A worker's container specification as a pod's, which the `restricted` standard admits.
+//! Converts a worker's container specification to a pod that meets the `restricted` Pod Security
+//! Standard.
 
 use std::num::NonZeroUsize;
 
@@ -16,13 +17,13 @@ use crate::image::{CCACHE, Lock, Pushed, USER, WORK};
 use crate::pipeline::Script;
 use crate::worker::{Setting, Share, Worker};
 
-/// For a profile with no limits, since there is no host to divide.
-const USUAL_CORES: usize = 8;
-const USUAL_MEMORY: u64 = 16 << 30;
-/// Where a pod has its ConfigMap.
-const FILES: &str = "/etc/botyard";
+/// The defaults for a profile without limits, since there is no host whose resources could be divided.
+const DEFAULT_CORES: usize = 8;
+const DEFAULT_MEMORY: u64 = 16 << 30;
+/// The mount point of the pod's ConfigMap.
+const CONFIG_MAP_PATH: &str = "/etc/botyard";
 
-/// What the pods of one group run.
+/// The profile, image and resources that the pods of one group share.
 pub struct Bot {
     pub profile: Loaded<Profile>,
     pub script: Script,
@@ -51,8 +52,8 @@ impl Bot {
         let pushed = deployed::pushed(directory, &lock)?.ok_or_else(unpushed)?;
 
         let limits = &profile.limits;
-        let cores = limits.cores.map_or(USUAL_CORES, NonZeroUsize::get);
-        let memory = limits.memory.map_or(USUAL_MEMORY, |size| size.0);
+        let cores = limits.cores.map_or(DEFAULT_CORES, NonZeroUsize::get);
+        let memory = limits.memory.map_or(DEFAULT_MEMORY, |size| size.0);
         let share = Share::new(CpuSet((0..cores.min(1 << 16)).collect()), cores, memory, limits);
         let worker = Worker {
             profile: profile.name.clone(),
@@ -75,11 +76,13 @@ impl Bot {
         let gpu_arch = lab.workers[index].arch.clone().or(worker.arch(&profile));
         if profile.devices().is_some() {
             if gpu_arch.is_none() && profile.compiles_for_gpu() {
-                let error = Error::input("a pod cannot ask its GPU's architecture")
-                    .hint("give the group an `arch`");
+                let error = Error::input(
+                    "the group's GPU architecture is unknown, and a pod cannot detect it",
+                )
+                .hint("give the group an `arch`");
                 return Err(lab.blame(index, "arch", error));
             }
-            // The device plugin chooses the GPU, and NVIDIA's says which in this variable.
+            // The device plugin chooses the GPU. NVIDIA's plugin passes its choice in this variable.
             container.env.remove("NVIDIA_VISIBLE_DEVICES");
             container.env.extend(
                 ["BOTYARD_GPU", "BOTYARD_GPU_NODES"].map(|name| (name.to_owned(), String::new())),
@@ -91,7 +94,7 @@ impl Bot {
         Ok(Self { profile, script, lock, pushed, share, gpu_arch, container })
     }
 
-    /// One that only botyard could put into a container.
+    /// Returns the name of a source that is not on a git server, and that a pod therefore cannot fetch.
     pub fn local_source(&self) -> Option<String> {
         let is_served = |source: &Source| matches!(source, Source::Git { git, .. } if local_path(git).is_none());
         self.profile
@@ -145,7 +148,7 @@ impl Bot {
                 "resources": {"limits": limits},
                 "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
                 "volumeMounts": [
-                    {"name": "files", "mountPath": FILES, "readOnly": true},
+                    {"name": "files", "mountPath": CONFIG_MAP_PATH, "readOnly": true},
                     {"name": "work", "mountPath": WORK},
                     {"name": "ccache", "mountPath": CCACHE},
                 ],

@@ -36,33 +36,36 @@ const METRICS: [Metric; 6] = [
         name: "differs",
         kind: "gauge",
         help: "1 if the worker differs from lab.toml.",
-        samples: |it| plain(it.differences.as_ref().map(|aspects| (!aspects.is_empty()).into())),
+        samples: |it| {
+            unlabelled(it.differences.as_ref().map(|aspects| (!aspects.is_empty()).into()))
+        },
     },
     Metric {
         name: "free_disk_bytes",
         kind: "gauge",
         help: "Free space under the worker's builds.",
-        samples: |it| plain(it.free_disk),
+        samples: |it| unlabelled(it.free_disk),
     },
     Metric {
         name: "ccache_hits_total",
         kind: "counter",
         help: "Compilations that the worker's ccache had.",
-        samples: |it| plain(it.ccache.map(|used| used.hits)),
+        samples: |it| unlabelled(it.ccache.map(|used| used.hits)),
     },
     Metric {
         name: "ccache_misses_total",
         kind: "counter",
         help: "Compilations that the worker's ccache lacked.",
-        samples: |it| plain(it.ccache.map(|used| used.misses)),
+        samples: |it| unlabelled(it.ccache.map(|used| used.misses)),
     },
 ];
 
-fn plain(value: Option<u64>) -> Samples {
+fn unlabelled(value: Option<u64>) -> Samples {
     value.map(|value| (Vec::new(), value)).into_iter().collect()
 }
 
-/// Every label's value is a checked name, a tag or a PCI address, so none needs escaping.
+/// Renders the metrics. Every label's value is a validated name, a tag or a PCI address, so no value
+/// needs escaping.
 pub fn text(lab: &Name, workers: &[Status]) -> String {
     let mut text = String::new();
     for Metric { name, kind, help, samples } in METRICS {
@@ -70,10 +73,12 @@ pub fn text(lab: &Name, workers: &[Status]) -> String {
         text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
         for worker in workers {
             for (labels, value) in samples(worker) {
-                let more: String =
+                let extra_labels: String =
                     labels.iter().map(|(key, it)| format!(",{key}=\"{it}\"")).collect();
-                text +=
-                    &format!("{name}{{lab=\"{lab}\",worker=\"{}\"{more}}} {value}\n", worker.name);
+                text += &format!(
+                    "{name}{{lab=\"{lab}\",worker=\"{}\"{extra_labels}}} {value}\n",
+                    worker.name
+                );
             }
         }
     }

@@ -6,14 +6,14 @@ use crate::config::{Name, Timeout};
 
 pub struct Unit<'a> {
     pub lab: &'a Name,
-    /// botyard, and the options that find the lab.
+    /// The path of botyard, followed by the options that locate the lab.
     pub command: Vec<String>,
     pub directory: &'a Path,
     pub user: Option<String>,
     pub variables: Vec<(&'a str, String)>,
-    /// A file that only root can read, for the variables that hold a credential.
+    /// The path of a file, readable only by root, for the variables that contain a credential.
     pub variables_file: Option<String>,
-    /// After which a shutdown ends the running builds.
+    /// How long a shutdown waits before killing the running builds.
     pub deadline: Option<Timeout>,
 }
 
@@ -32,7 +32,7 @@ impl Unit<'_> {
             .iter()
             .map(|(name, it)| format!("Environment={}\n", quote(&format!("{name}={it}"))));
         let file = self.variables_file.iter().map(|path| format!("EnvironmentFile={path}\n"));
-        let surroundings: String = user.chain(variables).chain(file).collect();
+        let environment: String = user.chain(variables).chain(file).collect();
         let kill =
             self.deadline.map(|it| format!(" --kill --deadline {}", argument(&it.to_string())));
         let kill = kill.unwrap_or_default();
@@ -49,7 +49,7 @@ RequiresMountsFor={mounts}
 [Service]
 Type=oneshot
 RemainAfterExit=yes
-{surroundings}ExecStart={command} up
+{environment}ExecStart={command} up
 # systemd would not stop a unit that had failed, and whatever `up` says, some workers may be building.
 SuccessExitStatus=1 2 3
 ExecStop={command} down{kill}
@@ -63,7 +63,8 @@ WantedBy=multi-user.target
     }
 }
 
-/// One word of a setting, as systemd.syntax(7) has it. `%` would begin a specifier.
+/// Quotes one word of a setting according to systemd.syntax(7). `%` is doubled, since it would begin a
+/// specifier.
 fn quote(text: &str) -> String {
     if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:".contains(c)) {
         return text.to_owned();
@@ -73,7 +74,7 @@ fn quote(text: &str) -> String {
     format!("\"{}\"", escaped.replace('%', "%%"))
 }
 
-/// In a command, `$` would begin a variable too.
+/// Quotes a command's argument. `$` is doubled as well, since it would begin a variable.
 fn argument(text: &str) -> String {
     quote(text).replace('$', "$$")
 }

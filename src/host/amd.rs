@@ -3,26 +3,27 @@
 use std::collections::HashMap;
 
 use super::pci::PciAddress;
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 use super::{Gpu, Problem};
 use crate::config::{GpuArch, Vendor};
 
-/// The first is a link to the second, which a copied tree may have lost.
+/// The first path is a symbolic link to the second. A copied tree may lack the link.
 const TOPOLOGIES: [&str; 2] =
     ["sys/class/kfd/kfd/topology/nodes/", "sys/devices/virtual/kfd/kfd/topology/nodes/"];
 
-/// AMD's own module has this file, and the one that comes with Linux does not.
+/// AMD's out-of-tree module has this file, and the in-tree module does not.
 const MODULE_VERSION: &str = "sys/module/amdgpu/version";
 
-pub const FILES: &[Wanted] = &[
-    Wanted::Text("sys/class/kfd/kfd/topology/nodes/*/properties"),
-    Wanted::Text("sys/devices/virtual/kfd/kfd/topology/nodes/*/properties"),
-    Wanted::Text(MODULE_VERSION),
-    Wanted::Status("dev/kfd"),
-    Wanted::Status("dev/dri/renderD*"),
+pub const FILES: &[FileQuery] = &[
+    FileQuery::Text("sys/class/kfd/kfd/topology/nodes/*/properties"),
+    FileQuery::Text("sys/devices/virtual/kfd/kfd/topology/nodes/*/properties"),
+    FileQuery::Text(MODULE_VERSION),
+    FileQuery::Status("dev/kfd"),
+    FileQuery::Status("dev/dri/renderD*"),
 ];
 
-/// For kernels before 5.15, which give no `gfx_target_version`. From ROCr's `topology.c`.
+/// Maps ranges of PCI device ids to architectures, for kernels before 5.15, which report no
+/// `gfx_target_version`. The ranges come from ROCr's `topology.c`.
 const BY_DEVICE_ID: [(u64, u64, &str); 8] = [
     (0x9874, 0x9877, "gfx801"),
     (0x67c0, 0x67ff, "gfx803"),
@@ -34,7 +35,7 @@ const BY_DEVICE_ID: [(u64, u64, &str); 8] = [
     (0x73a0, 0x73bf, "gfx1030"),
 ];
 
-/// Keys come and go with kernel versions. One that is absent reads as 0.
+/// A KFD node's properties. The keys vary between kernel versions, and a missing key reads as 0.
 struct Properties<'a>(HashMap<&'a str, u64>);
 
 impl<'a> Properties<'a> {
@@ -83,7 +84,8 @@ pub fn gpus(snapshot: &Snapshot, warnings: &mut Vec<String>) -> Vec<Gpu> {
     {
         match text.map(Properties::parse) {
             Ok(node) if node.0.contains_key("simd_count") => nodes.push(node),
-            // A device cgroup that denies a GPU also hides its properties, its address among them.
+            // A device cgroup that denies access to a GPU also hides the GPU's properties, including
+            // its address.
             Err(cause) => warnings
                 .push(format!("KFD node {number} cannot be read, and may be a GPU: {cause}")),
             Ok(_) => warnings
@@ -95,26 +97,30 @@ pub fn gpus(snapshot: &Snapshot, warnings: &mut Vec<String>) -> Vec<Gpu> {
     let locations: Vec<PciAddress> = nodes.iter().map(Properties::location).collect();
     let mut gpus: Vec<Gpu> = Vec::new();
     for node in &nodes {
-        let (pci, partition) = place(node.location(), &locations, snapshot);
+        let (pci, partition) = address_and_partition(node.location(), &locations, snapshot);
         let mut gpu = Gpu::new(Vendor::Amd, pci, partition, snapshot);
         gpu.arch = node.arch();
         gpu.render_minor =
             u32::try_from(node.get("drm_render_minor")).ok().filter(|minor| *minor > 0);
         match gpu.render_minor {
             Some(minor) => {
-                gpu.need_node(snapshot, "dev/kfd", "make it with `sudo udevadm trigger`");
-                gpu.need_node(
+                gpu.require_node(
+                    snapshot,
+                    "dev/kfd",
+                    "create the node with `sudo udevadm trigger`",
+                );
+                gpu.require_node(
                     snapshot,
                     &format!("dev/dri/renderD{minor}"),
-                    "see what `dmesg` says of amdgpu",
+                    "check `dmesg` for errors from amdgpu",
                 );
             }
-            None => gpu.rule_out(Problem::NoRenderNode),
+            None => gpu.mark_unusable(Problem::NoRenderNode),
         }
-        if let twins @ 1.. =
+        if let duplicates @ 1.. =
             gpus.iter().filter(|other| (other.pci, other.partition) == (pci, partition)).count()
         {
-            gpu.id = format!("{}-{twins}", gpu.id);
+            gpu.id = format!("{}-{duplicates}", gpu.id);
             gpu.problem = Some(Problem::SameAddress);
         }
         gpus.push(gpu);
@@ -122,9 +128,10 @@ pub fn gpus(snapshot: &Snapshot, warnings: &mut Vec<String>) -> Vec<Gpu> {
     gpus
 }
 
-/// KFD puts a partition's number where the PCI function would be. So nodes that share a slot are
-/// partitions, unless their functions really exist, as virtual functions do.
-fn place(
+/// Returns a KFD node's PCI address and partition number. KFD stores the partition number in place of
+/// the PCI function. Nodes that share a slot are therefore partitions, unless their functions exist on
+/// the bus, as virtual functions do.
+fn address_and_partition(
     location: PciAddress,
     all: &[PciAddress],
     snapshot: &Snapshot,
@@ -133,8 +140,9 @@ fn place(
     let slot: Vec<_> =
         all.iter().filter(|other| PciAddress { function: 0, ..**other } == first).collect();
     let gpu_id = location.device_id(snapshot);
-    let are_real = gpu_id.is_some() && slot.iter().all(|other| other.device_id(snapshot) == gpu_id);
-    if slot.iter().any(|other| **other != location) && !are_real {
+    let functions_exist =
+        gpu_id.is_some() && slot.iter().all(|other| other.device_id(snapshot) == gpu_id);
+    if slot.iter().any(|other| **other != location) && !functions_exist {
         return (first, Some(location.function));
     }
     (location, None)

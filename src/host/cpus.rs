@@ -6,15 +6,15 @@ use std::str::FromStr;
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 
-pub const FILES: &[Wanted] = &[
-    Wanted::Text("sys/devices/system/cpu/online"),
-    Wanted::Text("sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list"),
-    Wanted::Text("sys/devices/system/node/node[0-9]*/cpulist"),
+pub const FILES: &[FileQuery] = &[
+    FileQuery::Text("sys/devices/system/cpu/online"),
+    FileQuery::Text("sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list"),
+    FileQuery::Text("sys/devices/system/node/node[0-9]*/cpulist"),
 ];
 
-/// Written as the kernel and the engine write it: `0-3,8`.
+/// A set of CPUs, in the list format of the kernel and the engine: `0-3,8`.
 #[derive(Clone, Debug, Default, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub struct CpuSet(pub BTreeSet<usize>);
 

@@ -1,18 +1,19 @@
 //! The emulators that are registered with the kernel's `binfmt_misc`.
 
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 use crate::config::Arch;
 
 const FOLDER: &str = "proc/sys/fs/binfmt_misc/";
 
-/// `register` can only be written to, and reading it fails.
-pub const FILES: &[Wanted] = &[Wanted::Text("proc/sys/fs/binfmt_misc/*")];
+/// The glob also matches the write-only file `register`, whose read error is ignored.
+pub const FILES: &[FileQuery] = &[FileQuery::Text("proc/sys/fs/binfmt_misc/*")];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Emulator {
     pub name: String,
     pub arch: Arch,
-    /// It has the F flag: the kernel holds it open, so a container needs no copy.
+    /// Whether the entry has the F flag. The kernel then keeps the emulator open, so a container needs
+    /// no copy of it.
     pub works_in_containers: bool,
 }
 
@@ -22,7 +23,7 @@ pub fn enabled(snapshot: &Snapshot) -> Vec<Emulator> {
 
 fn parse(name: &str, text: &str) -> Option<Emulator> {
     let field = |key| text.strip_prefix("enabled")?.lines().find_map(|it| it.strip_prefix(key));
-    // The magic is the start of an ELF header in hexadecimal, and this is its `e_machine`.
+    // The magic is the start of an ELF header in hexadecimal, and these digits are its `e_machine`.
     let arch = match field("magic 7f454c46")?.get(28..32)? {
         "3e00" => Arch::Amd64,
         "b700" => Arch::Arm64,

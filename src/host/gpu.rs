@@ -11,7 +11,8 @@ use crate::config::{GpuArch, Vendor};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gpu {
-    /// The PCI address, with `-pN` for a partition. Unlike a minor, it survives a reboot.
+    /// The PCI address, with `-pN` appended for a partition. Unlike a device minor, the id is stable
+    /// across reboots.
     pub id: String,
     pub vendor: Vendor,
     pub arch: Option<GpuArch>,
@@ -19,24 +20,26 @@ pub struct Gpu {
     pub pci: PciAddress,
     pub partition: Option<u8>,
     pub numa_node: Option<u32>,
-    /// AMD: N in `/dev/dri/renderDN`.
+    /// For an AMD GPU, the N in `/dev/dri/renderDN`.
     pub render_minor: Option<u32>,
-    /// NVIDIA: N in `/dev/nvidiaN`.
+    /// For an NVIDIA GPU, the N in `/dev/nvidiaN`.
     pub minor: Option<u32>,
     pub uuid: Option<String>,
-    /// Why no worker can use it. A record's device has none.
+    /// The reason why no worker can use the device. Always `None` for a device read from a record.
     #[serde(skip_deserializing)]
     pub problem: Option<Problem>,
     #[serde(skip)]
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<DeviceNode>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct DeviceNode {
     pub on_host: PathBuf,
-    /// Its name in a container. The runtimes work that out from the minor, so it cannot change.
+    /// The node's path in a container. The GPU runtimes derive the path from the minor, so the node
+    /// cannot be renamed.
     pub path: String,
-    /// The group that opens it, unless anyone may.
+    /// The group that has read and write access, if any. Root's group is omitted for a node that is
+    /// open to everyone.
     pub group: Option<u32>,
     pub is_open_to_all: bool,
 }
@@ -64,29 +67,32 @@ impl Gpu {
         }
     }
 
-    /// The first problem found is the one reported.
-    pub(super) fn rule_out(&mut self, problem: Problem) {
+    /// Marks the device as unusable. Only the first problem is kept.
+    pub(super) fn mark_unusable(&mut self, problem: Problem) {
         self.problem.get_or_insert(problem);
     }
 
-    /// Adds a node that a worker needs. `remedy` says how to make it, if it is missing.
-    pub(super) fn need_node(&mut self, snapshot: &Snapshot, name: &str, remedy: &str) {
+    /// Adds a device node that a worker needs, or records why the node is unusable. `remedy` tells the
+    /// user how to create a missing node.
+    pub(super) fn require_node(&mut self, snapshot: &Snapshot, name: &str, remedy: &str) {
         const GROUP: u32 = 0o060;
         const OTHERS: u32 = 0o006;
 
         let path = format!("/{name}");
         match snapshot.status(name) {
-            None => self.rule_out(Problem::NoNode(path, remedy.to_owned())),
-            Some(status) if status.device.is_none() => self.rule_out(Problem::NotADevice(path)),
+            None => self.mark_unusable(Problem::NoNode(path, remedy.to_owned())),
+            Some(status) if status.device.is_none() => {
+                self.mark_unusable(Problem::NotADevice(path))
+            }
             Some(status) if status.mode & GROUP != GROUP && status.mode & OTHERS != OTHERS => {
-                self.rule_out(Problem::OwnerOnly(path));
+                self.mark_unusable(Problem::OwnerOnly(path));
             }
             Some(status) => {
                 let is_open_to_all = status.mode & OTHERS == OTHERS;
                 let group = (status.mode & GROUP == GROUP
                     && (status.group != 0 || !is_open_to_all))
                     .then_some(status.group);
-                self.nodes.push(Node {
+                self.nodes.push(DeviceNode {
                     on_host: snapshot.root.join(name),
                     path,
                     group,
@@ -96,21 +102,23 @@ impl Gpu {
         }
     }
 
-    /// A rootless engine maps none of the host's groups into its containers.
+    /// Returns whether opening the device requires membership of a group. A rootless engine cannot
+    /// provide that, because it maps none of the host's groups into containers.
     pub fn needs_a_group(&self) -> bool {
         self.nodes.iter().any(|node| !node.is_open_to_all)
     }
 
-    /// Whether a word on the command line means this device: its id, PCI address, UUID or architecture.
+    /// Returns whether a command-line argument selects this device by id, PCI address, UUID or
+    /// architecture.
     pub fn answers_to(&self, word: &str) -> bool {
         let word = word.trim().to_lowercase();
         let (address, partition) =
             word.split_once("-p").map_or((&*word, None), |(it, number)| (it, Some(number)));
-        let is_here = address.parse() == Ok(self.pci)
+        let matches_address = address.parse() == Ok(self.pci)
             && partition.is_none_or(|number| {
                 number.parse().ok().is_some_and(|it| self.partition == Some(it))
             });
-        is_here
+        matches_address
             || self.uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&word))
             || word.parse().is_ok_and(|arch| self.arch == Some(arch))
     }

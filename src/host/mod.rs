@@ -21,42 +21,42 @@ pub use gpu::Gpu;
 pub use nvidia_driver::Driver;
 pub use pci::PciAddress;
 pub use problem::Problem;
-use snapshot::{Snapshot, Wanted};
+use snapshot::{FileQuery, Snapshot};
 pub use unusable::Unusable;
 
 use crate::config::GpuArch;
 use crate::error::{Error, Result};
 use crate::link::Link;
 
-const NAME: &str = "proc/sys/kernel/hostname";
-const MEMORY: &str = "proc/meminfo";
+const HOSTNAME: &str = "proc/sys/kernel/hostname";
+const MEMINFO: &str = "proc/meminfo";
 
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub name: String,
-    /// Where the GPUs' `sys`, `proc` and `dev` are.
+    /// The directory that contains the `sys`, `proc` and `dev` from which the GPUs were read.
     pub gpu_root: PathBuf,
-    /// In PCI order.
+    /// The GPUs that a compute driver exposes, in PCI order.
     pub gpus: Vec<Gpu>,
-    /// Trouble that cannot be tied to a device.
+    /// Problems that cannot be attributed to a particular device.
     pub warnings: Vec<String>,
-    /// The GPUs that are not among `gpus`, because no compute driver offers them.
+    /// The GPUs that are missing from `gpus` because no compute driver exposes them.
     pub unusable: Vec<Unusable>,
-    /// The version of AMD's own module.
+    /// The version of AMD's out-of-tree `amdgpu` module, if that module is loaded.
     pub amd_driver: Option<String>,
     pub nvidia_driver: Option<Driver>,
     pub cdi: Vec<cdi::Specification>,
     pub emulators: Vec<Emulator>,
-    /// The online CPUs, with the threads of a core side by side.
+    /// The online CPUs, ordered so that the threads of a core are adjacent.
     pub cpus: Vec<usize>,
     pub numa_nodes: BTreeMap<u32, CpuSet>,
     pub memory: u64,
 }
 
 impl Host {
-    /// With the GPUs that are under `gpu_root` there.
+    /// Reads the host's description. GPUs are looked up under `gpu_root` on that host.
     pub async fn read(link: &Link, gpu_root: &Path) -> Result<Self> {
-        let of_devices = [
+        let device_files = [
             amd::FILES,
             cdi::FILES,
             nvidia::FILES,
@@ -65,33 +65,36 @@ impl Host {
             unusable::FILES,
         ]
         .concat();
-        let of_machine =
-            [cpus::FILES, emulators::FILES, &[Wanted::Text(NAME), Wanted::Text(MEMORY)]].concat();
+        let machine_files =
+            [cpus::FILES, emulators::FILES, &[FileQuery::Text(HOSTNAME), FileQuery::Text(MEMINFO)]]
+                .concat();
         let (devices, machine) = tokio::try_join!(
-            Snapshot::take(link, gpu_root, &of_devices),
-            Snapshot::take(link, Path::new("/"), &of_machine),
+            Snapshot::take(link, gpu_root, &device_files),
+            Snapshot::take(link, Path::new("/"), &machine_files),
         )?;
         let memory = memory(&machine).ok_or_else(|| {
             Error::environment(format!(
-                "/{MEMORY}{} does not give the host's memory",
+                "/{MEMINFO}{} does not give the host's memory",
                 link.whereabouts()
             ))
         })?;
         Ok(Self::parse(&devices, &machine, memory))
     }
 
-    /// The same, for a command that is about to start workers. NVIDIA's nodes appear only at the
-    /// first use of CUDA after a boot, so this asks the driver for any that are missing, as CUDA does.
+    /// Like `read`, but first creates missing NVIDIA device nodes with `nvidia-modprobe`, as CUDA does.
+    /// After a boot, the nodes do not exist until CUDA is first used. A dry run creates nothing.
     pub async fn read_for_workers(link: &Link, gpu_root: &Path, is_dry: bool) -> Result<Self> {
         let host = Self::read(link, gpu_root).await?;
-        let lacking =
+        let without_nodes =
             host.gpus.iter().filter(|gpu| matches!(gpu.problem, Some(Problem::NoNode(..))));
-        let minors = Vec::from_iter(lacking.filter_map(|gpu| Some(gpu.minor?.to_string())));
+        let minors = Vec::from_iter(without_nodes.filter_map(|gpu| Some(gpu.minor?.to_string())));
         if is_dry || minors.is_empty() {
             return Ok(host);
         }
-        // If this fails, the GPUs keep their problem, which names the same commands.
+        // The script ignores failures: a GPU then keeps its problem, whose hint gives the same
+        // commands.
         let script = r#"for minor in $2; do "$1" -c="$minor"; done; "$1" -u -c=0; true"#;
+        tracing::debug!(host = %link.address, ?minors, "creating missing NVIDIA device nodes");
         let modprobe = host.gpu_root.join(nvidia::MODPROBE);
         link.sh(script, &[&modprobe.to_string_lossy(), &minors.join(" ")]).await?;
         Self::read(link, gpu_root).await
@@ -108,7 +111,7 @@ impl Host {
         gpus.sort_by_key(|gpu| (gpu.pci, gpu.partition));
         let nvidia_driver = Driver::parse(devices);
         Self {
-            name: machine.text(NAME).unwrap_or_default().to_owned(),
+            name: machine.text(HOSTNAME).unwrap_or_default().to_owned(),
             gpu_root: devices.root.clone(),
             cdi: cdi::specifications(devices, &gpus, nvidia_driver.as_ref()),
             unusable: unusable::find(devices, &gpus),
@@ -125,6 +128,6 @@ impl Host {
 }
 
 fn memory(machine: &Snapshot) -> Option<u64> {
-    let total = machine.text(MEMORY)?.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    let total = machine.text(MEMINFO)?.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
     Some(total.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
 }

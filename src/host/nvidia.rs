@@ -1,20 +1,20 @@
 //! NVIDIA GPUs, from procfs. The format is that of the driver's `nv-procfs.c`.
 
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 use super::{Gpu, Problem};
 use crate::config::{GpuArch, Vendor};
 
-/// The driver's setuid program that makes device nodes.
+/// The driver's setuid program that creates device nodes.
 pub const MODPROBE: &str = "usr/bin/nvidia-modprobe";
 
-pub const FILES: &[Wanted] = &[
-    Wanted::Text("proc/driver/nvidia/gpus/*/information"),
-    Wanted::Status("dev/nvidia*"),
-    Wanted::Status("proc/driver/nvidia/capabilities/gpu*/mig/gi*"),
+pub const FILES: &[FileQuery] = &[
+    FileQuery::Text("proc/driver/nvidia/gpus/*/information"),
+    FileQuery::Status("dev/nvidia*"),
+    FileQuery::Status("proc/driver/nvidia/capabilities/gpu*/mig/gi*"),
 ];
 
-/// No file gives the compute capability, so it comes from the PCI device id. The ranges are those
-/// of each chip in `pci.ids`, and the first that fits counts.
+/// Maps ranges of PCI device ids to compute capabilities, which no file reports. Each range covers one
+/// chip in `pci.ids`, and the first matching range applies.
 const BY_DEVICE_ID: [(u16, u16, u32); 25] = [
     (0x0fc0, 0x0fff, 30),
     (0x102d, 0x102d, 37),
@@ -59,32 +59,32 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
         gpu.minor = field("Device Minor").and_then(|minor| minor.parse().ok());
 
         if field("GPU Excluded").or(field("Blacklisted")) == Some("Yes") {
-            gpu.rule_out(Problem::Excluded);
+            gpu.mark_unusable(Problem::Excluded);
         }
         let instances =
             gpu.minor.map(|minor| format!("proc/driver/nvidia/capabilities/gpu{minor}/mig/"));
         if instances.is_some_and(|folder| snapshot.paths().any(|path| path.starts_with(&folder))) {
-            gpu.rule_out(Problem::Mig(gpu.id.clone()));
+            gpu.mark_unusable(Problem::Mig(gpu.id.clone()));
         }
         match (gpu.minor, text) {
-            (Some(minor), _) => need_nodes(&mut gpu, minor, snapshot),
-            (None, Err(cause)) => gpu.rule_out(Problem::Unreadable(cause.to_owned())),
-            (None, Ok(_)) => gpu.rule_out(Problem::NoMinor),
+            (Some(minor), _) => require_nodes(&mut gpu, minor, snapshot),
+            (None, Err(cause)) => gpu.mark_unusable(Problem::Unreadable(cause.to_owned())),
+            (None, Ok(_)) => gpu.mark_unusable(Problem::NoMinor),
         }
         Some(gpu)
     };
     snapshot.each("proc/driver/nvidia/gpus/", "/information").filter_map(describe).collect()
 }
 
-fn need_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
-    // With -u, the number is a minor of the UVM module's and not the GPU's.
+fn require_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
+    // With `-u`, the number is a minor of the UVM module, not of the GPU.
     let remedy = format!("run `nvidia-modprobe -c={minor} && nvidia-modprobe -u -c=0`");
     for name in [&format!("dev/nvidia{minor}"), "dev/nvidiactl", "dev/nvidia-uvm"] {
-        gpu.need_node(snapshot, name, &remedy);
+        gpu.require_node(snapshot, name, &remedy);
     }
-    // Only profilers and debuggers use this one.
+    // This node is optional, since only profilers and debuggers use it.
     if snapshot.status("dev/nvidia-uvm-tools").is_some() {
-        gpu.need_node(snapshot, "dev/nvidia-uvm-tools", &remedy);
+        gpu.require_node(snapshot, "dev/nvidia-uvm-tools", &remedy);
     }
 }
 

@@ -4,30 +4,30 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 
-/// A host that has this file keeps 32-bit libraries in `usr/lib`.
+/// If this file exists, the libraries in `usr/lib` are 32-bit.
 const LIB64: &str = "usr/lib64/libc.so.6";
 const SMI: &str = "usr/bin/nvidia-smi";
 
-pub const FILES: &[Wanted] = &[
-    Wanted::Text("proc/driver/nvidia/version"),
-    Wanted::Status(LIB64),
-    Wanted::Status(SMI),
-    Wanted::Status("usr/lib*/libcuda*.so.*"),
-    Wanted::Status("usr/lib*/lib*nv*.so.*"),
-    Wanted::Status("usr/lib/*-linux-gnu/libcuda*.so.*"),
-    Wanted::Status("usr/lib/*-linux-gnu/lib*nv*.so.*"),
-    Wanted::Status("usr/lib/*-linux-gnu/nvidia/*/lib*.so.*"),
-    Wanted::Status("usr/local/nvidia/lib64/lib*.so.*"),
+pub const FILES: &[FileQuery] = &[
+    FileQuery::Text("proc/driver/nvidia/version"),
+    FileQuery::Status(LIB64),
+    FileQuery::Status(SMI),
+    FileQuery::Status("usr/lib*/libcuda*.so.*"),
+    FileQuery::Status("usr/lib*/lib*nv*.so.*"),
+    FileQuery::Status("usr/lib/*-linux-gnu/libcuda*.so.*"),
+    FileQuery::Status("usr/lib/*-linux-gnu/lib*nv*.so.*"),
+    FileQuery::Status("usr/lib/*-linux-gnu/nvidia/*/lib*.so.*"),
+    FileQuery::Status("usr/local/nvidia/lib64/lib*.so.*"),
 ];
 
-/// The one library whose file is not named after the driver's version.
+/// The only library whose file name does not end in the driver's version.
 const UNVERSIONED: &str = "libnvidia-nvvm70";
 
-/// The names that programs open, even where the host has no such link. OpenMP's plugin opens
-/// `libcuda.so`.
-const NAMES: [(&str, &str); 8] = [
+/// Each library's stem, and a name under which programs open the library. A container gets these names
+/// even if the host has no such link. OpenMP's plugin opens `libcuda.so`.
+const ALIASES: [(&str, &str); 8] = [
     ("libcuda", "libcuda.so"),
     ("libcuda", "libcuda.so.1"),
     ("libcudadebugger", "libcudadebugger.so.1"),
@@ -53,18 +53,18 @@ impl Driver {
         let version =
             snapshot.text("proc/driver/nvidia/version")?.split_whitespace().find(is_version)?;
 
-        let mut found = Vec::from_iter(snapshot.paths().filter_map(Library::at));
+        let mut found = Vec::from_iter(snapshot.paths().filter_map(Library::parse));
         found.retain(|library| library.folder != "usr/lib" || snapshot.status(LIB64).is_none());
-        // The last copy wins.
+        // Later copies overwrite earlier ones in `files`, so sort the 64-bit directories last.
         found.sort_by_key(|library| library.folder.contains("64"));
         let mut files = BTreeMap::new();
         for library in found.iter().filter(|it| it.suffix == version || it.stem == UNVERSIONED) {
             let sonames =
                 found.iter().filter(|it| it.stem == library.stem && !it.suffix.contains('.'));
-            let fixed =
-                NAMES.iter().filter(|(stem, _)| *stem == library.stem).map(|(_, name)| *name);
+            let aliases =
+                ALIASES.iter().filter(|(stem, _)| *stem == library.stem).map(|(_, name)| *name);
             let on_host = snapshot.root.join(library.folder).join(library.name);
-            for name in sonames.chain([library]).map(|it| it.name).chain(fixed) {
+            for name in sonames.chain([library]).map(|it| it.name).chain(aliases) {
                 files.insert(format!("/usr/lib/{name}"), on_host.clone());
             }
         }
@@ -77,7 +77,7 @@ impl Driver {
     }
 }
 
-/// `FOLDER/STEM.so.SUFFIX`
+/// A library's path, split as `FOLDER/STEM.so.SUFFIX`.
 struct Library<'a> {
     folder: &'a str,
     name: &'a str,
@@ -86,8 +86,8 @@ struct Library<'a> {
 }
 
 impl<'a> Library<'a> {
-    /// None for a file in a folder of 32-bit libraries.
-    fn at(path: &'a str) -> Option<Self> {
+    /// Returns `None` for a path of another form, or in a directory of 32-bit libraries.
+    fn parse(path: &'a str) -> Option<Self> {
         let (folder, name) = path.rsplit_once('/')?;
         let (stem, suffix) = name.split_once(".so.")?;
         let is_32_bit = folder.contains("lib32") || folder.contains("i386");

@@ -1,27 +1,27 @@
-//! PCI addresses, and what sysfs says of the device at one.
+//! PCI addresses, and the devices' attributes in sysfs.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 use crate::config::Vendor;
 
 const DEVICES: &str = "sys/bus/pci/devices/";
 
-pub const FILES: &[Wanted] = &[
-    Wanted::Text("sys/bus/pci/devices/*/class"),
-    Wanted::Text("sys/bus/pci/devices/*/vendor"),
-    Wanted::Text("sys/bus/pci/devices/*/device"),
-    Wanted::Link("sys/bus/pci/devices/*/driver"),
-    Wanted::Text("sys/bus/pci/devices/*/numa_node"),
+pub const FILES: &[FileQuery] = &[
+    FileQuery::Text("sys/bus/pci/devices/*/class"),
+    FileQuery::Text("sys/bus/pci/devices/*/vendor"),
+    FileQuery::Text("sys/bus/pci/devices/*/device"),
+    FileQuery::Link("sys/bus/pci/devices/*/driver"),
+    FileQuery::Text("sys/bus/pci/devices/*/numa_node"),
 ];
 
-/// Display controllers, and the processing accelerators that AMD's MI300 are among.
+/// The PCI classes of display controllers and of processing accelerators, such as AMD's MI300.
 const GPU_CLASSES: [&str; 2] = ["0x03", "0x12"];
 
-/// A GPU as the bus sees it, whether or not a driver has it.
+/// A GPU on the PCI bus, whether or not a driver is bound to it.
 #[derive(Clone, Debug)]
 pub struct Card {
     pub pci: PciAddress,
@@ -60,7 +60,7 @@ impl PciAddress {
         u16::from_str_radix(text.trim_start_matches("0x"), 16).ok()
     }
 
-    /// The kernel writes -1 where it does not know.
+    /// Returns `None` if the NUMA node is unknown, which the kernel reports as -1.
     pub(super) fn numa_node(self, snapshot: &Snapshot) -> Option<u32> {
         snapshot.text(&format!("{DEVICES}{self}/numa_node"))?.parse().ok()
     }
@@ -73,7 +73,8 @@ impl Display for PciAddress {
     }
 }
 
-/// As the kernel, lspci (no domain) and nvidia-smi (eight digits, capitals) write it.
+/// Accepts the formats of the kernel, lspci (no domain) and nvidia-smi (eight-digit domain, upper
+/// case).
 impl FromStr for PciAddress {
     type Err = String;
 

@@ -1,4 +1,4 @@
-//! Why no worker can use a device, and what to do about it.
+//! The reasons why no worker can use a device, and how to fix each.
 
 use std::fmt::{self, Display};
 
@@ -6,19 +6,19 @@ use serde_with::SerializeDisplay;
 
 #[derive(Clone, Debug, SerializeDisplay)]
 pub enum Problem {
-    /// The node's path, and how to make it.
+    /// A device node is missing. The fields are its path and the instructions for creating it.
     NoNode(String, String),
     NotADevice(String),
     OwnerOnly(String),
     NoRenderNode,
     SameAddress,
     Excluded,
-    /// With the GPU's address.
+    /// The GPU with this PCI address is in MIG mode.
     Mig(String),
-    /// With the cause.
+    /// The driver's description of the GPU cannot be read, for this reason.
     Unreadable(String),
     NoMinor,
-    /// What was found, and the cure.
+    /// The card has no compute driver. The fields are the description and the fix.
     NoDriver(String, String),
 }
 
@@ -28,12 +28,12 @@ impl Problem {
             Self::NoNode(path, _) => format!("{path} is missing"),
             Self::NotADevice(path) => format!("{path} is not a device node"),
             Self::OwnerOnly(path) => format!("only its owner can open {path}"),
-            Self::NoRenderNode => "the kernel gives it no render node".to_owned(),
+            Self::NoRenderNode => "the kernel gives the GPU no render node".to_owned(),
             Self::SameAddress => "another KFD node has the same PCI address".to_owned(),
-            Self::Excluded => "the driver excludes it".to_owned(),
-            Self::Mig(_) => "it is in MIG mode, and a worker takes a whole GPU".to_owned(),
+            Self::Excluded => "the driver excludes the GPU".to_owned(),
+            Self::Mig(_) => "the GPU is in MIG mode, and a worker takes a whole GPU".to_owned(),
             Self::Unreadable(cause) => format!("the driver's description cannot be read: {cause}"),
-            Self::NoMinor => "the driver gives it no device minor".to_owned(),
+            Self::NoMinor => "the driver gives the GPU no device minor".to_owned(),
             Self::NoDriver(found, _) => found.clone(),
         }
     }
@@ -43,19 +43,25 @@ impl Problem {
             Self::NoNode(_, cure) | Self::NoDriver(_, cure) => cure.clone(),
             Self::NotADevice(path) => format!("remove {path}, and load the driver again"),
             Self::OwnerOnly(path) => {
-                format!("run `sudo chmod g+rw {path}`, and mend its udev rule")
+                format!("run `sudo chmod g+rw {path}`, and fix the node's udev rule")
             }
-            Self::NoRenderNode | Self::SameAddress => "see what `dmesg` says of amdgpu".to_owned(),
-            Self::Excluded => "take it out of the module's option NVreg_ExcludedGpus".to_owned(),
+            Self::NoRenderNode | Self::SameAddress => {
+                "check `dmesg` for errors from amdgpu".to_owned()
+            }
+            Self::Excluded => {
+                "remove the GPU from the module's option NVreg_ExcludedGpus".to_owned()
+            }
             Self::Mig(id) => {
-                format!("remove its instances, and run `sudo nvidia-smi -i {id} -mig 0`")
+                format!("remove the GPU's MIG instances, and run `sudo nvidia-smi -i {id} -mig 0`")
             }
-            Self::Unreadable(_) => "see what `dmesg` says of NVRM".to_owned(),
-            Self::NoMinor => "wake it with `nvidia-smi`, or install a newer driver".to_owned(),
+            Self::Unreadable(_) => "check `dmesg` for errors from NVRM".to_owned(),
+            Self::NoMinor => {
+                "initialize the GPU by running `nvidia-smi`, or install a newer driver".to_owned()
+            }
         }
     }
 
-    pub fn is_of_permission(&self) -> bool {
+    pub fn is_permission_error(&self) -> bool {
         matches!(self, Self::OwnerOnly(_))
     }
 }

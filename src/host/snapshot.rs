@@ -1,5 +1,5 @@
-//! The few files that describe a host, read once. All else in this module works from these alone,
-//! so the host can be any machine that has a shell.
+//! A snapshot of the files that describe a host. The rest of `host` parses only the snapshot, so the
+//! host can be any machine that has a shell.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,21 +12,23 @@ use rustix::fs::FileType;
 use crate::error::{Error, Result};
 use crate::link::Link;
 
-/// sysfs gives a page at most, and a CDI specification has some tens of kilobytes.
-const LARGEST: u64 = 1 << 20;
+/// The most bytes read from one file. A sysfs file has at most a page, and a CDI specification has tens
+/// of kilobytes.
+const MAX_FILE_SIZE: u64 = 1 << 20;
 
-/// Something to gather, as a glob under the root.
+/// The files to include in a snapshot, as a glob relative to the root, and what to record about them.
 #[derive(Clone, Copy)]
-pub enum Wanted {
+pub enum FileQuery {
+    /// The file's content.
     Text(&'static str),
-    /// Where a symbolic link leads, as its text.
+    /// The target of a symbolic link, recorded as the file's text.
     Link(&'static str),
-    /// Only what `stat` says.
+    /// The file's status, without its content.
     Status(&'static str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Status {
+pub struct FileStatus {
     /// The major and minor of a character device.
     pub device: Option<(u32, u32)>,
     pub group: u32,
@@ -36,20 +38,20 @@ pub struct Status {
 #[derive(Default)]
 pub struct Snapshot {
     pub root: PathBuf,
-    /// A file's text, or why it could not be read.
+    /// Each file's text, or the reason why the file could not be read.
     texts: BTreeMap<String, Result<String, String>>,
-    statuses: BTreeMap<String, Status>,
+    statuses: BTreeMap<String, FileStatus>,
 }
 
 impl Snapshot {
-    pub async fn take(link: &Link, root: &Path, wanted: &[Wanted]) -> Result<Self> {
+    pub async fn take(link: &Link, root: &Path, queries: &[FileQuery]) -> Result<Self> {
         let taken = match link.is_remote() {
-            true => Self::by_script(link, root, wanted).await?,
+            true => Self::gather_by_script(link, root, queries).await?,
             false => root
                 .canonicalize()
                 .ok()
                 .filter(|it| it.is_dir())
-                .map(|it| Self::gather(&it, wanted)),
+                .map(|it| Self::gather(&it, queries)),
         };
         taken.ok_or_else(|| {
             Error::input(format!(
@@ -60,21 +62,25 @@ impl Snapshot {
         })
     }
 
-    async fn by_script(link: &Link, root: &Path, wanted: &[Wanted]) -> Result<Option<Self>> {
-        let (root, largest) = (root.to_string_lossy(), LARGEST.to_string());
-        let mut arguments = vec![&*root, &largest];
-        arguments.extend(wanted.iter().flat_map(|wanted| match *wanted {
-            Wanted::Text(pattern) => ["text", pattern],
-            Wanted::Link(pattern) => ["link", pattern],
-            Wanted::Status(pattern) => ["status", pattern],
+    async fn gather_by_script(
+        link: &Link,
+        root: &Path,
+        queries: &[FileQuery],
+    ) -> Result<Option<Self>> {
+        let (root, max_size) = (root.to_string_lossy(), MAX_FILE_SIZE.to_string());
+        let mut arguments = vec![&*root, &max_size];
+        arguments.extend(queries.iter().flat_map(|query| match *query {
+            FileQuery::Text(pattern) => ["text", pattern],
+            FileQuery::Link(pattern) => ["link", pattern],
+            FileQuery::Status(pattern) => ["status", pattern],
         }));
-        let printed = link.sh(include_str!("gather.sh"), &arguments).await?;
+        let output = link.sh(include_str!("gather.sh"), &arguments).await?;
         let mut snapshot = Self::default();
-        for [kind, path, found] in Vec::from_iter(printed.split('\0')).as_chunks().0 {
+        for [kind, path, found] in Vec::from_iter(output.split('\0')).as_chunks().0 {
             let path = path.to_string();
             match *kind {
                 "root" => snapshot.root = path.into(),
-                "status" => snapshot.statuses.extend(Status::parse(found).map(|it| (path, it))),
+                "status" => snapshot.statuses.extend(FileStatus::parse(found).map(|it| (path, it))),
                 "error" => {
                     let cause = found.rsplit(": ").next().unwrap_or_default();
                     snapshot.texts.insert(path, Err(cause.to_owned()));
@@ -82,26 +88,27 @@ impl Snapshot {
                 _ => drop(snapshot.texts.insert(path, Ok(found.to_string()))),
             }
         }
-        Ok((!printed.is_empty()).then_some(snapshot))
+        Ok((!output.is_empty()).then_some(snapshot))
     }
 
-    fn gather(root: &Path, wanted: &[Wanted]) -> Self {
+    fn gather(root: &Path, queries: &[FileQuery]) -> Self {
         let mut snapshot = Self { root: root.to_owned(), ..Self::default() };
-        for wanted in wanted {
-            let (Wanted::Text(pattern) | Wanted::Link(pattern) | Wanted::Status(pattern)) = wanted;
+        for query in queries {
+            let (FileQuery::Text(pattern) | FileQuery::Link(pattern) | FileQuery::Status(pattern)) =
+                query;
             let pattern = format!(
                 "{}/{pattern}",
                 glob::Pattern::escape(root.to_string_lossy().trim_end_matches('/'))
             );
             for path in glob::glob(&pattern).into_iter().flatten().flatten() {
                 let name = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
-                let text = match wanted {
-                    Wanted::Text(_) => read(&path),
-                    Wanted::Link(_) => fs::read_link(&path).map(|it| it.display().to_string()),
-                    Wanted::Status(_) => {
+                let text = match query {
+                    FileQuery::Text(_) => read(&path),
+                    FileQuery::Link(_) => fs::read_link(&path).map(|it| it.display().to_string()),
+                    FileQuery::Status(_) => {
                         snapshot
                             .statuses
-                            .extend(Status::of_file(&path).map(|status| (name, status)));
+                            .extend(FileStatus::of_file(&path).map(|status| (name, status)));
                         continue;
                     }
                 };
@@ -115,7 +122,8 @@ impl Snapshot {
         Some(self.texts.get(path)?.as_ref().ok()?.trim())
     }
 
-    /// The files at `before*after`, each with what the star stands for.
+    /// Iterates over the files that match `before*after`, yielding the part that `*` matched and the
+    /// text.
     pub fn each<'a>(
         &'a self,
         before: &'a str,
@@ -127,17 +135,17 @@ impl Snapshot {
         })
     }
 
-    pub fn status(&self, path: &str) -> Option<Status> {
+    pub fn status(&self, path: &str) -> Option<FileStatus> {
         self.statuses.get(path).copied()
     }
 
-    /// Everything of which the status was gathered.
+    /// Iterates over the paths whose status was recorded.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.statuses.keys().map(String::as_str)
     }
 }
 
-impl Status {
+impl FileStatus {
     fn new(mode: u32, group: u32, numbers: (u32, u32)) -> Self {
         let is_device = FileType::from_raw_mode(mode) == FileType::CharacterDevice;
         Self { device: is_device.then_some(numbers), group, mode }
@@ -149,7 +157,7 @@ impl Status {
         Some(Self::new(status.mode(), status.gid(), numbers))
     }
 
-    /// What `stat` prints for `%f %g %t %T`.
+    /// Parses the output of `stat -c '%f %g %t %T'`.
     fn parse(line: &str) -> Option<Self> {
         let [mode, group, major, minor] = Vec::from_iter(line.split(' '))[..] else { return None };
         let hex = |digits| u32::from_str_radix(digits, 16).ok();
@@ -162,7 +170,7 @@ fn read(path: &Path) -> std::io::Result<String> {
         return Err(std::io::Error::other("it is not a file"));
     }
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_FILE_SIZE).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
@@ -179,18 +187,19 @@ mod tests {
         fs::write(root.join("t/a b"), b"one\n\xff two").unwrap();
         std::os::unix::fs::symlink("/dev/zero", root.join("t/node")).unwrap();
         let link = Link::open(&Address::Local).await.unwrap();
-        for wanted in [
-            [Wanted::Text("t/*"), Wanted::Status("t/*")],
-            [Wanted::Link("t/n*"), Wanted::Text("no/*")],
+        for queries in [
+            [FileQuery::Text("t/*"), FileQuery::Status("t/*")],
+            [FileQuery::Link("t/n*"), FileQuery::Text("no/*")],
         ] {
-            let theirs = Snapshot::by_script(&link, &root, &wanted).await.unwrap().unwrap();
-            let ours = Snapshot::gather(&root, &wanted);
-            assert!(!ours.texts.is_empty());
+            let by_script =
+                Snapshot::gather_by_script(&link, &root, &queries).await.unwrap().unwrap();
+            let direct = Snapshot::gather(&root, &queries);
+            assert!(!direct.texts.is_empty());
             assert_eq!(
-                (theirs.root, theirs.texts, theirs.statuses),
-                (ours.root, ours.texts, ours.statuses)
+                (by_script.root, by_script.texts, by_script.statuses),
+                (direct.root, direct.texts, direct.statuses)
             );
         }
-        assert!(Snapshot::by_script(&link, &root.join("no"), &[]).await.unwrap().is_none());
+        assert!(Snapshot::gather_by_script(&link, &root.join("no"), &[]).await.unwrap().is_none());
     }
 }

@@ -1,17 +1,17 @@
-//! GPUs that no compute driver offers: a card without one, and the GPUs of WSL and of Tegra.
+//! GPUs that no compute driver exposes: cards without such a driver, and the GPUs of WSL and Tegra.
 
 use serde::Serialize;
 
 use super::pci::{self, Card};
-use super::snapshot::{Snapshot, Wanted};
+use super::snapshot::{FileQuery, Snapshot};
 use super::{Gpu, Problem};
 use crate::config::Vendor;
 
 const WSL: &str = "dev/dxg";
 const TEGRA: [&str; 2] = ["dev/nvgpu", "dev/nvhost-gpu"];
 
-pub const FILES: &[Wanted] =
-    &[Wanted::Status(WSL), Wanted::Status(TEGRA[0]), Wanted::Status(TEGRA[1])];
+pub const FILES: &[FileQuery] =
+    &[FileQuery::Status(WSL), FileQuery::Status(TEGRA[0]), FileQuery::Status(TEGRA[1])];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Unusable {
@@ -19,15 +19,15 @@ pub struct Unusable {
     pub id: String,
     pub problem: String,
     pub cure: String,
-    /// Whether the device may well be meant for something other than workers.
+    /// Whether the device may be deliberately reserved for something other than workers.
     #[serde(skip)]
     pub may_be_intended: bool,
-    /// A card that is meant for workers, as a device that a profile can select.
+    /// The card as a device that a profile can select. `None` if `may_be_intended` is set.
     #[serde(skip)]
     pub gpu: Option<Gpu>,
 }
 
-/// The GPUs that the host has beside `gpus`, which are the ones that a driver offers.
+/// Returns the host's GPUs that are not in `gpus`, the devices that a compute driver exposes.
 pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
     let node = |path: &str, problem: &str, cure: &str| {
         snapshot.status(path)?;
@@ -36,15 +36,15 @@ pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
     };
     let wsl = node(
         WSL,
-        "WSL offers all of its GPUs through one node, so no worker can have one to itself",
+        "WSL offers all of its GPUs through one node, so no worker can have a GPU to itself",
         "run the workers on Linux itself",
     );
     let tegra = TEGRA.iter().find_map(|path| {
         node(path, "a Tegra's GPU has a driver that botyard does not support", "use a GPU on PCI")
     });
-    let idle =
+    let unexposed =
         pci::cards(snapshot).into_iter().filter(|it| gpus.iter().all(|gpu| gpu.pci != it.pci));
-    idle.map(|card| of_card(card, snapshot)).chain(wsl).chain(tegra).collect()
+    unexposed.map(|card| of_card(card, snapshot)).chain(wsl).chain(tegra).collect()
 }
 
 fn of_card(Card { pci, vendor, driver }: Card, snapshot: &Snapshot) -> Unusable {
@@ -65,13 +65,13 @@ fn of_card(Card { pci, vendor, driver }: Card, snapshot: &Snapshot) -> Unusable 
         ),
         Some(driver) if driver == module => (
             format!("{module} has {card}, and does not offer it for computing"),
-            format!("see what `dmesg` says of {module}"),
+            format!("check `dmesg` for errors from {module}"),
             true,
         ),
-        // The card may be kept for a virtual machine, or be a server's console.
+        // The card may be reserved for a virtual machine, or drive a server's console.
         Some(other) => (
             format!("{card} has the driver {other}"),
-            format!("if workers are to use it, bind it to {module}"),
+            format!("if workers should use the card, bind it to {module}"),
             true,
         ),
     };

@@ -1,14 +1,16 @@
-//! The way to a host, be it this machine or one behind ssh: its shell, and its engine's socket.
+//! Access to a host's shell and engine socket, on this machine or over ssh.
 
 mod client;
+mod connection;
+mod shell;
 mod ssh;
 mod tunnel;
 
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::AsyncWriteExt;
+pub use connection::Connection;
+use shell::run_script;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 use tunnel::Tunnel;
@@ -17,12 +19,8 @@ use crate::config::{Address, Arch};
 use crate::error::{Doing, Error, Fault, Result};
 use crate::ui;
 
-/// How long work waits for a host to come back. A reboot takes less.
-const PATIENCE: Duration = Duration::from_secs(15 * 60);
-/// Reading a file of a GPU that has hung can take for ever.
-const LONGEST_LOOK: Duration = Duration::from_secs(120);
-/// A request can fail a moment before ssh is seen to have ended.
-const MOMENT: Duration = Duration::from_millis(500);
+/// How long to wait for a disconnected host. The time is enough for a reboot.
+const RECONNECT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Clone)]
 pub struct Link {
@@ -30,19 +28,11 @@ pub struct Link {
     tunnel: Option<Arc<Tunnel>>,
 }
 
-/// One unbroken stretch of a link. That to this machine never ends.
-#[derive(Clone, Default)]
-pub struct Connection {
-    /// How many came before it.
-    pub number: u32,
-    dropped: Option<CancellationToken>,
-}
-
 impl Link {
     pub async fn open(address: &Address) -> Result<Self> {
-        let of_client = || client::engine_address().ok()?.parse().ok();
+        let from_docker_client = || client::engine_address().ok()?.parse().ok();
         let address = match address {
-            Address::Local => of_client().unwrap_or(Address::Local),
+            Address::Local => from_docker_client().unwrap_or(Address::Local),
             remote => remote.clone(),
         };
         let tunnel = match &address {
@@ -56,12 +46,12 @@ impl Link {
         self.tunnel.is_some()
     }
 
-    /// For the end of a message: ` on ssh://NAME`, or nothing.
+    /// Returns ` on ssh://NAME` for use in a message, or an empty string for this machine.
     pub fn whereabouts(&self) -> String {
         if self.is_remote() { format!(" on {}", self.address) } else { String::new() }
     }
 
-    /// As a client on this machine reaches it.
+    /// Returns the address at which a client on this machine reaches the engine.
     pub fn engine_address(&self) -> Result<String> {
         self.tunnel.as_ref().map_or_else(client::engine_address, |tunnel| tunnel.engine_address())
     }
@@ -73,10 +63,15 @@ impl Link {
         }
     }
 
-    /// Runs a POSIX script on the host, and gives what it printed.
+    /// Runs a POSIX shell script on the host, and returns its standard output.
     pub async fn sh(&self, script: &str, arguments: &[&str]) -> Result<String> {
+        // A script's text can be long, so the log has only its first line of code.
+        let first_line = script.lines().find(|line| !line.starts_with('#'));
+        tracing::debug!(host = %self.address, first_line, "running a shell script");
         let shell = self.tunnel.as_ref().map_or_else(|| Command::new("sh"), |it| it.shell());
-        converse(shell, script, arguments).await.doing(format_args!("look at {}", self.address))
+        run_script(shell, script, arguments)
+            .await
+            .doing(format_args!("run a shell script on {}", self.address))
     }
 
     pub fn connection(&self) -> Connection {
@@ -91,11 +86,14 @@ impl Link {
         let Some(tunnel) = &self.tunnel else { return Ok(()) };
         let waiting = ui::Waiting::new();
         waiting.show(format!("Waiting for {}", self.address));
-        let is_back = tokio::time::timeout(PATIENCE, tunnel.is_restored()).await == Ok(true);
-        if is_back { Ok(()) } else { Err(self.loss()) }
+        let is_connected = tokio::time::timeout(RECONNECT_TIMEOUT, tunnel.wait_until_connected())
+            .await
+            == Ok(true);
+        if is_connected { Ok(()) } else { Err(self.loss()) }
     }
 
-    /// Does `work` anew whenever a dropped connection has made it fail.
+    /// Runs `work`, and runs it again after reconnecting whenever it fails because the connection
+    /// dropped.
     pub async fn persist<T>(
         &self,
         interrupt: &CancellationToken,
@@ -105,6 +103,7 @@ impl Link {
             let connection = self.connection();
             match work().await {
                 Err(_) if connection.is_to_blame().await => {
+                    tracing::debug!(host = %self.address, "retrying once the host has reconnected");
                     interrupt
                         .run_until_cancelled(self.restored())
                         .await
@@ -115,52 +114,19 @@ impl Link {
         }
     }
 
-    /// A dropped connection shows as all kinds of errors, and this names the likely cause.
+    /// Adds the dropped connection to an error as its likely cause. A disconnect surfaces as many
+    /// unrelated-looking errors.
     pub async fn explain(&self, error: Error) -> Error {
         let connection = self.connection();
-        let is_of_loss = error.fault == Fault::Environment && error.advice().is_none();
-        match is_of_loss && (connection.number > 0 || connection.is_to_blame().await) {
+        let may_be_disconnect = error.fault == Fault::Environment && error.advice().is_none();
+        match may_be_disconnect && (connection.number > 0 || connection.is_to_blame().await) {
             true => Error::environment(format!("{}; after that: {error}", self.loss()))
-                .hint("run this again"),
+                .hint("run the command again"),
             false => error,
         }
     }
 
     pub fn loss(&self) -> Error {
         Error::environment(format!("the connection to {} has dropped", self.address))
-    }
-}
-
-impl Connection {
-    pub fn has_dropped(&self) -> bool {
-        self.dropped.as_ref().is_some_and(CancellationToken::is_cancelled)
-    }
-
-    /// For something that has just failed.
-    pub async fn is_to_blame(&self) -> bool {
-        let Some(dropped) = &self.dropped else { return false };
-        tokio::time::timeout(MOMENT, dropped.cancelled()).await.is_ok()
-    }
-}
-
-/// The script goes on the shell's input, so the login shell, which may be any, sees none of it. What
-/// that shell's own files print comes before the first NUL.
-async fn converse(mut shell: Command, script: &str, arguments: &[&str]) -> Result<String> {
-    let arguments = shlex::try_join(arguments.iter().copied()).map_err(Error::input)?;
-    let input =
-        format!("export LC_ALL=C; printf '\\0'; set -- {arguments}\n{{\n{script}\n}} </dev/null\n");
-    shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = shell.kill_on_drop(true).spawn()?;
-    // If the shell does not take it, its status says why.
-    child.stdin.take().expect("it is piped").write_all(input.as_bytes()).await.ok();
-    let output = tokio::time::timeout(LONGEST_LOOK, child.wait_with_output()).await;
-    let output = output.map_err(|_| Error::environment("its shell has not answered"))??;
-    match String::from_utf8_lossy(&output.stdout).split_once('\0') {
-        Some((_, printed)) if output.status.success() => Ok(printed.to_owned()),
-        _ => Err(Error::environment(format!(
-            "{}\n{}",
-            output.status,
-            ui::quote_end(&output.stderr, 5)
-        ))),
     }
 }

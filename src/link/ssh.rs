@@ -1,4 +1,4 @@
-//! The user's own ssh: one login, which all that follows shares through a control socket.
+//! Runs the user's ssh client. All commands share one login through a control socket.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -14,8 +14,8 @@ use crate::config::Remote;
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
-/// All else is as the user's configuration has it. In batch mode ssh asks nothing, and so takes no key
-/// that it does not know. A peer that is silent for 20 s counts as gone.
+/// The options that override the user's ssh configuration. In batch mode ssh never prompts, and so
+/// rejects unknown host keys. A peer that does not respond for 20 s counts as disconnected.
 const OPTIONS: [&str; 9] = [
     "BatchMode=yes",
     "ConnectTimeout=10",
@@ -27,27 +27,27 @@ const OPTIONS: [&str; 9] = [
     "RemoteCommand=none",
     "RequestTTY=no",
 ];
-/// It covers a proxy that hangs, which ssh's own timeout may not.
-const LONGEST_LOGIN: Duration = Duration::from_secs(60);
-const GREETING: &str = "botyard-is-in";
+/// Covers a hanging proxy, to which ssh's `ConnectTimeout` may not apply.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
+const LOGIN_MARKER: &str = "botyard-is-in";
 
 pub struct Ssh {
     pub remote: Remote,
-    /// For the sockets, and what ssh says.
+    /// The private directory for the sockets and ssh's standard error.
     folder: TempDir,
 }
 
 pub struct Login {
     pub process: Child,
-    /// The login lasts while its input is open. So it ends with botyard, however that ends.
-    _lifeline: Option<ChildStdin>,
+    /// The login ends when this pipe closes, so ssh exits with botyard even if botyard is killed.
+    _stdin: Option<ChildStdin>,
 }
 
 impl Ssh {
     pub fn new(remote: &Remote) -> Result<Self> {
-        // A socket's path has room for about 100 bytes, which TMPDIR may use up.
-        let mut private = tempfile::Builder::new();
-        let folder = private
+        // A socket's path is limited to about 100 bytes, which a long TMPDIR could exceed.
+        let mut builder = tempfile::Builder::new();
+        let folder = builder
             .prefix("botyard-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in("/tmp");
@@ -58,33 +58,35 @@ impl Ssh {
         for stale in ["control", "engine"] {
             fs::remove_file(self.path(stale)).ok();
         }
+        tracing::debug!(host = %self.remote, "logging in with ssh");
         let mut command = self.command(&["-o", "ControlMaster=yes"]);
-        command.arg(format!("echo {GREETING} && exec cat"));
+        command.arg(format!("echo {LOGIN_MARKER} && exec cat"));
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(File::create(self.path("log"))?);
-        // In a group of its own it outlasts a Ctrl-C, after which botyard has cleaning up to do.
+        // In its own process group ssh survives a Ctrl-C, so botyard can still clean up on the host.
         let mut process = command.process_group(0).kill_on_drop(true).spawn().doing("start ssh")?;
-        let mut lines = BufReader::new(process.stdout.take().expect("it is piped")).split(b'\n');
-        let greeted = async {
+        let mut lines =
+            BufReader::new(process.stdout.take().expect("stdout is piped")).split(b'\n');
+        let logged_in = async {
             while let Ok(Some(line)) = lines.next_segment().await {
-                if line.ends_with(GREETING.as_bytes()) {
+                if line.ends_with(LOGIN_MARKER.as_bytes()) {
                     return true;
                 }
             }
             false
         };
-        if tokio::time::timeout(LONGEST_LOGIN, greeted).await == Ok(true) {
-            return Ok(Login { _lifeline: process.stdin.take(), process });
+        if tokio::time::timeout(LOGIN_TIMEOUT, logged_in).await == Ok(true) {
+            return Ok(Login { _stdin: process.stdin.take(), process });
         }
         process.kill().await?;
-        Err(refusal(&self.remote, &self.said()))
+        Err(login_error(&self.remote, &self.read_stderr()))
     }
 
-    /// The last login has failed for a reason that waiting will not cure.
-    pub fn is_shut_out(&self) -> bool {
-        Obstacle::of(&self.said()).is_some()
+    /// Returns whether the last login failed for a reason that retrying cannot fix.
+    pub fn has_failed_permanently(&self) -> bool {
+        PermanentFailure::of(&self.read_stderr()).is_some()
     }
 
     pub fn shell(&self) -> Command {
@@ -93,10 +95,13 @@ impl Ssh {
         command
     }
 
-    /// Makes `self.socket()` lead to a socket's path or a `HOST:PORT` on the other side.
+    /// Forwards `self.socket()` to `target`, which is a socket's path or a `HOST:PORT` on the remote
+    /// host.
     pub async fn forward(&self, target: &str) -> Result<()> {
+        tracing::debug!(host = %self.remote, "forwarding the engine's socket {target}");
         let mut command = Command::new("ssh");
-        // This only talks to the login, and the configuration's own forwardings would come along.
+        // The command only talks to the control socket. `-F none` keeps ssh from also adding the
+        // forwardings in the user's configuration.
         command.args(["-F", "none", "-O", "forward", "-S"]).arg(self.path("control"));
         command.arg("-L").arg(format!("{}:{target}", self.socket().display())).arg("login");
         let output = command.stdin(Stdio::null()).output().await?;
@@ -111,16 +116,16 @@ impl Ssh {
         self.path("engine")
     }
 
-    fn command(&self, more: &[&str]) -> Command {
+    fn command(&self, extra_options: &[&str]) -> Command {
         let (Remote { user, name, port, .. }, mut command) = (&self.remote, Command::new("ssh"));
-        command.args(OPTIONS.iter().flat_map(|option| ["-o", option])).args(more);
+        command.args(OPTIONS.iter().flat_map(|option| ["-o", option])).args(extra_options);
         command.args(user.iter().flat_map(|user| ["-l", user]));
         command.args(port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]));
         command.arg("-S").arg(self.path("control")).args(["--", name]);
         command
     }
 
-    fn said(&self) -> String {
+    fn read_stderr(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.path("log")).unwrap_or_default()).into_owned()
     }
 
@@ -129,49 +134,53 @@ impl Ssh {
     }
 }
 
-enum Obstacle {
+enum PermanentFailure {
     ChangedKey,
     UnknownKey,
     RefusedLogin,
 }
 
-impl Obstacle {
-    /// ssh's exit status is 255 whatever is wrong, so this goes by its words.
-    fn of(said: &str) -> Option<Self> {
-        let signs = [
+impl PermanentFailure {
+    /// Classifies a failure by ssh's messages, since ssh exits with 255 for every error.
+    fn of(stderr: &str) -> Option<Self> {
+        let patterns = [
             ("HOST IDENTIFICATION HAS CHANGED", Self::ChangedKey),
             ("Host key verification failed", Self::UnknownKey),
             ("Permission denied (", Self::RefusedLogin),
             ("Too many authentication", Self::RefusedLogin),
         ];
-        signs.into_iter().find_map(|(words, obstacle)| said.contains(words).then_some(obstacle))
+        patterns
+            .into_iter()
+            .find_map(|(pattern, failure)| stderr.contains(pattern).then_some(failure))
     }
 }
 
-fn refusal(remote: &Remote, said: &str) -> Error {
-    let by_hand = format!("`ssh {}`", Remote { socket: None, ..remote.clone() });
-    let (message, hint) = match Obstacle::of(said) {
-        Some(Obstacle::ChangedKey) => (
+fn login_error(remote: &Remote, stderr: &str) -> Error {
+    let ssh_command = format!("`ssh {}`", Remote { socket: None, ..remote.clone() });
+    let (message, hint) = match PermanentFailure::of(stderr) {
+        Some(PermanentFailure::ChangedKey) => (
             format!("the host key of {remote} has changed"),
             format!(
-                "someone may be in between; if you know the cause, {by_hand} says how to forget the old key"
+                "someone may be intercepting the connection; if you know why the key changed, {ssh_command} shows how to remove the old key"
             ),
         ),
-        Some(Obstacle::UnknownKey) => (
+        Some(PermanentFailure::UnknownKey) => (
             format!("the host key of {remote} is not known"),
-            format!("run {by_hand} once, and check the fingerprint that it shows"),
+            format!("run {ssh_command} once, and check the fingerprint that it shows"),
         ),
-        Some(Obstacle::RefusedLogin) => (
-            format!("{remote} has refused the login: {}", last_line(said)),
+        Some(PermanentFailure::RefusedLogin) => (
+            format!("{remote} has refused the login: {}", last_line(stderr)),
             format!(
-                "{by_hand} must work without asking: check the user's name, and give your key to ssh-agent"
+                "{ssh_command} must work without asking: check the user's name, and give your key to ssh-agent"
             ),
         ),
-        None => (format!("cannot reach {remote}: {}", last_line(said)), format!("try {by_hand}")),
+        None => {
+            (format!("cannot reach {remote}: {}", last_line(stderr)), format!("try {ssh_command}"))
+        }
     };
     Error::environment(message).hint(hint)
 }
 
-fn last_line(said: &str) -> String {
-    said.trim_end().lines().last().map_or("it does not answer".to_owned(), ui::harmless)
+fn last_line(stderr: &str) -> String {
+    stderr.trim_end().lines().last().map_or("the host does not answer".to_owned(), ui::harmless)
 }

@@ -1,27 +1,28 @@
-//! A host's engine at a socket on this machine. When ssh ends, the tunnel logs in again by itself.
+//! Forwards a remote engine to a local socket, and reconnects automatically when ssh exits.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::process::Command;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::connection::Connection;
+use super::shell::run_script;
 use super::ssh::{Login, Ssh};
-use super::{Connection, converse};
 use crate::config::Remote;
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
-const BETWEEN_LOGINS: Duration = Duration::from_secs(2);
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Tunnel {
     ssh: Arc<Ssh>,
-    /// Where the engine listens on the host. One that has none can still be looked at.
+    /// The engine's address on the host. An error is deferred, because a host without an engine can
+    /// still be inspected through its shell.
     engine: Result<String>,
     connections: watch::Receiver<Connection>,
-    _keeper: AbortOnDropHandle<()>,
+    _reconnect_task: AbortOnDropHandle<()>,
 }
 
 impl Tunnel {
@@ -32,9 +33,15 @@ impl Tunnel {
         if let Ok(target) = &engine {
             ssh.forward(target).await?;
         }
-        let (sender, connections) = watch::channel(connection(0));
-        let keeper = tokio::spawn(keep(ssh.clone(), login, engine.clone().ok(), sender));
-        Ok(Self { ssh, engine, connections, _keeper: AbortOnDropHandle::new(keeper) })
+        let (sender, connections) = watch::channel(Connection::remote(0));
+        let reconnect_task =
+            tokio::spawn(keep_connected(ssh.clone(), login, engine.clone().ok(), sender));
+        Ok(Self {
+            ssh,
+            engine,
+            connections,
+            _reconnect_task: AbortOnDropHandle::new(reconnect_task),
+        })
     }
 
     pub fn engine_address(&self) -> Result<String> {
@@ -49,23 +56,19 @@ impl Tunnel {
         self.connections.borrow().clone()
     }
 
-    /// Waits until it is, or never will be.
-    pub async fn is_restored(&self) -> bool {
+    /// Waits until the tunnel is connected, or has failed permanently. Returns whether it is connected.
+    pub async fn wait_until_connected(&self) -> bool {
         self.connections.clone().wait_for(|it| !it.has_dropped()).await.is_ok()
     }
 }
 
-fn connection(number: u32) -> Connection {
-    Connection { number, dropped: Some(CancellationToken::new()) }
-}
-
-async fn keep(
+async fn keep_connected(
     ssh: Arc<Ssh>,
     mut login: Login,
     engine: Option<String>,
     connections: watch::Sender<Connection>,
 ) {
-    let again = async || {
+    let reconnect = async || {
         let login = ssh.log_in().await?;
         if let Some(target) = &engine {
             ssh.forward(target).await?;
@@ -75,31 +78,35 @@ async fn keep(
     for number in 1.. {
         login.process.wait().await.ok();
         ui::say(format_args!("The connection to {} has dropped", ssh.remote));
-        connections.borrow().dropped.iter().for_each(CancellationToken::cancel);
+        connections.borrow().mark_dropped();
         login = loop {
-            tokio::time::sleep(BETWEEN_LOGINS).await;
-            match again().await {
+            tokio::time::sleep(RECONNECT_INTERVAL).await;
+            match reconnect().await {
                 Ok(login) => break login,
-                // A host may ban whoever goes on trying.
-                Err(error) if ssh.is_shut_out() => return ui::warn(error),
+                // Stop retrying, since a host may ban a client after repeated failed logins.
+                Err(error) if ssh.has_failed_permanently() => return ui::warn(error),
                 Err(error) => ui::warn(error),
             }
         };
         ui::say(format_args!("{} is back", ssh.remote));
-        connections.send_replace(connection(number));
+        connections.send_replace(Connection::remote(number));
     }
 }
 
 async fn find_engine(ssh: &Ssh) -> Result<String> {
     let (remote, given) = (&ssh.remote, ssh.remote.socket.as_deref().unwrap_or_default());
-    let found = converse(ssh.shell(), include_str!("find-engine.sh"), &[given]).await;
-    match found.doing(format_args!("look at {remote}"))?.trim().split_once(' ').unwrap_or_default()
+    let found = run_script(ssh.shell(), include_str!("find-engine.sh"), &[given]).await;
+    match found
+        .doing(format_args!("find the engine on {remote}"))?
+        .trim()
+        .split_once(' ')
+        .unwrap_or_default()
     {
         ("open", target) => Ok(target.to_owned()),
         ("closed", socket) => Err(Error::environment(format!(
             "{remote} has an engine, and this login may not use {socket}"
         ))
-        .hint("there, add the user to the group that owns the socket (usually `docker`)")),
+        .hint("on that host, add the user to the group that owns the socket (usually `docker`)")),
         (_, socket) => Err(Error::environment(format!(
             "{remote} has no container engine at {socket}"
         ))

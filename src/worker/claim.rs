@@ -1,5 +1,5 @@
-//! Claims. The engine lets one container have a name, so creating a worker's container claims its
-//! device and its volumes, for as long as the container exists.
+//! Claims on devices. Container names are unique within an engine, so creating a worker's container
+//! claims the worker's device and volumes for as long as the container exists.
 
 use std::path::Path;
 
@@ -10,37 +10,39 @@ use crate::engine::Label;
 use crate::engine::{Container, ContainerInfo, ContainerSpec, ContainerState, Engine};
 use crate::error::{Error, Result};
 
-/// A run's worker with no device moves on to the first slot that is free.
+/// Creates the worker's container, or fails if the device is in use. A run's worker that has no GPU
+/// moves to the first free slot instead.
 pub async fn claim(
     engine: &Engine,
     worker: &mut Worker,
-    specify: impl Fn(&Worker) -> Result<ContainerSpec>,
+    make_spec: impl Fn(&Worker) -> Result<ContainerSpec>,
 ) -> Result<Container> {
     loop {
-        match try_claim(engine, specify(worker)?).await? {
+        match try_claim(engine, make_spec(worker)?).await? {
             Ok(container) => return Ok(container),
             Err(_) if worker.gpu.is_none() && worker.registration.is_none() => worker.slot += 1,
-            Err(holder) => return Err(busy(worker, &holder)),
+            Err(holder) => return Err(in_use_error(worker, &holder)),
         }
     }
 }
 
-/// The first of the workers whose device is free.
+/// Claims the first of the workers whose device is free.
 pub async fn claim_any(
     engine: &Engine,
     workers: &[Worker],
-    specify: impl Fn(&Worker) -> Result<ContainerSpec>,
+    make_spec: impl Fn(&Worker) -> Result<ContainerSpec>,
 ) -> Result<Container> {
     let (last, others) = workers.split_last().expect("a plan has a worker");
     for worker in others {
-        if let Ok(container) = try_claim(engine, specify(worker)?).await? {
+        if let Ok(container) = try_claim(engine, make_spec(worker)?).await? {
             return Ok(container);
         }
     }
-    claim(engine, &mut last.clone(), specify).await
+    claim(engine, &mut last.clone(), make_spec).await
 }
 
-/// The container, or the one that is in its way.
+/// Returns the new container, or as the inner error the container that holds the name. A stale holder
+/// is removed first.
 pub async fn try_claim(
     engine: &Engine,
     mut spec: ContainerSpec,
@@ -48,27 +50,33 @@ pub async fn try_claim(
     let (owner, connection) = (owner(), engine.link.connection());
     let details = [
         (Label::Owner, owner),
-        (Label::Boot, boot()),
+        (Label::Boot, boot_id()),
         (Label::Connection, connection.number.to_string()),
     ];
     spec.labels.extend(details.iter().map(|(key, value)| (key.key(), value.clone())));
-    // This process could not let go of it when its connection dropped.
+    // Matches a container that this process created on an earlier connection, and could not remove
+    // because that connection dropped.
     let is_left_over = |holder: &ContainerInfo| {
         let [owner, boot, connection] =
             details.each_ref().map(|(key, it)| holder.label(*key) == Some(it));
-        owner && boot && !connection && is_passing(holder)
+        owner && boot && !connection && is_temporary(holder)
     };
     let name = spec.name.clone().unwrap_or_default();
-    // The engine holds a name for a moment before a container can be inspected, and after.
+    // Retry, because the engine reserves a name briefly before a container can be inspected, and
+    // briefly after its removal.
     for _ in 0..50 {
         if let Some(container) = engine.try_create(&spec).await? {
             return Ok(Ok(container));
         }
         match engine.find(&name).await? {
             Some(holder) if gives_way(&holder) || is_left_over(&holder) => {
+                tracing::debug!(holder.id, "removing the stale container {name} to take its claim");
                 engine.container(holder.id).remove().await?
             }
-            Some(holder) => return Ok(Err(holder)),
+            Some(holder) => {
+                tracing::debug!(holder.id, "the container name {name} is already claimed");
+                return Ok(Err(holder));
+            }
             None => {}
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
@@ -76,38 +84,42 @@ pub async fn try_claim(
     Ok(Err(ContainerInfo { name, ..ContainerInfo::default() }))
 }
 
+/// Returns whether a new claim may remove the container: a long-lived worker that has exited, or a
+/// temporary container whose owner has exited.
 pub fn gives_way(holder: &ContainerInfo) -> bool {
     match holder.label(Label::Kind) {
         Some("worker") => matches!(holder.state, ContainerState::Exited(_)),
-        _ => is_passing(holder) && has_lost_its_owner(holder),
+        _ => is_temporary(holder) && is_orphaned(holder),
     }
 }
 
-/// Whether this process created the container.
+/// Returns whether this process created the container.
 pub fn is_of_this_process(container: &ContainerInfo) -> bool {
-    container.label(Label::Owner) == Some(&owner()) && container.label(Label::Boot) == Some(&boot())
+    container.label(Label::Owner) == Some(&owner())
+        && container.label(Label::Boot) == Some(&boot_id())
 }
 
 fn owner() -> String {
-    format!("{}@{}", std::process::id(), place())
+    format!("{}@{}", std::process::id(), pid_scope())
 }
 
-/// It is of use only to the command that made it.
-fn is_passing(holder: &ContainerInfo) -> bool {
+/// Returns whether the container is useful only to the command that created it.
+fn is_temporary(holder: &ContainerInfo) -> bool {
     matches!(holder.label(Label::Kind), Some("run" | "lock")) && !is_uncollected(holder)
 }
 
-/// Such a run has a note under its container's id, in the folder that its label names. If that is another
-/// user's, and closed, it may have one.
+/// Returns whether the container belongs to a run whose results have not been collected. Such a run has
+/// a note file, named after the container's id, in the directory that the `Notes` label gives. If the
+/// directory is unreadable, as another user's may be, the note is assumed to exist.
 fn is_uncollected(holder: &ContainerInfo) -> bool {
     let note = holder.label(Label::Notes).map(|folder| Path::new(folder).join(&holder.id));
     note.is_some_and(|note| note.try_exists().unwrap_or(true))
 }
 
-fn busy(worker: &Worker, holder: &ContainerInfo) -> Error {
+fn in_use_error(worker: &Worker, holder: &ContainerInfo) -> Error {
     let what = match worker.gpu {
         Some(_) => format!("the GPU {}", worker.title()),
-        None => "its container's name".to_owned(),
+        None => "the worker's container name".to_owned(),
     };
     let container = format!("the container {}", holder.name);
     let in_use = |by: String| Error::environment(format!("{what} is in use by {by}"));
@@ -116,41 +128,42 @@ fn busy(worker: &Worker, holder: &ContainerInfo) -> Error {
         (Some((name, lab)), _) => in_use(format!("the worker {name} of the lab `{lab}`")).hint(
             match worker.registration {
                 Some(_) => {
-                    format!("if that is this lab, moved, put `name = \"{lab}\"` in lab.toml")
+                    format!("if `{lab}` is this lab under its earlier name, put `name = \"{lab}\"` in lab.toml")
                 }
-                None => format!("`botyard drain {name}`, in that lab's directory, frees it"),
+                None => format!("run `botyard drain {name}` in that lab's directory"),
             },
         ),
         (None, Some(profile)) => in_use(format!("a run of `{profile}`, in {container}")).hint(
             match worker.registration {
-                _ if is_uncollected(holder) && has_lost_its_owner(holder) => {
-                    "`botyard collect` waits for it, and fetches its results"
+                _ if is_uncollected(holder) && is_orphaned(holder) => {
+                    "`botyard collect` waits for that run, and fetches its results"
                 }
-                Some(_) => "wait for it to end",
-                None => "wait for it to end, or choose other devices with --gpu",
+                Some(_) => "wait for that run to end",
+                None => "wait for that run to end, or choose other devices with --gpu",
             },
         ),
         (None, None) => in_use(container),
     }
 }
 
-/// Where a process number means something: this machine's name, and its namespace of processes.
-fn place() -> String {
+/// Returns the scope in which a process id is valid: this machine's name and the PID namespace.
+fn pid_scope() -> String {
     let namespace = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
     format!("{}/{}", System::host_name().unwrap_or_default(), namespace.display())
 }
 
-/// Process numbers begin again at each boot.
-fn boot() -> String {
+/// Returns the kernel's boot id. Process ids are reused after a reboot.
+fn boot_id() -> String {
     std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned()
 }
 
-/// Whether the process that made a container is known to be gone. Of one elsewhere, nothing is known.
-fn has_lost_its_owner(container: &ContainerInfo) -> bool {
+/// Returns whether the process that created the container is known to have exited. The answer is false
+/// for a process on another machine or in another PID namespace.
+fn is_orphaned(container: &ContainerInfo) -> bool {
     let owner = container.label(Label::Owner).and_then(|owner| owner.split_once('@'));
-    let here = owner.filter(|(_, there)| *there == place());
-    let Some(pid) = here.and_then(|(pid, _)| pid.parse::<Pid>().ok()) else { return false };
-    if container.label(Label::Boot).is_some_and(|then| then != boot()) {
+    let local_owner = owner.filter(|(_, scope)| *scope == pid_scope());
+    let Some(pid) = local_owner.and_then(|(pid, _)| pid.parse::<Pid>().ok()) else { return false };
+    if container.label(Label::Boot).is_some_and(|boot| boot != boot_id()) {
         return true;
     }
     let Ok(mut system) = System::new() else { return false };

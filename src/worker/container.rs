@@ -1,4 +1,4 @@
-//! The one specification of a worker's container, whatever is to run in it.
+//! Builds the specification of a worker's container. Runs, shells and long-lived workers all use it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -11,31 +11,33 @@ use crate::error::{Error, Result};
 use crate::host::{Driver, Gpu, Host};
 use crate::image::{CCACHE, USER, WORK};
 
-/// The pipeline's script, the directory for its results, and the one for its sources' archives.
+/// The container paths of the pipeline's script, its results and its sources' archives.
 pub const SCRIPT: &str = "/botyard/script";
 pub const RESULTS: &str = "/botyard/results";
 pub const ARCHIVES: &str = "/work/.archives";
 
-/// Where another container's work volume appears, and the GPUs' files if they are not the machine's.
-const BORROWED: &str = "/built";
+/// The mount point of a shared build's work volume.
+const SHARED_BUILD: &str = "/built";
+/// The mount point of the GPUs' `sys` or `proc` tree, if the host's GPU root is not `/`.
 const HOST_ROOT: &str = "/host";
 
 /// A build in another container's work volume.
 #[derive(Clone)]
 pub struct SharedBuild {
     pub volume: String,
-    /// An earlier run's build must still be there, and the worker gets its own sources. A build of
-    /// the same run is held by its claim, and lends its sources too.
+    /// The id of an earlier run's build. The script checks that the volume still holds that build, and
+    /// the worker gets its own sources. `None` means a build of the current run, which the builder's
+    /// claim protects and whose sources are shared too.
     pub earlier_id: Option<String>,
 }
 
-/// What the workers of one profile on one host have in common.
+/// The inputs that all workers of one profile on one host have in common.
 pub struct Setting<'a> {
     pub profile: &'a Profile,
     /// The engine's name for the image.
     pub image: &'a str,
     pub contents: &'a Image,
-    /// The image is 32-bit, and runs under qemu.
+    /// Whether the image is 32-bit and runs under qemu.
     pub is_emulated_32_bit: bool,
     pub network: Option<&'a str>,
     pub cdi_devices: &'a [String],
@@ -44,26 +46,26 @@ pub struct Setting<'a> {
 }
 
 impl Worker {
-    /// Its name is the claim on its device.
+    /// Returns the container's specification. The container's name acts as the claim on the device.
     pub fn container(&self, setting: &Setting) -> Result<ContainerSpec> {
         let (profile, limits) = (&*self.profile, &setting.profile.limits);
-        let mut of_device = vec![(Label::Profile, profile)];
-        of_device.extend(self.gpu.as_ref().map(|gpu| (Label::Gpu, &*gpu.id)));
-        let of_lab = self
+        let mut device_labels = vec![(Label::Profile, profile)];
+        device_labels.extend(self.gpu.as_ref().map(|gpu| (Label::Gpu, &*gpu.id)));
+        let lab_labels = self
             .registration
             .as_ref()
             .map(|it| vec![(Label::Lab, &*it.lab), (Label::Worker, &it.name)]);
-        let mut labels = engine::labels("run", &of_device);
-        labels.extend(of_lab.iter().flat_map(|details| engine::labels("worker", details)));
+        let mut labels = engine::labels("run", &device_labels);
+        labels.extend(lab_labels.iter().flat_map(|details| engine::labels("worker", details)));
         let volume = |kind: &str, path: &str| Mount::Volume {
             name: self.volume(kind),
             path: path.to_owned(),
-            labels: engine::labels(kind, of_lab.as_ref().unwrap_or(&of_device)),
+            labels: engine::labels(kind, lab_labels.as_ref().unwrap_or(&device_labels)),
             read_only: false,
         };
         let mut mounts = vec![volume("ccache", CCACHE)];
         if setting.is_emulated_32_bit {
-            // ext4 gives qemu 64-bit directory offsets, which a 32-bit `readdir` takes for an error.
+            // ext4 gives qemu 64-bit directory offsets, which make a 32-bit `readdir` fail.
             mounts.push(Mount::Tmpfs { path: WORK.to_owned(), owner: USER, mode: 0o755 });
             mounts.push(Mount::Tmpfs { path: "/tmp".to_owned(), owner: 0, mode: 0o1777 });
             mounts.push(volume("work", ARCHIVES));
@@ -94,7 +96,7 @@ impl Worker {
             add_gpu_files(&mut spec, gpu, &setting.host.gpu_root);
         }
         if let Some(shared_build) = setting.shared_build {
-            add_loan(&mut spec, shared_build, profile);
+            add_shared_build(&mut spec, shared_build, profile);
         }
         Ok(spec)
     }
@@ -115,7 +117,8 @@ impl Worker {
         }
     }
 
-    /// No variable selects a GPU: the runtimes number the one that they can open as 0.
+    /// Returns the container's variables. None of them selects a GPU, because the GPU runtimes number
+    /// the only accessible device as 0.
     fn environment(&self, Setting { profile, contents, .. }: &Setting) -> BTreeMap<String, String> {
         let mut env = vec![
             ("BOTYARD_WORK", WORK.to_owned()),
@@ -123,11 +126,11 @@ impl Worker {
             ("BOTYARD_JOBS", self.share.jobs.to_string()),
             ("BOTYARD_LINK_JOBS", self.share.link_jobs.to_string()),
             ("CCACHE_DIR", CCACHE.to_owned()),
-            // To ccache, 0 means no limit.
+            // The size is at least 1 KiB, because ccache treats 0 as unlimited.
             ("CCACHE_MAXSIZE", format!("{}Ki", (profile.limits.ccache.0 >> 10).max(1))),
             ("CCACHE_COMPILERCHECK", "content".to_owned()),
             ("CCACHE_STATSLOG", format!("{RESULTS}/ccache.log")),
-            // Where NVIDIA's runtime is the engine's default, it must not add devices of its own.
+            // If NVIDIA's runtime is the engine's default, this value stops it from adding devices.
             ("NVIDIA_VISIBLE_DEVICES", "void".to_owned()),
         ];
         if let Some(gpu) = &self.gpu {
@@ -143,25 +146,26 @@ impl Worker {
     }
 }
 
-fn add_loan(
+fn add_shared_build(
     spec: &mut ContainerSpec,
     SharedBuild { volume, earlier_id }: &SharedBuild,
     profile: &str,
 ) {
     spec.mounts.push(Mount::Volume {
         name: volume.clone(),
-        path: BORROWED.to_owned(),
+        path: SHARED_BUILD.to_owned(),
         labels: engine::labels("work", &[(Label::Profile, profile)]),
         read_only: true,
     });
-    spec.env.insert("BOTYARD_TOOLCHAIN".to_owned(), format!("{BORROWED}/install"));
+    spec.env.insert("BOTYARD_TOOLCHAIN".to_owned(), format!("{SHARED_BUILD}/install"));
     match earlier_id {
         Some(id) => spec.env.insert("BOTYARD_BUILD_ID".to_owned(), id.clone()),
-        None => spec.env.insert("BOTYARD_SOURCES".to_owned(), format!("{BORROWED}/src")),
+        None => spec.env.insert("BOTYARD_SOURCES".to_owned(), format!("{SHARED_BUILD}/src")),
     };
 }
 
-/// The probe reads these. A container has the machine's own without being given them.
+/// Mounts the `sys` or `proc` tree that the device probe reads. A container already has these trees if
+/// `root` is `/`.
 fn add_gpu_files(spec: &mut ContainerSpec, gpu: &Gpu, root: &Path) {
     if root != Path::new("/") {
         let folder = if gpu.vendor == Vendor::Amd { "sys" } else { "proc" };
@@ -189,12 +193,14 @@ fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()>
     Ok(())
 }
 
-/// The name under which the engine can pass the device, with all that it needs.
+/// Returns the device's CDI name, if the engine offers it. CDI passes the device nodes and the driver's
+/// files together.
 pub fn cdi_name(gpu: &Gpu, offered: &[String]) -> Option<String> {
     Some(format!("nvidia.com/gpu={}", gpu.uuid.as_ref()?)).filter(|name| offered.contains(name))
 }
 
-/// What a container needs from the host beside the device's nodes. AMD's runtime needs nothing.
+/// Returns the driver files that a container needs from the host, keyed by container path. AMD's
+/// runtime needs none.
 pub fn driver_files(gpu: &Gpu, driver: Option<&Driver>) -> Result<BTreeMap<String, PathBuf>> {
     match driver {
         _ if gpu.vendor == Vendor::Amd => Ok(BTreeMap::new()),

@@ -1,45 +1,31 @@
-//! Workers: which devices a profile takes, what each worker gets, and its container.
+//! Plans workers: selects a profile's devices, divides the host's resources, and specifies each
+//! worker's container.
 
 mod claim;
 mod container;
+mod instance;
 mod select;
 mod share;
 
 pub use claim::{claim, claim_any, gives_way, is_of_this_process, try_claim};
 pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting, SharedBuild, cdi_name, driver_files};
+pub use instance::{Registration, Worker};
 pub use select::{fits, no_match, trouble};
 pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};
 
-use crate::config::{GPU_ARCH, GpuArch, Name, Profile, WorkerName};
-use crate::error::{Error, Result};
+use crate::config::{Name, Profile};
+use crate::error::Result;
 use crate::host::{CpuSet, Gpu, Host};
-
-#[derive(Clone, Debug)]
-pub struct Worker {
-    pub profile: Name,
-    pub gpu: Option<Gpu>,
-    /// Tells apart runs of one profile that have no device. Each has volumes of its own.
-    pub slot: usize,
-    pub share: Share,
-    /// A long-lived worker's.
-    pub registration: Option<Registration>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Registration {
-    pub lab: Name,
-    pub name: WorkerName,
-}
 
 pub struct Plan {
     pub workers: Vec<Worker>,
-    /// A worker for each selected GPU that has a problem. None of these can start.
+    /// A worker for each selected GPU that has a problem. These workers cannot start.
     pub unusable: Vec<Worker>,
     pub warnings: Vec<String>,
 }
 
-/// `only` narrows the devices by id or architecture. The host is shared out before that, so runs on
-/// different GPUs get different cores.
+/// Plans a profile's workers on a host. `only` filters the devices by id or architecture. Resources are
+/// divided before filtering, so concurrent runs on different GPUs get different cores.
 pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Result<Plan> {
     let mut warnings = Vec::new();
     let devices = select::devices(profile, host, only, &mut warnings)?;
@@ -67,46 +53,11 @@ pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Res
     })
 }
 
-/// The worker that builds for all of these, if there are several and one build can serve them.
+/// Returns a worker that builds once for all of `workers`, with their combined resources. Returns
+/// `None` for fewer than two workers, or if the profile's build cannot be shared.
 pub fn builder(profile: &Profile, workers: &[Worker]) -> Option<Worker> {
     let [first, _, ..] = workers else { return None };
     let shares: Vec<&Share> = workers.iter().map(|worker| &worker.share).collect();
     let share = share::pool(&shares, &profile.limits);
     profile.can_share_its_build().then(|| Worker { gpu: None, share, ..first.clone() })
-}
-
-impl Worker {
-    /// What its GPU's programs are compiled for. The profile's word beats the device's.
-    pub fn arch(&self, profile: &Profile) -> Option<GpuArch> {
-        profile.given_arch().and_then(Result::ok).or_else(|| self.gpu.as_ref()?.arch.clone())
-    }
-
-    pub fn require_arch(&self, profile: &Profile) -> Result<()> {
-        match &self.gpu {
-            Some(gpu) if profile.compiles_for_gpu() && self.arch(profile).is_none() => {
-                let example = gpu.vendor.usual_arch();
-                Err(Error::input(format!("the architecture of {} is unknown", gpu.id)).hint(format!(
-                    "give it to `run` as --gpu-arch, in a lab's group as `arch`, or in the profile's \
-                     `[env]` as {GPU_ARCH}; it looks like {example}"
-                )))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Its name in what botyard prints.
-    pub fn title(&self) -> String {
-        match &self.gpu {
-            Some(Gpu { id, arch: Some(arch), .. }) => format!("{id} {arch}"),
-            Some(gpu) => gpu.id.clone(),
-            None => self.profile.to_string(),
-        }
-    }
-
-    /// Its place on the host, in a form that fits a file's name and the engine's names.
-    pub fn place(&self) -> String {
-        self.gpu
-            .as_ref()
-            .map_or_else(|| format!("cpu{}", self.slot), |gpu| gpu.id.replace(':', "-"))
-    }
 }

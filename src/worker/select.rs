@@ -1,4 +1,4 @@
-//! The devices that a profile takes, and the reason when there are none.
+//! Selects the devices that match a profile, and explains why none does.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,8 @@ use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::ui;
 
-/// One entry for each worker that the profile has on this host. Each word of `only` must mean at
-/// least one of them.
+/// Returns the GPU of each of the profile's workers on this host, or a single `None` if the profile
+/// uses no GPU. Fails unless each entry of `only` matches a usable GPU.
 pub fn devices<'a>(
     profile: &Profile,
     host: &'a Host,
@@ -30,15 +30,15 @@ pub fn devices<'a>(
     let (usable, broken): (Vec<&Gpu>, Vec<&Gpu>) =
         host.gpus.iter().filter(|gpu| fits(selector, gpu)).partition(|gpu| gpu.problem.is_none());
 
-    let unmet = only.iter().find(|word| !usable.iter().any(|gpu| gpu.answers_to(word)));
-    if usable.is_empty() || unmet.is_some() {
-        let broken = broken.iter().find(|gpu| unmet.is_none_or(|word| gpu.answers_to(word)));
-        return Err(no_match(selector, unmet, broken.copied(), host));
+    let unmatched = only.iter().find(|word| !usable.iter().any(|gpu| gpu.answers_to(word)));
+    if usable.is_empty() || unmatched.is_some() {
+        let broken = broken.iter().find(|gpu| unmatched.is_none_or(|word| gpu.answers_to(word)));
+        return Err(no_match(selector, unmatched, broken.copied(), host));
     }
     Ok(usable.into_iter().map(Some).collect())
 }
 
-/// The GPUs that the profile would take, and that no worker can use.
+/// Returns the GPUs that match the profile but have a problem.
 pub fn unusable<'a>(profile: &Profile, host: &'a Host) -> impl Iterator<Item = &'a Gpu> {
     let driverless = host.unusable.iter().filter_map(|it| it.gpu.as_ref());
     let broken = host.gpus.iter().chain(driverless).filter(|gpu| gpu.problem.is_some());
@@ -82,7 +82,7 @@ pub fn no_match(
     )
 }
 
-/// `AMD gfx90a`, and so on.
+/// Returns the vendor and architecture of each kind of GPU on the host, such as `AMD gfx90a`.
 fn kinds(host: &Host) -> BTreeSet<String> {
     let kind = |gpu: &Gpu| {
         let arch = gpu.arch.as_deref().unwrap_or("of an unknown architecture");

@@ -8,11 +8,11 @@ use crate::config::Limits;
 use crate::host::{CpuSet, Host};
 use crate::ui;
 
-/// The usual peak of compiling one of LLVM's larger files, and of linking clang.
+/// The typical peak memory of compiling one of LLVM's larger files, and of linking clang.
 pub const MEMORY_TO_COMPILE: u64 = 3 << 29;
 pub const MEMORY_TO_LINK: u64 = 8 << 30;
-/// One part in this many stays with the host.
-const HOST_PART: u64 = 10;
+/// The host keeps its total memory divided by this number for itself.
+const HOST_RESERVE_DIVISOR: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Share {
@@ -23,7 +23,8 @@ pub struct Share {
 }
 
 impl Share {
-    /// It can keep `cores` of its CPUs busy.
+    /// Derives the job counts from `memory` and `limits`. `cores` is how many of `cpus` the worker can
+    /// keep busy, which is fewer than all when workers share CPUs.
     pub fn new(cpus: CpuSet, cores: usize, memory: u64, limits: &Limits) -> Self {
         let fitting = |need: u64, most: usize| ((memory / need) as usize).min(most).max(1);
         let jobs = limits.jobs.map_or(fitting(MEMORY_TO_COMPILE, cores), NonZeroUsize::get);
@@ -32,7 +33,8 @@ impl Share {
     }
 }
 
-/// All that these workers have, for one container. `limits.jobs` counts for each of them.
+/// Combines the workers' shares for a single container. `limits.jobs` is multiplied by the number of
+/// workers, up to the number of cores.
 pub fn pool(shares: &[&Share], limits: &Limits) -> Share {
     let cpus = CpuSet(shares.iter().flat_map(|share| &share.cpus.0).copied().collect());
     let memory = shares.iter().fold(0, |sum: u64, share| sum.saturating_add(share.memory));
@@ -43,18 +45,18 @@ pub fn pool(shares: &[&Share], limits: &Limits) -> Share {
     Share::new(cpus, cores, memory, &Limits { jobs, ..limits.clone() })
 }
 
-/// What one worker asks of the host.
+/// The resources that one worker requests from the host.
 #[derive(Clone, Copy)]
 pub struct Demand<'a> {
-    /// Its GPU's NUMA node, where that is known.
+    /// The NUMA node of the worker's GPU, if known.
     pub node: Option<u32>,
     pub limits: &'a Limits,
 }
 
 pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Vec<Share> {
     let (workers, total) = (demands.len(), host.cpus.len());
-    let asked = demands.iter().map(|it| it.limits.cores.map(|cores| cores.get() as u64));
-    let cores = portions(total as u64, asked.collect(), 1);
+    let requested = demands.iter().map(|it| it.limits.cores.map(|cores| cores.get() as u64));
+    let cores = allocate(total as u64, requested.collect(), 1);
     let is_shared = sum(&cores) > total as u64;
     if is_shared {
         let have = ui::count(total, "core");
@@ -67,15 +69,16 @@ pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Ve
         });
     }
     let usable = usable_memory(host);
-    let asked = demands.iter().map(|it| it.limits.memory.map(|size| size.0));
-    let least = MEMORY_TO_COMPILE.min(usable / workers.max(1) as u64);
-    let memory = portions(usable, asked.collect(), least);
+    let requested = demands.iter().map(|it| it.limits.memory.map(|size| size.0));
+    let minimum = MEMORY_TO_COMPILE.min(usable / workers.max(1) as u64);
+    let memory = allocate(usable, requested.collect(), minimum);
     if sum(&memory) > host.memory {
         warnings.push("the workers' memory limits add up to more than the host has".to_owned());
     }
 
     let nodes: Vec<Option<u32>> = demands.iter().map(|demand| demand.node).collect();
-    let cpus = if is_shared { shared(host, &nodes) } else { exclusive(host, &nodes, &cores) };
+    let cpus =
+        if is_shared { shared_cpus(host, &nodes) } else { exclusive_cpus(host, &nodes, &cores) };
     let share = |((cpus, memory), demand): ((Vec<usize>, u64), &Demand)| {
         let cores = if is_shared && workers > 1 { 1 } else { cpus.len() };
         Share::new(CpuSet(cpus.into_iter().collect()), cores, memory, demand.limits)
@@ -84,21 +87,22 @@ pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Ve
 }
 
 pub fn usable_memory(host: &Host) -> u64 {
-    host.memory - host.memory / HOST_PART
+    host.memory - host.memory / HOST_RESERVE_DIVISOR
 }
 
-/// Each gets what it asks for. Those that do not ask split the rest, and get `least` at the least.
-fn portions(total: u64, asked: Vec<Option<u64>>, least: u64) -> Vec<u64> {
-    let given: Vec<u64> = asked.iter().flatten().copied().collect();
-    let rest = total.saturating_sub(sum(&given)) / (asked.len() - given.len()).max(1) as u64;
-    asked.into_iter().map(|asked| asked.unwrap_or(rest.max(least))).collect()
+/// Divides `total`. Explicit requests are granted in full, and the other workers split the remainder
+/// evenly, each getting at least `minimum`.
+fn allocate(total: u64, requested: Vec<Option<u64>>, minimum: u64) -> Vec<u64> {
+    let given: Vec<u64> = requested.iter().flatten().copied().collect();
+    let rest = total.saturating_sub(sum(&given)) / (requested.len() - given.len()).max(1) as u64;
+    requested.into_iter().map(|requested| requested.unwrap_or(rest.max(minimum))).collect()
 }
 
 fn sum(amounts: &[u64]) -> u64 {
     amounts.iter().copied().fold(0, u64::saturating_add)
 }
 
-fn near(host: &Host, node: Option<u32>) -> Vec<usize> {
+fn cpus_of_node(host: &Host, node: Option<u32>) -> Vec<usize> {
     let local = node.and_then(|node| host.numa_nodes.get(&node));
     host.cpus
         .iter()
@@ -107,23 +111,25 @@ fn near(host: &Host, node: Option<u32>) -> Vec<usize> {
         .collect()
 }
 
-fn shared(host: &Host, nodes: &[Option<u32>]) -> Vec<Vec<usize>> {
-    let near_or_all =
-        |node: &Option<u32>| Some(near(host, *node)).filter(|it| !it.is_empty() && nodes.len() > 1);
-    nodes.iter().map(|node| near_or_all(node).unwrap_or_else(|| host.cpus.clone())).collect()
+fn shared_cpus(host: &Host, nodes: &[Option<u32>]) -> Vec<Vec<usize>> {
+    let local_or_all = |node: &Option<u32>| {
+        Some(cpus_of_node(host, *node)).filter(|it| !it.is_empty() && nodes.len() > 1)
+    };
+    nodes.iter().map(|node| local_or_all(node).unwrap_or_else(|| host.cpus.clone())).collect()
 }
 
-/// Neighbours split their node evenly. Then those who are short take from what is left anywhere.
-fn exclusive(host: &Host, nodes: &[Option<u32>], cores: &[u64]) -> Vec<Vec<usize>> {
+/// Assigns disjoint CPUs. Workers on the same NUMA node first split that node evenly, and then any
+/// worker that needs more takes free CPUs from any node.
+fn exclusive_cpus(host: &Host, nodes: &[Option<u32>], cores: &[u64]) -> Vec<Vec<usize>> {
     let mut free = host.cpus.clone();
-    let take_near = |(node, cores): (&Option<u32>, &u64)| -> Vec<usize> {
-        let near = near(host, *node);
+    let take_local = |(node, cores): (&Option<u32>, &u64)| -> Vec<usize> {
+        let local = cpus_of_node(host, *node);
         let neighbours = nodes.iter().filter(|other| *other == node).count();
-        free.extract_if(.., |cpu| near.contains(cpu))
-            .take((*cores as usize).min(near.len() / neighbours))
+        free.extract_if(.., |cpu| local.contains(cpu))
+            .take((*cores as usize).min(local.len() / neighbours))
             .collect()
     };
-    let mut shares: Vec<Vec<usize>> = nodes.iter().zip(cores).map(take_near).collect();
+    let mut shares: Vec<Vec<usize>> = nodes.iter().zip(cores).map(take_local).collect();
     for (share, cores) in shares.iter_mut().zip(cores) {
         share.extend(free.drain(..*cores as usize - share.len()));
     }
@@ -134,7 +140,7 @@ fn exclusive(host: &Host, nodes: &[Option<u32>], cores: &[u64]) -> Vec<Vec<usize
 mod tests {
     use super::*;
 
-    /// Two NUMA nodes of equal size.
+    /// Returns a host with two NUMA nodes of equal size.
     fn host(cores: usize, gibibytes: u64) -> Host {
         let nodes = [(0, 0..cores / 2), (1, cores / 2..cores)];
         Host {
@@ -145,14 +151,18 @@ mod tests {
         }
     }
 
-    fn alike(host: &Host, nodes: &[Option<u32>], limits: &Limits) -> (Vec<Share>, Vec<String>) {
+    fn divide_with_same_limits(
+        host: &Host,
+        nodes: &[Option<u32>],
+        limits: &Limits,
+    ) -> (Vec<Share>, Vec<String>) {
         let demands = Vec::from_iter(nodes.iter().map(|&node| Demand { node, limits }));
         let mut warnings = Vec::new();
         (divide(host, &demands, &mut warnings), warnings)
     }
 
     fn shares(host: &Host, nodes: &[Option<u32>]) -> (Vec<String>, Vec<String>) {
-        let (shares, warnings) = alike(host, nodes, &Limits::default());
+        let (shares, warnings) = divide_with_same_limits(host, nodes, &Limits::default());
         let show = |share: &Share| format!("{} -j{}/{}", share.cpus, share.jobs, share.link_jobs);
         (shares.iter().map(show).collect(), warnings)
     }
@@ -184,7 +194,7 @@ mod tests {
     #[test]
     fn a_shared_build_has_the_cores_and_the_memory_of_all_its_workers() {
         let pooled = |host: &Host, limits: &Limits| {
-            let (shares, _) = alike(host, &[None; 4], limits);
+            let (shares, _) = divide_with_same_limits(host, &[None; 4], limits);
             let Share { cpus, jobs, link_jobs, .. } = pool(&[&shares[0], &shares[1]], limits);
             format!("{cpus} -j{jobs}/{link_jobs}")
         };
@@ -203,7 +213,7 @@ mod tests {
                 .map(|_| random.choice([None, Some(0), Some(1), Some(7)]).unwrap())
                 .collect();
             let mut taken = std::collections::BTreeSet::new();
-            for Share { cpus, .. } in alike(&host, &nodes, &Limits::default()).0 {
+            for Share { cpus, .. } in divide_with_same_limits(&host, &nodes, &Limits::default()).0 {
                 assert_eq!(cpus.0.len(), host.cpus.len() / nodes.len());
                 assert!(cpus.0.into_iter().all(|cpu| taken.insert(cpu)));
             }

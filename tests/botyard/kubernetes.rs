@@ -20,7 +20,7 @@ fn kube_apiserver_takes_the_manifests_and_admits_their_pods_as_restricted() {
     let (lab, registry) = Registry::start(lab);
     lab.run("export kubernetes").exits(2).says("botyard push agent");
     lab.run(&format!("push agent --registry {}", registry.host)).ok();
-    lab.run("export kubernetes").exits(2).says("would be itself");
+    lab.run("export kubernetes").exits(2).says("is a loopback address");
     lab.edit("lab.toml", "127.0.0.1", "master.test");
     lab.edit("lab.toml", &lab.worker(0), "Big_Name").edit(
         "lab.toml",
