@@ -4,10 +4,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::{Value, json};
-
+use super::manifest::{
+    Handler, JobSpec, KeyToPath, LabelSelector, Lifecycle, Object, ObjectBody, ObjectMeta, PodSpec,
+    StatefulSetSpec, Template, Volume, VolumeMount, VolumeSource, string_map, to_yaml,
+};
 use super::pod::Bot;
-use crate::config::{Directory, Lab, Loaded, Name};
+use crate::config::{Directory, Lab, Loaded, Name, WorkerName};
 use crate::deployed;
 use crate::error::{Error, Result};
 use crate::fleet::agent;
@@ -39,11 +41,14 @@ pub struct Cluster<'a> {
 
 impl Cluster<'_> {
     pub fn workers(&self) -> Result<String> {
-        let groups = (0..self.lab.workers.len()).map(|index| self.group(index));
-        Ok(yaml(groups.collect::<Result<Vec<_>>>()?.concat()))
+        let mut objects = Vec::new();
+        for index in 0..self.lab.workers.len() {
+            objects.extend(self.group(index)?);
+        }
+        Ok(to_yaml(&objects))
     }
 
-    fn group(&self, index: usize) -> Result<[Value; 2]> {
+    fn group(&self, index: usize) -> Result<[Object; 2]> {
         let (lab, group) = (self.lab, &self.lab.workers[index]);
         let (master, mut bot) = (lab.master_of(group), Bot::of_group(self.directory, lab, index)?);
         if master.is_loopback() {
@@ -87,53 +92,67 @@ impl Cluster<'_> {
         bot.container.command =
             ["/bin/bash", "-c", &launch, agent::PYTHON].map(String::from).into();
 
-        let mut files = json!({"script": bot.script.text, "probe.sh": bot.probe()});
-        agent::MODULES.iter().for_each(|(name, text)| files[name] = json!(text));
+        let mut files = bot.scripts();
+        files.extend(string_map(agent::MODULES));
         for (number, name) in group.names.iter().enumerate() {
-            files[format!("{number}.json")] =
-                agent::settings(name, master, (&bot.profile, &bot.share), info.clone())
-                    .to_string()
-                    .into();
+            let settings = agent::settings(name, master, (&bot.profile, &bot.share), info.clone());
+            files.insert(format!("{number}.json"), settings.to_string());
         }
         let name = object_name(&group.names[0]);
-        let mut pod = self.pod(&bot, &name)?;
-        let keys = group
-            .names
-            .iter()
-            .enumerate()
-            .map(|(number, name)| json!({"key": name, "path": number.to_string()}));
-        let secret = json!({"secretName": object_name(&format!("{}-passwords", lab.name)), "items": Vec::from_iter(keys)});
-        append(&mut pod["volumes"], json!({"name": "passwords", "secret": secret}));
-        append(
-            &mut pod["containers"][0]["volumeMounts"],
-            json!({"name": "passwords", "mountPath": PASSWORDS_PATH, "readOnly": true}),
-        );
-        pod["containers"][0]["lifecycle"] =
-            json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", DRAIN]}}});
-        // A roll goes on to the next pod only when the master has this one.
-        pod["containers"][0]["readinessProbe"] =
-            json!({"exec": {"command": ["test", "-e", "/botyard/agent/attached"]}});
-        pod["terminationGracePeriodSeconds"] = GRACE_PERIOD_SECONDS.into();
+        let pod = self.worker_pod(&bot, &name, &group.names)?;
 
-        let labels = json!({"botyard.kind": "worker", "botyard.group": name});
-        let spec = json!({
-            "replicas": group.names.len(),
-            "serviceName": name,
-            "podManagementPolicy": "Parallel",
-            "selector": {"matchLabels": labels},
-            // A pod is replaced when its template changes, and not when its ConfigMap does.
-            "template": {"metadata": {"labels": labels, "annotations": {"botyard.files": Digest::of_value(&files)}}, "spec": pod},
-            "volumeClaimTemplates": [{"metadata": {"name": "ccache"}, "spec": bot.claim()}],
-        });
+        let labels = string_map([("botyard.kind", "worker"), ("botyard.group", &name)]);
+        // Kubernetes replaces a pod when its template changes, but not when its ConfigMap does.
+        let annotations = string_map([("botyard.files", &Digest::of_value(&files).to_string())]);
+        let spec = StatefulSetSpec {
+            replicas: group.names.len(),
+            service_name: name.clone(),
+            pod_management_policy: "Parallel",
+            selector: LabelSelector { match_labels: labels.clone() },
+            template: Template {
+                metadata: Some(ObjectMeta { name: None, labels, annotations }),
+                spec: pod,
+            },
+            volume_claim_templates: vec![Template {
+                metadata: Some(ObjectMeta::named("ccache")),
+                spec: bot.ccache_claim(),
+            }],
+        };
         Ok([
-            object("v1", "ConfigMap", &name, "data", files),
-            object("apps/v1", "StatefulSet", &name, "spec", spec),
+            Object::new(&name, ObjectBody::ConfigMap { data: files }),
+            Object::new(&name, ObjectBody::StatefulSet { spec }),
         ])
+    }
+
+    /// Returns the pod of a long-lived worker. The passwords come from the Secret `LAB-passwords`, whose
+    /// keys are the workers' names.
+    fn worker_pod(&self, bot: &Bot, name: &str, workers: &[WorkerName]) -> Result<PodSpec> {
+        let mut pod = self.pod(bot, name)?;
+        let items = workers.iter().enumerate().map(|(number, worker)| KeyToPath {
+            key: worker.to_string(),
+            path: number.to_string(),
+        });
+        let source = VolumeSource::Secret {
+            secret_name: object_name(&format!("{}-passwords", self.lab.name)),
+            items: items.collect(),
+            default_mode: None,
+        };
+        pod.volumes.push(Volume { name: "passwords", source });
+        pod.termination_grace_period_seconds = Some(GRACE_PERIOD_SECONDS);
+
+        let [container] = &mut pod.containers;
+        container.volume_mounts.push(VolumeMount::read_only("passwords", PASSWORDS_PATH));
+        container.lifecycle =
+            Some(Lifecycle { pre_stop: Handler::Exec { command: &["/bin/sh", "-c", DRAIN] } });
+        // A rolling update moves to the next pod only after this pod has attached to the master.
+        container.readiness_probe =
+            Some(Handler::Exec { command: &["test", "-e", "/botyard/agent/attached"] });
+        Ok(pod)
     }
 
     /// Returns the pod with the profile's secrets mounted. They come from the Secret `LAB-secrets`,
     /// whose keys are the secret files' names.
-    fn pod(&self, bot: &Bot, name: &str) -> Result<Value> {
+    fn pod(&self, bot: &Bot, name: &str) -> Result<PodSpec> {
         let mut pod = bot.pod(name, self.device_groups);
         let mut files = BTreeMap::new();
         for source in &bot.profile.secrets {
@@ -148,17 +167,20 @@ impl Cluster<'_> {
                 .hint("rename one of the files"));
             }
             let (directory, path) = secrets::place(&source.delivery()?);
-            let mount = json!({"name": "secrets", "mountPath": Path::new(directory).join(path), "subPath": key, "readOnly": true});
-            append(&mut pod["containers"][0]["volumeMounts"], mount);
+            pod.containers[0].volume_mounts.push(VolumeMount {
+                sub_path: Some(key.to_owned()),
+                ..VolumeMount::read_only("secrets", Path::new(directory).join(path))
+            });
         }
         if !files.is_empty() {
             // Listing the keys in `items` keeps the pod from starting while a key is missing.
-            let items = Vec::from_iter(files.keys().map(|key| json!({"key": key, "path": key})));
-            let name = object_name(&format!("{}-secrets", self.lab.name));
-            append(
-                &mut pod["volumes"],
-                json!({"name": "secrets", "secret": {"secretName": name, "items": items, "defaultMode": 0o440}}),
-            );
+            let item = |key: &str| KeyToPath { key: key.to_owned(), path: key.to_owned() };
+            let source = VolumeSource::Secret {
+                secret_name: object_name(&format!("{}-secrets", self.lab.name)),
+                items: files.into_keys().map(item).collect(),
+                default_mode: Some(0o440),
+            };
+            pod.volumes.push(Volume { name: "secrets", source });
         }
         Ok(pod)
     }
@@ -181,27 +203,14 @@ impl Cluster<'_> {
         );
         let name = object_name(&format!("{profile}-run"));
         let mut pod = self.pod(&bot, &name)?;
-        append(
-            &mut pod["volumes"],
-            json!({"name": "ccache", "persistentVolumeClaim": {"claimName": name}}),
-        );
-        pod["restartPolicy"] = "Never".into();
-        Ok(yaml(vec![
-            object(
-                "v1",
-                "ConfigMap",
-                &name,
-                "data",
-                json!({"script": bot.script.text, "probe.sh": bot.probe()}),
-            ),
-            object("v1", "PersistentVolumeClaim", &name, "spec", bot.claim()),
-            object(
-                "batch/v1",
-                "Job",
-                &name,
-                "spec",
-                json!({"backoffLimit": 0, "template": {"spec": pod}}),
-            ),
+        let source = VolumeSource::PersistentVolumeClaim { claim_name: name.clone() };
+        pod.volumes.push(Volume { name: "ccache", source });
+        pod.restart_policy = Some("Never");
+        let job = JobSpec { backoff_limit: 0, template: Template { metadata: None, spec: pod } };
+        Ok(to_yaml(&[
+            Object::new(&name, ObjectBody::ConfigMap { data: bot.scripts() }),
+            Object::new(&name, ObjectBody::PersistentVolumeClaim { spec: bot.ccache_claim() }),
+            Object::new(&name, ObjectBody::Job { spec: job }),
         ]))
     }
 }
@@ -215,17 +224,4 @@ fn object_name(text: &str) -> String {
     } else {
         format!("{sanitized}-{}", Digest::of(text.as_bytes()).short())
     }
-}
-
-fn object(api: &str, kind: &str, name: &str, key: &str, body: Value) -> Value {
-    json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}, key: body})
-}
-
-fn append(list: &mut Value, item: Value) {
-    list.as_array_mut().expect("a pod has that list").push(item);
-}
-
-/// JSON is YAML, and has no `no` or `1e3` that a reader could take for other than text.
-fn yaml(objects: Vec<Value>) -> String {
-    objects.iter().map(|object| format!("---\n{object:#}\n")).collect()
 }

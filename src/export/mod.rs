@@ -3,6 +3,7 @@
 pub mod buildbot;
 mod builders;
 pub mod kubernetes;
+mod manifest;
 mod pod;
 pub mod prometheus;
 pub mod systemd;

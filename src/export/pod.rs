@@ -3,8 +3,11 @@
 
 use std::num::NonZeroUsize;
 
-use serde_json::{Value, json};
-
+use super::manifest::{
+    Capabilities, EnvVar, PersistentVolumeClaimSpec, PodContainer, PodSecurityContext, PodSpec,
+    Resources, SeccompProfile, SecurityContext, StringMap, Volume, VolumeMount, VolumeSource,
+    string_map,
+};
 use crate::config::{
     Arch, Directory, GPU_ARCH, GpuArch, Lab, Loaded, Profile, Source, Vendor, local_path,
 };
@@ -104,65 +107,96 @@ impl Bot {
             .map(|(name, _)| name.to_string())
     }
 
-    pub fn probe(&self) -> String {
-        self.profile.devices().and(self.script.probe.clone()).unwrap_or_default()
+    /// Returns the ConfigMap entries that every pod needs: the pipeline's script and the device probe.
+    pub fn scripts(&self) -> StringMap {
+        let probe = self.profile.devices().and(self.script.probe.as_deref()).unwrap_or_default();
+        string_map([("script", &self.script.text), ("probe.sh", probe)])
     }
 
-    /// It has the ConfigMap `name` at `FILES`, and needs a volume `ccache`.
-    pub fn pod(&self, name: &str, device_groups: &[u32]) -> Value {
-        let ContainerSpec { image, command, env, .. } = &self.container;
-        let mut limits = json!({"cpu": self.share.cpus.0.len().to_string(), "memory": self.share.memory.to_string()});
-        let arch = if self.lock.arch().native_host() == Arch::Arm64 { "arm64" } else { "amd64" };
-        let mut nodes = json!({"kubernetes.io/os": "linux", "kubernetes.io/arch": arch});
-        if let Some(selector) = self.profile.devices() {
-            limits[if selector.vendor == Vendor::Amd { "amd.com/gpu" } else { "nvidia.com/gpu" }] =
-                "1".into();
-            if let Some(arch) = &self.gpu_arch {
-                nodes["botyard.gpu-arch"] = json!(arch);
-            }
-        }
-        // Kubernetes would expand `$(NAME)`, and reads `$$` as `$`.
-        let literal = |text: &String| text.replace('$', "$$");
-        let variable = |(name, value)| json!({"name": name, "value": literal(value)});
-        json!({
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            // The pod's first process then reaps what a test leaves behind.
-            "shareProcessNamespace": true,
-            "nodeSelector": nodes,
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "supplementalGroups": device_groups,
-                "seccompProfile": {"type": "RuntimeDefault"},
+    /// Returns a pod that mounts `config_map`. The caller must provide a volume named `ccache`.
+    pub fn pod(&self, config_map: &str, device_groups: &[u32]) -> PodSpec {
+        let files = VolumeSource::ConfigMap { name: config_map.to_owned(), default_mode: 0o555 };
+        PodSpec {
+            automount_service_account_token: false,
+            enable_service_links: false,
+            // With a shared namespace, the pod's first process reaps the processes that tests orphan.
+            share_process_namespace: true,
+            node_selector: self.node_selector(),
+            security_context: PodSecurityContext {
+                run_as_non_root: true,
+                run_as_user: USER,
+                run_as_group: USER,
+                fs_group: USER,
+                fs_group_change_policy: "OnRootMismatch",
+                supplemental_groups: device_groups.to_vec(),
+                seccomp_profile: SeccompProfile::RuntimeDefault,
             },
-            "containers": [{
-                "name": "worker",
-                "image": image,
-                // Not `command`, which would replace the entry point that sets the personality.
-                "args": Vec::from_iter(command.iter().map(literal)),
-                "env": Vec::from_iter(env.iter().map(variable)),
-                "resources": {"limits": limits},
-                "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-                "volumeMounts": [
-                    {"name": "files", "mountPath": CONFIG_MAP_PATH, "readOnly": true},
-                    {"name": "work", "mountPath": WORK},
-                    {"name": "ccache", "mountPath": CCACHE},
-                ],
-            }],
-            "volumes": [
-                {"name": "files", "configMap": {"name": name, "defaultMode": 0o555}},
-                {"name": "work", "emptyDir": {}},
+            containers: [self.pod_container()],
+            volumes: vec![
+                Volume { name: "files", source: files },
+                Volume { name: "work", source: VolumeSource::EmptyDir {} },
             ],
-        })
+            restart_policy: None,
+            termination_grace_period_seconds: None,
+        }
     }
 
-    /// For ccache, which goes a little over its limit before it cleans up.
-    pub fn claim(&self) -> Value {
-        let size = (self.profile.limits.ccache.0 >> 30) * 11 / 10 + 1;
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": format!("{size}Gi")}}})
+    fn node_selector(&self) -> StringMap {
+        let arch = if self.lock.arch().native_host() == Arch::Arm64 { "arm64" } else { "amd64" };
+        let mut labels = string_map([("kubernetes.io/os", "linux"), ("kubernetes.io/arch", arch)]);
+        if let Some(gpu_arch) = self.profile.devices().and(self.gpu_arch.as_ref()) {
+            labels.insert("botyard.gpu-arch".to_owned(), gpu_arch.to_string());
+        }
+        labels
+    }
+
+    fn limits(&self) -> StringMap {
+        let (cores, memory) = (self.share.cpus.0.len().to_string(), self.share.memory.to_string());
+        let mut limits = string_map([("cpu", &cores), ("memory", &memory)]);
+        if let Some(selector) = self.profile.devices() {
+            let resource = match selector.vendor {
+                Vendor::Amd => "amd.com/gpu",
+                Vendor::Nvidia => "nvidia.com/gpu",
+            };
+            limits.insert(resource.to_owned(), "1".to_owned());
+        }
+        limits
+    }
+
+    fn pod_container(&self) -> PodContainer {
+        let ContainerSpec { image, command, env, .. } = &self.container;
+        // Kubernetes would expand `$(NAME)`, and reads `$$` as `$`.
+        let escape = |text: &String| text.replace('$', "$$");
+        let variable =
+            |(name, value): (&String, _)| EnvVar { name: name.clone(), value: escape(value) };
+        PodContainer {
+            name: "worker",
+            image: image.clone(),
+            // Kubernetes's `command` would replace the image's entry point, which sets the personality.
+            args: command.iter().map(escape).collect(),
+            env: env.iter().map(variable).collect(),
+            resources: Resources::Limits(self.limits()),
+            security_context: SecurityContext {
+                allow_privilege_escalation: false,
+                capabilities: Capabilities { drop: &["ALL"] },
+            },
+            volume_mounts: vec![
+                VolumeMount::read_only("files", CONFIG_MAP_PATH),
+                VolumeMount::writable("work", WORK),
+                VolumeMount::writable("ccache", CCACHE),
+            ],
+            lifecycle: None,
+            readiness_probe: None,
+        }
+    }
+
+    /// Returns the claim for the ccache volume. The size has a margin, because ccache slightly exceeds
+    /// its limit before cleaning up.
+    pub fn ccache_claim(&self) -> PersistentVolumeClaimSpec {
+        let gibibytes = (self.profile.limits.ccache.0 >> 30) * 11 / 10 + 1;
+        PersistentVolumeClaimSpec {
+            access_modes: ["ReadWriteOnce"],
+            resources: Resources::Requests(string_map([("storage", &format!("{gibibytes}Gi"))])),
+        }
     }
 }
