@@ -115,7 +115,7 @@ fn a_fault_of_many_gpus_is_named_once() {
     assert_eq!(findings(&lab, "workers"), ["ok: a run has 8 workers"]);
     lab.sh("rm -f host/dev/kfd");
     assert_eq!(findings(&lab, "devices"), ["failure: /dev/kfd is missing"]);
-    lab.run("doctor @ --host-root host").says("and 6 more").says("cure: make it with");
+    lab.run("doctor @ --host-root host").says("and 6 more").says("cure: create the node with");
 }
 
 #[test]
