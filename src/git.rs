@@ -20,7 +20,8 @@ pub fn commit(repository: &Path, revision: &str) -> Result<String> {
         .to_owned())
 }
 
-/// Makes a bare repository with `revision` from a server. `option` says how little of it will do.
+/// Fetches `revision` from a server into a bare repository. `option` is a flag for `git fetch`, such
+/// as `--depth=1`.
 pub fn fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Result<()> {
     git(repository, &["init", "--quiet", "--bare"])?;
     git(repository, &["config", "remote.origin.url", url])?;
@@ -28,12 +29,12 @@ pub fn fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Resu
     fetched.map(drop).map_err(Error::environment).doing(format_args!("fetch {revision} of {url}"))
 }
 
-/// Fetches one revision from a server into a bare repository, and gives its commit.
+/// Fetches one revision from a server into a bare repository, and returns its commit hash.
 pub fn fetch_commit(repository: &Path, url: &str, revision: &str) -> Result<String> {
     let Err(error) = fetch(repository, url, revision, "--depth=1") else {
         return commit(repository, "FETCH_HEAD");
     };
-    // No server knows an abbreviation.
+    // A server cannot resolve an abbreviated hash, so such a hash needs the history of all branches.
     let is_abbreviation = revision.chars().all(|c| c.is_ascii_hexdigit());
     let depth = if repository.join("shallow").exists() { "--unshallow" } else { "--no-tags" };
     match is_abbreviation {
@@ -43,7 +44,7 @@ pub fn fetch_commit(repository: &Path, url: &str, revision: &str) -> Result<Stri
     }
 }
 
-/// Each commit with its subject: `first`, and those after it up to `last`, by first parents.
+/// Returns the hash and subject of each commit from `first` to `last` inclusive, following first parents.
 pub fn history(repository: &Path, first: &str, last: &str) -> Result<Vec<(String, String)>> {
     let log = |which: &[&str]| {
         let options =
@@ -64,7 +65,8 @@ pub fn is_modified(checkout: &Path) -> Result<bool> {
     Ok(!git(checkout, &["--no-optional-locks", "status", "--porcelain"])?.is_empty())
 }
 
-/// The tracked files that still exist, and the new ones that are not ignored; submodules' too.
+/// Lists the tracked files that still exist and the untracked files that are not ignored, including
+/// those in submodules.
 pub fn files(checkout: &Path) -> Result<Vec<PathBuf>> {
     let listed = git(checkout, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"])?;
     let mut found = Vec::new();
@@ -82,7 +84,8 @@ pub fn files(checkout: &Path) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
-/// Visits the files that a checkout of the commit would have, with those of the submodules that are here.
+/// Visits the files that a checkout of the commit would have, including each initialized submodule's
+/// files.
 pub fn read_commit(repository: &Path, commit: &str, visit: Visit) -> Result<()> {
     let view = without_export_attributes(repository)?;
     let mut archive = command(repository, &["archive", commit]);
@@ -108,7 +111,8 @@ pub fn read_commit(repository: &Path, commit: &str, visit: Visit) -> Result<()> 
 }
 
 /// `git archive` obeys `export-ignore` and `export-subst`, and only a repository's `info/attributes`
-/// overrides them. So this makes a git directory that links to the repository's, and has that file.
+/// overrides them. This function makes a temporary git directory that has such a file, and links to
+/// the repository for everything else.
 fn without_export_attributes(repository: &Path) -> Result<TempDir> {
     let common = git(repository, &["rev-parse", "--git-common-dir"])?;
     let common = repository.join(OsStr::from_bytes(common.trim_ascii_end()));
@@ -119,14 +123,14 @@ fn without_export_attributes(repository: &Path) -> Result<TempDir> {
             symlink(common.join(&name), view.path().join(&name))?;
         }
     }
-    // To git, a HEAD that is a link names a branch.
+    // HEAD is copied, because git reads a symbolic link there as the name of a branch.
     fs::copy(common.join("HEAD"), view.path().join("HEAD"))?;
     fs::create_dir(view.path().join("info"))?;
     fs::write(view.path().join("info/attributes"), "* -export-ignore -export-subst\n")?;
     Ok(view)
 }
 
-/// The path and the commit of each submodule.
+/// Returns the path and the commit of each submodule.
 fn submodules(repository: &Path, commit: &str) -> Result<Vec<(PathBuf, String)>> {
     let listed = git(repository, &["ls-tree", "-r", "-z", "--full-tree", commit])?;
     let submodule = |line: &[u8]| {
@@ -149,9 +153,9 @@ fn git(repository: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
 fn command(repository: &Path, arguments: &[&str]) -> Command {
     let mut command = Command::new("git");
     command.current_dir(repository).args(arguments).stdin(Stdio::null());
-    // An address may come from someone else's record.
+    // A URL may come from an untrusted record, so protocols such as `ext` and `file` are excluded.
     command.env("GIT_ALLOW_PROTOCOL", "git:http:https:ssh");
-    // A server may take minutes to make a pack, and sends a few bytes meanwhile.
+    // The speed limit is low because a server sends only a few bytes while it prepares a pack.
     command.env("GIT_HTTP_LOW_SPEED_LIMIT", "1").env("GIT_HTTP_LOW_SPEED_TIME", "120");
     command
 }

@@ -21,13 +21,13 @@ pub struct Arguments {
     /// A revision of LLVM that does not have the failure
     #[arg(long, value_name = "REVISION")]
     good: Line,
-    /// One that has it [default: the original's]
+    /// A revision of LLVM that has the failure [default: the original's]
     #[arg(long, value_name = "REVISION")]
     bad: Option<Line>,
-    /// Call a revision good only when it has passed this many times
+    /// Count a revision as good only after it has passed this many times
     #[arg(long, value_name = "TIMES", default_value = "1")]
     repeat: NonZeroUsize,
-    /// Forget what earlier searches found
+    /// Discard the saved results of earlier searches
     #[arg(long)]
     restart: bool,
 }
@@ -40,7 +40,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     }
     let mut variations = Variations { only_failed: true, ..variations };
     let commits = &history(context, &case, &variations, &arguments)?;
-    // A script of the profile's own fetches what it needs, and is only told the revision.
+    // A profile with its own script fetches LLVM itself, and needs only the revision.
     variations
         .replacements
         .sources

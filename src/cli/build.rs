@@ -14,7 +14,7 @@ use crate::image::{Builder, Locking, Policy};
 #[derive(clap::Args)]
 pub struct Arguments {
     image: Name,
-    /// Refuse to go on if the lock is missing or stale
+    /// Fail if the lock is missing or stale
     #[arg(long)]
     locked: bool,
     /// Also write the image to FILE, as an OCI archive

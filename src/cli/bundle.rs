@@ -16,7 +16,7 @@ use crate::ui;
 #[derive(clap::Args)]
 pub struct Arguments {
     record: String,
-    /// [default: PROFILE.bundle]
+    /// Write the bundle to FILE [default: PROFILE.bundle]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Accept the repositories and keys that the record names and botyard does not know
@@ -28,7 +28,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (directory, fetcher) = (&context.directory, &context.fetcher()?);
     let input = context.record_at(&arguments.record)?;
     let (mut record, mut case) = bundle::open(&input, &fetcher.store, &context.records()?)?;
-    // A bundle needs no registry.
+    // A bundle holds all of the image's inputs, so reproducing it must not depend on a registry.
     (record.image.reference, case.reference) = (None, None);
     trust::require_consent(&case, directory, &fetcher.store, arguments.trust)?;
     let path = context.output_file(

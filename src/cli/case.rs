@@ -1,4 +1,4 @@
-//! What `reproduce` and `bisect` share: their arguments, and the way to a case.
+//! The arguments that `reproduce` and `bisect` share.
 
 use super::Context;
 use super::job::named;
@@ -18,34 +18,34 @@ pub struct Arguments {
     /// Replace a source with a path or URL[#REVISION]; NAME defaults to llvm
     #[arg(long, value_name = "[NAME=]SOURCE", value_parser = named::<Source>)]
     source: Vec<(Name, Source)>,
-    /// Take another revision of a source; NAME defaults to llvm
+    /// Use another revision of a source; NAME defaults to llvm
     #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<Line>)]
     revision: Vec<(Name, Line)>,
     /// Apply a diff to a source; NAME defaults to llvm
     #[arg(long, value_name = "[NAME=]FILE", value_parser = named::<Line>)]
     patch: Vec<(Name, Line)>,
-    /// Use this GPU, even if it is not of the original's architecture
+    /// Use this GPU, even if its architecture differs from the original's
     #[arg(long, value_name = "ID|ARCH")]
     gpu: Option<String>,
     /// Build the tests and run none, which needs no GPU
     #[arg(long, conflicts_with = "gpu")]
     compile_only: bool,
-    /// Join this network of the engine's, such as `bridge` [default for someone else's run: none]
+    /// Join this container network, such as `bridge` [default for someone else's run: none]
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
-    /// Accept the repositories, keys and addresses that it names and botyard does not know
+    /// Accept the repositories, keys and addresses that the original names and botyard does not know
     #[arg(long)]
     trust: bool,
-    /// Go on if the image comes out with another digest than the original's
+    /// Continue even if the image's digest differs from the original's
     #[arg(long)]
     any_image: bool,
-    /// Build the image, though the original's is in a registry
+    /// Build the image, even if the original's image is in a registry
     #[arg(long)]
     no_pull: bool,
-    /// For a URL: run this profile, whatever the build ran
+    /// For a URL: run this profile in place of the build's profile
     #[arg(long)]
     profile: Option<Name>,
-    /// For a URL: where the lab's deployed/ is, if not where the worker said
+    /// For a URL: read the lab's deployed/ from here, and not from the address in the build's log
     #[arg(long, value_name = "URL|DIR")]
     deployed: Option<String>,
     /// Show the script's output in place of the progress
@@ -99,7 +99,7 @@ impl Arguments {
         }
         let (mut needed, moves) = (case.clone(), is_bisection || !self.revision.is_empty());
         needed.sources.retain(|name, _| self.source.iter().all(|(given, _)| given != name));
-        // No server is asked for what a bundle has brought.
+        // A source whose archive is in the bundle needs no server, unless another revision is wanted.
         let is_brought = |it: &Revision| {
             it.blobs().all(|it| case.brought.contains(&it.sha256)) && it.archive.is_some()
         };

@@ -11,7 +11,6 @@ use crate::fleet::bot_of;
 use crate::image::Lock;
 use crate::ui;
 
-/// Needs neither the network nor the engine.
 pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
     let (images, profiles) =
         (directory.names(ConfigKind::Image)?, directory.names(ConfigKind::Profile)?);
@@ -23,7 +22,7 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
         problems.extend(check_lab(directory));
     }
 
-    // One mistake shows again in every file that builds on it.
+    // An error in one file is reported again for every file that builds on that file.
     let mut seen = std::collections::BTreeSet::new();
     problems.retain(|problem| seen.insert(problem.report()));
     problems.iter().for_each(|problem| ui::say(format_args!("{}\n", problem.report())));
@@ -39,7 +38,7 @@ pub fn run(Context { directory, output, .. }: &Context) -> Result<ExitCode> {
     Ok(if problems.is_empty() { done } else { Fault::Input.into() })
 }
 
-/// The password files are left alone: a checkout of a lab's repository has none.
+/// The password files are not checked, because a checkout of a lab's repository has none.
 fn check_lab(directory: &Directory) -> Vec<Error> {
     match directory.lab() {
         Ok(lab) => {
@@ -53,7 +52,7 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
     let (image, lock) = (directory.image(name)?, Lock::of(directory, name)?);
     image.require_shareable()?;
     for input in image.named_inputs() {
-        // The store stands in for one that has gone since it was locked.
+        // A locked input may be missing from the directory, because the store has a copy.
         let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));
         if let (Location::Path(path), false) = (&input.location, is_locked) {
             let place = image.place_of(&input.typed);

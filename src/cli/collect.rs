@@ -59,7 +59,8 @@ pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<
     Ok(fault.map_or(done, ExitCode::from))
 }
 
-/// It is botyard that starts the workers once the build that they share has ended.
+/// Reports a collected shared build. No GPU has tested that build, because botyard was not running to
+/// start the workers when the build ended.
 fn untested(Finished { title, record, record_path, .. }: &Finished) -> Option<Error> {
     (title == BUILD && record.installation.is_some()).then(|| {
         Error::work(format!("`{}` has been built, and no GPU has tested it", record.profile_name))

@@ -1,4 +1,4 @@
-//! What every command starts from: the working directory, botyard's home, the host, and the way to report.
+//! The state that every command uses: the working directory, botyard's home, the host, and the output.
 
 use std::path::{self, Path, PathBuf};
 
@@ -16,14 +16,14 @@ use crate::store::{Downloader, Store};
 pub struct Context {
     pub directory: Directory,
     pub output: Output,
-    /// The host that was named.
+    /// The value of `--host`.
     pub address: Option<Address>,
     pub host_root: PathBuf,
     link: OnceCell<Link>,
 }
 
 impl Context {
-    /// As with git and make, the command line's other paths start from `directory`.
+    /// As with `git -C`, the command line's other paths are relative to `directory`.
     pub fn new(
         directory: &Path,
         address: Option<Address>,
@@ -45,7 +45,7 @@ impl Context {
         Host::read(self.link().await?, &self.host_root).await
     }
 
-    /// For a command that starts workers, unless this is a dry run.
+    /// Reads the host for a command that starts workers. `is_dry` says that no worker will really start.
     pub async fn host_for_workers(&self, is_dry: bool) -> Result<Host> {
         Host::read_for_workers(self.link().await?, &self.host_root, is_dry).await
     }
@@ -77,12 +77,13 @@ impl Context {
         Ok(self.home()?.join("records"))
     }
 
-    /// Has a note for each run on another host whose results have not been fetched.
+    /// Returns the directory with a state file for each remote run whose results have not been fetched.
     pub fn underway(&self) -> Result<PathBuf> {
         Ok(self.home()?.join("underway"))
     }
 
-    /// The store is data, not a cache: it may hold the last copy of a vendor's file.
+    /// The default is under the data directory and not the cache directory, because the store may
+    /// hold the last copy of a vendor's file.
     pub fn home(&self) -> Result<PathBuf> {
         match std::env::var_os("BOTYARD_HOME").filter(|home| !home.is_empty()) {
             Some(home) => Ok(path::absolute(home)?),

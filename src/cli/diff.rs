@@ -12,10 +12,11 @@ use crate::record::{Comparison, Record};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A record.json; a lock file, or an image's name for its lock; an archive NAME.tar, or a tag in the engine
+    /// A record.json, a lock file, an image's name (for its lock), an archive NAME.tar, or a tag in
+    /// the engine
     #[arg(value_name = "A")]
     old: String,
-    /// Another of the same kind
+    /// The record, lock or image to compare with A
     #[arg(value_name = "B")]
     new: String,
 }

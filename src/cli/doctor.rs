@@ -15,10 +15,10 @@ use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Check the host for these [default: those that suit its GPUs and its architecture]
+    /// Check the host for these profiles [default: all that suit the host's GPUs and architecture]
     #[arg(value_name = "PROFILE")]
     profiles: Vec<Name>,
-    /// Use this image in place of those profiles' own
+    /// Use this image in place of each profile's image
     #[arg(long, value_name = "NAME", requires = "profiles")]
     image: Option<Name>,
 }

@@ -15,7 +15,7 @@ use crate::export::systemd::Unit;
 use crate::fleet::Placements;
 use crate::{redact, ui};
 
-/// What a unit must be told, since systemd hands on nothing of a login's.
+/// The variables that are copied into a unit, because a service does not inherit the login environment.
 const VARIABLES: [&str; 4] =
     ["BOTYARD_MIRROR", "BOTYARD_SNAPSHOT", "DOCKER_CONTEXT", "DOCKER_HOST"];
 
@@ -26,7 +26,7 @@ pub enum Format {
         /// Print a whole master.cfg for the lab's own master instead
         #[arg(long)]
         master: bool,
-        /// Where that master serves its web page, which has no login
+        /// The address of that master's web page, which has no login
         #[arg(
             long,
             value_name = "HOST:PORT",
@@ -43,7 +43,7 @@ pub enum Format {
     },
     /// The lab's workers as Kubernetes manifests
     Kubernetes {
-        /// One run of this profile's pipeline as a Job instead
+        /// Print a Job that runs this profile's pipeline once instead
         #[arg(long, value_name = "PROFILE")]
         job: Option<Name>,
         /// The group that may open a GPU's device nodes on the cluster's machines
@@ -95,7 +95,7 @@ pub async fn run(context: &Context, format: Format) -> Result<ExitCode> {
     context.output.report(&text, json!({"file": file, "text": text}))
 }
 
-/// The files alone are enough for an export, so a host that cannot be asked is no error.
+/// An export can work from the files alone, so an unreachable host causes only a warning.
 async fn placements(context: &Context) -> Placements {
     let ask =
         async { context.site().await?.placements(&context.directory, &context.host_root).await };
@@ -105,7 +105,7 @@ async fn placements(context: &Context) -> Placements {
     })
 }
 
-/// It runs botyard as this command was run.
+/// Builds a unit that runs botyard with this command's executable, directory and variables.
 fn unit<'a>(
     context: &'a Context,
     lab: &'a Loaded<Lab>,
@@ -116,7 +116,7 @@ fn unit<'a>(
     if context.host_root != Path::new("/") {
         command.extend(["--host-root".to_owned(), text(&context.host_root)]);
     }
-    // This machine's shutdown must not drain the others.
+    // Shutting this machine down must not drain the workers on other hosts.
     if context.address.is_some()
         || lab.workers.iter().any(|it| matches!(it.address(), Ok(Address::Ssh(_))))
     {

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::files::replace_file;
 use crate::fleet::starter;
 
-/// Never touches a file that is there.
+/// Never overwrites an existing file.
 pub async fn run(context @ Context { directory, output, .. }: &Context) -> Result<ExitCode> {
     let (host, arch) = tokio::try_join!(context.host(), context.arch())?;
     let lab = starter::lab_file(&directory.lab_name(), &host, arch, context.address.as_ref());

@@ -1,4 +1,4 @@
-//! What `run`, `shell` and `script` share: their arguments, and the dry run.
+//! The arguments that `run`, `shell` and `script` share, and the output of a dry run.
 
 use std::process::ExitCode;
 
@@ -16,7 +16,7 @@ use crate::image::Policy;
 use crate::run::{Choices, Request};
 use crate::worker::Worker;
 
-/// A profile, and the flags that stand for edits of it.
+/// A profile's name, and the flags that override its settings.
 #[derive(clap::Args)]
 pub struct Variant {
     profile: Name,
@@ -56,22 +56,22 @@ pub struct Arguments {
     /// Use only these GPUs, by id or architecture
     #[arg(long, value_name = "ID|ARCH", value_delimiter = ',')]
     gpu: Vec<String>,
-    /// The architecture of a GPU that does not say, or the one for --compile-only
+    /// The architecture of GPUs whose driver reports none, or the target of --compile-only
     #[arg(long, value_name = "ARCH")]
     gpu_arch: Option<GpuArch>,
-    /// Give each worker a full build of its own, in place of one for all
+    /// Give each worker its own full build, in place of one shared build
     #[arg(long)]
     build_each: bool,
     /// Replace a source with a path, URL[#REVISION] or debian:PACKAGE[/RELEASE]; NAME defaults to llvm
     #[arg(long, value_name = "[NAME=]SOURCE", value_parser = named::<Source>)]
     source: Vec<(Name, Source)>,
-    /// Take another revision of a git source; NAME defaults to llvm
+    /// Use another revision of a git source; NAME defaults to llvm
     #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<Line>)]
     revision: Vec<(Name, Line)>,
-    /// Join this network of the engine's, such as `none` or `host`
+    /// Join this container network, such as `none` or `host`
     #[arg(long, value_name = "NAME")]
     network: Option<String>,
-    /// Refuse to go on if the image's lock is missing or stale
+    /// Fail if the image's lock is missing or stale
     #[arg(long)]
     locked: bool,
     /// Show the containers that would start, and start none
@@ -127,7 +127,7 @@ pub fn show_plan(
     context.output.report(&text, json!({"dry_run": true, "build": build, "workers": workers}))
 }
 
-/// `[NAME=]VALUE`. A URL or a path may hold a `=` of its own. As in a file, `_` in a name is `-`.
+/// Parses `[NAME=]VALUE`. The value may itself contain `=`. As in the TOML files, `_` in a name means `-`.
 pub fn named<T: std::str::FromStr<Err = String>>(text: &str) -> Result<(Name, T), String> {
     match text.split_once('=').map(|(name, value)| (name.replace('_', "-").parse(), value)) {
         Some((Ok(name), value)) => Ok((name, value.parse()?)),

@@ -15,7 +15,7 @@ struct Listed {
     name: Name,
     origin: Origin,
     description: Option<String>,
-    /// Why it cannot be used. One broken file does not hide the others.
+    /// The error from loading the file. A broken file is listed, so that it does not hide the other files.
     problem: Option<String>,
 }
 

@@ -13,10 +13,10 @@ use crate::ui;
 #[derive(clap::Args)]
 pub struct Arguments {
     image: Name,
-    /// Take the newest version of everything, where otherwise the lock's versions are kept
+    /// Update everything to its newest version, in place of keeping the locked versions
     #[arg(long)]
     update: bool,
-    /// Only tell whether the lock is fresh: exit status 1 if it is missing or stale
+    /// Only check the lock, and exit with status 1 if it is missing or stale
     #[arg(long, conflicts_with = "update")]
     check: bool,
 }

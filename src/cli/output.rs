@@ -1,4 +1,4 @@
-//! Standard output: a command's one report, as text or as JSON.
+//! Prints a command's report to standard output, as text or as JSON.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::error::{Doing, Result};
 use crate::redact;
 
-/// Of every JSON document. Keys may be added within a version, and none is removed or changed.
+/// The version of every JSON document. Within a version, keys may be added but never removed or changed.
 const VERSION: u32 = 1;
 
 pub struct Output {
@@ -25,14 +25,14 @@ impl Output {
             text => writeln!(io::stdout(), "{}", text.trim_end_matches('\n')),
         };
         match written {
-            // The reader has seen enough.
+            // A reader such as `head` may close the pipe early, which is not an error.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ExitCode::SUCCESS),
             written => written.map(|()| ExitCode::SUCCESS).doing("write to standard output"),
         }
     }
 }
 
-/// A column that has nothing in it is left out.
+/// Formats aligned columns. A column whose heading and cells are all empty is omitted.
 pub fn table<const N: usize>(
     heading: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -53,7 +53,7 @@ pub fn table<const N: usize>(
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
-/// A cell for a value that may be unknown.
+/// Formats an optional value as a table cell, with `-` for `None`.
 pub fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| crate::ui::harmless(&value.to_string()))
 }

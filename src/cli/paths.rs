@@ -1,4 +1,4 @@
-//! Paths as they are typed: of records to read, and of files to write.
+//! Checks the path of an output file from the command line.
 
 use std::path::{Path, PathBuf};
 
@@ -7,7 +7,7 @@ use walkdir::WalkDir;
 use super::Context;
 use crate::error::{Error, Result};
 
-/// What the workers of some runs have left.
+/// The records and unfinished workers under a path.
 #[derive(Default)]
 pub struct Runs {
     pub records: Vec<PathBuf>,
@@ -16,7 +16,8 @@ pub struct Runs {
 }
 
 impl Context {
-    /// A file that is to be written. It takes its name by a rename, which would replace a device or a link.
+    /// Resolves the path of an output file. The file is written by a rename, which would replace a
+    /// device or a symbolic link, so those are refused.
     pub fn output_file(&self, path: PathBuf, inputs: &[PathBuf]) -> Result<PathBuf> {
         let path = self.directory.root.join(path);
         if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {
@@ -34,7 +35,7 @@ impl Context {
         Ok(path)
     }
 
-    /// The file that was typed, or the records in the folder that was.
+    /// Returns the file at `typed`, or every record under `typed` if that path is a folder.
     pub fn records_at(&self, typed: &str) -> Result<Vec<PathBuf>> {
         match self.runs_at(typed)?.records {
             records if records.is_empty() => Err(no_record(typed)),
@@ -77,7 +78,7 @@ impl Context {
     }
 }
 
-/// A worker's folder has its log from the start. A hidden file there is a record that was being written.
+/// A worker's folder has a log from the start. A hidden file is a partly written record, and is ignored.
 fn is_unfinished(folder: &Path) -> bool {
     let names =
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());

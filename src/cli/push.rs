@@ -14,7 +14,7 @@ use crate::ui;
 #[derive(clap::Args)]
 pub struct Arguments {
     image: Name,
-    /// [default: lab.toml's]
+    /// The registry to push to [default: `registry` in lab.toml]
     #[arg(long, value_name = "HOST[/PATH]")]
     registry: Option<Registry>,
 }

@@ -16,7 +16,7 @@ pub struct Arguments {
     /// Records, or folders with records in them
     #[arg(value_name = "RECORD", required = true)]
     records: Vec<String>,
-    /// Write the page here [default with neither option: report.html]
+    /// Write the HTML page to FILE [default with neither option: report.html]
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Write JUnit XML here [default with neither option: junit.xml]
@@ -60,7 +60,7 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
     )
 }
 
-/// A record of an earlier release may say `passed` beside a failed test.
+/// Judges the tests again, because an earlier release could record `passed` despite a failed test.
 fn read(path: &Path) -> Result<Run> {
     let mut record = Record::read(path)?;
     record.judge_tests();

@@ -18,7 +18,7 @@ use crate::worker::Worker;
 pub struct Arguments {
     #[command(flatten)]
     job: job::Arguments,
-    /// Begin at this step, with what the last run left in the work volume
+    /// Begin at this step, reusing the last run's work volume
     #[arg(long, value_name = "STEP")]
     from: Option<String>,
     /// End after this step
@@ -80,7 +80,7 @@ fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCod
     let faults = outcome.build.iter().chain(finished()).filter_map(fault_of);
     let fault = faults.chain(errors().map(|error| error.fault)).max();
 
-    // A worker passes only if its build did, and an idle one has no result but the build's.
+    // A worker passes only if the shared build passed. An idle worker reports the build's result.
     let build = outcome.build.as_ref().map(entry);
     let idle = outcome.idle.iter().filter_map(|worker| {
         let mut entry = build.clone()?;

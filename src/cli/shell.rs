@@ -9,12 +9,12 @@ use crate::error::Result;
 pub struct Arguments {
     #[command(flatten)]
     job: job::Arguments,
-    /// Run this in place of bash
+    /// Run this command in place of bash
     #[arg(last = true)]
     command: Vec<String>,
 }
 
-/// Exits as the command did.
+/// Exits with the command's exit status.
 pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Result<ExitCode> {
     let request = job.request(context).await?;
     let engine = context.engine().await?;

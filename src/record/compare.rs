@@ -1,5 +1,5 @@
-//! Which tests differ between two records. An SDK that has taken another's place is held against
-//! it, though their tests have the version in their names.
+//! Compares the tests of two records. When one SDK version replaces another, their tests are matched,
+//! even though the test names contain the version.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Display};
@@ -15,18 +15,19 @@ use crate::ui;
 pub struct Comparison {
     pub broke: Vec<TestChange>,
     pub fixed: Vec<TestChange>,
-    /// Each of these ran on one side alone.
+    /// The tests that ran only in the new record. `vanished` lists the tests that ran only in the old
+    /// record.
     pub appeared: Vec<TestChange>,
     pub vanished: Vec<TestChange>,
 }
 
-/// It has the newer of the test's names.
+/// A test whose result changed. If the test was renamed, `name` is the new name.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct TestChange {
     pub step: String,
     pub sdk: Option<String>,
     pub name: String,
-    /// lit's codes.
+    /// lit's result codes in the old and the new record.
     pub old: Option<String>,
     pub new: Option<String>,
 }
@@ -94,13 +95,13 @@ impl Display for TestChange {
     }
 }
 
-/// A test's name with `*` for the version of its SDK, and so the same for every SDK.
+/// Replaces the SDK's version in a test's name with `*`, so that the name is the same for every version.
 pub fn without_version(name: &str, sdk: Option<&str>) -> String {
     let version = sdk.and_then(|sdk| sdk.split_once('-')).map(|(_, version)| version);
     version.and_then(|it| swap_version(name, it, "*")).unwrap_or_else(|| name.to_owned())
 }
 
-/// Each version that has gone, with the one that has come in its place.
+/// Pairs each removed SDK version with the added version of the same kind that replaces it.
 pub(super) fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
     let only_in = |image: &Image, other: &Image| {
         Vec::from_iter(image.sdks().filter(|sdk| other.sdks().all(|it| it.name() != sdk.name())))
@@ -113,7 +114,8 @@ pub(super) fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
     only_in(new, old).into_iter().filter_map(pair).collect()
 }
 
-/// None if the text does not have that version as a whole number.
+/// Replaces the last `version` in `text` that is not part of a longer number. Returns `None` without
+/// a match.
 pub(super) fn swap_version(text: &str, version: &str, other: &str) -> Option<String> {
     let is_whole = |(start, _): &(usize, &str)| {
         !text[..*start].ends_with(|c: char| c.is_ascii_digit() || c == '.')

@@ -1,4 +1,4 @@
-//! A record as a flat list of facts, for comparing with another's.
+//! Flattens a record into a list of facts, so that two records can be compared.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::worker::Share;
 impl Record {
     pub fn facts(&self) -> Facts {
         let mut options = json!(self.profile);
-        // `sources` says more exactly what these were.
+        // `revisions` below describes the sources more exactly than the profile does.
         options["sources"].take();
         let mut facts = Facts::of_lock(&self.lock).and(self.conditions());
         facts.add_values("profile", &options);
@@ -33,7 +33,7 @@ impl Record {
     }
 }
 
-/// What a run cannot take with it to another machine.
+/// Returns the facts that depend on the machine, and so may differ in a reproduction.
 pub fn conditions(host: &Machine, gpu: Option<&Gpu>, share: &Share, is_emulated: bool) -> Facts {
     let device = gpu.map(|it| json!({"vendor": it.vendor, "arch": it.arch, "model": it.model}));
     let drivers = gpu.map(|_| json!({"amd": host.amd_driver, "nvidia": host.nvidia_driver}));

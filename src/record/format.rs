@@ -1,4 +1,4 @@
-//! `record.json`
+//! The stored format of `record.json`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -196,12 +196,12 @@ impl super::Record {
         format::parse::<Record>(json, VERSION)
     }
 
-    /// The keys that lead to a credential. Only a record of an earlier release can have one.
+    /// Returns the dotted path of a key that holds a credential. Only earlier releases wrote such records.
     pub fn find_credential(&self) -> Option<String> {
         redact::find_in_json(json!(Record::store(self))).map(|keys| keys.join("."))
     }
 
-    /// For the record of a run whose inputs come from such a record.
+    /// Masks any credential, which a reproduction can inherit from a record of an earlier release.
     pub fn without_credentials(self) -> Result<Self> {
         if self.find_credential().is_none() {
             return Ok(self);
@@ -224,7 +224,7 @@ impl super::Record {
 mod tests {
     use super::*;
 
-    /// Later releases may add keys.
+    /// Returns whether `read` contains all of `stored`. Later releases may add keys.
     fn holds(read: &Value, stored: &Value) -> bool {
         match (read, stored) {
             (Value::Object(read), Value::Object(stored)) => {

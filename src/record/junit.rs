@@ -1,5 +1,5 @@
-//! Records as JUnit XML, in the form of Jenkins's `junit-10.xsd`: a suite for each device and SDK, and
-//! one for each device's steps.
+//! Renders records as JUnit XML, following Jenkins's `junit-10.xsd`. Each device gets one suite for
+//! each SDK, and one suite for its steps.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::Record;
 use crate::pipeline::{Tally, Test};
 use crate::ui::printable;
 
-/// `unfinished` has the folders of the workers that left a log and no record.
+/// `unfinished` lists the folders of the workers that left a log and no record.
 pub fn document<'a>(
     records: impl IntoIterator<Item = &'a Record>,
     unfinished: &[String],
@@ -25,7 +25,7 @@ pub fn document<'a>(
 }
 
 fn suites(record: &Record) -> Markup {
-    // A build that broke has no failed test, and must not look green.
+    // Steps are reported as tests, because a broken build has no failed test and would appear to pass.
     let steps = record.steps_as_tests();
     let mut suites = BTreeMap::from([("steps", Vec::from_iter(&steps))]);
     for test in &record.tests {

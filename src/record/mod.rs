@@ -1,4 +1,4 @@
-//! `record.json`: all that one worker ran, and how it went.
+//! A record (`record.json`) holds everything that one worker ran, and the results.
 
 mod compare;
 mod facts;
@@ -27,13 +27,13 @@ use crate::worker::Share;
 
 #[derive(Clone)]
 pub struct Record {
-    /// The release that wrote it.
+    /// The version of botyard that wrote the record.
     pub botyard: String,
     pub passed: bool,
-    /// No test was run, though some may have been built.
+    /// Whether the tests were only built, and not run.
     pub compile_only: bool,
     pub ending: Ending,
-    /// The kernel killed a process for lack of memory, whatever the script made of that.
+    /// Whether the kernel killed a process for lack of memory, even if the script then passed.
     pub out_of_memory: bool,
     pub started: Timestamp,
     pub seconds: f64,
@@ -41,16 +41,16 @@ pub struct Record {
     pub host: Machine,
     pub gpu: Option<Gpu>,
     pub share: Share,
-    /// The image ran under qemu.
+    /// Whether the image ran under qemu.
     pub emulated: bool,
-    /// The engine's default, when absent.
+    /// The container's network. `None` means the engine's default network.
     pub network: Option<String>,
     pub sources: BTreeMap<Name, Revision>,
     pub steps: Vec<Step>,
     pub ccache: Option<CacheUse>,
     /// The LLVM that the run built or tested, if botyard built it.
     pub installation: Option<Installation>,
-    /// Those with which it tried to run tests.
+    /// The SDKs with which the run tried to run tests.
     pub sdks: BTreeSet<String>,
     pub tests: Vec<Test>,
     pub profile: Profile,
@@ -66,31 +66,31 @@ pub struct Machine {
     pub name: String,
     pub arch: Arch,
     pub kernel: String,
-    /// The version of AMD's own module. The kernel's has none.
+    /// The version of AMD's out-of-tree module. The in-tree module reports no version.
     pub amd_driver: Option<String>,
     pub nvidia_driver: Option<String>,
 }
 
-/// An LLVM that a run installed. It lasts until the next build in its volume.
+/// An LLVM that a run installed. The next build in the same volume overwrites the installation.
 #[derive(Clone)]
 pub struct Installation {
     pub id: String,
     pub volume: String,
 }
 
-/// Exactly what a source was.
+/// The exact state of a source in one run.
 #[derive(Clone)]
 pub struct Revision {
     pub source: Source,
     pub commit: Option<String>,
-    /// A checkout had changes beyond `commit`.
+    /// Whether the checkout had uncommitted changes.
     pub modified: bool,
-    /// A source package's version, and its upstream archive.
+    /// The version of a Debian source package. `file` is the package's upstream archive.
     pub version: Option<String>,
     pub file: Option<RemoteFile>,
-    /// In the store: the files that the worker was sent.
+    /// The archive in the store that was sent to the worker.
     pub archive: Option<Blob>,
-    /// In the store: what was applied to those files.
+    /// The patch in the store that was applied to the source.
     pub patch: Option<Blob>,
 }
 
@@ -107,7 +107,7 @@ impl Revision {
         }
     }
 
-    /// A branch may move on, and the commit that it was at does not.
+    /// Replaces a git source's revision with its commit, because a branch can move between runs.
     pub fn pin(&mut self) {
         let commit = self.commit.as_ref().and_then(|commit| commit.parse().ok());
         if let (Source::Git { revision, .. }, Some(commit)) = (&mut self.source, commit) {
@@ -125,14 +125,14 @@ pub enum Ending {
     Exited {
         status: i64,
     },
-    /// By the script's own markers.
+    /// The script's markers asked botyard to stop the run.
     Halted,
     Silent {
         seconds: u64,
     },
     OutOfMemory,
     Interrupted,
-    /// botyard could not see the run through.
+    /// botyard could not run the script to its end, or could not verify the results.
     Error {
         message: String,
     },
@@ -161,7 +161,7 @@ impl Display for Ending {
 }
 
 impl Record {
-    /// Where it ran, in a few words.
+    /// Returns the GPU's id and architecture, or "no GPU".
     pub fn device(&self) -> String {
         match &self.gpu {
             Some(Gpu { id, arch: Some(arch), .. }) => format!("{id} {arch}"),
@@ -175,7 +175,7 @@ impl Record {
         self.sdks.iter().map(|sdk| (&**sdk, Tally::of(with(sdk)))).collect()
     }
 
-    /// Every file of the store that went into the run.
+    /// Returns the digest of every store file that the run used.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
         let archives = self.sources.values().flat_map(Revision::blobs).map(|blob| blob.sha256);
         archives.chain(self.lock.files())

@@ -1,4 +1,4 @@
-//! Records as one HTML page, which has no script and loads nothing.
+//! Renders records as one self-contained HTML page without JavaScript.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,14 +18,14 @@ pub type Run = (Record, String);
 /// The index of a run, and one of its SDKs.
 type Column<'a> = (usize, Option<&'a str>);
 
-/// One test, on every device and with every SDK.
+/// One test's results on every device and with every SDK.
 struct Row<'a> {
     step: &'a str,
     name: String,
     cells: BTreeMap<Column<'a>, &'a Test>,
 }
 
-/// `unfinished` has the folders of the workers that left a log and no record.
+/// `unfinished` lists the folders of the workers that left a log and no record.
 pub fn document(runs: &[Run], unfinished: &[String]) -> String {
     let (failed, others): (Vec<Row>, Vec<Row>) =
         rows(runs).partition(|row| row.cells.values().any(|test| test.failed()));
@@ -170,7 +170,7 @@ fn timeline(runs: &[Run]) -> Markup {
     }
 }
 
-/// The devices on which a test said the same share one copy.
+/// Shows each distinct output of a failed test once, with the devices that produced the output.
 fn outputs(runs: &[Run], index: usize, row: &Row) -> Markup {
     let mut places: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for ((run, sdk), test) in row.cells.iter().filter(|(_, test)| test.failed()) {

@@ -1,4 +1,5 @@
-//! A record in a few lines: the verdict, and for a failure the step, the tests and the log's end.
+//! Summarizes a record in a few lines: the result, and any failed steps and tests with the end of
+//! their output.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -81,7 +82,7 @@ impl Record {
             lines.push(format!("    and {}", ui::count(failed.len() - MOST_TESTS, "more test")));
         }
         if step.status > Status::Warnings {
-            // The log of a test step ends in lit's totals, which explain nothing.
+            // A test's own output is preferred, because a test step's log ends with only lit's totals.
             let end = match failed.first().and_then(|test| test.output.as_ref()) {
                 Some(output) => ui::quote_end(output.as_bytes(), LOG_LINES),
                 None => {

@@ -1,4 +1,4 @@
-//! Whether a run has passed, from its steps and from the reports that its script left.
+//! Decides whether a run passed, from its steps and the test reports that its script wrote.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::pipeline::{Status, Step};
 impl Record {
     /// Fails each step that has a failed test, unless the script has marked that step as a warning.
     pub fn judge_tests(&mut self) {
-        // One of upstream's scripts leaves one report for all of its own steps, and has marked the right one.
+        // An upstream script writes one report for all of its steps, and marks the failed step itself.
         let has_marked_its_own =
             matches!(self.profile.script, Some(ScriptFile::Upstream(_))) && !self.passed;
         let failed = self.tests.iter().filter(|test| test.failed() && !has_marked_its_own);
@@ -25,7 +25,8 @@ impl Record {
         }
     }
 
-    /// Fails the last step of this name. A report need not be of any step, and then becomes a step itself.
+    /// Fails the last step with this name. A report may match no step, in which case a step is added
+    /// for it.
     pub fn fail_step(&mut self, name: &str, note: Option<String>) {
         let index = self.steps.iter().rposition(|step| step.is_called(name)).unwrap_or_else(|| {
             self.steps.push(Step {

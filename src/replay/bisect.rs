@@ -20,14 +20,14 @@ use crate::store::Digest;
 use crate::ui;
 
 const LARGEST_NOTES: u64 = 64 << 20;
-/// What lit says where the failed tests are not there yet.
+/// lit's message for a commit at which the failed tests do not exist yet.
 const NO_SUCH_TEST: &str = "filter did not match any tests";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mark {
     Good,
-    /// It does not get as far as the failure.
+    /// The run at this commit did not reach the failing step or test.
     Skip,
     Bad,
 }
@@ -38,23 +38,23 @@ pub struct Trial {
     pub record: PathBuf,
 }
 
-/// What is kept from one command to the next.
+/// The results that are saved so that a later command can resume the search.
 #[derive(Default)]
 pub(super) struct Notes {
-    /// By commit.
+    /// The results by commit hash.
     pub trials: BTreeMap<String, Trial>,
 }
 
 #[derive(Debug, PartialEq)]
 enum Move {
     Try(usize),
-    /// The first bad commit is one of these.
+    /// The first bad commit is in this range.
     Stop(RangeInclusive<usize>),
-    /// This end is not what it was said to be.
+    /// The commit at this end of the range contradicts `--good` or `--bad`.
     Refuse(usize),
 }
 
-/// The first commit is to be good, and the last bad.
+/// Verifies that the last commit is bad and the first is good, and then bisects between them.
 fn next(marks: &[Option<Mark>]) -> Move {
     for (end, wanted) in [(marks.len() - 1, Mark::Bad), (0, Mark::Good)] {
         match marks[end] {
@@ -76,9 +76,9 @@ pub struct Bisection<'a> {
     pub variations: Variations,
     pub directory: &'a Directory,
     pub fetcher: &'a Fetcher,
-    /// Each with its subject, from the good one to the bad.
+    /// The hash and subject of each commit, from the good commit to the bad commit.
     pub commits: &'a [(String, String)],
-    /// A commit is good once it has passed this often.
+    /// The number of runs that a commit must pass to count as good.
     pub repeat: usize,
     pub home: &'a Path,
     pub session: Session,
@@ -122,7 +122,7 @@ impl Bisection<'_> {
         }
     }
 
-    /// Searches over other ranges share it, since a commit's mark does not depend on the range.
+    /// The path does not depend on the range of commits, so searches over other ranges reuse the results.
     fn notes_path(&self) -> PathBuf {
         let (Replay { case, job, worker, .. }, given) =
             (&self.replay, &self.variations.replacements);
@@ -130,7 +130,7 @@ impl Bisection<'_> {
         let patches = given.patches.iter().map(|(name, path)| {
             (name, files::read(&self.directory.root.join(&**path), LARGEST_PATCH).ok())
         });
-        // The key is part of the format, so it is made of stored types.
+        // The key is part of the stored format, so it is computed from the stored types.
         let sources = BTreeMap::<_, record::format::Revision>::store(&case.sources);
         let others = others.map(|(name, source)| (name, config::format::Source::store(source)));
         let inputs = (sources, Vec::from_iter(others), &given.revisions, Vec::from_iter(patches));
@@ -203,7 +203,7 @@ fn mark(original: &Original, Finished { record, log, .. }: &Finished) -> Result<
         _ => {}
     }
     let log = std::fs::read(log)?;
-    // The commit that broke a test may be the one that added it.
+    // A test that does not exist yet counts as good, because the bad commit may be the one that added it.
     let is_absent = |finding: &Finding| {
         let is_its = |step: &String| finding.step.is_empty() || finding.step == *step;
         let steps = record.steps.iter().filter(|step| is_its(&step.name));

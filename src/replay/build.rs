@@ -1,5 +1,6 @@
-//! A build on a master, as a case. Each step's log begins with the worker's variables, among which a
-//! botyard worker has the digests of what it ran. Any other worker is guessed at.
+//! Turns a build on a Buildbot master into a case. Each step's log begins with the worker's
+//! variables, and a botyard worker's variables include the digests of its lock and profile. For any
+//! other worker, botyard guesses the profile.
 
 use url::Url;
 
@@ -20,7 +21,7 @@ const OTHER_WAYS: &str =
 
 /// Where a lab's `deployed/` is read from.
 enum DeployedCopy {
-    /// A path that the user has named, or the working directory's own.
+    /// A path that the user gave, or the working directory's own `deployed/`.
     Folder(String),
     Site(Url),
 }
@@ -29,11 +30,11 @@ pub struct Lookup<'a> {
     pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     pub host: Arch,
-    /// In place of what the build ran.
+    /// A profile to use in place of the build's profile.
     pub profile: Option<Name>,
-    /// A URL or a directory, in place of the one that the worker gave.
+    /// The URL or directory of the lab's `deployed/`, in place of the address in the build's log.
     pub deployed: Option<String>,
-    /// The user has agreed to the address that the worker gave.
+    /// Whether the user has agreed to fetch from the address in the build's log.
     pub is_trusted: bool,
 }
 
@@ -110,7 +111,7 @@ impl Lookup<'_> {
         }
         let DeployedProfile { name, profile, script } =
             DeployedProfile::parse(&json).doing(format_args!("read {profile_file}"))?;
-        // Most labs push nothing.
+        // This file is optional, because most labs push no images.
         let pushed = self.fetch(copy, &deployed::pushed_file(lock)).await.ok();
         let pushed = pushed.map(|json| Pushed::parse(&json)).transpose()?;
         Ok(Case {
@@ -173,7 +174,8 @@ impl Case {
     }
 }
 
-/// The shipped profile whose name has most in common with a builder's. Its first word must be there.
+/// Returns the shipped profile whose name shares the most words with the builder's name. The
+/// builder's name must contain the profile's first word. The fallback is `llvm`.
 fn nearest(builder: &str) -> Name {
     let builder = builder.to_lowercase();
     let has = |word: &&str| builder.split(|c: char| !c.is_alphanumeric()).any(|it| it == *word);

@@ -1,5 +1,5 @@
-//! One file with a record and all of its inputs: a plain tar of `bundle.json`, `record.json`, and the
-//! store's files under `sha256/`.
+//! A bundle is one file with a record and all of its inputs: a plain tar of `bundle.json`,
+//! `record.json`, and the store's files under `sha256/`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -24,11 +24,11 @@ const RECORD: &str = "record.json";
 const LARGEST_CONTENTS: u64 = 16 << 20;
 
 pub(super) struct Contents {
-    /// By their paths in the tar.
+    /// The digest and size of each file, by its path in the tar.
     pub files: BTreeMap<PathBuf, Blob>,
 }
 
-/// Gives the number of inputs.
+/// Writes the bundle to `path`, and returns the number of inputs.
 pub async fn write(
     mut record: Record,
     case: &Case,
@@ -71,7 +71,8 @@ pub async fn write(
     Ok(inputs.len())
 }
 
-/// A record, or a bundle's once its inputs are in the store. `records` has the user's own.
+/// Opens a record or a bundle, and copies a bundle's inputs into the store. `records` is the folder
+/// of the user's own records, which are trusted.
 pub fn open(path: &Path, store: &Store, records: &Path) -> Result<(Record, Case)> {
     let (reading, mut start) = (format_args!("read {}", path.display()), [0; CONTENTS.len()]);
     let file = files::open(path, u64::MAX).map_err(Error::input).doing(reading)?;

@@ -1,4 +1,4 @@
-//! What a master has kept of a build: its revision, its worker's variables, and what failed.
+//! Reads a build from a Buildbot master: its revision, its worker's variables, and its failures.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ use crate::worker::SCRIPT;
 /// Buildbot's results FAILURE and EXCEPTION.
 const RED: [u8; 2] = [2, 4];
 const HEADER_LINES: u64 = 300;
-/// Of a longer log, the end is read.
+/// Only this many lines are read from the end of a longer log.
 const MOST_LINES: u64 = 1_000_000;
 
 #[derive(Clone, Default, Serialize)]
@@ -28,10 +28,10 @@ pub struct Build {
     pub number: u64,
     pub revision: Option<String>,
     pub worker: String,
-    /// The worker's description of itself, as it is now.
+    /// The worker's current description of its host, which may have changed since the build.
     pub host: String,
     pub failed: Vec<FailedStep>,
-    /// Nothing says what the build ran in.
+    /// Whether botyard had to guess the build's profile and image.
     pub is_guess: bool,
     /// The commit of the last repository that a step checked out, which need not be LLVM.
     #[serde(skip)]
@@ -58,7 +58,7 @@ struct Step {
     results: Option<u8>,
 }
 
-/// What a build's steps have said.
+/// The information collected from the logs of a build's steps.
 #[derive(Default)]
 pub struct Evidence {
     pub variables: BTreeMap<String, String>,
@@ -66,7 +66,7 @@ pub struct Evidence {
     original: Original,
 }
 
-/// With the build's id.
+/// Returns the build and its id on the master.
 pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)> {
     let found: Value = master.one(path, "builds", "property=*").await?;
     let builder: Value =
@@ -88,8 +88,8 @@ pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)>
     Ok((build, found["buildid"].as_u64().unwrap_or_default()))
 }
 
-/// Reads the failed steps' logs, and the others' headers until one has had variables. Settles the
-/// build's revision.
+/// Reads the failed steps' whole logs, and the other steps' headers until a header has variables.
+/// Also sets the build's revision and failed steps.
 pub async fn read_steps(master: &Master<'_>, id: u64, build: &mut Build) -> Result<Evidence> {
     let _bar = ui::bar("Reading the build's logs {elapsed}");
     let (mut evidence, steps) =
@@ -106,8 +106,8 @@ pub async fn read_steps(master: &Master<'_>, id: u64, build: &mut Build) -> Resu
         if !has_failed {
             continue;
         }
-        // llvm-zorg makes a step of each marker. Such a step has no command, and repeats a part of
-        // the log of the step that ran the script.
+        // llvm-zorg creates a step for each marker. Such a step has no command, and its log repeats a
+        // part of the log of the step that ran the script.
         let is_of_marker = said.command.is_none() && command.is_some();
         command = said.command.take().or(command);
         build.failed.push(FailedStep { name: step.name.clone(), command: command.clone() });
@@ -133,7 +133,8 @@ async fn read_step(master: &Master<'_>, step: &Step, is_whole: bool) -> Result<S
     Ok(said)
 }
 
-/// llvm-zorg calls LLVM's step `checkout`, and the steps of other repositories as below.
+/// llvm-zorg names LLVM's step `checkout`. Other repositories' steps have `Checkout` in their names,
+/// or begin with `update-annotate`.
 fn is_llvm_checked_out_last(steps: &[Step]) -> bool {
     let is_foreign = |name: &str| name.contains("Checkout") || name.starts_with("update-annotate");
     let mut names = steps.iter().map(|step| &*step.name);
@@ -161,7 +162,7 @@ impl Evidence {
                 );
             }
         } else if !build.failed.iter().all(FailedStep::ran_the_script) {
-            // The master's own steps are not the profile's.
+            // The master ran its own steps, whose names do not match the profile's steps.
             original.failed_tests.iter_mut().for_each(|test| test.step.clear());
             original.has_foreign_steps = true;
             original.failed_steps = build.failed.iter().map(|step| step.name.clone()).collect();

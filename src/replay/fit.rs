@@ -1,4 +1,4 @@
-//! What of a case this host can give, and which of its steps and tests the user wants.
+//! Adapts a case to this host's resources and GPUs, and to the steps and tests that the user selected.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -12,12 +12,12 @@ use crate::record::without_version;
 use crate::run::Job;
 use crate::worker::{self, Worker};
 
-/// The kernel takes 128 KiB for one variable.
+/// Linux limits one environment variable to 128 KiB.
 const LONGEST_FILTER: usize = 100_000;
 
 pub fn edited(case: &Case, variations: &Variations, host: &Host) -> Result<Profile> {
     let mut profile = Profile { limits: limits(case, host), ..case.profile.clone() };
-    // With NVIDIA's runtime, this would ask for devices.
+    // With NVIDIA's container runtime, this variable would give the container more devices.
     profile.env.retain(|name, _| &**name != "NVIDIA_VISIBLE_DEVICES");
     let mut env = Vec::new();
     if variations.is_compile_only {
@@ -33,7 +33,8 @@ pub fn edited(case: &Case, variations: &Variations, host: &Host) -> Result<Profi
     Ok(profile)
 }
 
-/// The original's, as far as this host has them, and never more of the host than a run usually gets.
+/// Returns the original's limits, without any that this host cannot meet. The limits on processes,
+/// core dumps and ccache are capped at their defaults.
 fn limits(case: &Case, host: &Host) -> Limits {
     let (usual, asked) = (Limits::default(), case.profile.limits.clone());
     let share = case.share.as_ref();
@@ -56,8 +57,9 @@ fn limits(case: &Case, host: &Host) -> Limits {
     }
 }
 
-/// The variables that keep lit to the failed tests. It runs once for each SDK, and must find a
-/// test each time; and a Ninja target may start it for suites that have none.
+/// Returns the variables that restrict lit to the failed tests. lit runs once for each SDK, so the
+/// patterns match any SDK version. A Ninja target may also start lit for a suite with no matching
+/// test, so empty runs are allowed.
 pub fn lit_filter(case: &Case) -> Option<[(&'static str, String); 2]> {
     let patterns = case.original.failed_tests.iter().map(|test| {
         let name = test.name.replace('\0', "");
@@ -90,7 +92,7 @@ pub fn range(case: &Case, variations: &Variations, script: &Script) -> Result<Ra
     }))
 }
 
-/// One for each device that would do.
+/// Returns one worker for each suitable device.
 pub fn workers(
     case: &Case,
     variations: &Variations,

@@ -1,4 +1,4 @@
-//! A bundle's `bundle.json`, and the notes of a bisection.
+//! The stored formats of a bundle's `bundle.json` and of a bisection's saved state.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

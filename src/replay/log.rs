@@ -1,19 +1,19 @@
-//! What the logs of a build on a master say: the worker's variables, the commits, and what failed.
+//! Parses a step's log from a Buildbot master for the worker's variables, the commits and the failures.
 
 use std::collections::BTreeMap;
 
 use super::supply::is_commit;
 use crate::pipeline::{Reader, Status, Test, failed_steps};
 
-/// Past this, a build's failed tests are passed over.
+/// Failed tests beyond this number are ignored.
 const MOST_TESTS: usize = 10_000;
 
-/// One of the master's steps.
+/// The parsed log of one step on the master.
 pub struct StepLog {
-    /// The header's first line.
+    /// The step's command, which is the header's first line.
     pub command: Option<String>,
     pub variables: BTreeMap<String, String>,
-    /// By the name of the source.
+    /// The commit of each source, by the source's name.
     pub commits: BTreeMap<String, String>,
     pub failed_tests: Vec<Test>,
     markers: Reader,
@@ -40,7 +40,8 @@ impl StepLog {
                 self.commits.insert(name.to_owned(), commit.to_owned());
             }
             _ if self.failed_tests.len() < MOST_TESTS => {
-                // A test is run once for each SDK, and the line does not say with which.
+                // A test runs once for each SDK, and the line does not name the SDK, so duplicates
+                // are dropped.
                 let is_new = |new: &Test| {
                     self.failed_tests
                         .iter()
@@ -53,7 +54,8 @@ impl StepLog {
         }
     }
 
-    /// The steps that its markers opened and that failed, given that it has failed as a whole.
+    /// Returns the names of the failed steps among the log's markers. Call this only for a log whose
+    /// step failed on the master: if no marker reports a failure, the last step counts as failed.
     pub fn failed_steps(self) -> Vec<String> {
         let has_marked = self.markers.opened().iter().any(|step| step.status > Status::Warnings);
         let steps = self.markers.finish(!has_marked, 0.0);
@@ -61,7 +63,7 @@ impl StepLog {
     }
 }
 
-/// lit's `FAIL: SUITE :: PATH (3 of 75)`.
+/// Parses lit's `FAIL: SUITE :: PATH (3 of 75)`.
 fn failed_test(line: &str, step: &str) -> Option<Test> {
     let (code, rest) = line.split_once(": ")?;
     let (name, count) = rest.rsplit_once(" (")?;

@@ -1,4 +1,4 @@
-//! A Buildbot master's REST interface, as far as one build takes.
+//! A client for the parts of Buildbot's REST API that describe one build.
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -28,7 +28,7 @@ pub struct Log {
 }
 
 impl<'a> Master<'a> {
-    /// The master of a build's page, and that build's path in its interface.
+    /// Takes the URL of a build's web page. Returns the client, and the build's path in the API.
     pub fn of_page(downloader: &'a Downloader, page: &Url) -> Result<(Self, String)> {
         let parts = Vec::from_iter(
             page.fragment().unwrap_or_default().trim_start_matches('/').split(['/', '?']),
@@ -53,7 +53,7 @@ impl<'a> Master<'a> {
         understood(serde_json::from_slice(&answer), path)
     }
 
-    /// Even one thing comes as a list, under the name of its `kind`.
+    /// Fetches a single item. The API wraps even a single item in a list under the key `kind`.
     pub async fn one<T: DeserializeOwned>(&self, path: &str, kind: &str, query: &str) -> Result<T> {
         understood(serde_json::from_value(self.get(path, query).await?[kind][0].take()), path)
     }
@@ -73,7 +73,8 @@ impl<'a> Master<'a> {
         }
     }
 
-    /// Visits these lines of a log, and says of each whether it is of Buildbot's own header.
+    /// Calls `visit` for each line in the range. The first argument is true for a line of Buildbot's
+    /// header.
     pub async fn read(
         &self,
         log: &Log,

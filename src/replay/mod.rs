@@ -1,8 +1,8 @@
-//! Someone's failure, run again: from a record, a bundle or a Buildbot build.
+//! Reproduces a failure from a record, a bundle or a Buildbot build.
 //!
-//! All of these come from outside. So a path in one is never opened, its network is never joined, and
-//! what it runs has volumes of its own. Unless the run was the user's own, it gets no secret, and no
-//! network without the user's consent.
+//! All three are untrusted input. botyard never opens a path that they name, never joins their
+//! network, and runs them in separate volumes. Unless the original run was the user's own, the
+//! reproduction gets no secrets, and gets a network only with the user's consent.
 
 pub mod bisect;
 mod build;
@@ -31,40 +31,41 @@ use crate::record::{Ending, Record, Revision};
 use crate::store::Digest;
 use crate::worker::Share;
 
-/// All that is known of what ran.
+/// Everything that is known about the run to reproduce.
 #[derive(Clone)]
 pub struct Case {
     pub name: Name,
     pub profile: Profile,
-    /// None where it has to be written afresh.
+    /// The original's script, or `None` if the script must be generated again.
     pub script: Option<String>,
     pub last_step: Option<String>,
-    /// It was the build that several devices shared, and had none itself.
+    /// Whether the original was a build that several GPUs shared, and so had no GPU itself.
     pub is_shared_build: bool,
     pub lock: Lock,
     pub image: Option<Digest>,
-    /// Where that image can be pulled.
+    /// The registry reference from which the image can be pulled.
     pub reference: Option<Reference>,
     pub sources: BTreeMap<Name, Revision>,
     pub gpu_arch: Option<GpuArch>,
     pub share: Option<Share>,
-    /// It is joined only if it is `none`.
+    /// The original's network. The reproduction uses this value only if it is `none`.
     pub network: Option<String>,
-    /// Its record is one of this `BOTYARD_HOME`'s.
+    /// Whether the record is among the user's own records in `BOTYARD_HOME`.
     pub is_own: bool,
-    /// The files of the store that came with it: in its bundle, or as the user's own run.
+    /// The store files that the case may use without consent: the files of its bundle, or the inputs
+    /// of the user's own run.
     pub brought: BTreeSet<Digest>,
     pub original: Original,
 }
 
-/// How it went, and where.
+/// The original run's failures, and the conditions under which it ran.
 #[derive(Clone, Default)]
 pub struct Original {
-    /// A test's step is empty where it is not known.
+    /// A test's `step` is empty if the step is unknown.
     pub failed_tests: Vec<Test>,
     pub failed_steps: Vec<String>,
     pub ending: Option<Ending>,
-    /// `failed_steps` are a master's own, which no profile has.
+    /// Whether `failed_steps` names the master's own steps, which match no step of a profile.
     pub has_foreign_steps: bool,
     pub conditions: Facts,
     pub build: Option<evidence::Build>,
@@ -105,7 +106,8 @@ impl From<Record> for Case {
 }
 
 impl Case {
-    /// An earlier run's toolchain is on another machine, and so must be built again.
+    /// Drops a toolchain from an earlier run, which is on another machine and must be rebuilt. Then
+    /// makes `sources` list exactly the sources that the profile uses.
     fn settle(&mut self) {
         if self.profile.toolchain.take_if(|it| it.is_of_earlier_run()).is_some() {
             self.script = None;
@@ -124,7 +126,7 @@ impl Original {
         !self.failed_tests.is_empty() || !self.failed_steps.is_empty()
     }
 
-    /// The steps that failed by themselves, and those that have a failed test.
+    /// Returns the failed steps, and the steps that have a failed test.
     fn troubled_steps(&self) -> impl Iterator<Item = &str> {
         let of_tests = self.failed_tests.iter().map(|test| &test.step);
         self.failed_steps.iter().chain(of_tests).map(|step| &**step)

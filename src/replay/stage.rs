@@ -1,4 +1,4 @@
-//! A case as a job on this host: planned, prepared, run, and opened in a shell.
+//! Plans, prepares and runs a case as a job on this host, and opens a shell in the result.
 
 use tempfile::TempDir;
 
@@ -17,19 +17,19 @@ use crate::run::{Finished, Gatherer, Job, Session};
 use crate::ui;
 use crate::worker::{SCRIPT, Worker};
 
-/// Leaves the command in the shell's history, one key away.
+/// Starts bash with the command in its history, so that the Up key recalls the command.
 const SHELL: &str = r#"echo "$0" >/tmp/history; HISTFILE=/tmp/history BOTYARD_AGAIN=$0 exec bash"#;
 
 #[derive(Clone, Default)]
 pub struct Variations {
     pub replacements: Replacements,
-    /// An id or an architecture, in place of the original's architecture.
+    /// A GPU id or architecture to use in place of the original's architecture.
     pub gpu: Option<String>,
-    /// None is the engine's default.
+    /// The network to join. `None` selects the engine's default network.
     pub network: Option<String>,
     pub is_compile_only: bool,
     pub only_failed: bool,
-    /// No step after the first that failed is run.
+    /// Whether the run ends after the first step that failed in the original.
     pub ends_at_failure: bool,
     pub takes_any_image: bool,
 }
@@ -39,12 +39,12 @@ pub struct Replay<'a> {
     pub job: Job<'a>,
     pub worker: Worker,
     pub range: Range,
-    /// Has a git repository for each source that botyard fetches, which a bisection does many times.
+    /// Holds a git repository for each source that botyard fetches, so that a bisection can reuse it.
     clones: TempDir,
 }
 
 impl<'a> Replay<'a> {
-    /// Builds and fetches nothing.
+    /// Plans the run without building or fetching anything.
     pub async fn plan(
         case: &'a Case,
         variations: &Variations,
@@ -66,7 +66,7 @@ impl<'a> Replay<'a> {
         let script = Script::recorded(&profile, &case.lock.image, text);
         let range = range(case, variations, &script)?;
 
-        // The name gives it volumes and records of its own.
+        // The prefix separates the reproduction's volumes and records from those of the user's own runs.
         profile.name = case.name.with_prefix("reproduce-");
         let mut job =
             Job::planned(engine, &fetcher.store, host, (profile, script), case.lock.clone());
@@ -120,7 +120,8 @@ impl<'a> Replay<'a> {
         }
     }
 
-    /// The last reproduction's sources may have been the user's own, and are not for this one to read.
+    /// Removes the work volumes of earlier reproductions. They may hold the user's private sources,
+    /// which an untrusted script must not read.
     pub async fn clear(&self) -> Result<()> {
         let labels = engine::labels("work", &[(Label::Profile, &self.worker.profile)]);
         let volumes = self.job.engine.volumes().await?.into_iter().filter(|it| !it.is_in_use);
@@ -132,7 +133,7 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    /// From the original to this.
+    /// Lists the differences from the original run to this run.
     pub fn differences(&self) -> Vec<Difference> {
         let Self { case, job, worker, .. } = self;
         let mut then = case.original.conditions.clone().and(revisions(&case.sources));
@@ -151,7 +152,7 @@ impl<'a> Replay<'a> {
             now.add("script".into(), "written afresh", None);
         }
         let mut found = differences(&then, &now);
-        // A master knows only some of these.
+        // A master reports only some of these facts, and an unknown fact is not a difference.
         found.retain(|it| it.old.is_some() || case.original.build.is_none());
         found
     }
@@ -161,7 +162,8 @@ impl<'a> Replay<'a> {
         outcome.workers.remove(0)
     }
 
-    /// The first step that `run` failed in, or else the original, with what the run has left.
+    /// Returns the range that repeats the first failed step of `run`, or else of the original. An
+    /// emulated 32-bit run leaves no build tree, so its range begins at the first step.
     fn again(&self, run: &Finished) -> Result<Range> {
         let now = failed_steps(&run.record.steps).into_iter();
         let mut failed = now.map(|step| &*step.name).chain(self.case.original.troubled_steps());
@@ -169,7 +171,7 @@ impl<'a> Replay<'a> {
         self.job.script.range(step.filter(|_| !self.job.is_emulated_32_bit()), step)
     }
 
-    /// The range from its first step that runs tests.
+    /// Returns the range from the first test step onward, or the whole range if no build tree is kept.
     pub fn tests_again(&self) -> Range {
         self.range
             .tests_onward()
@@ -177,7 +179,7 @@ impl<'a> Replay<'a> {
             .unwrap_or(self.range.clone())
     }
 
-    /// Gives the shell's exit status.
+    /// Returns the shell's exit status.
     pub async fn shell(&self, run: &Finished) -> Result<i64> {
         let filter = lit_filter(self.case).into_iter().flatten();
         let filter = filter.filter(|(name, _)| !run.record.env.contains_key(*name));
@@ -195,7 +197,7 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// If all are busy, the first, whose claim then says by whom.
+/// If all workers are busy, returns the first, so that the failed claim reports who holds its device.
 async fn first_free(job: &Job<'_>, mut workers: Vec<Worker>) -> Result<Worker> {
     for worker in &workers {
         let name = job.container(worker)?.name.unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Gets a case's sources again, or those that the user gives in their place.
+//! Fetches a case's sources, or the replacements that the user gave.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,7 +14,8 @@ use crate::{files, ui};
 
 pub(super) const LARGEST_PATCH: u64 = 256 << 20;
 
-/// The user's own words, and so the only paths that are opened.
+/// The sources, revisions and patches from the command line. botyard opens only paths from here, and
+/// never a path from the case.
 #[derive(Clone, Default)]
 pub struct Replacements {
     pub sources: Vec<(Name, Source)>,
@@ -100,7 +101,8 @@ pub(super) async fn as_recorded(
     recorded: &Revision,
     gatherer: &Gatherer<'_>,
 ) -> Result<Revision> {
-    // A public source is found by its origin, so its hash cannot name some other file of the store.
+    // A public source is fetched from its origin unless the case included the archive. Otherwise a
+    // forged hash could select any private file in the store.
     let is_public = matches!(recorded.source, Source::Debian { .. } | Source::Shipped { .. });
     let store = &gatherer.fetcher.store;
     let is_at_hand = |it: &Blob| {

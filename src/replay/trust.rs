@@ -1,4 +1,4 @@
-//! The places and keys that a case relies on, beyond those that this user relies on already.
+//! Asks for consent before a case uses servers, keys or files that the user does not already trust.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,10 +12,10 @@ use crate::record::Revision;
 use crate::store::{Blob, Store};
 use crate::ui;
 
-/// botyard takes SDKs from these hosts, and those under them, unasked.
+/// botyard downloads SDKs from these domains and their subdomains without asking.
 const VENDORS: [&str; 3] = ["amd.com", "developer.download.nvidia.com", "repo.radeon.com"];
 
-/// Asks about the strangers, unless the user has said to trust them.
+/// Asks the user about everything untrusted that the case needs. With `--trust`, only warns.
 pub fn require_consent(
     case: &Case,
     directory: &Directory,
@@ -34,7 +34,7 @@ pub fn require_consent(
     };
     let mut strangers = needs(case);
     strangers.retain(|text, _| !is_known(text));
-    // git reads an address in its own way, so nothing but the very same text will do.
+    // git parses URLs in its own way, so a git server is trusted only on an exact match.
     let servers = case.sources.values().flat_map(|it| server(&it.source));
     strangers.extend(servers.filter(|url| !known.contains(url)).map(|url| (url, "the git server")));
     let registry = directory.lab().ok().and_then(|lab| lab.value.registry);
@@ -57,7 +57,7 @@ pub fn require_consent(
     Ok(())
 }
 
-/// Whoever controls a worker chooses what its log says, so an address from there could be any.
+/// Asks before fetching a URL from a build's log, because whoever controls the worker controls the log.
 pub(super) fn require_consent_to_fetch(
     url: &Url,
     directory: &Directory,
@@ -79,12 +79,12 @@ pub(super) fn require_consent_to_fetch(
         .hint("to fetch from that address, add --trust; --deployed names another copy"))
 }
 
-/// The network for a case to which the user has given none. None is the engine's default.
+/// Chooses the network when the user gave no `--network`. `None` selects the engine's default network.
 pub fn network_for(case: &Case, is_dry: bool) -> Result<Option<String>> {
     const NONE: &str = "none";
 
     let question = "This is someone else's script, which may need the network. Give it the engine's default network?";
-    // botyard fetches the sources of a generated pipeline itself, and such a pipeline needs nothing more.
+    // A generated pipeline needs no network, because botyard can fetch its sources beforehand.
     let may_need_it = case.profile.script.is_some() && !is_dry;
     if case.network.as_deref() == Some(NONE) {
         return Ok(Some(NONE.to_owned()));
@@ -108,7 +108,8 @@ fn needs(Case { lock, sources, .. }: &Case) -> BTreeMap<String, &'static str> {
     needs
 }
 
-/// A hash would be enough to have one of these put into a container.
+/// Lists the user's private store files that the case names by hash. Without this check, knowing a
+/// file's hash would be enough to have the file copied into a container.
 fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = String> {
     let inputs =
         case.lock.inputs.iter().filter(|(location, _)| matches!(location, Location::Path(_)));
@@ -125,7 +126,7 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
     inputs.chain(sources).filter(move |(_, blob)| is_private(blob)).map(|(name, _)| name)
 }
 
-/// What the shipped files and the working directory's name.
+/// Returns the URLs and key fingerprints in the shipped and the local images and profiles.
 fn known(directory: &Directory) -> Result<BTreeSet<String>> {
     let mut known = BTreeSet::new();
     for image in directory.names(ConfigKind::Image)?.keys().flat_map(|name| directory.image(name)) {

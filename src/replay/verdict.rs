@@ -1,4 +1,4 @@
-//! What has become of each of the original's failures.
+//! Compares each of the original's failures with the reproduction's result.
 
 use std::collections::HashMap;
 
@@ -14,10 +14,10 @@ pub enum Verdict {
     Same,
     Different,
     Passes,
-    /// It was built, which says nothing of how it runs.
+    /// The test was built but not run.
     Compiles,
     NotRun,
-    /// It did not fail in the original.
+    /// The test or step failed only in the reproduction.
     New,
 }
 
@@ -39,7 +39,7 @@ pub struct Finding {
     pub verdict: Verdict,
     pub step: String,
     pub sdk: Option<String>,
-    /// None for a step that failed with no failed test.
+    /// `None` for a step that failed without a failed test.
     pub test: Option<String>,
 }
 
@@ -66,10 +66,10 @@ impl Original {
             |step: &str| self.failed_tests.iter().any(|it| it.step == step || it.step.is_empty());
         for name in self.failed_steps.iter().filter(|step| !has_tests(step)) {
             let verdict = match run.steps.iter().find(|step| step.name == *name) {
-                // Which of the profile's steps it stands for is not known.
+                // A master's own step cannot be mapped to a step of the profile, so the whole run decides.
                 None if self.has_foreign_steps && run.passed => Verdict::Passes,
                 None if self.has_foreign_steps => Verdict::Different,
-                // A record leaves it out if it has passed in silence.
+                // A record omits the preamble if the preamble passed without output.
                 None if name == PREAMBLE => Verdict::Passes,
                 None => Verdict::NotRun,
                 Some(step) if step.status <= Status::Warnings => Verdict::Passes,
@@ -112,8 +112,8 @@ fn of_test(old: &Test, new: Option<&Test>) -> Verdict {
     }
 }
 
-/// A test's words, without those that change from run to run: addresses, temporary files, process
-/// numbers and times. A shared build has its tools under another directory, too.
+/// Returns the words of a test's output, without addresses, temporary files, process ids and times,
+/// which change from run to run. Also maps a shared build's `/built/` to `/work/`.
 fn gist(output: &str) -> impl Iterator<Item = String> {
     let is_stable = |word: &&str| {
         let is_time = word

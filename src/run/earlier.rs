@@ -10,12 +10,12 @@ use crate::worker::SharedBuild;
 
 pub struct Earlier {
     installation: Installation,
-    /// The LLVM that it built, if that can be had again.
+    /// The LLVM source that the run built, if that source can be fetched again.
     pub source: Option<Source>,
 }
 
 impl Earlier {
-    /// None for a profile that takes no earlier run's toolchain.
+    /// Returns `None` if the profile does not use an earlier run's toolchain.
     pub fn find(
         profile: &Loaded<Profile>,
         directory: &Directory,
@@ -37,7 +37,7 @@ impl Earlier {
         }
     }
 
-    /// A run's folder is named after the time at which it began.
+    /// Finds the newest run that built a toolchain. A run's folder is named after its start time.
     fn last(runs: &Path) -> Result<Option<Self>> {
         let newest_first =
             walkdir::WalkDir::new(runs).sort_by(|a, b| b.file_name().cmp(a.file_name()));
@@ -62,7 +62,7 @@ impl Earlier {
         Some(Self { installation: record.installation?, source })
     }
 
-    /// Only one of botyard's own volumes is ever mounted, whatever a record says.
+    /// Accepts only botyard's own volumes, so that a record cannot make botyard mount any other volume.
     pub async fn shared_build(&self, engine: &Engine) -> Result<SharedBuild> {
         let Installation { id, volume } = self.installation.clone();
         if engine.volumes().await?.iter().all(|it| it.name != volume) {

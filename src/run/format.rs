@@ -1,4 +1,4 @@
-//! The stored form of the note of a run on another host that has not been collected.
+//! The stored format of a pending run: a run on another host whose results have not been collected.
 
 use std::path::PathBuf;
 

@@ -14,7 +14,7 @@ const TIME_TO_STOP: Duration = Duration::from_secs(6);
 /// After a signal, the process ends within this time, whatever it is waiting for.
 const TIME_TO_EXIT: Duration = Duration::from_secs(8);
 
-/// From here on, the signals that would end botyard ask it to clean up.
+/// Replaces the default handling of these signals: a signal now cancels the returned token.
 pub fn listen_for_interrupt() -> Result<CancellationToken> {
     let interrupt = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
@@ -35,7 +35,7 @@ pub fn listen_for_interrupt() -> Result<CancellationToken> {
     Ok(interrupt)
 }
 
-/// None if the work has not ended soon after an interrupt.
+/// Returns `None` if the work is still running `TIME_TO_STOP` after an interrupt.
 pub async fn unless_overdue<T>(
     interrupt: &CancellationToken,
     work: impl Future<Output = T>,

@@ -1,4 +1,4 @@
-//! A profile made ready for one host: its image, script and sources, and how they reach a container.
+//! A profile prepared for one host: its image, script and sources, and their upload to a container.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -25,7 +25,7 @@ use crate::worker::{ARCHIVES, SCRIPT, Setting, SharedBuild, Worker};
 #[derive(Clone)]
 pub struct Job<'a> {
     pub engine: &'a Engine,
-    /// Those of the lab's other hosts.
+    /// The engines of the lab's other hosts.
     pub peers: &'a [Engine],
     pub store: Store,
     pub host: Host,
@@ -37,15 +37,15 @@ pub struct Job<'a> {
     pub sources: BTreeMap<Name, Revision>,
     pub network: Option<String>,
     pub shared_build: Option<SharedBuild>,
-    /// Where a run that may outlive botyard leaves a note for `collect`.
+    /// The directory for the state files that `collect` reads. Set only if the run can outlive botyard.
     pub notes: Option<PathBuf>,
     pub secrets: Vec<Secret>,
-    /// Present for `botyard run`, whose steps can go on from an earlier run's.
+    /// Set only by `botyard run`, whose `--from` can continue an earlier run's work.
     pub origin: Option<Origin>,
 }
 
 impl<'a> Job<'a> {
-    /// What is known before anything is built or fetched.
+    /// Creates a job from what is known before anything is built or fetched.
     pub fn planned(
         engine: &'a Engine,
         store: &Store,
@@ -73,7 +73,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// The same plan in another image.
+    /// Returns the same planned job with another image.
     pub fn with_lock(&self, lock: Lock) -> Self {
         let bot = (self.profile.clone(), self.script.clone());
         let planned = Self::planned(self.engine, &self.store, &self.host, bot, lock);
@@ -85,7 +85,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Builds or pulls the image while it gathers the sources.
+    /// Builds or pulls the image, and fetches the sources at the same time.
     pub async fn made_ready(
         &self,
         directory: &Directory,
@@ -122,7 +122,7 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
-    /// The worker's container, with the variables that tell the script where its sources are.
+    /// Specifies the worker's container, with the variables that tell the script where its sources are.
     pub fn container(&self, worker: &Worker) -> Result<ContainerSpec> {
         if self.engine.is_rootless && worker.gpu.as_ref().is_some_and(Gpu::needs_a_group) {
             let message =
@@ -156,12 +156,12 @@ impl<'a> Job<'a> {
         Ok(spec)
     }
 
-    /// Such a container has its build tree in memory, and so leaves none.
+    /// An emulated 32-bit container keeps its build tree in memory, so the tree is lost when it exits.
     pub fn is_emulated_32_bit(&self) -> bool {
         self.is_emulated && self.lock.arch().is_32_bit()
     }
 
-    /// The job of the workers that test what `builder` builds.
+    /// Returns the job for the workers that test `builder`'s build.
     pub fn borrowing_from(&self, builder: &Worker) -> Self {
         Self {
             shared_build: Some(SharedBuild { volume: builder.work_volume(), earlier_id: None }),
@@ -175,7 +175,7 @@ impl<'a> Job<'a> {
             .filter(|_| self.shared_build.as_ref().is_none_or(|it| it.earlier_id.is_some()))
     }
 
-    /// For a container whose input is taken.
+    /// Uploads the script as a file. A shell needs this, because the user has its standard input.
     pub async fn send_script(&self, container: &Container) -> Result<()> {
         container
             .put(EXCHANGE, &SCRIPT[EXCHANGE.len() + 1..], 0o755, self.script.text.clone())
@@ -197,8 +197,8 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// A receipt beside the archive holds its digest. It is emptied first and written last, so an
-    /// upload that was cut off is never taken for a whole one.
+    /// A `.sha256` file beside the archive holds the archive's digest. That file is emptied first and
+    /// written last, so that an interrupted upload is never mistaken for a complete upload.
     async fn send_archive(&self, container: &Container, name: &Name, archive: Blob) -> Result<()> {
         let digest = archive.sha256.to_string();
         let receipt = container.download(&format!("{ARCHIVES}/{name}.sha256"), only_file).await?;

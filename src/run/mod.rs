@@ -1,4 +1,4 @@
-//! One pipeline run for each device, all at once; or a shell in the same container.
+//! Runs a pipeline on all devices in parallel, or opens a shell in a worker's container.
 
 mod earlier;
 mod format;
@@ -32,27 +32,27 @@ use crate::record::Record;
 use crate::ui;
 use crate::worker::Worker;
 
-/// What a worker left.
+/// The result of one container's run.
 pub struct Finished {
     pub title: String,
-    /// The one that its worker found free.
+    /// The slot that the worker claimed.
     pub slot: usize,
     pub record: Record,
     pub log: PathBuf,
     pub record_path: PathBuf,
 }
 
-/// What a run left.
+/// The results of all the containers of a run.
 #[derive(Default)]
 pub struct Outcome {
-    /// The one that the workers shared.
+    /// The build that the workers shared, if they shared a build.
     pub build: Option<Finished>,
     pub workers: Vec<Result<Finished>>,
-    /// The workers whose run ended with that build.
+    /// The workers that ran no tests, because the shared build failed or the range ended with the build.
     pub idle: Vec<Worker>,
 }
 
-/// A container that will not go does not change a result, and the next run removes it.
+/// Only warns on failure: a leftover container does not change a result, and the next run removes it.
 async fn release(container: &Container) {
     if container.engine.link.is_up() {
         container.remove().await.unwrap_or_else(ui::warn);

@@ -45,7 +45,7 @@ impl Job<'_> {
             return Ok(outcome);
         }
 
-        // The devices are claimed first, so that no other run has them when the build is done.
+        // The devices are claimed before the build, so that no other run can take them meanwhile.
         let testers = testing.claim_all(workers, &tests).await?;
         let building = range.without(Part::Test);
         let build = self.run_one(builder, &building, session, BUILD.to_owned(), BUILD).await;
@@ -66,8 +66,8 @@ impl Job<'_> {
         Ok(Outcome { build: Some(build?), ..outcome })
     }
 
-    /// Runs the probe and the container's checks, so that no one waits an hour to hear of a dead GPU.
-    /// Keeps the workers that pass, and gives the results of the others.
+    /// Runs the probe and the container's checks, so that a broken GPU is reported before a long
+    /// build. Removes the workers that fail from `workers`, and returns their results.
     async fn try_devices(
         &self,
         workers: &mut Vec<Worker>,
@@ -76,7 +76,7 @@ impl Job<'_> {
     ) -> Result<Outcome> {
         let mut start = tests.without(Part::Test);
         start.is_compile_only = tests.is_compile_only;
-        // It is not a run whose results anyone would collect.
+        // A preflight has no results worth collecting, so it needs no state file.
         let unnoted = Job { notes: None, ..self.clone() };
         let tried = unnoted.run_each(workers.clone(), &start, &session.as_trial()).await?.workers;
         let mut outcome = Outcome::default();

@@ -1,5 +1,5 @@
-//! Which run has filled a work volume. A profile's volumes go by its name alone, so a directory with
-//! another profile of that name fills the same volumes.
+//! Tracks which run filled a work volume. Volumes are named after the profile alone, so profiles of
+//! the same name in two directories share their volumes.
 
 use serde::{Deserialize, Serialize};
 use sysinfo::System;
@@ -12,12 +12,12 @@ use crate::image::WORK;
 use crate::pipeline::Range;
 use crate::store::Digest;
 
-/// `launch.sh` writes it into the volume.
+/// The settings of the run that filled a work volume. `launch.sh` writes them to `.origin` there.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Origin {
-    /// Of the machine's name and the working directory, which a stranger's script is not told.
+    /// A digest of the host name and the working directory. An untrusted script must not learn either.
     directory: Digest,
-    /// A toolchain that the step `sources` unpacked.
+    /// The path of the toolchain that the step `sources` unpacked.
     toolchain: Option<String>,
     gpu_arch: Option<GpuArch>,
 }
@@ -36,7 +36,8 @@ impl Origin {
         serde_json::json!(self).to_string()
     }
 
-    /// Refuses to run `range` on what another directory's run, or a run with other flags, has left.
+    /// Fails if `range` would reuse the work of a run from another directory, or of a run with other
+    /// flags.
     pub(super) async fn require_in(&self, container: &Container, range: &Range) -> Result<()> {
         let text = container.download(&format!("{WORK}/.origin"), only_file).await?;
         let Some(earlier) = text.and_then(|text| serde_json::from_str::<Self>(&text).ok()) else {

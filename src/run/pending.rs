@@ -1,5 +1,5 @@
-//! One container's run, from its start to its record. On another host it needs no botyard meanwhile:
-//! a note in `BOTYARD_HOME` then has all that it takes to collect the results.
+//! One container's run, from its start to its record. A run on another host continues without
+//! botyard, and a state file in `BOTYARD_HOME` holds all that `collect` needs to fetch the results.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -20,28 +20,29 @@ use crate::worker::RESULTS;
 
 pub struct PendingRun {
     pub host: Address,
-    /// Its id, which is also the note's name.
+    /// The container's id, which is also the state file's name.
     pub(super) container: String,
     pub title: String,
     pub(super) slot: usize,
-    /// For the log and the record.
+    /// The folder for the log and the record.
     pub(super) folder: PathBuf,
-    /// None for a toolchain that is in no work volume.
+    /// The work volume that holds the toolchain, or `None` if the toolchain comes from elsewhere.
     pub(super) toolchain_volume: Option<String>,
-    /// The digest of what the container was sent. None for a run of an earlier release, which leaves no receipt.
+    /// The digest of the container's input. `None` if an earlier release started the run, because
+    /// such a run leaves no receipt.
     pub(super) input: Option<Digest>,
-    /// `collect` reads these again, to keep their values out of the log.
+    /// The paths of the secrets. `collect` reads the files again, to mask their values in the log.
     pub(super) secret_files: Vec<PathBuf>,
     pub record: Record,
 }
 
 impl PendingRun {
-    /// Those that have a note, and that no botyard is watching.
+    /// Returns the runs that have a state file and that no botyard process is watching.
     pub fn abandoned(notes: &Path) -> Result<Vec<Self>> {
         let mut abandoned = Vec::new();
         for note in fs::read_dir(notes).into_iter().flatten() {
             let path = note?.path();
-            // Any other is a note half written.
+            // A file with any other name is the temporary file of an unfinished write.
             if path
                 .file_name()
                 .is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_hexdigit))
@@ -94,7 +95,8 @@ impl PendingRun {
         self.conclude(watcher, (ending, results), notes, session)
     }
 
-    /// Waits for its end, if need be. After an error it is all still there.
+    /// Waits for the run to end, and fetches its results. If fetching fails, the container and the
+    /// state file are kept for a retry.
     pub async fn collect(
         self,
         engine: &Engine,
@@ -128,7 +130,7 @@ impl PendingRun {
         Ok(finished)
     }
 
-    /// The lock says that somebody is watching.
+    /// Opens and locks the log. The lock tells other botyard processes that this run is being watched.
     fn lock_log(&self) -> Result<File> {
         let open = || {
             fs::create_dir_all(&self.folder)?;
@@ -210,7 +212,7 @@ impl PendingRun {
     }
 }
 
-/// What has not passed whole between botyard and a container that has ended by itself.
+/// Checks an exited container's receipt, and describes any data that was lost or damaged in transit.
 fn loss(
     input: Digest,
     watcher: &Watcher,
@@ -219,7 +221,7 @@ fn loss(
 ) -> Option<&'static str> {
     let Ending::Exited { status } = ending else { return None };
     match &results.receipt {
-        // The kernel may have chosen the launcher itself.
+        // The OOM killer may have killed the launcher, which writes the receipt.
         None if watcher.is_out_of_memory && *status != 0 => None,
         None => Some("the container has ended without its receipt"),
         Some(receipt) if receipt.input != input => {
@@ -237,7 +239,8 @@ fn loss(
     }
 }
 
-/// If it is not, it is now, until it is closed.
+/// Returns whether the file is locked elsewhere. If not, this call takes the lock until the file is
+/// closed.
 fn is_locked(file: &File) -> bool {
     matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }

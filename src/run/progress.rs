@@ -8,12 +8,12 @@ use indicatif::ProgressBar;
 use crate::pipeline::Reader;
 use crate::ui;
 
-/// Between plain lines within one step.
+/// The shortest time between two plain progress lines within one step.
 const PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Progress {
     title: String,
-    /// Absent when the log itself is being shown.
+    /// `None` when the log is shown in place of the progress.
     bar: Option<ProgressBar>,
     steps_shown: usize,
     started: Instant,
@@ -30,7 +30,7 @@ impl Progress {
 
     pub fn update(&mut self, reader: &Reader, output: &[u8]) {
         let Some(bar) = &self.bar else {
-            // Work goes on when nobody is reading its progress.
+            // A closed standard error must not stop the run.
             std::io::stderr().write_all(output).ok();
             return;
         };

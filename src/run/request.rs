@@ -1,5 +1,5 @@
-//! The way from a profile to a job. All that can be known without the engine or the network is
-//! settled first, so that bad input fails before anything is built.
+//! Turns a profile and the command line's options into a job. Every check that needs neither the
+//! engine nor the network comes first, so that bad input fails before anything is built.
 
 use std::path::Path;
 
@@ -19,18 +19,18 @@ use crate::pipeline::{Range, Script, pairs};
 use crate::ui;
 use crate::worker::{self, Worker};
 
-/// What a user says of one run, beyond its profile.
+/// The command line's options for one run.
 pub struct Choices {
-    /// Ids and architectures. Empty: every device that fits.
+    /// GPU ids and architectures. An empty list selects every GPU that fits the profile.
     pub gpus: Vec<String>,
-    /// For the devices that do not say, or for a run that has none.
+    /// The architecture of GPUs whose driver reports none, or the target of a compile-only run.
     pub gpu_arch: Option<GpuArch>,
     pub sources: Vec<(Name, Source)>,
     pub revisions: Vec<(Name, Line)>,
     pub builds_each: bool,
     pub network: Option<String>,
     pub policy: Policy,
-    /// Nothing is built or fetched.
+    /// A dry run builds and fetches nothing.
     pub is_dry: bool,
 }
 
@@ -42,9 +42,9 @@ pub struct Request {
     earlier: Option<Earlier>,
     pub script: Script,
     pub workers: Vec<Worker>,
-    /// For the selected GPUs that have a problem.
+    /// The workers of the selected GPUs that have a problem.
     pub unusable: Vec<Worker>,
-    /// Present if the workers share one build.
+    /// The worker that runs the shared build, if the workers share a build.
     pub builder: Option<Worker>,
 }
 
@@ -59,14 +59,14 @@ impl Request {
         profile.fits(&image, arch)?;
         require_clang(directory, &profile)?;
         let earlier = Earlier::find(&profile, directory, records)?;
-        // The tests of offload and libc must be those of the compiler.
+        // The offload and libc tests must come from the same LLVM revision as the compiler.
         if let Some(source) = earlier.as_ref().and_then(|earlier| earlier.source.clone()) {
             profile.value.sources.insert(LLVM.parse().map_err(Error::input)?, source);
         }
         replace_sources(&mut profile.value, &choices)?;
         profile.require_shareable()?;
         image.require_shareable()?;
-        // Under --locked the image may be an earlier release's, which only the lock shows.
+        // With --locked, the lock may describe an earlier release's image, so `prepare` checks the lock.
         if choices.policy != Policy::Locked {
             pairs::require_none(pairs::conflicts(&profile, &image))?;
         }
@@ -91,7 +91,7 @@ impl Request {
         Ok(Self { choices, profile, image, host, earlier, script, workers, unusable, builder })
     }
 
-    /// Refuses the flags that only the step `sources` would act on, if the range begins after that step.
+    /// Returns the steps to run. Fails if `--from` skips the step `sources` and a flag needs that step.
     pub fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<Range> {
         let range = self.script.range(from, to)?;
         let Choices { sources, revisions, .. } = &self.choices;

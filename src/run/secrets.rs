@@ -1,5 +1,5 @@
-//! Gives a container its secrets. They go into the container's own files, and so are in no volume and
-//! in nothing that the engine shows of the container.
+//! Uploads secrets to a container. Secrets go into the container's own file system, so they appear in
+//! no volume and in no output of `docker inspect`.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -10,12 +10,12 @@ use crate::engine::Container;
 use crate::error::Result;
 use crate::image::{EXCHANGE, HOME, USER};
 
-/// Under `EXCHANGE`: a file for each secret variable, with the variable's name.
+/// The directory under `EXCHANGE` that holds one file for each secret variable, named after the variable.
 const VARIABLES: &str = "secrets";
 const EXPORT_THEN_RUN: &str =
     r#"for file in /botyard/secrets/*; do export "${file##*/}=$(<"$file")"; done; exec "$@""#;
 
-/// The container's directory for a secret, and the secret's path under that directory.
+/// Returns the container's directory for a secret, and the secret's path under that directory.
 pub fn place(delivery: &Delivery) -> (&'static str, PathBuf) {
     match delivery {
         Delivery::Variable(name) => (EXCHANGE, Path::new(VARIABLES).join(&**name)),
@@ -23,7 +23,7 @@ pub fn place(delivery: &Delivery) -> (&'static str, PathBuf) {
     }
 }
 
-/// The command that runs `command` with the profile's secret variables.
+/// Wraps `command` so that it runs with the profile's secret variables.
 pub fn with_variables(profile: &Profile, command: Vec<String>) -> Vec<String> {
     match profile.secrets.iter().any(|secret| secret.variable.is_some()) {
         true => ["/bin/bash", "-c", EXPORT_THEN_RUN, "bash"]

@@ -19,11 +19,11 @@ use crate::worker::{self, SCRIPT, Worker};
 
 const LAUNCH: &str = include_str!("launch.sh");
 
-/// What the containers of one run have in common.
+/// The state that all the containers of one run share.
 #[derive(Clone)]
 pub struct Session {
     folder: PathBuf,
-    /// Copy the logs to standard error.
+    /// Whether the logs are copied to standard error.
     pub(super) echo: bool,
     pub(super) interrupt: CancellationToken,
     pub(super) is_trial: bool,
@@ -37,7 +37,7 @@ impl Session {
         Ok(Self { folder, ..Self::resume(echo)? })
     }
 
-    /// For runs that have their folders already.
+    /// Creates a session for pending runs, which already have their folders.
     pub fn resume(echo: bool) -> Result<Self> {
         Ok(Self {
             folder: PathBuf::new(),
@@ -47,34 +47,34 @@ impl Session {
         })
     }
 
-    /// For a run that only tries a worker out. If that run passes it leaves no record, so the worker counts
-    /// as unfinished until its tests have run.
+    /// Returns a session for a preflight check. A preflight that passes writes no record, so the
+    /// worker counts as unfinished until its tests have run.
     pub(super) fn as_trial(&self) -> Self {
         Self { is_trial: true, ..self.clone() }
     }
 
-    /// For one of several runs that belong together.
+    /// Returns a session that writes to the subfolder `name`, for one of several related runs.
     pub fn part(&self, name: &str) -> Self {
         Self { folder: self.folder.join(name), ..self.clone() }
     }
 
-    /// A run cleans up after a signal by itself. Other work needs this, or would go on.
+    /// Cancels `work` on a signal. A run handles signals itself, but any other work would ignore them.
     pub async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.interrupt.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::interrupted()))
     }
 
-    /// For a command that keeps notes.
+    /// Returns the error for an interrupted command that saves its progress.
     pub fn interrupted() -> Error {
         Error::work("interrupted").hint("the same command goes on from here")
     }
 
-    /// Holds a folder for each container.
+    /// Returns the run's folder, which has a subfolder for each container.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 }
 
-/// A worker that has its container, not yet started.
+/// A worker whose container has been created but not started.
 pub(super) struct Claimed {
     pub worker: Worker,
     pub container: Container,
@@ -92,7 +92,7 @@ impl Job<'_> {
         Ok(ContainerSpec { command, input: Input::Pipe, keeps_output, ..spec })
     }
 
-    /// Starts no worker unless all can start. After that, each succeeds or fails by itself.
+    /// Starts no worker unless all can be claimed. Each worker then passes or fails independently.
     pub async fn run_each(
         &self,
         workers: Vec<Worker>,
@@ -127,7 +127,7 @@ impl Job<'_> {
         claims.into_iter().collect()
     }
 
-    /// Lets each container go as soon as it has ended.
+    /// Removes each container as soon as its run ends, which frees its device.
     pub(super) async fn run_all(
         &self,
         claimed: &[Claimed],
@@ -175,7 +175,7 @@ impl Job<'_> {
             .await
     }
 
-    /// Leaves the red record of a selected GPU that no container can be given.
+    /// Writes a failed record for a selected GPU that no container can use.
     pub fn record_unusable(
         &self,
         worker: &Worker,
@@ -196,7 +196,7 @@ impl Job<'_> {
         Ok(Finished { title: worker.title(), slot: worker.slot, record, log, record_path })
     }
 
-    /// With all that is known before the run.
+    /// Creates a record with the fields that are known before the run.
     fn blank_record(
         &self,
         worker: &Worker,

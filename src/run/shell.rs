@@ -31,7 +31,7 @@ impl Job<'_> {
         Ok(spec)
     }
 
-    /// Takes the first of the workers whose device is free. Returns the command's exit status.
+    /// Uses the first worker whose device is free. Returns the command's exit status.
     pub async fn shell(&self, workers: &[Worker], command: &[String]) -> Result<i64> {
         let interrupt = listen_for_interrupt()?;
         let container =
@@ -56,8 +56,8 @@ fn input() -> Input {
     }
 }
 
-/// Joins this process's streams to the container's, until the container closes them. False if the
-/// reader of this process's output has left first.
+/// Connects this process's standard streams to the container's until the container closes them.
+/// Returns false if this process's output pipe breaks first.
 async fn converse(container: &Container) -> Result<bool> {
     let kind = input();
     let Streams { mut input, mut output } = container.start(kind).await?;
@@ -78,14 +78,14 @@ async fn converse(container: &Container) -> Result<bool> {
         Ok(true)
     };
     let speak = async {
-        // The command need not read all that it is sent.
+        // Errors are ignored, because the command may exit without reading all of its input.
         tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.ok();
         input.shutdown().await.ok();
     };
     let mut resized = signal(SignalKind::window_change())?;
     let follow_size = async {
         while let (Input::Terminal, Ok((columns, rows))) = (kind, terminal::size()) {
-            // It fails once the command has ended.
+            // Resizing fails once the command has exited.
             container.resize(columns, rows).await.ok();
             resized.recv().await;
         }
@@ -96,7 +96,7 @@ async fn converse(container: &Container) -> Result<bool> {
     }
 }
 
-/// Keys go to the container as they are typed, until this is dropped.
+/// Keeps the terminal in raw mode until dropped, so that each key reaches the container at once.
 struct RawMode;
 
 impl RawMode {

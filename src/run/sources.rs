@@ -1,7 +1,7 @@
-//! Gets a source ready for the workers.
+//! Prepares sources for the workers.
 //!
 //! A container fetches from a git server by itself. Any other source becomes a checked, canonical
-//! `.tar.gz` in the store: so nothing is bound from this machine, and an image needs only tar.
+//! `.tar.gz` in the store, so that no host path is mounted and an image needs only tar.
 
 use std::fs::File;
 use std::io::{BufWriter, Read};
@@ -22,7 +22,7 @@ use crate::store::{Blob, Digest, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
 use crate::{files, ui};
 
-/// The script drops an archive's one top directory, so a directory is given one.
+/// The script strips an archive's top directory, so a packed directory is placed under this name.
 const TOP: &str = "source";
 
 static SMOKE: Dir = include_dir!("$CARGO_MANIFEST_DIR/smoke");
@@ -30,7 +30,7 @@ static SMOKE: Dir = include_dir!("$CARGO_MANIFEST_DIR/smoke");
 pub struct Gatherer<'a> {
     pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
-    /// The image's.
+    /// The image's distribution, which is the default for a Debian source package.
     pub distro: Distro,
 }
 
@@ -79,8 +79,8 @@ impl Gatherer<'_> {
         blocking(move || repack(&store, store.file(digest)?, digest, compression)).await
     }
 
-    /// Gives a source on a git server an archive, so that no container need fetch it. `clone` is a directory
-    /// for a bare repository, which may have served before.
+    /// Fetches a source from its git server into an archive, so that the container needs no network.
+    /// `clone` is the directory for a bare repository, and may be reused between calls.
     pub async fn fetch_here(&self, revision: &mut Revision, clone: &Path) -> Result<()> {
         if let (Source::Git { git, revision: wanted }, None) = (&revision.source, revision.archive)
         {

@@ -1,7 +1,8 @@
-//! Follows a running script: keeps its log, reads its markers, and stops it when it must stop.
+//! Follows a running script: writes its log, reads its markers, and stops it on a timeout, an
+//! interrupt or a halt marker.
 //!
-//! On this machine the output comes straight from the container. On another, the engine keeps it, so it
-//! can be read again after a dropped connection, and with the times at which it was printed.
+//! A local container's output is read directly. On another host the engine logs the output with
+//! timestamps, so botyard can read the output again after a dropped connection.
 
 use std::fs::File;
 use std::io::Write;
@@ -28,21 +29,21 @@ const GRACE: i32 = 3;
 /// A working engine takes less than this to start or end a container's streams.
 const STREAM_DELAY: Duration = Duration::from_secs(30);
 
-/// Output, each part with its seconds from the start.
+/// Chunks of output, each with its time in seconds from the container's start.
 type Feed = BoxStream<'static, Result<(Bytes, f64)>>;
 
 pub struct Watcher {
     pub reader: Reader,
-    /// The engine says that a process was killed for lack of memory.
+    /// Whether the engine reports that a process was killed for lack of memory.
     pub is_out_of_memory: bool,
     log: File,
-    /// The output so far, before any of it was masked.
+    /// The digest and size of the output so far, before masking.
     seen: Hashing<()>,
     mask: StreamMask,
     progress: Progress,
     silence: Duration,
     clock: Instant,
-    /// By the engine's clock.
+    /// The run's duration by the engine's clock. Only a run on another host has this.
     lasted: Option<f64>,
 }
 
@@ -67,7 +68,7 @@ impl Watcher {
         self.seen.digest()
     }
 
-    /// Writes the last line, if that had no end.
+    /// Writes the last line, if that line had no newline, and syncs the log.
     pub fn close_log(&mut self) -> Result<()> {
         let rest = self.mask.finish();
         self.show(&rest)?;
@@ -89,7 +90,7 @@ impl Watcher {
             true => container.start_unheard().await?,
             false => container.start(Input::Pipe).await?,
         };
-        // If the container does not take it, its output and its status say why.
+        // A write error is ignored, because the container's output and exit status explain it better.
         let send = async { sink.write_all(input.as_bytes()).await.and(sink.shutdown().await) };
         Wait::new("the container to take its script", STREAM_DELAY, self.silence.max(STREAM_DELAY))
             .until(send)
@@ -105,7 +106,7 @@ impl Watcher {
         Ok(ending)
     }
 
-    /// For a container whose output is kept.
+    /// Reads a container's output from the engine's log, and reconnects if the connection drops.
     pub async fn follow(
         &mut self,
         container: &Container,
@@ -116,7 +117,8 @@ impl Watcher {
         container.engine.link.persist(interrupt, follow).await
     }
 
-    /// The engine may end a feed before the last words, so what counts is one that began after the end.
+    /// The engine may close a followed log before its last lines, so the output is complete only
+    /// after a read that began when the container had already exited.
     async fn follow_once(
         &mut self,
         container: &Container,
@@ -164,7 +166,7 @@ impl Watcher {
         let Some(stopped) = self.read_until_stop(&mut feed, interrupt).await? else {
             return ending_of(container).await;
         };
-        // A container cannot stop while its output has nowhere to go.
+        // A container cannot stop while it is blocked on writing its output.
         let drain = async {
             while self.pass_on(&mut feed).await? {}
             Ok(())
@@ -174,7 +176,7 @@ impl Watcher {
         Ok(stopped)
     }
 
-    /// Why the container must be stopped. None if its output has ended first.
+    /// Returns the reason to stop the container, or `None` if the output ends first.
     async fn read_until_stop(
         &mut self,
         feed: &mut Feed,
@@ -195,7 +197,7 @@ impl Watcher {
         }
     }
 
-    /// False at the end of the output.
+    /// Returns false at the end of the output.
     async fn pass_on(&mut self, feed: &mut Feed) -> Result<bool> {
         let Some((bytes, seconds)) = feed.try_next().await? else { return Ok(false) };
         self.seen.measure(&bytes);
@@ -210,7 +212,8 @@ impl Watcher {
     }
 }
 
-/// The output ends when the container does, so a container that runs on has lost its connection.
+/// Waits for the exit status after the output has ended. If the container is still running, the
+/// connection was lost.
 async fn ending_of(container: &Container) -> Result<Ending> {
     match tokio::time::timeout(STREAM_DELAY, container.wait()).await {
         Ok(status) => Ok(Ending::Exited { status: status? }),
