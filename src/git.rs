@@ -146,11 +146,12 @@ fn git(repository: &Path, arguments: &[&str]) -> Result<Vec<u8>> {
     if output.status.success() {
         return Ok(output.stdout);
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    Err(Error::input(format!("in {}, git says: {}", repository.display(), complaint.trim())))
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    Err(Error::input(format!("in {}, git says: {}", repository.display(), stderr.trim())))
 }
 
 fn command(repository: &Path, arguments: &[&str]) -> Command {
+    tracing::debug!(repository = %repository.display(), ?arguments, "running git");
     let mut command = Command::new("git");
     command.current_dir(repository).args(arguments).stdin(Stdio::null());
     // A URL may come from an untrusted record, so protocols such as `ext` and `file` are excluded.
@@ -158,4 +159,9 @@ fn command(repository: &Path, arguments: &[&str]) -> Command {
     // The speed limit is low because a server sends only a few bytes while it prepares a pack.
     command.env("GIT_HTTP_LOW_SPEED_LIMIT", "1").env("GIT_HTTP_LOW_SPEED_TIME", "120");
     command
+}
+
+/// Returns whether `text` is a full commit hash, and not an abbreviation or a name.
+pub fn is_commit_hash(text: &str) -> bool {
+    text.len() >= 40 && text.chars().all(|c| c.is_ascii_hexdigit())
 }

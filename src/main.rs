@@ -5,9 +5,11 @@
 
 mod apt;
 mod archive;
+mod check;
 mod cli;
 mod config;
 mod deployed;
+mod diff;
 mod doctor;
 mod engine;
 mod error;
@@ -19,6 +21,7 @@ mod format;
 mod git;
 mod host;
 mod image;
+mod init;
 mod link;
 mod logging;
 mod pipeline;

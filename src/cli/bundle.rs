@@ -9,8 +9,9 @@ use serde_json::json;
 use super::Context;
 use crate::config::ScriptFile;
 use crate::error::Result;
+use crate::record::record_at;
 use crate::replay::{bundle, trust};
-use crate::run::Gatherer;
+use crate::run::SourceFetcher;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -26,7 +27,7 @@ pub struct Arguments {
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (directory, fetcher) = (&context.directory, &context.fetcher()?);
-    let input = context.record_at(&arguments.record)?;
+    let input = record_at(directory, &arguments.record)?;
     let (mut record, mut case) = bundle::open(&input, &fetcher.store, &context.records()?)?;
     // A bundle holds all of the image's inputs, so reproducing it must not depend on a registry.
     (record.image.reference, case.reference) = (None, None);
@@ -35,8 +36,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         arguments.output.unwrap_or_else(|| format!("{}.bundle", case.name).into()),
         &[input],
     )?;
-    let gatherer = Gatherer { fetcher, directory, distro: case.lock.image.distro };
-    let files = bundle::write(record, &case, &gatherer, &path).await?;
+    let source_fetcher = SourceFetcher { fetcher, directory, distro: case.lock.image.distro };
+    let files = bundle::write(record, &case, &source_fetcher, &path).await?;
 
     let sdks = Vec::from_iter(case.lock.image.sdks().map(|sdk| sdk.to_string()));
     if !sdks.is_empty() {

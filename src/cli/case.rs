@@ -5,8 +5,8 @@ use super::job::named;
 use crate::config::{Line, Name, Source, web_url};
 use crate::error::{Error, Result};
 use crate::fetcher::Fetcher;
-use crate::record::Revision;
-use crate::replay::{Case, Lookup, Replacements, Variations, bundle, trust};
+use crate::record::record_at;
+use crate::replay::{BuildLookup, Case, Replacements, ReplayOptions, bundle, trust};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -62,11 +62,11 @@ impl Arguments {
         context @ Context { directory, .. }: &Context,
         fetcher: &Fetcher,
         is_bisection: bool,
-    ) -> Result<(Case, Variations)> {
+    ) -> Result<(Case, ReplayOptions)> {
         let (profile, deployed) = (self.profile.clone(), self.deployed.clone());
         let mut case = match web_url(&self.origin) {
             Ok(page) => {
-                Lookup {
+                BuildLookup {
                     fetcher,
                     directory,
                     host: context.arch().await?,
@@ -78,7 +78,7 @@ impl Arguments {
                 .await?
             }
             Err(_) => {
-                let path = context.record_at(&self.origin)?;
+                let path = record_at(directory, &self.origin)?;
                 if profile.is_some() || deployed.is_some() {
                     return Err(Error::input("--profile and --deployed go with a build's URL"));
                 }
@@ -87,50 +87,20 @@ impl Arguments {
         };
         case.reference.take_if(|_| self.no_pull);
         if case.original.build.as_ref().is_some_and(|build| build.is_guess) {
-            ui::warn(guess(&case));
+            ui::warn(case.guess_warning());
         }
-        if let (Some(network), None) =
-            (case.network.as_ref().filter(|it| *it != "none"), &self.network)
-        {
-            ui::warn(format_args!(
-                "the original ran on the network `{}`, which only --network joins",
-                ui::harmless(network)
-            ));
-        }
-        let (mut needed, moves) = (case.clone(), is_bisection || !self.revision.is_empty());
-        needed.sources.retain(|name, _| self.source.iter().all(|(given, _)| given != name));
-        // A source whose archive is in the bundle needs no server, unless another revision is wanted.
-        let is_brought = |it: &Revision| {
-            it.blobs().all(|it| case.brought.contains(&it.sha256)) && it.archive.is_some()
-        };
-        needed.sources.retain(|_, revision| moves || !is_brought(revision));
-        trust::require_consent(&needed, directory, &fetcher.store, self.trust)?;
-
-        if !case.is_own && !std::mem::take(&mut case.profile.secrets).is_empty() {
-            ui::warn("the original had secrets, and this run gets none");
-        }
-        let network = match &self.network {
-            None => trust::network_for(&case, self.dry_run)?,
-            given => given.clone(),
-        };
-
         let (sources, revisions, patches) =
             (self.source.clone(), self.revision.clone(), self.patch.clone());
-        let variations = Variations {
+        let mut options = ReplayOptions {
             replacements: Replacements { sources, revisions, patches },
             gpu: self.gpu.clone(),
-            network,
+            network: self.network.clone(),
             is_compile_only: self.compile_only,
-            takes_any_image: self.any_image,
-            ..Variations::default()
+            allows_any_image: self.any_image,
+            ..ReplayOptions::default()
         };
-        Ok((case, variations))
+        let consent = trust::Consent { is_given: self.trust, is_bisection, is_dry: self.dry_run };
+        trust::restrict(&mut case, &mut options, directory, &fetcher.store, consent)?;
+        Ok((case, options))
     }
-}
-
-pub fn guess(case: &Case) -> String {
-    format!(
-        "the environment is a guess: this is the profile `{}`, and not what the build's worker had",
-        case.name
-    )
 }

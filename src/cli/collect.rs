@@ -8,10 +8,8 @@ use serde_json::json;
 
 use super::{Context, run};
 use crate::config::Address;
-use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::link::Link;
-use crate::run::{BUILD, Finished, PendingRun, Session};
+use crate::error::Result;
+use crate::run::{Finished, PendingRun, Session, collect_from_host};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -22,9 +20,9 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<ExitCode> {
-    let (notes, session) = (&context.underway()?, &Session::resume(verbose)?);
+    let (pending_dir, session) = (&context.underway()?, &Session::resume(verbose)?);
     let mut by_host: BTreeMap<Address, Vec<PendingRun>> = BTreeMap::new();
-    for run in PendingRun::abandoned(notes)? {
+    for run in PendingRun::abandoned(pending_dir)? {
         by_host.entry(run.host.clone()).or_default().push(run);
     }
     let is_other =
@@ -32,23 +30,17 @@ pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<
     for (host, _) in by_host.extract_if(.., is_other) {
         ui::warn(format_args!("a run on {host} is left for later"));
     }
-    let collect = async |(address, runs): (Address, Vec<PendingRun>)| {
-        let connect = async { Engine::connect(&Link::open(&address).await?).await };
-        match session.unless_interrupted(connect).await {
-            Ok(engine) => {
-                join_all(runs.into_iter().map(|run| run.collect(&engine, notes, session))).await
-            }
-            Err(error) => vec![Err(error)],
-        }
-    };
+    let collect = |(address, runs)| collect_from_host(address, runs, pending_dir, session);
     let outcomes =
         Vec::from_iter(join_all(by_host.into_iter().map(collect)).await.into_iter().flatten());
 
     let finished = || outcomes.iter().flatten();
     let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err().cloned());
-    let errors = Vec::from_iter(errors.chain(finished().filter_map(untested)));
+    let errors =
+        Vec::from_iter(errors.chain(finished().filter_map(Finished::untested_build_error)));
     errors.iter().for_each(|error| ui::say(error.report()));
-    let fault = finished().filter_map(run::fault_of).chain(errors.iter().map(|it| it.fault)).max();
+    let fault =
+        finished().filter_map(Finished::fault).chain(errors.iter().map(|it| it.fault)).max();
     let text = match outcomes.is_empty() {
         true => "no run is waiting to be collected".to_owned(),
         false => Vec::from_iter(finished().map(run::with_paths)).join("\n"),
@@ -57,13 +49,4 @@ pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<
         json!({"passed": fault.is_none(), "workers": Vec::from_iter(finished().map(run::entry))});
     let done = context.output.report(&text, document)?;
     Ok(fault.map_or(done, ExitCode::from))
-}
-
-/// Reports a collected shared build. No GPU has tested that build, because botyard was not running to
-/// start the workers when the build ended.
-fn untested(Finished { title, record, record_path, .. }: &Finished) -> Option<Error> {
-    (title == BUILD && record.installation.is_some()).then(|| {
-        Error::work(format!("`{}` has been built, and no GPU has tested it", record.profile_name))
-            .hint(format!("run it again with `--toolchain {}`", record_path.display()))
-    })
 }

@@ -123,8 +123,8 @@ fn unit<'a>(
         if lab.part_on(&Address::Local).workers.is_empty()
             || matches!(context.address, Some(Address::Ssh(_)))
         {
-            return Err(Error::input("a unit is for the workers of the machine that has botyard")
-                .hint("after another host's reboot its engine starts them again, and `botyard up` mends the rest"));
+            return Err(Error::input("a systemd unit can manage only the workers on this machine")
+                .hint("after another host reboots, its engine restarts its workers; run `botyard up` to repair any that fail"));
         }
         command.extend(["--host", "local"].map(String::from));
     }

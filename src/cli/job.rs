@@ -10,15 +10,14 @@ use super::output::table;
 use crate::config::{
     Directory, GpuArch, Image, LLVM, Line, Loaded, Name, Profile, Source, Toolchain,
 };
-use crate::engine::ContainerSpec;
 use crate::error::Result;
 use crate::image::Policy;
-use crate::run::{Choices, Request};
+use crate::run::{PlannedWorker, ProfileOverrides, RunOptions, RunRequest};
 use crate::worker::Worker;
 
 /// A profile's name, and the flags that override its settings.
 #[derive(clap::Args)]
-pub struct Variant {
+pub struct ProfileArguments {
     profile: Name,
     /// Run botyard's own small programs with the image's clang, in place of the build and its tests
     #[arg(long)]
@@ -34,17 +33,10 @@ pub struct Variant {
     compile_only: bool,
 }
 
-impl Variant {
+impl ProfileArguments {
     pub fn load(self, directory: &Directory) -> Result<(Loaded<Profile>, Loaded<Image>)> {
-        let (mut profile, image) = directory.profile_in(&self.profile, self.image.as_ref())?;
-        let edited = &mut profile.value;
-        edited.toolchain = self.toolchain.or(edited.toolchain.take());
-        edited.compile_only |= self.compile_only;
-        if self.smoke {
-            *edited = edited.smoke();
-        }
-        profile.validate()?;
-        Ok((profile, image))
+        let Self { profile, smoke, image, toolchain, compile_only } = self;
+        ProfileOverrides { smoke, image, toolchain, compile_only }.load(directory, &profile)
     }
 }
 
@@ -52,7 +44,7 @@ impl Variant {
 #[group(id = "job")]
 pub struct Arguments {
     #[command(flatten)]
-    variant: Variant,
+    variant: ProfileArguments,
     /// Use only these GPUs, by id or architecture
     #[arg(long, value_name = "ID|ARCH", value_delimiter = ',')]
     gpu: Vec<String>,
@@ -80,8 +72,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub async fn request(self, context: &Context) -> Result<Request> {
-        let choices = Choices {
+    pub async fn request(self, context: &Context) -> Result<RunRequest> {
+        let options = RunOptions {
             gpus: self.gpu,
             gpu_arch: self.gpu_arch,
             sources: self.source,
@@ -93,19 +85,16 @@ impl Arguments {
         };
         let files = self.variant.load(&context.directory)?;
         let host = tokio::try_join!(context.host_for_workers(self.dry_run), context.arch())?;
-        Request::new(&context.directory, &context.records()?, files, host, choices)
+        RunRequest::new(&context.directory, &context.records()?, files, host, options)
     }
 }
 
-/// A worker, and the container that it would get.
-pub type Planned<'a> = (&'a Worker, ContainerSpec);
-
 pub fn show_plan(
     context: &Context,
-    build: Option<Planned>,
-    workers: &[Planned],
+    build: Option<PlannedWorker>,
+    workers: &[PlannedWorker],
 ) -> Result<ExitCode> {
-    let row = |title: String, (Worker { share, .. }, spec): &Planned| {
+    let row = |title: String, (Worker { share, .. }, spec): &PlannedWorker| {
         let nodes = spec.devices.iter().map(|device| &device.path);
         let devices: Vec<&str> = nodes.chain(&spec.cdi_devices).map(|it| &**it).collect();
         [
@@ -117,7 +106,7 @@ pub fn show_plan(
             devices.join(" "),
         ]
     };
-    let entry = |(Worker { gpu, share, .. }, spec): &Planned| -> Value {
+    let entry = |(Worker { gpu, share, .. }, spec): &PlannedWorker| -> Value {
         json!({"gpu": gpu.as_ref().map(|gpu| &gpu.id), "share": share, "container": spec})
     };
     let first = build.iter().map(|build| row("build".to_owned(), build));

@@ -32,7 +32,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         let is_of_earlier_release = survey.lock_of_earlier_release().is_some();
         if is_of_earlier_release {
             ui::warn(format_args!(
-                "the lock is of an image that an earlier botyard shipped; `botyard lock {}` takes today's",
+                "the lock is of an image that an earlier botyard shipped; `botyard lock {}` locks the current image",
                 image.name
             ));
         }
@@ -49,7 +49,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         old.map_or(Vec::new(), |old| differences(&Facts::of_lock(&old), &Facts::of_lock(&lock)));
     changes.iter().for_each(|change| ui::say(format_args!("  {change}")));
     if arguments.update && changes.is_empty() {
-        ui::say("No package has moved");
+        ui::say("No package has changed");
     }
     let document = json!({"lock": path, "digest": lock.digest(), "packages": lock.packages.len(), "changes": changes});
     context.output.report(&directory.shown(&path), document)

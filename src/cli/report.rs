@@ -8,8 +8,8 @@ use serde_json::json;
 use super::Context;
 use crate::error::Result;
 use crate::files::replace_file;
-use crate::record::page::{self, Run};
-use crate::record::{Record, junit};
+use crate::record::page::{self, RecordWithPath};
+use crate::record::{Record, junit, runs_at};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,7 +31,7 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
     };
     let (mut paths, mut unfinished) = (Vec::new(), Vec::new());
     for typed in &records {
-        let runs = context.runs_at(typed)?;
+        let runs = runs_at(&context.directory, typed)?;
         paths.extend(runs.records);
         unfinished.extend(runs.unfinished.iter().map(|folder| context.directory.shown(folder)));
     }
@@ -61,7 +61,7 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
 }
 
 /// Judges the tests again, because an earlier release could record `passed` despite a failed test.
-fn read(path: &Path) -> Result<Run> {
+fn read(path: &Path) -> Result<RecordWithPath> {
     let mut record = Record::read(path)?;
     record.judge_tests();
     Ok((record, path.canonicalize()?.display().to_string()))

@@ -8,11 +8,11 @@ use super::{Context, case, job, run};
 use crate::error::Result;
 use crate::image::Difference;
 use crate::record::Ending;
-use crate::replay::{Case, Finding, Replay, Variations, Verdict};
+use crate::replay::{Case, Replay, ReplayFinding, ReplayOptions, ReplayVerdict};
 use crate::run::{Finished, Session};
 use crate::ui;
 
-const MOST_FINDINGS: usize = 40;
+const MAX_FINDINGS_SHOWN: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,21 +28,21 @@ pub struct Arguments {
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let fetcher = &context.fetcher()?;
-    let (case, variations) = arguments.case.open(context, fetcher, false).await?;
-    let variations = Variations {
+    let (case, options) = arguments.case.open(context, fetcher, false).await?;
+    let options = ReplayOptions {
         only_failed: arguments.failed,
         ends_at_failure: arguments.shell,
-        ..variations
+        ..options
     };
     let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
-    let mut replay = Replay::plan(&case, &variations, (&host, fetcher, &engine)).await?;
+    let mut replay = Replay::plan(&case, &options, (&host, fetcher, &engine)).await?;
     if arguments.case.dry_run {
         let container = replay.job.run_container(&replay.worker, &replay.range)?;
         return job::show_plan(context, None, &[(&replay.worker, container)]);
     }
 
-    replay.prepare(&variations, &context.directory, fetcher).await?;
-    replay.clear().await?;
+    replay.prepare(&options, &context.directory, fetcher).await?;
+    replay.remove_old_volumes().await?;
     let differences = replay.differences();
     let session =
         Session::begin(&context.records()?, &replay.job.profile.name, arguments.case.verbose)?;
@@ -75,9 +75,12 @@ fn report(
     });
     lines.extend(differences.iter().map(|difference| format!("  {difference}")));
     lines.push(format!("\n{}", conclusion(case, &findings)));
-    lines.extend(findings.iter().take(MOST_FINDINGS).map(line));
-    if findings.len() > MOST_FINDINGS {
-        lines.push(format!("  and {} more, which --json lists", findings.len() - MOST_FINDINGS));
+    lines.extend(findings.iter().take(MAX_FINDINGS_SHOWN).map(line));
+    if findings.len() > MAX_FINDINGS_SHOWN {
+        lines.push(format!(
+            "  and {} more, which --json lists",
+            findings.len() - MAX_FINDINGS_SHOWN
+        ));
     }
     if record.profile.compile_only {
         lines.push(
@@ -87,7 +90,7 @@ fn report(
 
     let document = json!({
         "passed": record.passed,
-        "reproduced": findings.iter().any(|it| it.verdict == Verdict::Same),
+        "reproduced": findings.iter().any(|it| it.verdict == ReplayVerdict::Same),
         "verdicts": findings,
         "differences": differences,
         "config_digest": record.image.config_digest,
@@ -95,7 +98,7 @@ fn report(
         "workers": [run::entry(finished)],
     });
     let done = context.output.report(&lines.join("\n"), document)?;
-    Ok(run::fault_of(finished).map_or(done, ExitCode::from))
+    Ok(finished.fault().map_or(done, ExitCode::from))
 }
 
 fn on_the_master(case: &Case) -> Vec<String> {
@@ -116,23 +119,27 @@ fn on_the_master(case: &Case) -> Vec<String> {
             step.command.as_deref().unwrap_or("it has no log")
         ));
     }
-    lines.extend(build.is_guess.then(|| format!("Note that {}.", case::guess(case))));
+    lines.extend(build.is_guess.then(|| format!("Note that {}.", case.guess_warning())));
     lines.iter().map(|line| ui::harmless(line)).collect()
 }
 
-fn conclusion(case: &Case, findings: &[Finding]) -> &'static str {
-    let old = || findings.iter().map(|it| it.verdict).filter(|it| *it != Verdict::New);
+fn conclusion(case: &Case, findings: &[ReplayFinding]) -> &'static str {
+    let old = || findings.iter().map(|it| it.verdict).filter(|it| *it != ReplayVerdict::New);
     match () {
         _ if !case.original.has_failed() => "The original had no failure.",
-        _ if old().all(|it| it == Verdict::Same) => "Reproduced:",
-        _ if old().any(|it| it == Verdict::Same) => "Reproduced in part:",
-        _ if old().any(|it| it == Verdict::Different) => "It fails, but not in the same way:",
-        _ if old().any(|it| it == Verdict::NotRun) => "Cannot tell, since not all of it ran:",
+        _ if old().all(|it| it == ReplayVerdict::Same) => "Reproduced:",
+        _ if old().any(|it| it == ReplayVerdict::Same) => "Reproduced in part:",
+        _ if old().any(|it| it == ReplayVerdict::Different) => {
+            "The run fails, but not in the same way:"
+        }
+        _ if old().any(|it| it == ReplayVerdict::NotRun) => {
+            "Cannot tell, since some of the failed tests or steps did not run:"
+        }
         _ => "Not reproduced:",
     }
 }
 
-fn line(Finding { verdict, step, sdk, test }: &Finding) -> String {
+fn line(ReplayFinding { verdict, step, sdk, test }: &ReplayFinding) -> String {
     let mut what = test.clone().unwrap_or_else(|| format!("the step `{step}`"));
     what.extend(sdk.iter().map(|sdk| format!(" ({sdk})")));
     format!("  {:18}  {}", verdict.words(), ui::harmless(&what))

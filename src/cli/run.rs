@@ -6,13 +6,12 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 
 use super::{Context, job};
-use crate::error::{Fault, Result};
+use crate::error::Result;
 use crate::format::Stored;
-use crate::pipeline::{Part, Range, Tally};
-use crate::record::{Ending, format};
-use crate::run::{Finished, Job, Outcome, Session};
+use crate::pipeline::Tally;
+use crate::record::format;
+use crate::run::{Finished, Job, RunOutcome, Session};
 use crate::ui;
-use crate::worker::Worker;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,47 +37,22 @@ pub async fn run(
     let engine = context.engine().await?;
     let fetcher = context.fetcher()?;
     let job = request.prepare(&context.directory, &fetcher, &engine, range.gets_sources()).await?;
-    let builder = request.builder.filter(|_| range.has(Part::Build) || range.has(Part::Test));
-    if request.choices.is_dry {
-        return show_plan(context, &job, builder.as_ref(), &request.workers, &range);
+    if request.options.is_dry {
+        let builder = request.builder_for(&range);
+        let (build, workers) = job.plan_containers(builder, &request.workers, &range)?;
+        return job::show_plan(context, build, &workers);
     }
 
-    let job = Job { notes: Some(context.underway()?).filter(|_| engine.link.is_remote()), ..job };
+    let job =
+        Job { pending_dir: Some(context.underway()?).filter(|_| engine.link.is_remote()), ..job };
     let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
-    let unusable =
-        Vec::from_iter(request.unusable.iter().map(|it| job.record_unusable(it, &range, &session)));
-    let mut outcome = match builder {
-        Some(builder) => job.build_once(builder, request.workers, &range, &session).await?,
-        None => job.run_each(request.workers, &range, &session).await?,
-    };
-    outcome.workers.extend(unusable);
+    let outcome = request.run(&job, &range, &session).await?;
     report(context, &outcome, session.folder())
 }
 
-fn show_plan(
-    context: &Context,
-    job: &Job,
-    builder: Option<&Worker>,
-    workers: &[Worker],
-    range: &Range,
-) -> Result<ExitCode> {
-    let (build, job, range) = match builder {
-        Some(builder) => {
-            let container = job.run_container(builder, &range.without(Part::Test))?;
-            (Some((builder, container)), &job.borrowing_from(builder), &range.without(Part::Build))
-        }
-        None => (None, job, range),
-    };
-    let planned = workers.iter().map(|worker| Ok((worker, job.run_container(worker, range)?)));
-    job::show_plan(context, build, &planned.collect::<Result<Vec<_>>>()?)
-}
-
-fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCode> {
-    let errors = || outcome.workers.iter().filter_map(|worker| worker.as_ref().err());
-    errors().for_each(|error| ui::say(error.report()));
-    let finished = || outcome.workers.iter().flatten();
-    let faults = outcome.build.iter().chain(finished()).filter_map(fault_of);
-    let fault = faults.chain(errors().map(|error| error.fault)).max();
+fn report(context: &Context, outcome: &RunOutcome, folder: &Path) -> Result<ExitCode> {
+    outcome.errors().for_each(|error| ui::say(error.report()));
+    let (finished, fault) = (outcome.workers.iter().flatten(), outcome.fault());
 
     // A worker passes only if the shared build passed. An idle worker reports the build's result.
     let build = outcome.build.as_ref().map(entry);
@@ -87,7 +61,7 @@ fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCod
         entry["gpu"] = json!(worker.gpu.as_ref().map(|gpu| &gpu.id));
         Some(entry)
     });
-    let mut workers: Vec<Value> = finished().map(entry).chain(idle).collect();
+    let mut workers: Vec<Value> = finished.map(entry).chain(idle).collect();
     if outcome.build.as_ref().is_some_and(|build| !build.record.passed) {
         workers.iter_mut().for_each(|worker| worker["passed"] = false.into());
     }
@@ -97,14 +71,7 @@ fn report(context: &Context, outcome: &Outcome, folder: &Path) -> Result<ExitCod
     Ok(fault.map_or(done, ExitCode::from))
 }
 
-pub fn fault_of(worker: &Finished) -> Option<Fault> {
-    match worker.record.ending {
-        Ending::Error { .. } => Some(Fault::Environment),
-        _ => (!worker.record.passed).then_some(Fault::Work),
-    }
-}
-
-fn summary(Outcome { build, workers, idle }: &Outcome, folder: &Path) -> String {
+fn summary(RunOutcome { build, workers, idle }: &RunOutcome, folder: &Path) -> String {
     let mut lines = Vec::new();
     for finished @ Finished { title, record, log, .. } in
         build.iter().chain(workers.iter().flatten())

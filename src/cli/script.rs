@@ -5,14 +5,14 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use super::job::Variant;
+use super::job::ProfileArguments;
 use crate::error::Result;
 use crate::pipeline::Script;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    variant: Variant,
+    variant: ProfileArguments,
 }
 
 pub fn run(Context { directory, output, .. }: &Context, arguments: Arguments) -> Result<ExitCode> {

@@ -20,9 +20,9 @@ pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Re
     let engine = context.engine().await?;
     let mut job = request.prepare(&context.directory, &context.fetcher()?, &engine, true).await?;
     if let Some(builder) = &request.builder {
-        job = job.borrowing_from(builder);
+        job = job.using_build_of(builder);
     }
-    if request.choices.is_dry {
+    if request.options.is_dry {
         let first = &request.workers[0];
         return job::show_plan(context, None, &[(first, job.shell_container(first, &command)?)]);
     }

@@ -50,11 +50,11 @@ impl Comparison {
         let earlier: HashMap<_, _> =
             old.iter().enumerate().map(|(index, it)| (key(it, &str::to_owned), index)).collect();
 
-        let (mut comparison, mut met) = (Self::default(), HashSet::new());
+        let (mut comparison, mut matched) = (Self::default(), HashSet::new());
         for test in new.iter().filter(has_run) {
             let same = earlier.get(&key(test, &str::to_owned));
             let index = same.or_else(|| earlier.get(&key(test, &as_before))).copied();
-            met.extend(index);
+            matched.extend(index);
             let before = index.map(|index| &old[index]).filter(has_run);
             let list = match (before.map(Test::failed), test.failed()) {
                 (None, _) => &mut comparison.appeared,
@@ -64,9 +64,10 @@ impl Comparison {
             };
             list.push(TestChange::new(test, before, Some(test)));
         }
-        let mut unmet = Vec::from_iter(earlier.into_values().filter(|it| !met.contains(it)));
-        unmet.sort();
-        let gone = unmet.into_iter().map(|index| &old[index]).filter(has_run);
+        let mut unmatched =
+            Vec::from_iter(earlier.into_values().filter(|it| !matched.contains(it)));
+        unmatched.sort();
+        let gone = unmatched.into_iter().map(|index| &old[index]).filter(has_run);
         comparison.vanished = gone.map(|test| TestChange::new(test, Some(test), None)).collect();
         comparison
     }
@@ -107,9 +108,9 @@ pub(super) fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
         Vec::from_iter(image.sdks().filter(|sdk| other.sdks().all(|it| it.name() != sdk.name())))
     };
     let mut gone = only_in(old, new);
-    let pair = |come: Sdk| {
-        let forerunner = gone.remove(gone.iter().position(|it| it.kind == come.kind)?);
-        Some((forerunner.number(), come.number()))
+    let pair = |added: Sdk| {
+        let removed = gone.remove(gone.iter().position(|it| it.kind == added.kind)?);
+        Some((removed.number(), added.number()))
     };
     only_in(new, old).into_iter().filter_map(pair).collect()
 }
@@ -137,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn tests_are_held_against_their_forerunners_across_a_version() {
+    fn tests_are_matched_across_a_change_of_sdk_version() {
         let old = tests("PASS a-6.4.3.test, FAIL b-6.4.3, PASS c, FAIL d, PASS e, PASS f-17.1.1");
         let new = tests(
             "FAIL a-7.1.1.test, PASS b-7.1.1, UNSUPPORTED c, TIMEOUT d, PASS f-17.1.1, PASS g",

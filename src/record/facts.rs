@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytesize::ByteSize;
 use serde_json::json;
 
-use super::{Machine, Record, Revision};
+use super::{Record, RecordedHost, Revision};
 use crate::config::Name;
 use crate::host::Gpu;
 use crate::image::Facts;
@@ -34,7 +34,12 @@ impl Record {
 }
 
 /// Returns the facts that depend on the machine, and so may differ in a reproduction.
-pub fn conditions(host: &Machine, gpu: Option<&Gpu>, share: &Share, is_emulated: bool) -> Facts {
+pub fn conditions(
+    host: &RecordedHost,
+    gpu: Option<&Gpu>,
+    share: &Share,
+    is_emulated: bool,
+) -> Facts {
     let device = gpu.map(|it| json!({"vendor": it.vendor, "arch": it.arch, "model": it.model}));
     let drivers = gpu.map(|_| json!({"amd": host.amd_driver, "nvidia": host.nvidia_driver}));
     let all = json!({
@@ -58,8 +63,9 @@ pub fn revisions(sources: &BTreeMap<Name, Revision>) -> Facts {
         let mut words = Vec::from_iter(commit.iter().chain(version).cloned());
         words.extend(files.filter(|_| *modified || words.is_empty()));
         words.extend(patch.map(|it| format!("the patch {}", it.sha256.short())));
-        let said = if words.is_empty() { "unknown".to_owned() } else { words.join(" with ") };
-        facts.add(format!("source {name}"), said, None);
+        let description =
+            if words.is_empty() { "unknown".to_owned() } else { words.join(" with ") };
+        facts.add(format!("source {name}"), description, None);
     }
     facts
 }

@@ -35,7 +35,7 @@ stored_struct! {
         "started" => started: Timestamp,
         "seconds" => seconds: f64,
         "profile_name" => profile_name: Name,
-        "host" => host: Machine,
+        "host" => host: RecordedHost,
         "gpu" => gpu: Option<Gpu>,
         "share" => share: Share,
         "emulated" => emulated: bool,
@@ -69,7 +69,7 @@ stored_enum! {
 }
 
 stored_struct! {
-    struct Machine for super::Machine {
+    struct RecordedHost for super::RecordedHost {
         "name" => name: String,
         "arch" => arch: Arch,
         "kernel" => kernel: String,

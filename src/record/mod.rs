@@ -2,6 +2,7 @@
 
 mod compare;
 mod facts;
+mod find;
 pub mod format;
 pub mod junit;
 pub mod page;
@@ -14,6 +15,7 @@ use std::fmt::{self, Display};
 
 pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
+pub use find::{record_at, records_at, runs_at};
 use jiff::Timestamp;
 pub use regression::{regressions, take_flakes};
 
@@ -38,7 +40,7 @@ pub struct Record {
     pub started: Timestamp,
     pub seconds: f64,
     pub profile_name: Name,
-    pub host: Machine,
+    pub host: RecordedHost,
     pub gpu: Option<Gpu>,
     pub share: Share,
     /// Whether the image ran under qemu.
@@ -62,7 +64,7 @@ pub struct Record {
 }
 
 #[derive(Clone)]
-pub struct Machine {
+pub struct RecordedHost {
     pub name: String,
     pub arch: Arch,
     pub kernel: String,
@@ -149,12 +151,12 @@ impl Display for Ending {
             Self::Halted => formatter.write_str("the script's markers halted it"),
             Self::Silent { seconds } => write!(
                 formatter,
-                "it was stopped after {seconds} s of silence (`limits.silence-timeout`)"
+                "the run was stopped after {seconds} s of silence (`limits.silence-timeout`)"
             ),
             Self::OutOfMemory => {
-                formatter.write_str("it ran out of memory (`limits.memory`, `limits.jobs`)")
+                formatter.write_str("the run ran out of memory (`limits.memory`, `limits.jobs`)")
             }
-            Self::Interrupted => formatter.write_str("it was interrupted"),
+            Self::Interrupted => formatter.write_str("the run was interrupted"),
             Self::Error { message } => formatter.write_str(message),
         }
     }

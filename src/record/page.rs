@@ -13,7 +13,7 @@ const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// A record, and its path.
-pub type Run = (Record, String);
+pub type RecordWithPath = (Record, String);
 
 /// The index of a run, and one of its SDKs.
 type Column<'a> = (usize, Option<&'a str>);
@@ -26,7 +26,7 @@ struct Row<'a> {
 }
 
 /// `unfinished` lists the folders of the workers that left a log and no record.
-pub fn document(runs: &[Run], unfinished: &[String]) -> String {
+pub fn document(runs: &[RecordWithPath], unfinished: &[String]) -> String {
     let (failed, others): (Vec<Row>, Vec<Row>) =
         rows(runs).partition(|row| row.cells.values().any(|test| test.failed()));
     let columns = failed.iter().chain(&others).flat_map(|row| row.cells.keys().copied()).collect();
@@ -95,7 +95,7 @@ impl Row<'_> {
     }
 }
 
-fn rows(runs: &[Run]) -> impl Iterator<Item = Row<'_>> {
+fn rows(runs: &[RecordWithPath]) -> impl Iterator<Item = Row<'_>> {
     let mut rows: BTreeMap<_, BTreeMap<_, &Test>> = BTreeMap::new();
     for (index, (record, _)) in runs.iter().enumerate() {
         for test in &record.tests {
@@ -115,7 +115,7 @@ fn inputs(Record { image, sources, host, .. }: &Record) -> String {
     format!("{} on {}{}", image.tag, host.name, String::from_iter(sources.iter().flat_map(source)))
 }
 
-fn grid(runs: &[Run], columns: &BTreeSet<Column>, rows: &[Row]) -> Markup {
+fn grid(runs: &[RecordWithPath], columns: &BTreeSet<Column>, rows: &[Row]) -> Markup {
     let columns = Vec::from_iter(columns);
     html! {
         div.wide { table {
@@ -144,7 +144,7 @@ fn grid(runs: &[Run], columns: &BTreeSet<Column>, rows: &[Row]) -> Markup {
     }
 }
 
-fn timeline(runs: &[Run]) -> Markup {
+fn timeline(runs: &[RecordWithPath]) -> Markup {
     let longest = runs.iter().map(|(record, _)| record.seconds).fold(0.001, f64::max);
     html! {
         @for (record, _) in runs {
@@ -171,7 +171,7 @@ fn timeline(runs: &[Run]) -> Markup {
 }
 
 /// Shows each distinct output of a failed test once, with the devices that produced the output.
-fn outputs(runs: &[Run], index: usize, row: &Row) -> Markup {
+fn outputs(runs: &[RecordWithPath], index: usize, row: &Row) -> Markup {
     let mut places: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     for ((run, sdk), test) in row.cells.iter().filter(|(_, test)| test.failed()) {
         let place =

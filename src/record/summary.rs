@@ -11,8 +11,8 @@ use super::{Ending, Record};
 use crate::pipeline::{CacheUse, Status, Step, Tally};
 use crate::ui;
 
-const MOST_STEPS: usize = 3;
-const MOST_TESTS: usize = 10;
+const MAX_STEPS_SHOWN: usize = 3;
+const MAX_TESTS_SHOWN: usize = 10;
 const LOG_LINES: usize = 20;
 const LOG_BYTES: u64 = 8192;
 
@@ -20,7 +20,7 @@ impl Record {
     pub fn summary(&self, title: &str, log: &Path) -> String {
         let mut lines = vec![format!("{}: {}", style(title).bold(), self.verdict())];
         for (sdk, tally) in self.tallies_by_sdk() {
-            lines.push(format!("  {}: {}", ui::harmless(sdk), self.in_words(tally)));
+            lines.push(format!("  {}: {}", ui::harmless(sdk), self.describe_tally(tally)));
         }
         if !matches!(self.ending, Ending::Exited { status: 0 | 1 }) {
             lines.push(format!("  {}", self.ending));
@@ -28,13 +28,16 @@ impl Record {
         if self.out_of_memory && self.ending != Ending::OutOfMemory {
             lines.push(format!("  {}, and a process was killed", Ending::OutOfMemory));
         }
-        let troubled: Vec<&Step> =
+        let problem_steps: Vec<&Step> =
             self.steps.iter().filter(|step| step.status > Status::Success).collect();
-        for step in troubled.iter().take(MOST_STEPS) {
-            lines.extend(self.trouble(step, log));
+        for step in problem_steps.iter().take(MAX_STEPS_SHOWN) {
+            lines.extend(self.describe_step(step, log));
         }
-        if troubled.len() > MOST_STEPS {
-            lines.push(format!("  and {}", ui::count(troubled.len() - MOST_STEPS, "more step")));
+        if problem_steps.len() > MAX_STEPS_SHOWN {
+            lines.push(format!(
+                "  and {}",
+                ui::count(problem_steps.len() - MAX_STEPS_SHOWN, "more step")
+            ));
         }
         lines.join("\n")
     }
@@ -53,7 +56,7 @@ impl Record {
         };
         let mut parts = vec![format!("{word} in {}", ui::duration(self.seconds))];
         if !self.tests.is_empty() {
-            parts.push(self.in_words(Tally::of(&self.tests)));
+            parts.push(self.describe_tally(Tally::of(&self.tests)));
         }
         if let Some(CacheUse { hits, misses }) =
             self.ccache.filter(|used| *used != CacheUse::default())
@@ -64,30 +67,32 @@ impl Record {
         parts.join("; ")
     }
 
-    fn in_words(&self, Tally { passed, failed, not_run }: Tally) -> String {
+    fn describe_tally(&self, Tally { passed, failed, not_run }: Tally) -> String {
         let verb = if self.compile_only { "compiled" } else { "passed" };
         let counts = format!("{} {verb}, {failed} failed", ui::count(passed, "test"));
         if not_run > 0 { format!("{counts}, {not_run} not run") } else { counts }
     }
 
-    fn trouble(&self, step: &Step, log: &Path) -> Vec<String> {
+    fn describe_step(&self, step: &Step, log: &Path) -> Vec<String> {
         let verb = if step.status == Status::Warnings { "has warnings" } else { "failed" };
         let mut lines = vec![format!("  step `{}` {verb}", ui::harmless(&step.name))];
         let failed: Vec<_> =
             self.tests.iter().filter(|test| step.is_called(&test.step) && test.failed()).collect();
-        for test in failed.iter().take(MOST_TESTS) {
+        for test in failed.iter().take(MAX_TESTS_SHOWN) {
             lines.push(format!("    {}: {}", test.code, ui::harmless(&test.name)));
         }
-        if failed.len() > MOST_TESTS {
-            lines.push(format!("    and {}", ui::count(failed.len() - MOST_TESTS, "more test")));
+        if failed.len() > MAX_TESTS_SHOWN {
+            lines.push(format!(
+                "    and {}",
+                ui::count(failed.len() - MAX_TESTS_SHOWN, "more test")
+            ));
         }
         if step.status > Status::Warnings {
             // A test's own output is preferred, because a test step's log ends with only lit's totals.
             let end = match failed.first().and_then(|test| test.output.as_ref()) {
                 Some(output) => ui::quote_end(output.as_bytes(), LOG_LINES),
-                None => {
-                    end_of(step, log).unwrap_or_else(|it| format!("  cannot read its log: {it}"))
-                }
+                None => log_tail(step, log)
+                    .unwrap_or_else(|it| format!("  cannot read the step's log: {it}")),
             };
             lines.extend((!end.is_empty()).then_some(end));
         }
@@ -95,7 +100,7 @@ impl Record {
     }
 }
 
-fn end_of(step: &Step, log: &Path) -> std::io::Result<String> {
+fn log_tail(step: &Step, log: &Path) -> std::io::Result<String> {
     let length = (step.log.end - step.log.start).min(LOG_BYTES);
     let mut bytes = vec![0; length as usize];
     File::open(log)?.read_exact_at(&mut bytes, step.log.end - length)?;

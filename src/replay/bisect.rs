@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::supply::LARGEST_PATCH;
-use super::{Finding, Original, Replay, Variations, Verdict};
+use super::sources::LARGEST_PATCH;
+use super::{Original, Replay, ReplayFinding, ReplayOptions, ReplayVerdict};
 use crate::config::{self, Directory, LLVM, Line, Name, Setting};
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
@@ -19,7 +19,7 @@ use crate::run::{Finished, Session};
 use crate::store::Digest;
 use crate::ui;
 
-const LARGEST_NOTES: u64 = 64 << 20;
+const MAX_STATE_BYTES: u64 = 64 << 20;
 /// lit's message for a commit at which the failed tests do not exist yet.
 const NO_SUCH_TEST: &str = "filter did not match any tests";
 
@@ -33,20 +33,20 @@ pub enum Mark {
 }
 
 #[derive(Clone, Serialize)]
-pub struct Trial {
+pub struct CommitResult {
     pub mark: Mark,
     pub record: PathBuf,
 }
 
 /// The results that are saved so that a later command can resume the search.
 #[derive(Default)]
-pub(super) struct Notes {
+pub(super) struct BisectState {
     /// The results by commit hash.
-    pub trials: BTreeMap<String, Trial>,
+    pub trials: BTreeMap<String, CommitResult>,
 }
 
 #[derive(Debug, PartialEq)]
-enum Move {
+enum NextAction {
     Try(usize),
     /// The first bad commit is in this range.
     Stop(RangeInclusive<usize>),
@@ -55,11 +55,11 @@ enum Move {
 }
 
 /// Verifies that the last commit is bad and the first is good, and then bisects between them.
-fn next(marks: &[Option<Mark>]) -> Move {
+fn next(marks: &[Option<Mark>]) -> NextAction {
     for (end, wanted) in [(marks.len() - 1, Mark::Bad), (0, Mark::Good)] {
         match marks[end] {
-            None => return Move::Try(end),
-            Some(mark) if mark != wanted => return Move::Refuse(end),
+            None => return NextAction::Try(end),
+            Some(mark) if mark != wanted => return NextAction::Refuse(end),
             Some(_) => {}
         }
     }
@@ -68,12 +68,12 @@ fn next(marks: &[Option<Mark>]) -> Move {
     let untried = (good..bad).filter(|index| marks[*index].is_none());
     untried
         .min_by_key(|index| index.abs_diff(good.midpoint(bad)))
-        .map_or(Move::Stop(good + 1..=bad), Move::Try)
+        .map_or(NextAction::Stop(good + 1..=bad), NextAction::Try)
 }
 
 pub struct Bisection<'a> {
     pub replay: Replay<'a>,
-    pub variations: Variations,
+    pub options: ReplayOptions,
     pub directory: &'a Directory,
     pub fetcher: &'a Fetcher,
     /// The hash and subject of each commit, from the good commit to the bad commit.
@@ -84,48 +84,50 @@ pub struct Bisection<'a> {
     pub session: Session,
 }
 
-pub struct Answer {
+pub struct BisectResult {
     pub suspects: RangeInclusive<usize>,
-    pub trials: BTreeMap<String, Trial>,
+    pub trials: BTreeMap<String, CommitResult>,
 }
 
 impl Bisection<'_> {
-    pub async fn run(&mut self, starts_afresh: bool) -> Result<Answer> {
-        self.replay.clear().await?;
-        let path = self.notes_path();
-        let mut notes = match files::read(&path, LARGEST_NOTES) {
-            Ok(json) if !starts_afresh => {
-                Notes::parse(&json).doing(format_args!("read {}", path.display()))?
+    pub async fn run(&mut self, restart: bool) -> Result<BisectResult> {
+        self.replay.remove_old_volumes().await?;
+        let path = self.state_path();
+        tracing::debug!(path = %path.display(), restart, "opening the saved bisection");
+        let mut state = match files::read(&path, MAX_STATE_BYTES) {
+            Ok(json) if !restart => {
+                BisectState::parse(&json).doing(format_args!("read {}", path.display()))?
             }
-            _ => Notes::default(),
+            _ => BisectState::default(),
         };
-        let known = self.commits.iter().filter(|(id, _)| notes.trials.contains_key(id)).count();
+        let known = self.commits.iter().filter(|(id, _)| state.trials.contains_key(id)).count();
         if known > 0 {
-            ui::say(format_args!("Going on, with {} tried before", ui::count(known, "commit")));
+            ui::say(format_args!("Resuming, with {} tried before", ui::count(known, "commit")));
         }
         loop {
-            let mark = |(id, _): &(String, String)| notes.trials.get(id).map(|trial| trial.mark);
+            let mark = |(id, _): &(String, String)| state.trials.get(id).map(|trial| trial.mark);
             match next(&Vec::from_iter(self.commits.iter().map(mark))) {
-                Move::Stop(suspects) => return Ok(Answer { suspects, trials: notes.trials }),
-                Move::Refuse(end) => {
-                    return Err(self.refusal(end, &notes.trials[&self.commits[end].0]));
+                NextAction::Stop(suspects) => {
+                    return Ok(BisectResult { suspects, trials: state.trials });
                 }
-                Move::Try(index) => {
+                NextAction::Refuse(end) => {
+                    return Err(self.endpoint_error(end, &state.trials[&self.commits[end].0]));
+                }
+                NextAction::Try(index) => {
                     let (id, subject) = &self.commits[index];
                     ui::say(format_args!("Trying {id:.12} {}", ui::harmless(subject)));
                     let trial = self.try_commit(id).await?;
                     ui::say(format_args!("{id:.12} {}", trial.mark.words()));
-                    notes.trials.insert(id.clone(), trial);
-                    replace_file(&path, notes.text().as_bytes())?;
+                    state.trials.insert(id.clone(), trial);
+                    replace_file(&path, state.text().as_bytes())?;
                 }
             }
         }
     }
 
     /// The path does not depend on the range of commits, so searches over other ranges reuse the results.
-    fn notes_path(&self) -> PathBuf {
-        let (Replay { case, job, worker, .. }, given) =
-            (&self.replay, &self.variations.replacements);
+    fn state_path(&self) -> PathBuf {
+        let (Replay { case, job, worker, .. }, given) = (&self.replay, &self.options.replacements);
         let others = given.sources.iter().filter(|(name, _)| &**name != LLVM);
         let patches = given.patches.iter().map(|(name, path)| {
             (name, files::read(&self.directory.root.join(&**path), LARGEST_PATCH).ok())
@@ -142,18 +144,18 @@ impl Bisection<'_> {
         self.home.join(format!("bisections/{}.json", key.short()))
     }
 
-    async fn try_commit(&mut self, commit: &str) -> Result<Trial> {
+    async fn try_commit(&mut self, commit: &str) -> Result<CommitResult> {
         let (llvm, revision): (Name, Line) =
             (LLVM.parse().map_err(Error::input)?, commit.parse().map_err(Error::input)?);
-        let mut variations = self.variations.clone();
+        let mut options = self.options.clone();
         if self.replay.case.sources.contains_key(&llvm) {
-            variations.replacements.revisions.push((llvm, revision));
+            options.replacements.revisions.push((llvm, revision));
         } else {
             let name = "BUILDBOT_REVISION".parse().map_err(Error::input)?;
             self.replay.job.profile.value.env.insert(name, Setting::Text(commit.to_owned()));
         }
         self.session
-            .unless_interrupted(self.replay.prepare(&variations, self.directory, self.fetcher))
+            .unless_interrupted(self.replay.prepare(&options, self.directory, self.fetcher))
             .await?;
 
         let (replay, mut range) = (&self.replay, self.replay.range.clone());
@@ -165,19 +167,20 @@ impl Bisection<'_> {
                 Mark::Good if round < self.repeat => {
                     (range, round) = (replay.tests_again(), round + 1)
                 }
-                mark => return Ok(Trial { mark, record: run.record_path }),
+                mark => return Ok(CommitResult { mark, record: run.record_path }),
             }
         }
     }
 
-    fn refusal(&self, end: usize, Trial { mark, record }: &Trial) -> Error {
+    fn endpoint_error(&self, end: usize, CommitResult { mark, record }: &CommitResult) -> Error {
         let (flag, hint) = match end {
-            0 => ("--good", "take an earlier revision"),
-            _ => ("--bad", "a test that fails only now and then needs --repeat"),
+            0 => ("--good", "choose an earlier revision"),
+            _ => ("--bad", "a test that fails intermittently needs --repeat"),
         };
         let (commit, mark, record) = (&self.commits[end].0, mark.words(), record.display());
-        Error::work(format!("the revision of {flag}, {commit:.12}, {mark}; see {record}"))
-            .hint(format!("{hint}; --restart tries it again"))
+        Error::work(format!("the revision of {flag}, {commit:.12}, {mark}; see {record}")).hint(
+            format!("{hint}; --restart discards the saved result and tests the revision again"),
+        )
     }
 }
 
@@ -204,25 +207,25 @@ fn mark(original: &Original, Finished { record, log, .. }: &Finished) -> Result<
     }
     let log = std::fs::read(log)?;
     // A test that does not exist yet counts as good, because the bad commit may be the one that added it.
-    let is_absent = |finding: &Finding| {
-        let is_its = |step: &String| finding.step.is_empty() || finding.step == *step;
-        let steps = record.steps.iter().filter(|step| is_its(&step.name));
+    let is_absent = |finding: &ReplayFinding| {
+        let is_same_step = |step: &String| finding.step.is_empty() || finding.step == *step;
+        let steps = record.steps.iter().filter(|step| is_same_step(&step.name));
         let mut logs =
             steps.flat_map(|step| log.get(step.log.start as usize..step.log.end as usize));
         record.passed
-            || finding.test.is_some() && record.tests.iter().any(|test| is_its(&test.step))
+            || finding.test.is_some() && record.tests.iter().any(|test| is_same_step(&test.step))
             || logs.any(|log| String::from_utf8_lossy(log).contains(NO_SUCH_TEST))
     };
-    let is_unbuilt = |finding: &Finding| {
+    let is_unbuilt = |finding: &ReplayFinding| {
         let has = |tests: &[Test]| {
             tests.iter().any(|it| it.code == "NOEXE" && Some(&it.name) == finding.test.as_ref())
         };
         has(&record.tests) && !has(&original.failed_tests)
     };
-    let of = |finding: &Finding| match finding.verdict {
-        Verdict::Different if is_unbuilt(finding) => Mark::Skip,
-        Verdict::Same | Verdict::Different => Mark::Bad,
-        Verdict::NotRun if !is_absent(finding) => Mark::Skip,
+    let of = |finding: &ReplayFinding| match finding.verdict {
+        ReplayVerdict::Different if is_unbuilt(finding) => Mark::Skip,
+        ReplayVerdict::Same | ReplayVerdict::Different => Mark::Bad,
+        ReplayVerdict::NotRun if !is_absent(finding) => Mark::Skip,
         _ => Mark::Good,
     };
     Ok(original.judge(record).iter().map(of).max().unwrap_or(Mark::Good))
@@ -255,12 +258,12 @@ mod tests {
                 truth[random.usize(1..count - 1)] = Mark::Skip;
             }
             let mut marks = vec![None; count];
-            while let Move::Try(index) = next(&marks) {
+            while let NextAction::Try(index) = next(&marks) {
                 assert_eq!(marks[index].replace(truth[index]), None);
             }
             let first = truth.iter().rposition(|it| *it == Mark::Good).unwrap() + 1;
             let last = truth.iter().position(|it| *it == Mark::Bad).unwrap();
-            assert_eq!(next(&marks), Move::Stop(first..=last));
+            assert_eq!(next(&marks), NextAction::Stop(first..=last));
             assert!(marks.iter().flatten().count() <= 4 + count.ilog2() as usize + 2 * broken);
         }
     }

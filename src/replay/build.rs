@@ -2,21 +2,23 @@
 //! variables, and a botyard worker's variables include the digests of its lock and profile. For any
 //! other worker, botyard guesses the profile.
 
+use std::io::ErrorKind;
+
 use url::Url;
 
-use super::evidence::{read_build, read_steps};
-use super::master::Master;
+use super::build_logs::{read_build, read_steps};
+use super::master::MasterApi;
 use super::{Case, trust};
 use crate::config::{Arch, ConfigKind, DEPLOYED, Directory, LLVM, Name, Profile, web_url};
 use crate::deployed::{self, DeployedProfile};
-use crate::error::{Doing, Error, Result};
+use crate::error::{Doing, Error, Result, causes};
 use crate::fetcher::Fetcher;
 use crate::image::{Lock, Locking, Policy, Pushed};
 use crate::pipeline::Script;
 use crate::store::{Digest, join_url};
 use crate::{files, ui};
 
-const OTHER_WAYS: &str =
+const DEPLOYED_HINT: &str =
     "name a copy of the lab's deployed/ with --deployed, or guess with --profile";
 
 /// Where a lab's `deployed/` is read from.
@@ -26,7 +28,7 @@ enum DeployedCopy {
     Site(Url),
 }
 
-pub struct Lookup<'a> {
+pub struct BuildLookup<'a> {
     pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     pub host: Arch,
@@ -38,16 +40,15 @@ pub struct Lookup<'a> {
     pub is_trusted: bool,
 }
 
-impl Lookup<'_> {
+impl BuildLookup<'_> {
     pub async fn case(&self, page: &Url) -> Result<Case> {
-        let (master, path) = Master::of_page(&self.fetcher.downloader, page)?;
+        let (master, path) = MasterApi::of_page(&self.fetcher.downloader, page)?;
         let (mut build, id) = read_build(&master, &path).await?;
-        let evidence = read_steps(&master, id, &mut build).await?;
-        let digest =
-            |name: &str| evidence.variables.get(name).and_then(|it| it.parse::<Digest>().ok());
+        let logs = read_steps(&master, id, &mut build).await?;
+        let digest = |name: &str| logs.variables.get(name).and_then(|it| it.parse::<Digest>().ok());
         let mut case = match (digest("BOTYARD_LOCK"), digest("BOTYARD_PROFILE"), &self.profile) {
             (Some(lock), Some(profile), None) => {
-                let logged = evidence.variables.get("BOTYARD_DEPLOYED");
+                let logged = logs.variables.get("BOTYARD_DEPLOYED");
                 Case {
                     image: digest("BOTYARD_IMAGE"),
                     ..self.as_deployed(logged, lock, profile).await?
@@ -58,7 +59,7 @@ impl Lookup<'_> {
                 self.guess(&build.builder).await?
             }
         };
-        evidence.apply(&mut case, build)?;
+        logs.apply(&mut case, build)?;
         Ok(case)
     }
 
@@ -81,13 +82,13 @@ impl Lookup<'_> {
         };
         let Some(url) = logged.and_then(|it| web_url(it).ok()) else {
             return Err(Error::input(format!(
-                "{error}, and the build's lab does not say where that is"
+                "{error}, and the build's log has no URL for the lab's deployed/"
             ))
-            .hint(OTHER_WAYS));
+            .hint(DEPLOYED_HINT));
         };
         trust::require_consent_to_fetch(&url, self.directory, self.is_trusted)?;
-        ui::say(format_args!("The lab keeps what it has deployed at {url}"));
-        from_site(url).await.map_err(|error| error.hint(OTHER_WAYS))
+        ui::say(format_args!("Fetching the deployed lock and profile from {url}"));
+        from_site(url).await.map_err(|error| error.hint(DEPLOYED_HINT))
     }
 
     async fn read_deployed(
@@ -125,7 +126,12 @@ impl Lookup<'_> {
             DeployedCopy::Folder(folder) => {
                 let bytes =
                     files::read(&self.directory.root.join(folder).join(file), deployed::LARGEST);
-                bytes.map_err(|_| Error::input(format!("there is no {file} in {folder}")))
+                bytes.map_err(|error| match error.kind() {
+                    ErrorKind::NotFound => Error::input(format!("there is no {file} in {folder}")),
+                    _ => {
+                        Error::input(format!("cannot read {file} in {folder}: {}", causes(&error)))
+                    }
+                })
             }
             DeployedCopy::Site(site) => {
                 let url = join_url(site, file);
@@ -137,7 +143,8 @@ impl Lookup<'_> {
 
     async fn guess(&self, builder: &str) -> Result<Case> {
         let Self { fetcher, directory, host, .. } = *self;
-        let name = self.profile.clone().unwrap_or_else(|| nearest(builder));
+        let name = self.profile.clone().unwrap_or_else(|| closest_profile(builder));
+        tracing::debug!(builder, profile = %name, "using a local profile for the build");
         let profile = directory.profile(&name)?;
         let image = &directory.image_of(&profile)?;
         let script = Script::of(directory, &profile, image)?;
@@ -149,7 +156,7 @@ impl Lookup<'_> {
 
 impl Case {
     fn of_files(name: Name, profile: Profile, script: String, lock: Lock) -> Self {
-        let (last_step, image, reference, sources, gpu_arch, share, brought, original) =
+        let (last_step, image, reference, sources, gpu_arch, share, included_files, original) =
             Default::default();
         let (is_shared_build, network, script) = (false, None, Some(script));
         let mut case = Self {
@@ -166,28 +173,29 @@ impl Case {
             share,
             network,
             is_own: false,
-            brought,
+            included_files,
             original,
         };
-        case.settle();
+        case.normalize();
         case
     }
 }
 
 /// Returns the shipped profile whose name shares the most words with the builder's name. The
 /// builder's name must contain the profile's first word. The fallback is `llvm`.
-fn nearest(builder: &str) -> Name {
+fn closest_profile(builder: &str) -> Name {
     let builder = builder.to_lowercase();
     let has = |word: &&str| builder.split(|c: char| !c.is_alphanumeric()).any(|it| it == *word);
-    let bots = ConfigKind::Profile
+    let profiles = ConfigKind::Profile
         .shipped()
         .map(|(name, _)| name)
         .filter(|it| !["quick", "llvm-debian"].contains(&&**it));
-    let likeness = |name: &Name| {
+    let distance = |name: &Name| {
         let (found, missing): (Vec<_>, Vec<_>) = name.split('-').partition(has);
         (std::cmp::Reverse(found.len()), missing.len(), name.clone())
     };
-    let best = bots.filter(|name| name.split('-').take(1).any(|it| has(&it))).min_by_key(likeness);
+    let best =
+        profiles.filter(|name| name.split('-').take(1).any(|it| has(&it))).min_by_key(distance);
     best.unwrap_or_else(|| LLVM.parse().expect("it is a name"))
 }
 
@@ -205,7 +213,7 @@ mod tests {
             ("clang-armv8-quick", "armv8-quick"),
             ("clang-aarch64-quick", "llvm"),
         ] {
-            assert_eq!(&*super::nearest(builder), profile);
+            assert_eq!(&*super::closest_profile(builder), profile);
         }
     }
 }

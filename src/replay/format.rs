@@ -14,21 +14,21 @@ const BUNDLE_VERSION: u32 = 1;
 const BISECTION_VERSION: u32 = 1;
 
 stored_struct! {
-    struct Contents for bundle::Contents {
+    struct BundleIndex for bundle::BundleIndex {
         const version: u32 = BUNDLE_VERSION;
         "files" => files: BTreeMap<PathBuf, Blob>,
     }
 }
 
 stored_struct! {
-    struct Notes for bisect::Notes {
+    struct BisectState for bisect::BisectState {
         const version: u32 = BISECTION_VERSION;
-        "trials" => trials: BTreeMap<String, Trial>,
+        "trials" => trials: BTreeMap<String, CommitResult>,
     }
 }
 
 stored_struct! {
-    struct Trial for bisect::Trial {
+    struct CommitResult for bisect::CommitResult {
         "mark" => mark: Mark,
         "record" => record: PathBuf,
     }
@@ -42,23 +42,23 @@ stored_enum! {
     }
 }
 
-impl bundle::Contents {
+impl bundle::BundleIndex {
     pub(super) fn parse(json: &[u8]) -> Result<Self> {
-        format::parse::<Contents>(json, BUNDLE_VERSION)
+        format::parse::<BundleIndex>(json, BUNDLE_VERSION)
     }
 
     pub(super) fn text(&self) -> String {
-        json!(Contents::store(self)).to_string()
+        json!(BundleIndex::store(self)).to_string()
     }
 }
 
-impl bisect::Notes {
+impl bisect::BisectState {
     pub(super) fn parse(json: &[u8]) -> Result<Self> {
-        format::parse::<Notes>(json, BISECTION_VERSION)
+        format::parse::<BisectState>(json, BISECTION_VERSION)
     }
 
     pub(super) fn text(&self) -> String {
-        json!(Notes::store(self)).to_string()
+        json!(BisectState::store(self)).to_string()
     }
 }
 
@@ -71,7 +71,9 @@ mod tests {
 
     #[test]
     fn a_bisection_of_version_1_opens_whole() {
-        format::assert_round_trip::<Notes>(include_str!("../../tests/formats/bisection-1.json"));
+        format::assert_round_trip::<BisectState>(include_str!(
+            "../../tests/formats/bisection-1.json"
+        ));
     }
 
     #[test]
@@ -82,6 +84,8 @@ mod tests {
         let (record, case) = bundle::open(path, &store, home.path()).unwrap();
         assert_eq!(case.original.failed_steps, ["test"]);
         assert!(record.files().count() > 0);
-        assert!(record.files().all(|it| case.brought.contains(&it) && store.find(it).is_some()));
+        assert!(
+            record.files().all(|it| case.included_files.contains(&it) && store.find(it).is_some())
+        );
     }
 }

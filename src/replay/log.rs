@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::supply::is_commit;
+use crate::git::is_commit_hash;
 use crate::pipeline::{Reader, Status, Test, failed_steps};
 
 /// Failed tests beyond this number are ignored.
-const MOST_TESTS: usize = 10_000;
+const MAX_FAILED_TESTS: usize = 10_000;
 
 /// The parsed log of one step on the master.
 pub struct StepLog {
@@ -36,10 +36,10 @@ impl StepLog {
         self.markers.feed(format!("{line}\n").as_bytes(), 0.0);
         let step = self.markers.opened().last().map_or("", |step| &step.name);
         match line.split_once(' ') {
-            Some((name, commit)) if step == "sources" && is_commit(commit) => {
+            Some((name, commit)) if step == "sources" && is_commit_hash(commit) => {
                 self.commits.insert(name.to_owned(), commit.to_owned());
             }
-            _ if self.failed_tests.len() < MOST_TESTS => {
+            _ if self.failed_tests.len() < MAX_FAILED_TESTS => {
                 // A test runs once for each SDK, and the line does not name the SDK, so duplicates
                 // are dropped.
                 let is_new = |new: &Test| {

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use url::Url;
 
-use super::Case;
+use super::case::git_server;
+use super::{Case, ReplayOptions};
 use crate::apt::Repository;
-use crate::config::{ConfigKind, Directory, Image, Location, Reference, Source, local_path};
+use crate::config::{ConfigKind, Directory, Image, Location, Reference, Source};
 use crate::error::{Error, Result};
 use crate::record::Revision;
 use crate::store::{Blob, Store};
@@ -14,6 +15,52 @@ use crate::ui;
 
 /// botyard downloads SDKs from these domains and their subdomains without asking.
 const VENDORS: [&str; 3] = ["amd.com", "developer.download.nvidia.com", "repo.radeon.com"];
+
+/// The parts of a command that decide which questions the user is asked.
+pub struct Consent {
+    /// Whether the user passed `--trust`.
+    pub is_given: bool,
+    /// A bisection fetches other revisions, so it needs the git servers even for a bundle.
+    pub is_bisection: bool,
+    pub is_dry: bool,
+}
+
+/// Gets the user's consent for what the case needs, removes the secrets from someone else's run, and
+/// chooses the network.
+pub fn restrict(
+    case: &mut Case,
+    options: &mut ReplayOptions,
+    directory: &Directory,
+    store: &Store,
+    Consent { is_given, is_bisection, is_dry }: Consent,
+) -> Result<()> {
+    let given = &options.replacements;
+    if let (Some(network), None) =
+        (case.network.as_ref().filter(|it| *it != "none"), &options.network)
+    {
+        ui::warn(format_args!(
+            "the original ran on the network `{}`, which only --network joins",
+            ui::harmless(network)
+        ));
+    }
+    let (mut needed, changes_revision) =
+        (case.clone(), is_bisection || !given.revisions.is_empty());
+    needed.sources.retain(|name, _| given.sources.iter().all(|(replaced, _)| replaced != name));
+    // A source whose archive is in the bundle needs no server, unless another revision is wanted.
+    let is_included = |it: &Revision| {
+        it.blobs().all(|it| case.included_files.contains(&it.sha256)) && it.archive.is_some()
+    };
+    needed.sources.retain(|_, revision| changes_revision || !is_included(revision));
+    require_consent(&needed, directory, store, is_given)?;
+
+    if !case.is_own && !std::mem::take(&mut case.profile.secrets).is_empty() {
+        ui::warn("the original had secrets, and this run gets none");
+    }
+    if options.network.is_none() {
+        options.network = network_for(case, is_dry)?;
+    }
+    Ok(())
+}
 
 /// Asks the user about everything untrusted that the case needs. With `--trust`, only warns.
 pub fn require_consent(
@@ -30,28 +77,29 @@ pub fn require_consent(
                 rest.is_empty() || rest.starts_with('/') && !rest.contains("..")
             })
         };
-        known.iter().any(is_under) || text.parse().is_ok_and(|url| is_vendors(&url))
+        known.iter().any(is_under) || text.parse().is_ok_and(|url| is_vendor_url(&url))
     };
-    let mut strangers = needs(case);
-    strangers.retain(|text, _| !is_known(text));
+    let mut untrusted = needs(case);
+    untrusted.retain(|text, _| !is_known(text));
     // git parses URLs in its own way, so a git server is trusted only on an exact match.
-    let servers = case.sources.values().flat_map(|it| server(&it.source));
-    strangers.extend(servers.filter(|url| !known.contains(url)).map(|url| (url, "the git server")));
+    let servers = case.sources.values().flat_map(|it| git_server(&it.source));
+    untrusted.extend(servers.filter(|url| !known.contains(url)).map(|url| (url, "the git server")));
     let registry = directory.lab().ok().and_then(|lab| lab.value.registry);
     let is_own =
         |it: &&Reference| registry.as_ref().is_some_and(|own| it.starts_with(&format!("{own}/")));
-    strangers.extend(
+    untrusted.extend(
         case.reference.iter().filter(|it| !is_own(it)).map(|it| (it.to_string(), "the image")),
     );
-    strangers.extend(private_files(case, store).map(|name| (name, "your own stored copy of")));
+    untrusted.extend(private_files(case, store).map(|name| (name, "your own stored copy of")));
     let list: String =
-        strangers.iter().map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(text))).collect();
-    let found = format!("it needs things that botyard does not know or would not share:{list}");
+        untrusted.iter().map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(text))).collect();
+    let found =
+        format!("the original needs sources, keys or files that you have not trusted:{list}");
     if list.is_empty() {
         return Ok(());
     } else if is_given {
         ui::warn(found);
-    } else if !ui::agrees(format_args!("To run this, {found}\nTrust them?"))? {
+    } else if !ui::agrees(format_args!("warning: {found}\nTrust them?"))? {
         return Err(Error::input(found).hint("if you trust them, add --trust"));
     }
     Ok(())
@@ -80,7 +128,7 @@ pub(super) fn require_consent_to_fetch(
 }
 
 /// Chooses the network when the user gave no `--network`. `None` selects the engine's default network.
-pub fn network_for(case: &Case, is_dry: bool) -> Result<Option<String>> {
+fn network_for(case: &Case, is_dry: bool) -> Result<Option<String>> {
     const NONE: &str = "none";
 
     let question = "This is someone else's script, which may need the network. Give it the engine's default network?";
@@ -121,8 +169,9 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
     let sources = case.sources.iter().flat_map(move |(name, it)| {
         blobs(it).map(move |blob| (format!("the source {name}"), blob))
     });
-    let is_private =
-        |blob: &Blob| store.find(blob.sha256).is_some() && !case.brought.contains(&blob.sha256);
+    let is_private = |blob: &Blob| {
+        store.find(blob.sha256).is_some() && !case.included_files.contains(&blob.sha256)
+    };
     inputs.chain(sources).filter(move |(_, blob)| is_private(blob)).map(|(name, _)| name)
 }
 
@@ -135,7 +184,7 @@ fn known(directory: &Directory) -> Result<BTreeSet<String>> {
     for profile in
         directory.names(ConfigKind::Profile)?.keys().flat_map(|name| directory.profile(name))
     {
-        known.extend(profile.sources.values().flat_map(server));
+        known.extend(profile.sources.values().flat_map(git_server));
     }
     Ok(known)
 }
@@ -148,12 +197,7 @@ fn named_by(image: &Image) -> Vec<String> {
     urls.map(|url| url.to_string()).chain(keys).collect()
 }
 
-pub(super) fn server(source: &Source) -> Option<String> {
-    let Source::Git { git, .. } = source else { return None };
-    local_path(git).is_none().then(|| git.to_string())
-}
-
-fn is_vendors(url: &Url) -> bool {
+fn is_vendor_url(url: &Url) -> bool {
     let host = format!(".{}", url.domain().unwrap_or_default());
     url.scheme() == "https" && VENDORS.iter().any(|vendor| host.ends_with(&format!(".{vendor}")))
 }

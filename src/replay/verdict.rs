@@ -10,7 +10,7 @@ use crate::record::Record;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum ReplayVerdict {
     Same,
     Different,
     Passes,
@@ -21,7 +21,7 @@ pub enum Verdict {
     New,
 }
 
-impl Verdict {
+impl ReplayVerdict {
     pub fn words(self) -> &'static str {
         match self {
             Self::Same => "fails the same way",
@@ -35,8 +35,8 @@ impl Verdict {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Finding {
-    pub verdict: Verdict,
+pub struct ReplayFinding {
+    pub verdict: ReplayVerdict,
     pub step: String,
     pub sdk: Option<String>,
     /// `None` for a step that failed without a failed test.
@@ -44,77 +44,82 @@ pub struct Finding {
 }
 
 impl Original {
-    pub fn judge(&self, run: &Record) -> Vec<Finding> {
+    pub fn judge(&self, run: &Record) -> Vec<ReplayFinding> {
         let mut by_name: HashMap<&str, Vec<&Test>> = HashMap::new();
         run.tests.iter().for_each(|test| by_name.entry(&test.name).or_default().push(test));
         let mut findings = Vec::new();
         for old in &self.failed_tests {
-            let namesakes = by_name.entry(&old.name).or_default();
-            let is_it = |new: &mut &Test| {
+            let same_name = by_name.entry(&old.name).or_default();
+            let is_match = |new: &mut &Test| {
                 (old.step.is_empty() || old.step == new.step)
                     && (old.sdk.is_none() || old.sdk == new.sdk)
             };
-            let new = namesakes.extract_if(.., is_it).max_by_key(|test| test.failed());
-            findings.push(Finding::of_test(new.unwrap_or(old), of_test(old, new)));
+            let new = same_name.extract_if(.., is_match).max_by_key(|test| test.failed());
+            findings.push(ReplayFinding::of_test(new.unwrap_or(old), of_test(old, new)));
         }
-        let is_unmet =
+        let is_unmatched =
             |test: &&Test| by_name[&*test.name].iter().any(|it| std::ptr::eq(*it, *test));
-        let new = run.tests.iter().filter(|test| test.failed()).filter(is_unmet);
-        findings.extend(new.map(|test| Finding::of_test(test, Verdict::New)));
+        let new = run.tests.iter().filter(|test| test.failed()).filter(is_unmatched);
+        findings.extend(new.map(|test| ReplayFinding::of_test(test, ReplayVerdict::New)));
 
         let has_tests =
             |step: &str| self.failed_tests.iter().any(|it| it.step == step || it.step.is_empty());
         for name in self.failed_steps.iter().filter(|step| !has_tests(step)) {
             let verdict = match run.steps.iter().find(|step| step.name == *name) {
                 // A master's own step cannot be mapped to a step of the profile, so the whole run decides.
-                None if self.has_foreign_steps && run.passed => Verdict::Passes,
-                None if self.has_foreign_steps => Verdict::Different,
+                None if self.has_foreign_steps && run.passed => ReplayVerdict::Passes,
+                None if self.has_foreign_steps => ReplayVerdict::Different,
                 // A record omits the preamble if the preamble passed without output.
-                None if name == PREAMBLE => Verdict::Passes,
-                None => Verdict::NotRun,
-                Some(step) if step.status <= Status::Warnings => Verdict::Passes,
-                Some(_) if self.ending.as_ref().is_none_or(|it| *it == run.ending) => Verdict::Same,
-                Some(_) => Verdict::Different,
+                None if name == PREAMBLE => ReplayVerdict::Passes,
+                None => ReplayVerdict::NotRun,
+                Some(step) if step.status <= Status::Warnings => ReplayVerdict::Passes,
+                Some(_) if self.ending.as_ref().is_none_or(|it| *it == run.ending) => {
+                    ReplayVerdict::Same
+                }
+                Some(_) => ReplayVerdict::Different,
             };
-            findings.push(Finding::of_step(name, verdict));
+            findings.push(ReplayFinding::of_step(name, verdict));
         }
         for step in failed_steps(&run.steps) {
             if !self.failed_steps.contains(&step.name)
                 && findings.iter().all(|it| it.step != step.name)
             {
-                findings.push(Finding::of_step(&step.name, Verdict::New));
+                findings.push(ReplayFinding::of_step(&step.name, ReplayVerdict::New));
             }
         }
         findings
     }
 }
 
-impl Finding {
-    fn of_test(Test { step, sdk, name, .. }: &Test, verdict: Verdict) -> Self {
+impl ReplayFinding {
+    fn of_test(Test { step, sdk, name, .. }: &Test, verdict: ReplayVerdict) -> Self {
         Self { verdict, step: step.clone(), sdk: sdk.clone(), test: Some(name.clone()) }
     }
 
-    fn of_step(step: &str, verdict: Verdict) -> Self {
+    fn of_step(step: &str, verdict: ReplayVerdict) -> Self {
         Self { verdict, step: step.to_owned(), sdk: None, test: None }
     }
 }
 
-fn of_test(old: &Test, new: Option<&Test>) -> Verdict {
+fn of_test(old: &Test, new: Option<&Test>) -> ReplayVerdict {
     match new {
         Some(new) if new.failed() => {
             let outputs = old.output.as_deref().zip(new.output.as_deref());
-            let is_same = old.code == new.code && outputs.is_none_or(|(a, b)| gist(a).eq(gist(b)));
-            if is_same { Verdict::Same } else { Verdict::Different }
+            let is_same = old.code == new.code
+                && outputs.is_none_or(|(a, b)| stable_words(a).eq(stable_words(b)));
+            if is_same { ReplayVerdict::Same } else { ReplayVerdict::Different }
         }
-        Some(new) if new.passed() && new.compile_only && !old.compile_only => Verdict::Compiles,
-        Some(new) if new.passed() => Verdict::Passes,
-        _ => Verdict::NotRun,
+        Some(new) if new.passed() && new.compile_only && !old.compile_only => {
+            ReplayVerdict::Compiles
+        }
+        Some(new) if new.passed() => ReplayVerdict::Passes,
+        _ => ReplayVerdict::NotRun,
     }
 }
 
 /// Returns the words of a test's output, without addresses, temporary files, process ids and times,
 /// which change from run to run. Also maps a shared build's `/built/` to `/work/`.
-fn gist(output: &str) -> impl Iterator<Item = String> {
+fn stable_words(output: &str) -> impl Iterator<Item = String> {
     let is_stable = |word: &&str| {
         let is_time = word
             .trim_matches(|c: char| c.is_ascii_punctuation())
@@ -134,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_failure_is_the_same_if_its_code_and_its_lasting_words_are() {
+    fn a_failure_is_the_same_if_its_code_and_its_stable_words_match() {
         let test = |code: &str, output: &str| Test {
             code: code.into(),
             output: Some(output.into()),
@@ -142,19 +147,23 @@ mod tests {
         };
         let old = test("FAIL", "/built/install/bin/clang /tmp/a-1f.o at 0x7f01 in 0.31s: got 4");
         for (code, output, verdict) in [
-            ("FAIL", "/work/install/bin/clang /tmp/a-c9.o at 0x5502 in 12ms: got 4", Verdict::Same),
+            (
+                "FAIL",
+                "/work/install/bin/clang /tmp/a-c9.o at 0x5502 in 12ms: got 4",
+                ReplayVerdict::Same,
+            ),
             (
                 "FAIL",
                 "/work/install/bin/clang /tmp/a-c9.o at 0x5502 in 12ms: got 5",
-                Verdict::Different,
+                ReplayVerdict::Different,
             ),
             (
                 "TIMEOUT",
                 "/built/install/bin/clang /tmp/a-1f.o at 0x7f01 in 0.31s: got 4",
-                Verdict::Different,
+                ReplayVerdict::Different,
             ),
-            ("XFAIL", "", Verdict::Passes),
-            ("UNSUPPORTED", "", Verdict::NotRun),
+            ("XFAIL", "", ReplayVerdict::Passes),
+            ("UNSUPPORTED", "", ReplayVerdict::NotRun),
         ] {
             assert_eq!(of_test(&old, Some(&test(code, output))), verdict, "{code} {output}");
         }

@@ -8,13 +8,13 @@ use crate::error::{Error, Result};
 use crate::record::{Installation, Record};
 use crate::worker::SharedBuild;
 
-pub struct Earlier {
+pub struct EarlierRun {
     installation: Installation,
     /// The LLVM source that the run built, if that source can be fetched again.
     pub source: Option<Source>,
 }
 
-impl Earlier {
+impl EarlierRun {
     /// Returns `None` if the profile does not use an earlier run's toolchain.
     pub fn find(
         profile: &Loaded<Profile>,
@@ -30,7 +30,7 @@ impl Earlier {
             Some(Toolchain::Last) => {
                 Self::last(&records.join(&*profile.name))?.map(Some).ok_or_else(|| {
                     Error::input(format!("no run of `{}` has installed a toolchain", profile.name))
-                        .hint("another profile's can be named by its record.json")
+                        .hint("to use another profile's toolchain, give the path of that run's record.json")
                 })
             }
             _ => Ok(None),
@@ -45,6 +45,7 @@ impl Earlier {
         {
             let record = Record::read(found.path())?;
             if record.profile.toolchain.is_none() && record.installation.is_some() {
+                tracing::debug!(record = %found.path().display(), "using the toolchain of this run");
                 return Ok(Self::of(record));
             }
         }
@@ -66,7 +67,9 @@ impl Earlier {
     pub async fn shared_build(&self, engine: &Engine) -> Result<SharedBuild> {
         let Installation { id, volume } = self.installation.clone();
         if engine.volumes().await?.iter().all(|it| it.name != volume) {
-            let gone = format!("that toolchain was in the volume {volume}, which the engine lacks");
+            let gone = format!(
+                "the earlier run's toolchain was in the volume {volume}, which the engine lacks"
+            );
             return Err(Error::environment(gone).hint("run the profile's build again"));
         }
         Ok(SharedBuild { volume, earlier_id: Some(id) })

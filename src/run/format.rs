@@ -33,7 +33,7 @@ impl super::PendingRun {
     }
 
     pub(super) fn text(&self) -> String {
-        serde_json::to_string(&PendingRun::store(self)).expect("a note is plain data")
+        serde_json::to_string(&PendingRun::store(self)).expect("a pending run is plain data")
     }
 }
 

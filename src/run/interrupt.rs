@@ -10,9 +10,9 @@ use crate::error::{Fault, Result};
 use crate::{tasks, ui};
 
 /// After a signal, a run has this long to stop its container and fetch its results.
-const TIME_TO_STOP: Duration = Duration::from_secs(6);
+const STOP_TIMEOUT: Duration = Duration::from_secs(6);
 /// After a signal, the process ends within this time, whatever it is waiting for.
-const TIME_TO_EXIT: Duration = Duration::from_secs(8);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Replaces the default handling of these signals: a signal now cancels the returned token.
 pub fn listen_for_interrupt() -> Result<CancellationToken> {
@@ -22,7 +22,7 @@ pub fn listen_for_interrupt() -> Result<CancellationToken> {
         tokio::spawn(async move {
             signal.recv().await;
             interrupt.cancel();
-            sleep(TIME_TO_EXIT).await;
+            sleep(EXIT_TIMEOUT).await;
             // Standard error may be a pipe that nobody reads.
             let message = "error: interrupted, and the clean-up has not finished\n\
                            hint: see whether the engine has hung; the next command removes what is left";
@@ -35,13 +35,13 @@ pub fn listen_for_interrupt() -> Result<CancellationToken> {
     Ok(interrupt)
 }
 
-/// Returns `None` if the work is still running `TIME_TO_STOP` after an interrupt.
-pub async fn unless_overdue<T>(
+/// Returns `None` if the work is still running `STOP_TIMEOUT` after an interrupt.
+pub async fn with_stop_timeout<T>(
     interrupt: &CancellationToken,
     work: impl Future<Output = T>,
 ) -> Option<T> {
     tokio::select! {
         value = work => Some(value),
-        () = async { interrupt.cancelled().await; sleep(TIME_TO_STOP).await } => None,
+        () = async { interrupt.cancelled().await; sleep(STOP_TIMEOUT).await } => None,
     }
 }

@@ -1,15 +1,16 @@
 //! A profile prepared for one host: its image, script and sources, and their upload to a container.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
 use tokio::task::block_in_place;
 
-use super::sources::Gatherer;
-use super::{Origin, secrets};
-use crate::archive::{Writer, read_tar};
+use super::container::read_single_file;
+use super::sources::SourceFetcher;
+use super::{VolumeOrigin, secrets};
+use crate::archive::Writer;
 use crate::config::{Directory, Loaded, Name, Profile, Secret, Source};
 use crate::deployed;
 use crate::engine::{Container, ContainerSpec, Engine};
@@ -38,10 +39,10 @@ pub struct Job<'a> {
     pub network: Option<String>,
     pub shared_build: Option<SharedBuild>,
     /// The directory for the state files that `collect` reads. Set only if the run can outlive botyard.
-    pub notes: Option<PathBuf>,
+    pub pending_dir: Option<PathBuf>,
     pub secrets: Vec<Secret>,
     /// Set only by `botyard run`, whose `--from` can continue an earlier run's work.
-    pub origin: Option<Origin>,
+    pub origin: Option<VolumeOrigin>,
 }
 
 impl<'a> Job<'a> {
@@ -64,7 +65,7 @@ impl<'a> Job<'a> {
             sources: profile.used_sources().into_iter().map(unknown).collect(),
             network: None,
             shared_build: None,
-            notes: None,
+            pending_dir: None,
             secrets: Vec::new(),
             origin: None,
             profile,
@@ -110,15 +111,15 @@ impl<'a> Job<'a> {
             self.store.note(Topic::Profiles, &self.profile.name)?;
             Ok((built, is_emulated))
         };
-        let gatherer = Gatherer { fetcher, directory, distro: self.lock.image.distro };
-        let gather = async |(name, planned): (&Name, &Revision)| {
-            let gathered = gatherer.gather(&planned.source).await;
-            Ok::<_, Error>((name.clone(), gathered.doing(format_args!("get the source `{name}`"))?))
+        let source_fetcher = SourceFetcher { fetcher, directory, distro: self.lock.image.distro };
+        let fetch_source = async |(name, planned): (&Name, &Revision)| {
+            let fetched = source_fetcher.fetch_source(&planned.source).await;
+            Ok::<_, Error>((name.clone(), fetched.doing(format_args!("get the source `{name}`"))?))
         };
-        let gathered = try_join_all(self.sources.iter().filter(|_| gets_sources).map(gather));
-        let ((image, is_emulated), gathered) = tokio::try_join!(build, gathered)?;
+        let fetched = try_join_all(self.sources.iter().filter(|_| gets_sources).map(fetch_source));
+        let ((image, is_emulated), fetched) = tokio::try_join!(build, fetched)?;
         let mut job = Self { image, is_emulated, ..self.clone() };
-        job.sources.extend(gathered);
+        job.sources.extend(fetched);
         Ok(job)
     }
 
@@ -127,7 +128,9 @@ impl<'a> Job<'a> {
         if self.engine.is_rootless && worker.gpu.as_ref().is_some_and(Gpu::needs_a_group) {
             let message =
                 format!("a rootless engine cannot give a worker the GPU {}", worker.title());
-            return Err(Error::environment(message).hint("`botyard doctor` says what would help"));
+            return Err(
+                Error::environment(message).hint("run `botyard doctor` to see how to fix this")
+            );
         }
         let mut spec = worker.container(&Setting {
             profile: &self.profile,
@@ -162,7 +165,7 @@ impl<'a> Job<'a> {
     }
 
     /// Returns the job for the workers that test `builder`'s build.
-    pub fn borrowing_from(&self, builder: &Worker) -> Self {
+    pub fn using_build_of(&self, builder: &Worker) -> Self {
         Self {
             shared_build: Some(SharedBuild { volume: builder.work_volume(), earlier_id: None }),
             ..self.clone()
@@ -201,10 +204,13 @@ impl<'a> Job<'a> {
     /// written last, so that an interrupted upload is never mistaken for a complete upload.
     async fn send_archive(&self, container: &Container, name: &Name, archive: Blob) -> Result<()> {
         let digest = archive.sha256.to_string();
-        let receipt = container.download(&format!("{ARCHIVES}/{name}.sha256"), only_file).await?;
+        let receipt =
+            container.download(&format!("{ARCHIVES}/{name}.sha256"), read_single_file).await?;
         if receipt.as_ref() == Some(&digest) {
+            tracing::debug!(source = %name, "the work volume already has the source archive");
             return Ok(());
         }
+        tracing::debug!(source = %name, bytes = archive.size, "uploading the source archive");
         let (file, stem) = (
             block_in_place(|| self.store.file(archive.sha256))?,
             format!("{}/{name}", &ARCHIVES[WORK.len() + 1..]),
@@ -218,13 +224,4 @@ impl<'a> Job<'a> {
         };
         container.upload(WORK, write).await
     }
-}
-
-pub(super) fn only_file(archive: &mut dyn Read) -> Result<String> {
-    let mut text = String::new();
-    read_tar(archive, |_, content| {
-        text = io::read_to_string(content)?;
-        Ok(())
-    })?;
-    Ok(text)
 }

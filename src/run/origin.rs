@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use sysinfo::System;
 
-use super::job::only_file;
+use super::container::read_single_file;
 use crate::config::{Directory, GpuArch, Profile, Toolchain};
 use crate::engine::Container;
 use crate::error::{Error, Result};
@@ -14,7 +14,7 @@ use crate::store::Digest;
 
 /// The settings of the run that filled a work volume. `launch.sh` writes them to `.origin` there.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Origin {
+pub struct VolumeOrigin {
     /// A digest of the host name and the working directory. An untrusted script must not learn either.
     directory: Digest,
     /// The path of the toolchain that the step `sources` unpacked.
@@ -22,7 +22,7 @@ pub struct Origin {
     gpu_arch: Option<GpuArch>,
 }
 
-impl Origin {
+impl VolumeOrigin {
     pub fn new(directory: &Directory, profile: &Profile, gpu_arch: Option<GpuArch>) -> Self {
         let toolchain = match &profile.toolchain {
             Some(Toolchain::Tree(path)) => Some(path.to_string()),
@@ -39,17 +39,17 @@ impl Origin {
     /// Fails if `range` would reuse the work of a run from another directory, or of a run with other
     /// flags.
     pub(super) async fn require_in(&self, container: &Container, range: &Range) -> Result<()> {
-        let text = container.download(&format!("{WORK}/.origin"), only_file).await?;
+        let text = container.download(&format!("{WORK}/.origin"), read_single_file).await?;
         let Some(earlier) = text.and_then(|text| serde_json::from_str::<Self>(&text).ok()) else {
             return Ok(());
         };
         let problem = if earlier.directory != self.directory {
-            "the work volume has what a run from another directory left"
+            "the work volume holds the work of a run from another directory"
         } else if self.toolchain.is_some()
             && earlier.toolchain != self.toolchain
             && !range.gets_sources()
         {
-            "the work volume has another toolchain, and these steps would not unpack this one"
+            "the work volume has another toolchain, and these steps would not unpack the requested toolchain"
         } else if self.gpu_arch.is_some()
             && earlier.gpu_arch != self.gpu_arch
             && !range.configures()

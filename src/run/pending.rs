@@ -4,14 +4,18 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use super::interrupt::unless_overdue;
-use super::progress::Progress;
+use futures_util::future::join_all;
+
+use super::container::remove_container;
+use super::interrupt::with_stop_timeout;
+use super::progress::ProgressDisplay;
 use super::watch::Watcher;
-use super::{Finished, Session, release};
+use super::{Finished, Session};
 use crate::config::{Address, Secret};
 use crate::engine::{Container, ContainerState, Engine};
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
+use crate::link::Link;
 use crate::pipeline::{Results, Status, Test};
 use crate::record::{self, Ending, Installation, Record};
 use crate::store::Digest;
@@ -38,10 +42,10 @@ pub struct PendingRun {
 
 impl PendingRun {
     /// Returns the runs that have a state file and that no botyard process is watching.
-    pub fn abandoned(notes: &Path) -> Result<Vec<Self>> {
+    pub fn abandoned(pending_dir: &Path) -> Result<Vec<Self>> {
         let mut abandoned = Vec::new();
-        for note in fs::read_dir(notes).into_iter().flatten() {
-            let path = note?.path();
+        for state_file in fs::read_dir(pending_dir).into_iter().flatten() {
+            let path = state_file?.path();
             // A file with any other name is the temporary file of an unfinished write.
             if path
                 .file_name()
@@ -62,37 +66,37 @@ impl PendingRun {
         container: &Container,
         prepare: impl Future<Output = Result<()>>,
         input: &str,
-        notes: Option<&Path>,
+        pending_dir: Option<&Path>,
         session: &Session,
     ) -> Result<Finished> {
         let log = self.lock_log()?;
         let (link, mut watcher) = (&container.engine.link, self.watcher(&log, session)?);
-        let note = notes.map(|notes| notes.join(&self.container));
+        let state_file = pending_dir.map(|pending_dir| pending_dir.join(&self.container));
         let attempt = async {
             if session.interrupt.run_until_cancelled(prepare).await.transpose()?.is_none() {
                 return Ok((Ending::Interrupted, Results::default()));
             }
-            if let Some(note) = &note {
-                replace_file(note, self.text().as_bytes())?;
+            if let Some(state_file) = &state_file {
+                replace_file(state_file, self.text().as_bytes())?;
             }
             let ending = watcher.watch(container, input, &session.interrupt).await?;
             Ok((ending, results(container, session).await?))
         };
-        let outcome = unless_overdue(&session.interrupt, attempt).await;
+        let outcome = with_stop_timeout(&session.interrupt, attempt).await;
         let (ending, results) =
             match outcome.unwrap_or(Ok((Ending::Interrupted, Results::default()))) {
                 Ok(outcome) => outcome,
-                Err(_) if !link.is_up() && note.is_some_and(|it| it.exists()) => {
-                    return Err(link
-                        .loss()
-                        .hint("the run goes on there; `botyard collect` fetches its results"));
+                Err(_) if !link.is_up() && state_file.is_some_and(|it| it.exists()) => {
+                    return Err(link.loss().hint(
+                        "the run continues on the host; `botyard collect` fetches its results",
+                    ));
                 }
                 Err(error) => (
                     Ending::Error { message: link.explain(error).await.to_string() },
                     Results::default(),
                 ),
             };
-        self.conclude(watcher, (ending, results), notes, session)
+        self.finish(watcher, (ending, results), pending_dir, session)
     }
 
     /// Waits for the run to end, and fetches its results. If fetching fails, the container and the
@@ -100,18 +104,18 @@ impl PendingRun {
     pub async fn collect(
         self,
         engine: &Engine,
-        notes: &Path,
+        pending_dir: &Path,
         session: &Session,
     ) -> Result<Finished> {
         let (log, container) = (self.lock_log()?, engine.container(self.container.clone()));
         if engine.find(&container.id).await?.is_none_or(|it| it.state == ContainerState::Created) {
-            self.forget(notes)?;
+            self.remove_state_file(pending_dir)?;
             let (title, log) = (&self.title, self.log());
             return Err(Error::environment(format!(
                 "{} no longer has the run of {title}",
                 self.host
             ))
-            .hint(format!("what was seen of it is in {}", log.display())));
+            .hint(format!("the output that was received is in {}", log.display())));
         }
         self.secret_files.iter().try_for_each(|path| Secret::read_value(path).map(drop))?;
         let mut watcher = self.watcher(&log, session)?;
@@ -122,11 +126,11 @@ impl PendingRun {
         let (ending, results) = fetch.await.map_err(|error| {
             let (id, host) = (&container.id, &self.host);
             error.hint(format!(
-                "run this again, or give it up with `docker rm -f {id:.12}` on {host}"
+                "run `botyard collect` again, or discard the run with `docker rm -f {id:.12}` on {host}"
             ))
         })?;
-        let finished = self.conclude(watcher, (ending, results), Some(notes), session)?;
-        release(&container).await;
+        let finished = self.finish(watcher, (ending, results), Some(pending_dir), session)?;
+        remove_container(&container).await;
         Ok(finished)
     }
 
@@ -147,29 +151,35 @@ impl PendingRun {
 
     fn watcher(&self, log: &File, session: &Session) -> Result<Watcher> {
         log.set_len(0)?;
-        let silence = self.record.profile.limits.silence_timeout.duration();
-        Ok(Watcher::new(log.try_clone()?, Progress::new(self.title.clone(), session.echo), silence))
+        let silence_timeout = self.record.profile.limits.silence_timeout.duration();
+        Ok(Watcher::new(
+            log.try_clone()?,
+            ProgressDisplay::new(self.title.clone(), session.echo),
+            silence_timeout,
+        ))
     }
 
-    fn conclude(
+    fn finish(
         mut self,
         mut watcher: Watcher,
         (ending, results): (Ending, Results),
-        notes: Option<&Path>,
+        pending_dir: Option<&Path>,
         session: &Session,
     ) -> Result<Finished> {
         watcher.close_log()?;
-        let loss = self.input.and_then(|input| loss(input, &watcher, &ending, &results));
-        let ending = loss.map_or(ending, |it| Ending::Error {
+        let transfer_error =
+            self.input.and_then(|input| transfer_error(input, &watcher, &ending, &results));
+        let ending = transfer_error.map_or(ending, |it| Ending::Error {
             message: format!("{it}, so the run has no verdict"),
         });
+        tracing::debug!(worker = %self.title, %ending, "the run has ended");
         self.fill_in(watcher, ending, results);
 
         let (log, record_path) = (self.log(), self.folder.join("record.json"));
-        if !(session.is_trial && self.record.passed) {
+        if !(session.is_preflight && self.record.passed) {
             self.record.write(&record_path)?;
         }
-        notes.iter().try_for_each(|notes| self.forget(notes))?;
+        pending_dir.iter().try_for_each(|pending_dir| self.remove_state_file(pending_dir))?;
         Ok(Finished { title: self.title, slot: self.slot, record: self.record, log, record_path })
     }
 
@@ -198,10 +208,10 @@ impl PendingRun {
         }
     }
 
-    fn forget(&self, notes: &Path) -> Result<()> {
-        let note = notes.join(&self.container);
-        if note.exists() {
-            fs::remove_file(&note).doing(format_args!("remove {}", note.display()))
+    fn remove_state_file(&self, pending_dir: &Path) -> Result<()> {
+        let state_file = pending_dir.join(&self.container);
+        if state_file.exists() {
+            fs::remove_file(&state_file).doing(format_args!("remove {}", state_file.display()))
         } else {
             Ok(())
         }
@@ -212,8 +222,24 @@ impl PendingRun {
     }
 }
 
+/// Collects one host's runs in parallel. An unreachable host gives a single error.
+pub async fn collect_from_host(
+    address: Address,
+    runs: Vec<PendingRun>,
+    pending_dir: &Path,
+    session: &Session,
+) -> Vec<Result<Finished>> {
+    let connect = async { Engine::connect(&Link::open(&address).await?).await };
+    match session.unless_interrupted(connect).await {
+        Ok(engine) => {
+            join_all(runs.into_iter().map(|run| run.collect(&engine, pending_dir, session))).await
+        }
+        Err(error) => vec![Err(error)],
+    }
+}
+
 /// Checks an exited container's receipt, and describes any data that was lost or damaged in transit.
-fn loss(
+fn transfer_error(
     input: Digest,
     watcher: &Watcher,
     ending: &Ending,

@@ -9,9 +9,9 @@ use crate::pipeline::Reader;
 use crate::ui;
 
 /// The shortest time between two plain progress lines within one step.
-const PAUSE: Duration = Duration::from_secs(30);
+const LINE_INTERVAL: Duration = Duration::from_secs(30);
 
-pub struct Progress {
+pub struct ProgressDisplay {
     title: String,
     /// `None` when the log is shown in place of the progress.
     bar: Option<ProgressBar>,
@@ -20,7 +20,7 @@ pub struct Progress {
     last_line: Instant,
 }
 
-impl Progress {
+impl ProgressDisplay {
     pub fn new(title: String, echo: bool) -> Self {
         let bar =
             || ui::bar("{prefix:.bold} {elapsed_precise} {wide_msg}").with_prefix(title.clone());
@@ -43,7 +43,7 @@ impl Progress {
             return bar.set_message(state());
         } else if self.steps_shown < steps.len() {
             steps[self.steps_shown..].iter().map(|step| ui::harmless(&step.name)).collect()
-        } else if self.last_line.elapsed() > PAUSE {
+        } else if self.last_line.elapsed() > LINE_INTERVAL {
             vec![state()]
         } else {
             return;

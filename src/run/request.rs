@@ -3,8 +3,8 @@
 
 use std::path::Path;
 
-use super::earlier::Earlier;
-use super::{Job, Origin};
+use super::earlier::EarlierRun;
+use super::{Job, RunOutcome, Session, VolumeOrigin};
 use crate::archive::Compression;
 use crate::config::{
     Arch, ConfigKind, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Profile,
@@ -15,12 +15,38 @@ use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::host::Host;
 use crate::image::{Locking, Policy};
-use crate::pipeline::{Range, Script, pairs};
+use crate::pipeline::{Part, Range, Script, pairs};
 use crate::ui;
 use crate::worker::{self, Worker};
 
+/// The command line's changes to a profile. The record holds the changed profile.
+pub struct ProfileOverrides {
+    pub smoke: bool,
+    pub image: Option<Name>,
+    pub toolchain: Option<Toolchain>,
+    pub compile_only: bool,
+}
+
+impl ProfileOverrides {
+    pub fn load(
+        self,
+        directory: &Directory,
+        name: &Name,
+    ) -> Result<(Loaded<Profile>, Loaded<Image>)> {
+        let (mut profile, image) = directory.profile_in(name, self.image.as_ref())?;
+        let edited = &mut profile.value;
+        edited.toolchain = self.toolchain.or(edited.toolchain.take());
+        edited.compile_only |= self.compile_only;
+        if self.smoke {
+            *edited = edited.smoke();
+        }
+        profile.validate()?;
+        Ok((profile, image))
+    }
+}
+
 /// The command line's options for one run.
-pub struct Choices {
+pub struct RunOptions {
     /// GPU ids and architectures. An empty list selects every GPU that fits the profile.
     pub gpus: Vec<String>,
     /// The architecture of GPUs whose driver reports none, or the target of a compile-only run.
@@ -34,12 +60,12 @@ pub struct Choices {
     pub is_dry: bool,
 }
 
-pub struct Request {
-    pub choices: Choices,
+pub struct RunRequest {
+    pub options: RunOptions,
     profile: Loaded<Profile>,
     image: Loaded<Image>,
     host: Host,
-    earlier: Option<Earlier>,
+    earlier: Option<EarlierRun>,
     pub script: Script,
     pub workers: Vec<Worker>,
     /// The workers of the selected GPUs that have a problem.
@@ -48,34 +74,34 @@ pub struct Request {
     pub builder: Option<Worker>,
 }
 
-impl Request {
+impl RunRequest {
     pub fn new(
         directory: &Directory,
         records: &Path,
         (mut profile, image): (Loaded<Profile>, Loaded<Image>),
         (mut host, arch): (Host, Arch),
-        choices: Choices,
+        options: RunOptions,
     ) -> Result<Self> {
         profile.fits(&image, arch)?;
         require_clang(directory, &profile)?;
-        let earlier = Earlier::find(&profile, directory, records)?;
+        let earlier = EarlierRun::find(&profile, directory, records)?;
         // The offload and libc tests must come from the same LLVM revision as the compiler.
         if let Some(source) = earlier.as_ref().and_then(|earlier| earlier.source.clone()) {
             profile.value.sources.insert(LLVM.parse().map_err(Error::input)?, source);
         }
-        replace_sources(&mut profile.value, &choices)?;
+        replace_sources(&mut profile.value, &options)?;
         profile.require_shareable()?;
         image.require_shareable()?;
         // With --locked, the lock may describe an earlier release's image, so `prepare` checks the lock.
-        if choices.policy != Policy::Locked {
+        if options.policy != Policy::Locked {
             pairs::require_none(pairs::conflicts(&profile, &image))?;
         }
-        if let Some(arch) = &choices.gpu_arch {
-            give_arch(arch, &mut profile.value, &mut host)?;
+        if let Some(arch) = &options.gpu_arch {
+            apply_gpu_arch(arch, &mut profile.value, &mut host)?;
         }
         let script = Script::of(directory, &profile, &image)?;
 
-        let plan = worker::plan(&profile.name, &profile, &host, &choices.gpus)?;
+        let plan = worker::plan(&profile.name, &profile, &host, &options.gpus)?;
         plan.workers.iter().try_for_each(|worker| worker.require_arch(&profile))?;
         plan.warnings.iter().for_each(ui::warn);
         for gpu in plan.unusable.iter().flat_map(|worker| &worker.gpu) {
@@ -86,15 +112,15 @@ impl Request {
                 "the profile has no `external` suite, check-offload or check-libc to use its GPU",
             );
         }
-        let builder = worker::builder(&profile, &plan.workers).filter(|_| !choices.builds_each);
+        let builder = worker::builder(&profile, &plan.workers).filter(|_| !options.builds_each);
         let (workers, unusable) = (plan.workers, plan.unusable);
-        Ok(Self { choices, profile, image, host, earlier, script, workers, unusable, builder })
+        Ok(Self { options, profile, image, host, earlier, script, workers, unusable, builder })
     }
 
     /// Returns the steps to run. Fails if `--from` skips the step `sources` and a flag needs that step.
     pub fn range(&self, from: Option<&str>, to: Option<&str>) -> Result<Range> {
         let range = self.script.range(from, to)?;
-        let Choices { sources, revisions, .. } = &self.choices;
+        let RunOptions { sources, revisions, .. } = &self.options;
         let flags = [("--source", sources.len()), ("--revision", revisions.len())];
         match flags.into_iter().find(|(_, times)| *times > 0) {
             Some((flag, _)) if range.takes_earlier_work() && !range.gets_sources() => {
@@ -116,7 +142,7 @@ impl Request {
         engine: &'a Engine,
         gets_sources: bool,
     ) -> Result<Job<'a>> {
-        let Choices { network, policy, is_dry, .. } = &self.choices;
+        let RunOptions { network, policy, is_dry, .. } = &self.options;
         if gets_sources {
             require_sources(directory, &self.profile)?;
         }
@@ -130,15 +156,33 @@ impl Request {
             None => None,
         };
         let gpus =
-            &Vec::from_iter(self.host.gpu_archs().into_iter().chain(self.choices.gpu_arch.clone()));
+            &Vec::from_iter(self.host.gpu_archs().into_iter().chain(self.options.gpu_arch.clone()));
         let locking = Locking { fetcher, directory, image: &self.image, host: engine.arch, gpus };
         let (bot, lock) =
             ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
         pairs::require_none(pairs::conflicts(&self.profile, &lock.image))?;
         let planned = Job::planned(engine, &fetcher.store, &self.host, bot, lock);
-        let origin = Some(Origin::new(directory, &self.profile, self.choices.gpu_arch.clone()));
+        let origin =
+            Some(VolumeOrigin::new(directory, &self.profile, self.options.gpu_arch.clone()));
         let job = Job { network: network.clone(), shared_build, secrets, origin, ..planned };
         if *is_dry { Ok(job) } else { job.made_ready(directory, fetcher, gets_sources).await }
+    }
+
+    /// Returns the shared build's worker, unless the range has neither a build step nor a test step.
+    pub fn builder_for(&self, range: &Range) -> Option<&Worker> {
+        self.builder.as_ref().filter(|_| range.has(Part::Build) || range.has(Part::Test))
+    }
+
+    /// Runs the range on every worker, and writes a failed record for each unusable GPU.
+    pub async fn run(self, job: &Job<'_>, range: &Range, session: &Session) -> Result<RunOutcome> {
+        let unusable =
+            Vec::from_iter(self.unusable.iter().map(|it| job.record_unusable(it, range, session)));
+        let mut outcome = match self.builder_for(range).cloned() {
+            Some(builder) => job.build_once(builder, self.workers, range, session).await?,
+            None => job.run_each(self.workers, range, session).await?,
+        };
+        outcome.workers.extend(unusable);
+        Ok(outcome)
     }
 }
 
@@ -163,14 +207,16 @@ fn require_clang(directory: &Directory, profile: &Profile) -> Result<()> {
     }
 }
 
-fn give_arch(arch: &GpuArch, profile: &mut Profile, host: &mut Host) -> Result<()> {
+fn apply_gpu_arch(arch: &GpuArch, profile: &mut Profile, host: &mut Host) -> Result<()> {
     arch.require_known()?;
     let vendor = Vendor::of(arch);
     match &profile.gpu {
         Some(selector) if selector.vendor == vendor => {}
         Some(selector) => {
-            let message =
-                format!("{arch} is of {vendor}, and the profile takes {} GPUs", selector.vendor);
+            let message = format!(
+                "{arch} is an architecture of {vendor}, and the profile takes {} GPUs",
+                selector.vendor
+            );
             return Err(Error::input(message));
         }
         None => return Err(Error::input("--gpu-arch was given, and the profile uses no GPU")),
@@ -186,14 +232,14 @@ fn give_arch(arch: &GpuArch, profile: &mut Profile, host: &mut Host) -> Result<(
         gpu.arch.get_or_insert_with(|| arch.clone());
     }
     if !gpus.is_empty() && gpus.iter().all(|gpu| gpu.arch.as_ref() != Some(arch)) {
-        ui::warn("--gpu-arch changes nothing, since each GPU says what it is");
+        ui::warn("--gpu-arch has no effect, because every GPU reports its own architecture");
     }
     Ok(())
 }
 
 fn replace_sources(
     profile: &mut Profile,
-    Choices { sources, revisions, .. }: &Choices,
+    RunOptions { sources, revisions, .. }: &RunOptions,
 ) -> Result<()> {
     let mut used = profile.used_sources();
     used.retain(|name, _| profile.sources.contains_key(name));

@@ -7,7 +7,9 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Job, listen_for_interrupt, release, secrets};
+use super::container::remove_container;
+use super::interrupt::listen_for_interrupt;
+use super::{Job, secrets};
 use crate::engine::{Container, ContainerSpec, Input, Output, Streams};
 use crate::error::{Error, Result};
 use crate::worker::{self, Worker};
@@ -40,10 +42,10 @@ impl Job<'_> {
         let session = async {
             self.send_script(&container).await?;
             self.send_inputs(&container).await?;
-            if converse(&container).await? { container.wait().await } else { Ok(BROKEN_PIPE) }
+            if attach_streams(&container).await? { container.wait().await } else { Ok(BROKEN_PIPE) }
         };
         let status = interrupt.run_until_cancelled(session).await;
-        release(&container).await;
+        remove_container(&container).await;
         status.unwrap_or_else(|| Err(Error::work("interrupted")))
     }
 }
@@ -58,11 +60,11 @@ fn input() -> Input {
 
 /// Connects this process's standard streams to the container's until the container closes them.
 /// Returns false if this process's output pipe breaks first.
-async fn converse(container: &Container) -> Result<bool> {
+async fn attach_streams(container: &Container) -> Result<bool> {
     let kind = input();
     let Streams { mut input, mut output } = container.start(kind).await?;
     let _raw = (kind == Input::Terminal).then(RawMode::enter).transpose()?;
-    let listen = async {
+    let copy_output = async {
         while let Some(output) = output.try_next().await? {
             let written = match output {
                 Output::Standard(bytes) => {
@@ -77,7 +79,7 @@ async fn converse(container: &Container) -> Result<bool> {
         }
         Ok(true)
     };
-    let speak = async {
+    let send_input = async {
         // Errors are ignored, because the command may exit without reading all of its input.
         tokio::io::copy(&mut tokio::io::stdin(), &mut input).await.ok();
         input.shutdown().await.ok();
@@ -91,8 +93,8 @@ async fn converse(container: &Container) -> Result<bool> {
         }
     };
     tokio::select! {
-        heard = listen => heard,
-        ((), (), never) = async { tokio::join!(speak, follow_size, std::future::pending()) } => never,
+        is_complete = copy_output => is_complete,
+        ((), (), never) = async { tokio::join!(send_input, follow_size, std::future::pending()) } => never,
     }
 }
 

@@ -27,15 +27,15 @@ const TOP: &str = "source";
 
 static SMOKE: Dir = include_dir!("$CARGO_MANIFEST_DIR/smoke");
 
-pub struct Gatherer<'a> {
+pub struct SourceFetcher<'a> {
     pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     /// The image's distribution, which is the default for a Debian source package.
     pub distro: Distro,
 }
 
-impl Gatherer<'_> {
-    pub async fn gather(&self, source: &Source) -> Result<Revision> {
+impl SourceFetcher<'_> {
+    pub async fn fetch_source(&self, source: &Source) -> Result<Revision> {
         let store = self.fetcher.store.clone();
         let mut revision = Revision::unknown(source);
         match source {
@@ -70,7 +70,8 @@ impl Gatherer<'_> {
 
     pub async fn source_package(&self, file: &RemoteFile) -> Result<Blob> {
         let (store, digest) = (self.fetcher.store.clone(), file.sha256);
-        if let Some(archive) = store.recall(repacked(digest)) {
+        if let Some(archive) = store.recall(repack_key(digest)) {
+            tracing::debug!(%digest, "the store already has the repacked source");
             return Ok(archive);
         }
         ui::say(format_args!("Fetching {} ({})", ui::harmless(file.name()), ByteSize(file.size)));
@@ -81,7 +82,7 @@ impl Gatherer<'_> {
 
     /// Fetches a source from its git server into an archive, so that the container needs no network.
     /// `clone` is the directory for a bare repository, and may be reused between calls.
-    pub async fn fetch_here(&self, revision: &mut Revision, clone: &Path) -> Result<()> {
+    pub async fn fetch_git_archive(&self, revision: &mut Revision, clone: &Path) -> Result<()> {
         if let (Source::Git { git, revision: wanted }, None) = (&revision.source, revision.archive)
         {
             let _bar = ui::stage(format_args!("Fetching {wanted} of {git}"));
@@ -123,16 +124,17 @@ fn read_shipped(folder: &Dir, visit: Visit) -> Result<()> {
     folder.dirs().try_for_each(|inner| read_shipped(inner, visit))
 }
 
-fn repacked(original: Digest) -> Digest {
+fn repack_key(original: Digest) -> Digest {
     Digest::of_value(&("source", original))
 }
 
 fn repack(store: &Store, file: File, digest: Digest, compression: Compression) -> Result<Blob> {
-    if let Some(archive) = store.recall(repacked(digest)) {
+    if let Some(archive) = store.recall(repack_key(digest)) {
+        tracing::debug!(%digest, "the store already has the repacked source");
         return Ok(archive);
     }
     let archive = pack(store, |visit| archive::read_archive(file, compression, visit))?;
-    store.remember(repacked(digest), archive).map(|()| archive)
+    store.remember(repack_key(digest), archive).map(|()| archive)
 }
 
 fn pack(store: &Store, read: impl FnOnce(Visit) -> Result<()>) -> Result<Blob> {

@@ -15,7 +15,7 @@ use jiff::Timestamp;
 use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
-use super::progress::Progress;
+use super::progress::ProgressDisplay;
 use crate::engine::{Container, ContainerInfo, ContainerState, Input, Piece, Streams};
 use crate::error::{Doing, Error, Result};
 use crate::pipeline::Reader;
@@ -25,12 +25,12 @@ use crate::store::{Digest, Hashing};
 use crate::wait::Wait;
 
 /// Seconds between SIGTERM and SIGKILL.
-const GRACE: i32 = 3;
+const STOP_GRACE_SECONDS: i32 = 3;
 /// A working engine takes less than this to start or end a container's streams.
-const STREAM_DELAY: Duration = Duration::from_secs(30);
+const STREAM_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Chunks of output, each with its time in seconds from the container's start.
-type Feed = BoxStream<'static, Result<(Bytes, f64)>>;
+type OutputStream = BoxStream<'static, Result<(Bytes, f64)>>;
 
 pub struct Watcher {
     pub reader: Reader,
@@ -38,34 +38,34 @@ pub struct Watcher {
     pub is_out_of_memory: bool,
     log: File,
     /// The digest and size of the output so far, before masking.
-    seen: Hashing<()>,
+    received: Hashing<()>,
     mask: StreamMask,
-    progress: Progress,
-    silence: Duration,
+    progress: ProgressDisplay,
+    silence_timeout: Duration,
     clock: Instant,
     /// The run's duration by the engine's clock. Only a run on another host has this.
-    lasted: Option<f64>,
+    engine_seconds: Option<f64>,
 }
 
 impl Watcher {
-    pub fn new(log: File, progress: Progress, silence: Duration) -> Self {
+    pub fn new(log: File, progress: ProgressDisplay, silence_timeout: Duration) -> Self {
         let (reader, clock) = (Reader::new(), Instant::now());
-        let (seen, mask) = (Hashing::new(()), StreamMask::default());
+        let (received, mask) = (Hashing::new(()), StreamMask::default());
         Self {
             reader,
             is_out_of_memory: false,
             log,
-            seen,
+            received,
             mask,
             progress,
-            silence,
+            silence_timeout,
             clock,
-            lasted: None,
+            engine_seconds: None,
         }
     }
 
     pub fn output_digest(&self) -> Digest {
-        self.seen.digest()
+        self.received.digest()
     }
 
     /// Writes the last line, if that line had no newline, and syncs the log.
@@ -76,7 +76,7 @@ impl Watcher {
     }
 
     pub fn seconds(&self) -> f64 {
-        self.lasted.unwrap_or_else(|| self.clock.elapsed().as_secs_f64())
+        self.engine_seconds.unwrap_or_else(|| self.clock.elapsed().as_secs_f64())
     }
 
     pub async fn watch(
@@ -85,18 +85,22 @@ impl Watcher {
         input: &str,
         interrupt: &CancellationToken,
     ) -> Result<Ending> {
-        let is_kept = container.engine.link.is_remote();
-        let Streams { input: mut sink, output } = match is_kept {
+        let is_remote = container.engine.link.is_remote();
+        let Streams { input: mut sink, output } = match is_remote {
             true => container.start_unheard().await?,
             false => container.start(Input::Pipe).await?,
         };
         // A write error is ignored, because the container's output and exit status explain it better.
         let send = async { sink.write_all(input.as_bytes()).await.and(sink.shutdown().await) };
-        Wait::new("the container to take its script", STREAM_DELAY, self.silence.max(STREAM_DELAY))
-            .until(send)
-            .await?
-            .ok();
-        if is_kept {
+        Wait::new(
+            "the container to take its script",
+            STREAM_TIMEOUT,
+            self.silence_timeout.max(STREAM_TIMEOUT),
+        )
+        .until(send)
+        .await?
+        .ok();
+        if is_remote {
             return self.follow(container, interrupt).await;
         }
         let clock = self.clock;
@@ -128,11 +132,11 @@ impl Watcher {
         loop {
             let found = container.engine.find(&container.id).await?;
             let ContainerInfo { state, started, ended, .. } =
-                found.ok_or_else(|| Error::environment("its container has been removed"))?;
-            let mut feed = self.unread(container, started, state == ContainerState::Running);
+                found.ok_or_else(|| Error::environment("the run's container has been removed"))?;
+            let mut feed = self.unread_output(container, started, state == ContainerState::Running);
             if state != ContainerState::Running {
-                while self.pass_on(&mut feed).await? {}
-                self.lasted = Some(ended.duration_since(started).as_secs_f64());
+                while self.read_chunk(&mut feed).await? {}
+                self.engine_seconds = Some(ended.duration_since(started).as_secs_f64());
                 self.is_out_of_memory = container.ran_out_of_memory().await?;
                 return match stopped.take() {
                     Some(ending) => Ok(ending),
@@ -143,13 +147,18 @@ impl Watcher {
             if let Some(ending) = self.read_until_stop(&mut feed, interrupt).await? {
                 *stopped = Some(ending);
                 drop(feed);
-                container.stop(GRACE).await?;
+                container.stop(STOP_GRACE_SECONDS).await?;
             }
         }
     }
 
-    fn unread(&self, container: &Container, started: Timestamp, follow: bool) -> Feed {
-        let mut known = self.seen.size() as usize;
+    fn unread_output(
+        &self,
+        container: &Container,
+        started: Timestamp,
+        follow: bool,
+    ) -> OutputStream {
+        let mut known = self.received.size() as usize;
         let rest = move |Piece { time, mut bytes }| {
             known -= bytes.split_to(known.min(bytes.len())).len();
             (bytes, time.duration_since(started).as_secs_f64().max(0.0))
@@ -160,7 +169,7 @@ impl Watcher {
     async fn read(
         &mut self,
         container: &Container,
-        mut feed: Feed,
+        mut feed: OutputStream,
         interrupt: &CancellationToken,
     ) -> Result<Ending> {
         let Some(stopped) = self.read_until_stop(&mut feed, interrupt).await? else {
@@ -168,28 +177,31 @@ impl Watcher {
         };
         // A container cannot stop while it is blocked on writing its output.
         let drain = async {
-            while self.pass_on(&mut feed).await? {}
+            while self.read_chunk(&mut feed).await? {}
             Ok(())
         };
-        let wait = Wait::new("the container to stop", STREAM_DELAY, 10 * STREAM_DELAY);
-        wait.until(async { tokio::try_join!(container.stop(GRACE), drain) }).await??;
+        let wait = Wait::new("the container to stop", STREAM_TIMEOUT, 10 * STREAM_TIMEOUT);
+        wait.until(async { tokio::try_join!(container.stop(STOP_GRACE_SECONDS), drain) }).await??;
         Ok(stopped)
     }
 
     /// Returns the reason to stop the container, or `None` if the output ends first.
     async fn read_until_stop(
         &mut self,
-        feed: &mut Feed,
+        feed: &mut OutputStream,
         interrupt: &CancellationToken,
     ) -> Result<Option<Ending>> {
-        let silence = self.silence;
-        let wait =
-            Wait::new("the script's output", (silence / 4).max(STREAM_DELAY).min(silence), silence);
+        let silence_timeout = self.silence_timeout;
+        let wait = Wait::new(
+            "the script's output",
+            (silence_timeout / 4).max(STREAM_TIMEOUT).min(silence_timeout),
+            silence_timeout,
+        );
         loop {
-            let next = wait.until(self.pass_on(feed));
+            let next = wait.until(self.read_chunk(feed));
             return Ok(Some(match interrupt.run_until_cancelled(next).await {
                 None => Ending::Interrupted,
-                Some(Err(_elapsed)) => Ending::Silent { seconds: silence.as_secs() },
+                Some(Err(_elapsed)) => Ending::Silent { seconds: silence_timeout.as_secs() },
                 Some(Ok(more)) if !more.clone()? => return Ok(None),
                 Some(Ok(_)) if self.reader.must_stop => Ending::Halted,
                 Some(Ok(_)) => continue,
@@ -198,9 +210,9 @@ impl Watcher {
     }
 
     /// Returns false at the end of the output.
-    async fn pass_on(&mut self, feed: &mut Feed) -> Result<bool> {
+    async fn read_chunk(&mut self, feed: &mut OutputStream) -> Result<bool> {
         let Some((bytes, seconds)) = feed.try_next().await? else { return Ok(false) };
-        self.seen.measure(&bytes);
+        self.received.measure(&bytes);
         self.reader.feed(&bytes, seconds);
         let masked = self.mask.feed(&bytes);
         self.show(&masked).map(|()| true)
@@ -215,7 +227,7 @@ impl Watcher {
 /// Waits for the exit status after the output has ended. If the container is still running, the
 /// connection was lost.
 async fn ending_of(container: &Container) -> Result<Ending> {
-    match tokio::time::timeout(STREAM_DELAY, container.wait()).await {
+    match tokio::time::timeout(STREAM_TIMEOUT, container.wait()).await {
         Ok(status) => Ok(Ending::Exited { status: status? }),
         Err(_)
             if container

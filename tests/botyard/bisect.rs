@@ -29,7 +29,7 @@ fn it_skips_a_commit_that_does_not_build_and_goes_on_after_an_interruption() {
     let notes = format!("grep -rl {} $BOTYARD_HOME/bisections || true", commits[8]);
     wait_until("one end has been tried", || !lab.sh(&notes).is_empty());
     lab.sh(&format!("kill -INT {}", first.id()));
-    Outcome::from(first.wait_with_output().unwrap()).exits(1).says("the same command goes on");
+    Outcome::from(first.wait_with_output().unwrap()).exits(1).says("again to resume");
 
     let report = lab.run(&command).ok().never_says(&format!("Trying {:.12}", commits[8])).json();
     assert_eq!(report["commit"], commits[6]);

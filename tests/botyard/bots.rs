@@ -22,7 +22,11 @@ fn a_profile_that_does_not_fit_names_both_sides_before_anything_is_built() {
             "armv8l-unknown-linux-gnueabihf, and the image `llvm` is amd64",
         ),
         ("cuda", 3, "takes NVIDIA GPUs, and the host has only AMD gfx90a"),
-        ("hip --gpu-arch sm_90", 2, "sm_90 is of nvidia, and the profile takes amd GPUs"),
+        (
+            "hip --gpu-arch sm_90",
+            2,
+            "sm_90 is an architecture of nvidia, and the profile takes amd GPUs",
+        ),
         ("hip --compile-only --gpu gfx90a", 2, "--gpu-arch says what"),
         ("hip --toolchain /bin/sh --dry-run", 2, "/bin/sh has no bin/clang"),
         ("hip --toolchain images", 2, "images has no bin/clang"),

@@ -27,7 +27,7 @@ fn a_bundle_is_reproduced_with_no_mirror_and_an_empty_store() {
 
     lab.sh("head -c 5000000 all >cut; cp all changed; printf botyard | dd of=changed bs=1 seek=5000000 conv=notrunc");
     offline("cut").run("reproduce cut").exits(2).says("cannot read the bundle");
-    offline("changed").run("reproduce changed").exits(2).says("it is damaged: sha256/");
+    offline("changed").run("reproduce changed").exits(2).says("is damaged: sha256/");
 }
 
 #[test]

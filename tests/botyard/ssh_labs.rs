@@ -107,7 +107,7 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         .ok()
         .says(&format!("{} | ", lab.worker(1)))
         .says(&format!("{} | ", lab.worker(2)));
-    lab.run("export systemd").exits(2).says("the machine that has botyard");
+    lab.run("export systemd").exits(2).says("workers on this machine");
 
     // A host that is only late still says how its workers are.
     let held = hold();

@@ -2,47 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::case::{FailedStep, MasterBuild};
 use super::log::StepLog;
-use super::master::{Log, Master};
-use super::supply::is_commit;
+use super::master::{LogInfo, MasterApi};
 use super::{Case, Original};
 use crate::config::{GPU_ARCH, LLVM, ScriptFile, Setting, Source};
 use crate::error::{Error, Result};
+use crate::git::is_commit_hash;
 use crate::image::Facts;
 use crate::record::Revision;
 use crate::ui;
 use crate::worker::SCRIPT;
 
 /// Buildbot's results FAILURE and EXCEPTION.
-const RED: [u8; 2] = [2, 4];
+const FAILED_RESULTS: [u8; 2] = [2, 4];
 const HEADER_LINES: u64 = 300;
 /// Only this many lines are read from the end of a longer log.
-const MOST_LINES: u64 = 1_000_000;
-
-#[derive(Clone, Default, Serialize)]
-pub struct Build {
-    pub builder: String,
-    pub number: u64,
-    pub revision: Option<String>,
-    pub worker: String,
-    /// The worker's current description of its host, which may have changed since the build.
-    pub host: String,
-    pub failed: Vec<FailedStep>,
-    /// Whether botyard had to guess the build's profile and image.
-    pub is_guess: bool,
-    /// The commit of the last repository that a step checked out, which need not be LLVM.
-    #[serde(skip)]
-    got_revision: Option<String>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct FailedStep {
-    pub name: String,
-    pub command: Option<String>,
-}
+const MAX_LOG_LINES: u64 = 1_000_000;
 
 impl FailedStep {
     /// llvm-zorg adds `--jobs` to the command.
@@ -52,7 +31,7 @@ impl FailedStep {
 }
 
 #[derive(Deserialize)]
-struct Step {
+struct StepInfo {
     stepid: u64,
     name: String,
     results: Option<u8>,
@@ -60,14 +39,14 @@ struct Step {
 
 /// The information collected from the logs of a build's steps.
 #[derive(Default)]
-pub struct Evidence {
+pub struct BuildLogs {
     pub variables: BTreeMap<String, String>,
     commits: BTreeMap<String, String>,
     original: Original,
 }
 
 /// Returns the build and its id on the master.
-pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)> {
+pub async fn read_build(master: &MasterApi<'_>, path: &str) -> Result<(MasterBuild, u64)> {
     let found: Value = master.one(path, "builds", "property=*").await?;
     let builder: Value =
         master.one(&format!("builders/{}", found["builderid"]), "builders", "").await?;
@@ -76,75 +55,81 @@ pub async fn read_build(master: &Master<'_>, path: &str) -> Result<(Build, u64)>
     let text = |value: &Value| value.as_str().map(str::to_owned).filter(|it| !it.is_empty());
     let [revision, got_revision] =
         ["revision", "got_revision"].map(|name| text(&found["properties"][name][0]));
-    let build = Build {
+    let build = MasterBuild {
         builder: text(&builder["name"]).unwrap_or_default(),
         number: found["number"].as_u64().unwrap_or_default(),
         revision,
         got_revision,
         worker: text(&worker["name"]).unwrap_or_default(),
         host: text(&worker["workerinfo"]["host"]).unwrap_or_default(),
-        ..Build::default()
+        ..MasterBuild::default()
     };
     Ok((build, found["buildid"].as_u64().unwrap_or_default()))
 }
 
 /// Reads the failed steps' whole logs, and the other steps' headers until a header has variables.
 /// Also sets the build's revision and failed steps.
-pub async fn read_steps(master: &Master<'_>, id: u64, build: &mut Build) -> Result<Evidence> {
+pub async fn read_steps(
+    master: &MasterApi<'_>,
+    id: u64,
+    build: &mut MasterBuild,
+) -> Result<BuildLogs> {
     let _bar = ui::bar("Reading the build's logs {elapsed}");
-    let (mut evidence, steps) =
-        (Evidence::default(), master.all::<Step>(&format!("builds/{id}/steps"), "steps").await?);
+    let (mut logs, steps) = (
+        BuildLogs::default(),
+        master.all::<StepInfo>(&format!("builds/{id}/steps"), "steps").await?,
+    );
     let mut command = None;
     for step in &steps {
-        let has_failed = step.results.is_some_and(|result| RED.contains(&result));
-        if !has_failed && !evidence.variables.is_empty() {
+        let has_failed = step.results.is_some_and(|result| FAILED_RESULTS.contains(&result));
+        if !has_failed && !logs.variables.is_empty() {
             continue;
         }
-        let mut said = read_step(master, step, has_failed).await?;
-        evidence.variables.append(&mut said.variables);
-        evidence.commits.append(&mut said.commits);
+        let mut step_log = read_step(master, step, has_failed).await?;
+        logs.variables.append(&mut step_log.variables);
+        logs.commits.append(&mut step_log.commits);
         if !has_failed {
             continue;
         }
         // llvm-zorg creates a step for each marker. Such a step has no command, and its log repeats a
         // part of the log of the step that ran the script.
-        let is_of_marker = said.command.is_none() && command.is_some();
-        command = said.command.take().or(command);
+        let is_of_marker = step_log.command.is_none() && command.is_some();
+        command = step_log.command.take().or(command);
         build.failed.push(FailedStep { name: step.name.clone(), command: command.clone() });
         if !is_of_marker {
-            evidence.original.failed_tests.append(&mut said.failed_tests);
-            evidence.original.failed_steps.extend(said.failed_steps());
+            logs.original.failed_tests.append(&mut step_log.failed_tests);
+            logs.original.failed_steps.extend(step_log.failed_steps());
         }
     }
     let checked_out = build.got_revision.take().filter(|_| is_llvm_checked_out_last(&steps));
-    build.revision = evidence.commits.get(LLVM).cloned().or(checked_out).or(build.revision.take());
-    Ok(evidence)
+    build.revision = logs.commits.get(LLVM).cloned().or(checked_out).or(build.revision.take());
+    Ok(logs)
 }
 
-async fn read_step(master: &Master<'_>, step: &Step, is_whole: bool) -> Result<StepLog> {
-    let mut said = StepLog::new();
-    let logs = master.all::<Log>(&format!("steps/{}/logs", step.stepid), "logs").await?;
+async fn read_step(master: &MasterApi<'_>, step: &StepInfo, is_whole: bool) -> Result<StepLog> {
+    let mut step_log = StepLog::new();
+    let logs = master.all::<LogInfo>(&format!("steps/{}/logs", step.stepid), "logs").await?;
     if let Some(log) = logs.iter().find(|log| log.name == "stdio").or(logs.first()) {
-        let rest = HEADER_LINES.max(log.num_lines.saturating_sub(MOST_LINES))..log.num_lines;
+        let rest = HEADER_LINES.max(log.num_lines.saturating_sub(MAX_LOG_LINES))..log.num_lines;
         for lines in std::iter::once(0..HEADER_LINES).chain(is_whole.then_some(rest)) {
-            master.read(log, lines, |is_header, line| said.add(is_header, line)).await?;
+            master.read(log, lines, |is_header, line| step_log.add(is_header, line)).await?;
         }
     }
-    Ok(said)
+    Ok(step_log)
 }
 
 /// llvm-zorg names LLVM's step `checkout`. Other repositories' steps have `Checkout` in their names,
 /// or begin with `update-annotate`.
-fn is_llvm_checked_out_last(steps: &[Step]) -> bool {
+fn is_llvm_checked_out_last(steps: &[StepInfo]) -> bool {
     let is_foreign = |name: &str| name.contains("Checkout") || name.starts_with("update-annotate");
     let mut names = steps.iter().map(|step| &*step.name);
     !names.rfind(|name| name.ends_with("checkout") || is_foreign(name)).is_some_and(is_foreign)
 }
 
-impl Evidence {
-    pub fn apply(self, case: &mut Case, build: Build) -> Result<()> {
+impl BuildLogs {
+    pub fn apply(self, case: &mut Case, build: MasterBuild) -> Result<()> {
         let Self { variables, mut commits, mut original } = self;
-        let commit = build.revision.clone().filter(|it| is_commit(it));
+        let commit = build.revision.clone().filter(|it| is_commit_hash(it));
         commits.extend(commit.map(|commit| (LLVM.to_owned(), commit)));
         for (name, Revision { source, commit, .. }) in &mut case.sources {
             let Source::Git { revision, .. } = source else { continue };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 
-use super::{Case, Variations};
+use super::{Case, ReplayOptions};
 use crate::config::{GPU_ARCH, GpuSelector, Limits, Profile, Sdk, Setting, Size};
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
@@ -15,16 +15,16 @@ use crate::worker::{self, Worker};
 /// Linux limits one environment variable to 128 KiB.
 const LONGEST_FILTER: usize = 100_000;
 
-pub fn edited(case: &Case, variations: &Variations, host: &Host) -> Result<Profile> {
+pub fn adapted_profile(case: &Case, options: &ReplayOptions, host: &Host) -> Result<Profile> {
     let mut profile = Profile { limits: limits(case, host), ..case.profile.clone() };
     // With NVIDIA's container runtime, this variable would give the container more devices.
     profile.env.retain(|name, _| &**name != "NVIDIA_VISIBLE_DEVICES");
     let mut env = Vec::new();
-    if variations.is_compile_only {
+    if options.is_compile_only {
         profile.compile_only = true;
         env.extend(case.gpu_arch.iter().map(|arch| (GPU_ARCH, arch.to_string())));
     }
-    if variations.only_failed {
+    if options.only_failed {
         env.extend(lit_filter(case).into_iter().flatten());
     }
     for (name, value) in env {
@@ -75,27 +75,27 @@ pub fn lit_filter(case: &Case) -> Option<[(&'static str, String); 2]> {
     })
 }
 
-pub fn range(case: &Case, variations: &Variations, script: &Script) -> Result<Range> {
-    let troubled = BTreeSet::from_iter(case.original.troubled_steps());
-    let mut known = script.steps.iter().map(|it| &*it.name).filter(|it| troubled.contains(it));
-    let is_placed = troubled.iter().all(|name| script.has_step(name));
-    let last = match variations {
-        Variations { ends_at_failure: true, .. } => known.next(),
-        Variations { only_failed: true, .. } if is_placed => known.next_back(),
+pub fn range(case: &Case, options: &ReplayOptions, script: &Script) -> Result<Range> {
+    let failing = BTreeSet::from_iter(case.original.steps_with_failures());
+    let mut known = script.steps.iter().map(|it| &*it.name).filter(|it| failing.contains(it));
+    let are_all_in_script = failing.iter().all(|name| script.has_step(name));
+    let last = match options {
+        ReplayOptions { ends_at_failure: true, .. } => known.next(),
+        ReplayOptions { only_failed: true, .. } if are_all_in_script => known.next_back(),
         _ => None,
     };
     let last = last.or(case.last_step.as_deref().filter(|name| script.has_step(name)));
-    let is_narrowed = variations.only_failed && is_placed && !troubled.is_empty();
+    let is_narrowed = options.only_failed && are_all_in_script && !failing.is_empty();
     Ok(script.range(None, last)?.skipping(|step| {
         case.is_shared_build && step.part == Part::Test
-            || is_narrowed && step.runs_tests && !troubled.contains(&*step.name)
+            || is_narrowed && step.runs_tests && !failing.contains(&*step.name)
     }))
 }
 
 /// Returns one worker for each suitable device.
 pub fn workers(
     case: &Case,
-    variations: &Variations,
+    options: &ReplayOptions,
     Job { profile, host, .. }: &Job,
 ) -> Result<Vec<Worker>> {
     let plan = |gpu: Option<Gpu>| {
@@ -107,42 +107,36 @@ pub fn workers(
         Ok(plan?.workers.remove(0))
     };
     let Some(selector) = profile.devices().filter(|_| !case.is_shared_build) else {
-        return match variations.gpu {
+        return match options.gpu {
             Some(_) => Err(Error::input("--gpu was given, and the original used no GPU")),
             None => Ok(vec![plan(None)?]),
         };
     };
     let usable =
         host.gpus.iter().filter(|gpu| gpu.vendor == selector.vendor && gpu.problem.is_none());
-    let (matching, others): (Vec<&Gpu>, Vec<&Gpu>) =
-        usable.partition(|gpu| match &variations.gpu {
-            Some(word) => gpu.answers_to(word),
-            None => case.gpu_arch.is_none() || gpu.arch == case.gpu_arch,
-        });
+    let (matching, others): (Vec<&Gpu>, Vec<&Gpu>) = usable.partition(|gpu| match &options.gpu {
+        Some(word) => gpu.answers_to(word),
+        None => case.gpu_arch.is_none() || gpu.arch == case.gpu_arch,
+    });
     if matching.is_empty() {
-        return Err(no_match(
-            case,
-            variations,
-            selector.vendor.to_string().to_uppercase(),
-            &others,
-        ));
+        return Err(no_match(case, options, selector.vendor.to_string().to_uppercase(), &others));
     }
     let with_arch =
         |gpu: &Gpu| Gpu { arch: gpu.arch.clone().or(case.gpu_arch.clone()), ..gpu.clone() };
     matching.into_iter().map(|gpu| plan(Some(with_arch(gpu)))).collect()
 }
 
-fn no_match(case: &Case, variations: &Variations, vendor: String, others: &[&Gpu]) -> Error {
-    let wanted = variations.gpu.as_deref().or(case.gpu_arch.as_deref()).unwrap_or("GPU");
-    let mut ways = Vec::new();
+fn no_match(case: &Case, options: &ReplayOptions, vendor: String, others: &[&Gpu]) -> Error {
+    let wanted = options.gpu.as_deref().or(case.gpu_arch.as_deref()).unwrap_or("GPU");
+    let mut hints = Vec::new();
     if case.profile.script.is_none() {
-        ways.push(
-            "--compile-only builds the compiler and the tests without one. That shows a failure to \
+        hints.push(
+            "--compile-only builds the compiler and the tests without a GPU. That shows a failure to \
              compile or link, and cannot show a wrong result, a crash or a hang on the GPU"
                 .to_owned(),
         );
     }
-    ways.extend(others.first().map(|gpu| format!("--gpu {} runs on another kind of GPU", gpu.id)));
+    hints.extend(others.first().map(|gpu| format!("--gpu {} runs on another kind of GPU", gpu.id)));
     Error::environment(format!("no matching GPU: the host has no usable {vendor} {wanted}"))
-        .hint_if(Some(ways.join("\nhint: ")).filter(|it| !it.is_empty()))
+        .hint_if(Some(hints.join("\nhint: ")).filter(|it| !it.is_empty()))
 }

@@ -2,8 +2,8 @@
 
 use tempfile::TempDir;
 
-use super::fit::{edited, lit_filter, range, workers};
-use super::{Case, Replacements};
+use super::adapt::{adapted_profile, lit_filter, range, workers};
+use super::{Case, ReplayOptions};
 use crate::config::{Directory, Loaded, Secret};
 use crate::engine::Label;
 use crate::engine::{self, ContainerState, Engine};
@@ -13,26 +13,12 @@ use crate::host::Host;
 use crate::image::{Built, Difference, differences};
 use crate::pipeline::{Range, Script, failed_steps};
 use crate::record::{conditions, revisions};
-use crate::run::{Finished, Gatherer, Job, Session};
+use crate::run::{Finished, Job, Session, SourceFetcher};
 use crate::ui;
 use crate::worker::{SCRIPT, Worker};
 
 /// Starts bash with the command in its history, so that the Up key recalls the command.
 const SHELL: &str = r#"echo "$0" >/tmp/history; HISTFILE=/tmp/history BOTYARD_AGAIN=$0 exec bash"#;
-
-#[derive(Clone, Default)]
-pub struct Variations {
-    pub replacements: Replacements,
-    /// A GPU id or architecture to use in place of the original's architecture.
-    pub gpu: Option<String>,
-    /// The network to join. `None` selects the engine's default network.
-    pub network: Option<String>,
-    pub is_compile_only: bool,
-    pub only_failed: bool,
-    /// Whether the run ends after the first step that failed in the original.
-    pub ends_at_failure: bool,
-    pub takes_any_image: bool,
-}
 
 pub struct Replay<'a> {
     pub case: &'a Case,
@@ -47,49 +33,52 @@ impl<'a> Replay<'a> {
     /// Plans the run without building or fetching anything.
     pub async fn plan(
         case: &'a Case,
-        variations: &Variations,
+        options: &ReplayOptions,
         (host, fetcher, engine): (&Host, &Fetcher, &'a Engine),
     ) -> Result<Self> {
-        variations.replacements.check(case)?;
-        let mut profile = Loaded::detached(case.name.clone(), edited(case, variations, host)?);
+        options.replacements.check(case)?;
+        let mut profile =
+            Loaded::detached(case.name.clone(), adapted_profile(case, options, host)?);
         profile.validate()?;
-        let will_do = |text: &String| {
+        let is_reusable = |text: &String| {
             profile.compile_only == case.profile.compile_only
-                && (variations.replacements.patches.is_empty() || text.contains("_PATCH"))
+                && (options.replacements.patches.is_empty() || text.contains("_PATCH"))
         };
-        let text = case.script.clone().filter(will_do);
+        let text = case.script.clone().filter(is_reusable);
         if text.as_ref().is_some_and(|text| text.contains('\0')) {
             return Err(Error::input(
                 "the original's script has a NUL byte, and so did not run whole",
             ));
         }
         let script = Script::recorded(&profile, &case.lock.image, text);
-        let range = range(case, variations, &script)?;
+        let range = range(case, options, &script)?;
 
         // The prefix separates the reproduction's volumes and records from those of the user's own runs.
         profile.name = case.name.with_prefix("reproduce-");
         let mut job =
             Job::planned(engine, &fetcher.store, host, (profile, script), case.lock.clone());
         job.image.reference = case.reference.clone();
-        job.network = variations.network.clone();
+        job.network = options.network.clone();
         if let Some(network) = &job.network {
             engine.require_network(network).await?;
         }
-        let worker = first_free(&job, workers(case, variations, &job)?).await?;
+        let worker = first_free(&job, workers(case, options, &job)?).await?;
+        tracing::debug!(worker = %worker.title(), network = ?job.network, "planned the reproduction");
         Ok(Self { case, job, worker, range, clones: tempfile::tempdir()? })
     }
 
     pub async fn prepare(
         &mut self,
-        variations: &Variations,
+        options: &ReplayOptions,
         directory: &Directory,
         fetcher: &Fetcher,
     ) -> Result<()> {
         self.job.secrets = Secret::read_all(directory, &self.job.profile)?;
-        let gatherer = Gatherer { fetcher, directory, distro: self.case.lock.image.distro };
+        let source_fetcher =
+            SourceFetcher { fetcher, directory, distro: self.case.lock.image.distro };
         (self.job.sources, self.job.image, self.job.is_emulated) = {
             let (sources, ready) = tokio::try_join!(
-                variations.replacements.supply(self.case, &gatherer),
+                options.replacements.fetch_all(self.case, &source_fetcher),
                 self.job.made_ready(directory, fetcher, false)
             )?;
             (
@@ -102,19 +91,21 @@ impl<'a> Replay<'a> {
             for (name, revision) in &mut self.job.sources {
                 let clone = self.clones.path().join(&**name);
                 std::fs::create_dir_all(&clone)?;
-                gatherer
-                    .fetch_here(revision, &clone)
+                source_fetcher
+                    .fetch_git_archive(revision, &clone)
                     .await
                     .doing(format_args!("get the source `{name}`"))?;
             }
         }
         let built = self.job.image.config_digest;
         match self.case.image {
-            Some(wanted) if wanted != built && !variations.takes_any_image => {
+            Some(wanted) if wanted != built && !options.allows_any_image => {
                 Err(Error::environment(format!(
                     "the lock gives the image {built}, and the original ran in {wanted}"
                 ))
-                .hint("one of its `commands` may give other bytes each time; --any-image goes on"))
+                .hint(
+                    "the image's `commands` may not be reproducible; add --any-image to continue",
+                ))
             }
             _ => Ok(()),
         }
@@ -122,12 +113,13 @@ impl<'a> Replay<'a> {
 
     /// Removes the work volumes of earlier reproductions. They may hold the user's private sources,
     /// which an untrusted script must not read.
-    pub async fn clear(&self) -> Result<()> {
+    pub async fn remove_old_volumes(&self) -> Result<()> {
         let labels = engine::labels("work", &[(Label::Profile, &self.worker.profile)]);
         let volumes = self.job.engine.volumes().await?.into_iter().filter(|it| !it.is_in_use);
         for volume in volumes
             .filter(|it| it.labels.iter().filter(|(key, _)| *key != "botyard.gpu").eq(&labels))
         {
+            tracing::debug!(volume = %volume.name, "removing the volume of an earlier reproduction");
             self.job.engine.remove_volume(&volume.name).await?;
         }
         Ok(())
@@ -138,7 +130,7 @@ impl<'a> Replay<'a> {
         let Self { case, job, worker, .. } = self;
         let mut then = case.original.conditions.clone().and(revisions(&case.sources));
         let mut now =
-            conditions(&job.machine(), worker.gpu.as_ref(), &worker.share, job.is_emulated)
+            conditions(&job.recorded_host(), worker.gpu.as_ref(), &worker.share, job.is_emulated)
                 .and(revisions(&job.sources));
         if let Some(image) = case.image {
             then.add("image digest".into(), image, None);
@@ -164,9 +156,10 @@ impl<'a> Replay<'a> {
 
     /// Returns the range that repeats the first failed step of `run`, or else of the original. An
     /// emulated 32-bit run leaves no build tree, so its range begins at the first step.
-    fn again(&self, run: &Finished) -> Result<Range> {
+    fn retry_range(&self, run: &Finished) -> Result<Range> {
         let now = failed_steps(&run.record.steps).into_iter();
-        let mut failed = now.map(|step| &*step.name).chain(self.case.original.troubled_steps());
+        let mut failed =
+            now.map(|step| &*step.name).chain(self.case.original.steps_with_failures());
         let step = failed.find(|name| self.job.script.has_step(name));
         self.job.script.range(step.filter(|_| !self.job.is_emulated_32_bit()), step)
     }
@@ -185,7 +178,7 @@ impl<'a> Replay<'a> {
         let filter = filter.filter(|(name, _)| !run.record.env.contains_key(*name));
         let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
         let words = filter.map(|(name, value)| format!("{name}={}", quote(&value)));
-        let words = words.chain([SCRIPT.to_owned()]).chain(self.again(run)?.arguments);
+        let words = words.chain([SCRIPT.to_owned()]).chain(self.retry_range(run)?.arguments);
         let again = Vec::from_iter(words).join(" ");
         ui::say(format_args!(
             "\nThe sources are in /work/src, and the build tree is as the run left it.\n\

@@ -4,43 +4,68 @@ use std::fs;
 
 use futures_util::future::join_all;
 
-use super::session::Claimed;
-use super::{Job, Outcome, Session, release};
+use super::container::remove_container;
+use super::execute::ClaimedWorker;
+use super::outcome::BUILD;
+use super::{Job, RunOutcome, Session};
+use crate::engine::ContainerSpec;
 use crate::error::{Doing, Result};
 use crate::pipeline::{Part, Range};
 use crate::worker::Worker;
 
-/// The title of the shared build, and the folder of its record.
-pub const BUILD: &str = "build";
+/// A worker, and the container that the worker would get.
+pub type PlannedWorker<'a> = (&'a Worker, ContainerSpec);
 
 impl Job<'_> {
-    pub async fn build_once(
+    /// Specifies the containers of the shared build and of the workers, for a dry run.
+    pub fn plan_containers<'w>(
+        &self,
+        builder: Option<&'w Worker>,
+        workers: &'w [Worker],
+        range: &Range,
+    ) -> Result<(Option<PlannedWorker<'w>>, Vec<PlannedWorker<'w>>)> {
+        let (build, job, range) = match builder {
+            Some(builder) => {
+                let container = self.run_container(builder, &range.without(Part::Test))?;
+                (
+                    Some((builder, container)),
+                    &self.using_build_of(builder),
+                    &range.without(Part::Build),
+                )
+            }
+            None => (None, self, range),
+        };
+        let planned = workers.iter().map(|worker| Ok((worker, job.run_container(worker, range)?)));
+        Ok((build, planned.collect::<Result<_>>()?))
+    }
+
+    pub(super) async fn build_once(
         &self,
         builder: Worker,
         workers: Vec<Worker>,
         range: &Range,
         session: &Session,
-    ) -> Result<Outcome> {
+    ) -> Result<RunOutcome> {
         // The builder's container keeps other runs out of its volume until the last test has ended.
         let builder = self.claim(builder, &range.without(Part::Test)).await?;
         let outcome = self.build_and_test(&builder, workers, range, session).await;
-        release(&builder.container).await;
+        remove_container(&builder.container).await;
         outcome
     }
 
     async fn build_and_test(
         &self,
-        builder: &Claimed,
+        builder: &ClaimedWorker,
         mut workers: Vec<Worker>,
         range: &Range,
         session: &Session,
-    ) -> Result<Outcome> {
+    ) -> Result<RunOutcome> {
         let (mut testing, tests) =
-            (self.borrowing_from(&builder.worker), range.without(Part::Build));
+            (self.using_build_of(&builder.worker), range.without(Part::Build));
         if !range.has(Part::Build) {
             return testing.run_each(workers, &tests, session).await;
         }
-        let mut outcome = testing.try_devices(&mut workers, &tests, session).await?;
+        let mut outcome = testing.preflight(&mut workers, &tests, session).await?;
         if workers.is_empty() {
             return Ok(outcome);
         }
@@ -55,7 +80,7 @@ impl Job<'_> {
                 outcome.workers.extend(testing.run_all(&testers, &tests, session).await);
             }
             _ => {
-                join_all(testers.iter().map(|tester| release(&tester.container))).await;
+                join_all(testers.iter().map(|tester| remove_container(&tester.container))).await;
                 for tester in &testers {
                     fs::remove_dir_all(session.folder().join(tester.worker.place()))
                         .doing("remove the probe's log")?;
@@ -63,23 +88,24 @@ impl Job<'_> {
                 outcome.idle = testers.into_iter().map(|tester| tester.worker).collect();
             }
         }
-        Ok(Outcome { build: Some(build?), ..outcome })
+        Ok(RunOutcome { build: Some(build?), ..outcome })
     }
 
     /// Runs the probe and the container's checks, so that a broken GPU is reported before a long
     /// build. Removes the workers that fail from `workers`, and returns their results.
-    async fn try_devices(
+    async fn preflight(
         &self,
         workers: &mut Vec<Worker>,
         tests: &Range,
         session: &Session,
-    ) -> Result<Outcome> {
+    ) -> Result<RunOutcome> {
         let mut start = tests.without(Part::Test);
         start.is_compile_only = tests.is_compile_only;
         // A preflight has no results worth collecting, so it needs no state file.
-        let unnoted = Job { notes: None, ..self.clone() };
-        let tried = unnoted.run_each(workers.clone(), &start, &session.as_trial()).await?.workers;
-        let mut outcome = Outcome::default();
+        let untracked = Job { pending_dir: None, ..self.clone() };
+        let tried =
+            untracked.run_each(workers.clone(), &start, &session.for_preflight()).await?.workers;
+        let mut outcome = RunOutcome::default();
         for (worker, result) in std::mem::take(workers).into_iter().zip(tried) {
             if result.as_ref().is_ok_and(|finished| finished.record.passed) {
                 workers.push(worker);
