@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::config::{Arch, ConfigKind, Directory, Location, Name};
 use crate::error::{Error, Result};
-use crate::fleet::bot_of;
+use crate::fleet::read_group_files;
 use crate::image::Lock;
 
 /// Returns the distinct errors in the directory's files.
@@ -28,9 +28,9 @@ pub fn problems(directory: &Directory) -> Result<Vec<Error>> {
 /// The password files are not checked, because a checkout of a lab's repository has none.
 fn check_lab(directory: &Directory) -> Vec<Error> {
     match directory.lab() {
-        Ok(lab) => {
-            (0..lab.workers.len()).filter_map(|it| bot_of(directory, &lab, it).err()).collect()
-        }
+        Ok(lab) => (0..lab.workers.len())
+            .filter_map(|it| read_group_files(directory, &lab, it).err())
+            .collect(),
         Err(error) => vec![error],
     }
 }
@@ -42,7 +42,7 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
         // A locked input may be missing from the directory, because the store has a copy.
         let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));
         if let (Location::Path(path), false) = (&input.location, is_locked) {
-            let place = image.place_of(&input.typed);
+            let place = image.place_of(&input.key_path);
             directory.locate(ConfigKind::Image, path).map_err(|error| error.at(place))?;
         }
     }

@@ -84,7 +84,7 @@ impl Error {
         self
     }
 
-    pub fn advice(&self) -> Option<&str> {
+    pub fn hint_text(&self) -> Option<&str> {
         self.hint.as_deref()
     }
 

@@ -1,4 +1,4 @@
-//! botyard turns a Linux machine into LLVM test workers. `docs/architecture.md` is the map.
+//! botyard turns a Linux machine into LLVM test workers. `docs/architecture.md` describes the modules.
 
 // The futures of the longest commands nest deeper than the default allows.
 #![recursion_limit = "256"]
@@ -38,14 +38,12 @@ mod worker;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    let command_line = match cli::CommandLine::try_parse() {
+    let command_line = match cli::CommandLine::from_arguments() {
         Ok(command_line) => command_line,
-        // The complaint quotes the argument, which may hold a credential.
-        Err(complaint) if complaint.use_stderr() => {
-            ui::say(complaint.render().to_string().trim_end());
+        // The message quotes the argument, which may hold a credential.
+        Err(error) if error.use_stderr() => {
+            ui::say(error.render().to_string().trim_end());
             return error::Fault::Input.into();
         }
         Err(help) => help.exit(),
@@ -64,7 +62,12 @@ fn main() -> ExitCode {
     })
 }
 
-#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and builds without CMake")]
+#[expect(
+    deprecated,
+    reason = "ring lacks only post-quantum key exchange, and builds without CMake"
+)]
 fn choose_tls_provider() {
-    rustls::crypto::ring::default_provider().install_default().expect("nothing has chosen one yet");
+    rustls::crypto::ring::default_provider()
+        .install_default()
+        .expect("no provider has been chosen yet");
 }

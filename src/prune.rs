@@ -1,36 +1,40 @@
-//! Finds what a store has made and nothing uses: its own files, and the engine's images and volumes.
+//! Finds the store's files, and the engine's images and volumes, that botyard made and that nothing uses.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::config::{ConfigKind, Directory, Name};
-use crate::engine::{Engine, Item, Label};
+use crate::config::{ConfigKind, DEPLOYED, Directory, Name};
+use crate::deployed;
+use crate::engine::{Engine, Label, StoredObject};
 use crate::error::{Doing, Error, Result};
+use crate::fleet::Fleet;
 use crate::image::{self, Lock};
 use crate::record::Record;
 use crate::run::PendingRun;
-use crate::store::{Digest, Store, Topic};
+use crate::store::{Digest, NoteKind, Store};
 
-/// What the store's labs and records use.
+/// The files, images and profiles that the store's labs and records use.
 #[derive(Default)]
-pub struct Uses {
+pub struct InUse {
     files: HashSet<Digest>,
     tags: HashSet<String>,
     pub profiles: HashSet<String>,
-    /// Those that have been removed, or moved.
+    /// The directories of labs that have been removed or moved.
     pub lost_labs: Vec<PathBuf>,
 }
 
-impl Uses {
+impl InUse {
     /// A lock or a record that cannot be read is an error, since it may be using anything.
-    pub fn gather(store: &Store, records: &Path, uncollected: &[PendingRun]) -> Result<Self> {
-        let mut uses = Self::default();
-        for lab in store.notes(Topic::Labs)?.into_iter().map(PathBuf::from) {
+    pub async fn gather(store: &Store, records: &Path, uncollected: &[PendingRun]) -> Result<Self> {
+        let mut in_use = Self::default();
+        for lab in store.notes(NoteKind::Labs)?.into_iter().map(PathBuf::from) {
             if !lab.try_exists()? {
-                uses.lost_labs.push(lab);
+                in_use.lost_labs.push(lab);
                 continue;
             }
-            uses.add_lab(store, &Directory::open(&lab)?)
+            in_use
+                .add_lab(store, &Directory::open(&lab)?)
+                .await
                 .doing(format_args!("tell what {} uses", lab.display()))?;
         }
         // A record keeps its inputs, from which its image can be built again.
@@ -38,32 +42,42 @@ impl Uses {
             for found in walkdir::WalkDir::new(records) {
                 let found = found.map_err(Error::environment)?;
                 if found.file_name() == "record.json" {
-                    uses.files.extend(Record::read(found.path())?.files());
+                    in_use.files.extend(Record::read(found.path())?.files());
                 }
             }
         }
-        uses.files.extend(uncollected.iter().flat_map(|run| run.record.files()));
-        Ok(uses)
+        in_use.files.extend(uncollected.iter().flat_map(|run| run.record.files()));
+        Ok(in_use)
     }
 
-    fn add_lab(&mut self, store: &Store, lab: &Directory) -> Result<()> {
+    async fn add_lab(&mut self, store: &Store, lab: &Directory) -> Result<()> {
         self.profiles.extend(lab.names(ConfigKind::Profile)?.keys().map(ToString::to_string));
         for name in &lab.locked_images()? {
             if let Some(lock) = Lock::of(lab, name)? {
                 self.add_lock(store, name, &lock);
             }
         }
+        // A worker may have an older lock than its image's lock file, and `rollback` needs an older lock too.
+        if lab.has_lab() && lab.root.join(DEPLOYED).exists() {
+            for (image, digest) in
+                Fleet::connect(lab, lab.lab()?, None).await?.locks_in_use().await?
+            {
+                if let Some(lock) = deployed::find_lock(lab, digest)? {
+                    self.add_lock(store, &image, &lock);
+                }
+            }
+        }
         Ok(())
     }
 
-    pub fn add_lock(&mut self, store: &Store, image: &Name, lock: &Lock) {
+    fn add_lock(&mut self, store: &Store, image: &Name, lock: &Lock) {
         self.tags.extend(image::tags(image, lock));
         self.files.extend(lock.files());
         self.files.extend(image::stored_layers(store, lock).iter().map(|it| it.sha256));
     }
 }
 
-pub struct Surplus {
+pub struct Garbage {
     pub images: Vec<String>,
     pub volumes: Vec<String>,
     pub files: Vec<PathBuf>,
@@ -71,27 +85,28 @@ pub struct Surplus {
     pub kept: Vec<PathBuf>,
 }
 
-impl Surplus {
+impl Garbage {
     pub async fn find(
         store: &Store,
         engine: &Engine,
-        uses: &Uses,
+        in_use: &InUse,
         takes_irreplaceable: bool,
     ) -> Result<Self> {
-        let (tags, profiles) = (store.notes(Topic::Images)?, store.notes(Topic::Profiles)?);
-        let is_spare_image = |it: &Item| tags.contains(&it.name) && !uses.tags.contains(&it.name);
-        let is_spare_volume = |it: &Item| {
+        let (tags, profiles) = (store.notes(NoteKind::Images)?, store.notes(NoteKind::Profiles)?);
+        let is_unused_image =
+            |it: &StoredObject| tags.contains(&it.name) && !in_use.tags.contains(&it.name);
+        let is_unused_volume = |it: &StoredObject| {
             let profile = it.labels.get(&Label::Profile.key());
-            profile.is_some_and(|it| profiles.contains(it) && !uses.profiles.contains(it))
+            profile.is_some_and(|it| profiles.contains(it) && !in_use.profiles.contains(it))
         };
-        let unused = store.unused(&uses.files)?;
+        let unused = store.unused(&in_use.files)?;
         let (mut files, mut kept) = (unused.replaceable, unused.irreplaceable);
         if takes_irreplaceable {
             files.append(&mut kept);
         }
         Ok(Self {
-            images: idle(engine.images().await?, is_spare_image),
-            volumes: idle(engine.volumes().await?, is_spare_volume),
+            images: idle(engine.images().await?, is_unused_image),
+            volumes: idle(engine.volumes().await?, is_unused_volume),
             files,
             kept,
         })
@@ -116,8 +131,8 @@ pub fn total_size(files: &[PathBuf]) -> u64 {
     files.iter().flat_map(|file| file.metadata()).map(|status| status.len()).sum()
 }
 
-fn idle(items: Vec<Item>, is_spare: impl Fn(&Item) -> bool) -> Vec<String> {
-    let idle = items.into_iter().filter(|item| !item.is_in_use && is_spare(item));
+fn idle(items: Vec<StoredObject>, is_unused: impl Fn(&StoredObject) -> bool) -> Vec<String> {
+    let idle = items.into_iter().filter(|item| !item.is_in_use && is_unused(item));
     let mut names: Vec<String> = idle.map(|item| item.name).collect();
     names.sort();
     names

@@ -12,8 +12,8 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 /// The minimum length of a secret. A shorter value could also occur in ordinary text.
-pub const SHORTEST_SECRET: usize = 8;
-pub const LONGEST_SECRET: usize = 64 << 10;
+pub const MIN_SECRET_LENGTH: usize = 8;
+pub const MAX_SECRET_LENGTH: usize = 64 << 10;
 
 /// The patterns of common credentials. Each alternative has one named group, which captures a candidate.
 const CREDENTIAL_PATTERN: &str = r#"(?x-u)
@@ -34,7 +34,7 @@ static REGISTERED: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
 /// short.
 pub fn register(secret: &[u8]) -> bool {
     let lines = secret.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
-    let lines = Vec::from_iter(lines.filter(|line| line.len() >= SHORTEST_SECRET));
+    let lines = Vec::from_iter(lines.filter(|line| line.len() >= MIN_SECRET_LENGTH));
     let mut known = REGISTERED.write().expect("nothing panics while it holds the lock");
     known.extend(lines.iter().map(|line| line.to_vec()));
     !lines.is_empty()
@@ -213,9 +213,9 @@ impl StreamMask {
                 self.0 = rest;
                 lines
             }
-            None if self.0.len() > 4 * LONGEST_SECRET => {
+            None if self.0.len() > 4 * MAX_SECRET_LENGTH => {
                 mask(&mut self.0);
-                self.0.drain(..self.0.len() - LONGEST_SECRET).collect()
+                self.0.drain(..self.0.len() - MAX_SECRET_LENGTH).collect()
             }
             None => Vec::new(),
         }
@@ -266,7 +266,7 @@ mod tests {
     #[test]
     fn a_known_value_is_masked_wherever_the_stream_is_cut() {
         register(b"first line of a key\r\nsecond line of a key\n");
-        let long = "x".repeat(4 * LONGEST_SECRET - 9);
+        let long = "x".repeat(4 * MAX_SECRET_LENGTH - 9);
         let text = format!("a first line of a key\n{long}second line of a key b");
         let wanted = format!("a {}\n{long}{} b", "*".repeat(19), "*".repeat(20));
         let mut random = fastrand::Rng::with_seed(1);

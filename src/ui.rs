@@ -38,7 +38,7 @@ pub fn warn(line: impl Display) {
 }
 
 /// Asks a yes-or-no question. Returns false without asking if standard input is not a terminal.
-pub fn agrees(question: impl Display) -> io::Result<bool> {
+pub fn confirm(question: impl Display) -> io::Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);
     }
@@ -103,13 +103,13 @@ impl Waiting {
 pub fn quote_end(output: &[u8], lines: usize) -> String {
     let text = String::from_utf8_lossy(output);
     let all: Vec<&str> = text.trim_end().lines().collect();
-    let quote = |line: &&str| format!("  | {}", harmless(line));
+    let quote = |line: &&str| format!("  | {}", sanitize_line(line));
     all[all.len().saturating_sub(lines)..].iter().map(quote).collect::<Vec<_>>().join("\n")
 }
 
 /// Makes one line of untrusted text safe to print: masks credentials, removes control codes, and
 /// truncates the line to 300 characters.
-pub fn harmless(line: &str) -> String {
+pub fn sanitize_line(line: &str) -> String {
     // Mask first, because truncation could leave a partial credential that `say` would not recognize.
     let plain = redact::masked(console::strip_ansi_codes(line));
     plain.chars().filter(|c| !c.is_control() || *c == '\t').take(300).collect()

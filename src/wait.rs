@@ -25,7 +25,7 @@ impl Wait {
     }
 
     /// Each item of the returned stream counts as progress.
-    pub fn following<S: Stream>(&self, stream: S) -> impl Stream<Item = S::Item> + use<S> {
+    pub fn track_progress<S: Stream>(&self, stream: S) -> impl Stream<Item = S::Item> + use<S> {
         let progress = self.progress.clone();
         stream.inspect(move |_| progress.notify_one())
     }
@@ -65,7 +65,7 @@ mod tests {
             let wait = Wait::new("a test", Duration::from_secs(1), Duration::from_secs(10));
             let pauses =
                 futures_util::stream::iter(seconds).then(|it| sleep(Duration::from_secs(*it)));
-            wait.until(wait.following(pauses).count()).await.map_err(|error| error.to_string())
+            wait.until(wait.track_progress(pauses).count()).await.map_err(|error| error.to_string())
         };
         assert_eq!(with_pauses(&[9, 9, 9]).await, Ok(3));
         let error = "no progress in 10.0s while waiting for a test";

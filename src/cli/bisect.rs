@@ -76,7 +76,9 @@ fn report(
         ),
     };
     let mut text = heading.to_owned();
-    text.extend(suspects.iter().map(|(id, subject)| format!("\n  {id} {}", ui::harmless(subject))));
+    text.extend(
+        suspects.iter().map(|(id, subject)| format!("\n  {id} {}", ui::sanitize_line(subject))),
+    );
     text.extend(
         suspects.last().map(|(id, _)| format!("\n  record: {}", trials[id].record.display())),
     );

@@ -9,7 +9,7 @@ use super::Context;
 use crate::config::Name;
 use crate::deployed;
 use crate::error::Result;
-use crate::image::{Builder, Locking, Policy};
+use crate::image::{Builder, ImageLocker, Policy};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,8 +29,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (fetcher, engine) = (&context.fetcher()?, &context.engine().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let gpus = &context.host().await?.gpu_archs();
-    let lock =
-        Locking { fetcher, directory, image: &image, host: engine.arch, gpus }.lock(policy).await?;
+    let lock = ImageLocker { fetcher, directory, image: &image, host: engine.arch, gpus }
+        .lock(policy)
+        .await?;
     let builder = Builder { fetcher, engine, peers: &[] };
     let built = builder.obtain(&image.name, &lock, deployed::pushed(directory, &lock)?).await?;
     if let Some(path) = output {

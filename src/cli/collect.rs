@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Context, run};
 use crate::config::Address;
 use crate::error::Result;
-use crate::run::{Finished, PendingRun, Session, collect_from_host};
+use crate::run::{FinishedRun, PendingRun, Session, collect_from_host};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<ExitCode> {
-    let (pending_dir, session) = (&context.underway()?, &Session::resume(verbose)?);
+    let (pending_dir, session) = (&context.pending_runs_dir()?, &Session::resume(verbose)?);
     let mut by_host: BTreeMap<Address, Vec<PendingRun>> = BTreeMap::new();
     for run in PendingRun::abandoned(pending_dir)? {
         by_host.entry(run.host.clone()).or_default().push(run);
@@ -37,10 +37,10 @@ pub async fn run(context: &Context, Arguments { verbose }: Arguments) -> Result<
     let finished = || outcomes.iter().flatten();
     let errors = outcomes.iter().filter_map(|outcome| outcome.as_ref().err().cloned());
     let errors =
-        Vec::from_iter(errors.chain(finished().filter_map(Finished::untested_build_error)));
+        Vec::from_iter(errors.chain(finished().filter_map(FinishedRun::untested_build_error)));
     errors.iter().for_each(|error| ui::say(error.report()));
     let fault =
-        finished().filter_map(Finished::fault).chain(errors.iter().map(|it| it.fault)).max();
+        finished().filter_map(FinishedRun::fault).chain(errors.iter().map(|it| it.fault)).max();
     let text = match outcomes.is_empty() {
         true => "no run is waiting to be collected".to_owned(),
         false => Vec::from_iter(finished().map(run::with_paths)).join("\n"),

@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::{CommandLine, Context};
+use super::Context;
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -15,9 +14,13 @@ pub struct Arguments {
     shell: Shell,
 }
 
-pub fn run(context: &Context, Arguments { shell }: Arguments) -> Result<ExitCode> {
+pub fn run(
+    context: &Context,
+    Arguments { shell }: Arguments,
+    mut command: clap::Command,
+) -> Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut CommandLine::command(), "botyard", &mut script);
+    clap_complete::generate(shell, &mut command, "botyard", &mut script);
     let text = String::from_utf8_lossy(&script);
     context.output.report(&text, json!({"text": text}))
 }

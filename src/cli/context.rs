@@ -78,7 +78,7 @@ impl Context {
     }
 
     /// Returns the directory with a state file for each remote run whose results have not been fetched.
-    pub fn underway(&self) -> Result<PathBuf> {
+    pub fn pending_runs_dir(&self) -> Result<PathBuf> {
         Ok(self.home()?.join("underway"))
     }
 

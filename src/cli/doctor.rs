@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Context;
 use crate::config::{ConfigKind, Name};
-use crate::doctor::{Bot, Finding, Machine, Verdict, examine};
+use crate::doctor::{Finding, ObservedMachine, ObservedProfile, Verdict, examine};
 use crate::error::{Fault, Result};
 use crate::ui;
 
@@ -30,12 +30,13 @@ pub async fn run(context: &Context, Arguments { profiles, image }: Arguments) ->
         false => directory.names(ConfigKind::Profile)?.into_keys().collect(),
     };
     let machine =
-        Machine::observe(context.link().await?, context.host().await?, &context.home()?).await?;
+        ObservedMachine::observe(context.link().await?, context.host().await?, &context.home()?)
+            .await?;
     let (mut bots, mut skipped) = (Vec::new(), BTreeMap::new());
     for name in &names {
         match directory.profile_in(name, image.as_ref()) {
             Ok((profile, image)) if are_chosen || machine.suits(&profile, &image) => {
-                bots.push(Bot::observe(&machine, directory, profile, image));
+                bots.push(ObservedProfile::observe(&machine, directory, profile, image));
             }
             Err(error) if are_chosen => return Err(error),
             Ok(_) => drop(skipped.insert(name, "it is for other hardware".to_owned())),
@@ -79,7 +80,7 @@ pub fn show(
         }
         few => format!(" ({})", ui::list(few)),
     };
-    let mut lines = format!("{verdict:4}  {check:14}  {}{subjects}\n", ui::harmless(found));
-    lines.extend(cure.iter().map(|cure| format!("{:22}cure: {}\n", "", ui::harmless(cure))));
+    let mut lines = format!("{verdict:4}  {check:14}  {}{subjects}\n", ui::sanitize_line(found));
+    lines.extend(cure.iter().map(|cure| format!("{:22}cure: {}\n", "", ui::sanitize_line(cure))));
     lines
 }

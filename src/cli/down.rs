@@ -5,47 +5,54 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::Context;
-use super::fleet::Manner;
-use crate::error::Result;
-use crate::fleet::{Fleet, Intent, Order};
+use super::fleet::DrainArgs;
+use crate::error::{Error, Result};
+use crate::fleet::{FleetReport, JournalBackups};
 use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
-    manner: Manner,
-    /// Also remove the work and ccache volumes, and forget the names' devices and drains
+    drain: DrainArgs,
+    /// Also remove the work and ccache volumes, and the journal with the workers' devices, drains and images
     #[arg(long)]
     volumes: bool,
+    /// Forget the host that --host names, without contacting the host
+    #[arg(long, conflicts_with_all = ["volumes", "drain"])]
+    forget: bool,
 }
 
-pub async fn run(context: &Context, Arguments { manner, volumes }: Arguments) -> Result<ExitCode> {
-    let (site, order) = (context.site().await?, Order { intent: Intent::Down, names: Vec::new() });
-    let take_down = async |fleet: &Fleet<'_>| {
-        if manner.dry_run {
-            return Ok((
-                fleet.preview(&order).await?,
-                if volumes { fleet.volumes().await? } else { Vec::new() },
-            ));
-        }
-        let changes =
-            fleet.converge(&order, manner.patience()).await?.changes.into_values().collect();
-        Ok((changes, if volumes { fleet.forget().await? } else { Vec::new() }))
-    };
-    let (changes, volumes): (Vec<_>, Vec<_>) =
-        site.each(&site.fleets(), take_down).await?.into_iter().unzip();
-    let (changes, volumes) = (changes.concat(), volumes.concat());
-    if manner.dry_run {
-        return context.show_plan(&site, &changes, &volumes);
+pub async fn run(
+    context: &Context,
+    Arguments { drain, volumes, forget }: Arguments,
+) -> Result<ExitCode> {
+    if forget {
+        return forget_host(context);
     }
+    let fleet = context.fleet().await?;
+    let report = fleet.down(volumes, drain.execution()).await?;
+    if drain.dry_run {
+        return context.show_plan(&fleet, &report);
+    }
+    let FleetReport { changes, volumes, .. } = report;
     let mut text = format!(
         "removed {} and {}",
         ui::count(changes.len(), "worker"),
         ui::count(volumes.len(), "volume")
     );
-    let failed = site.failures();
+    let failed = fleet.failures();
     if !failed.is_empty() {
-        text += &format!("; those on {} may still be running", ui::list(failed.keys()));
+        text += &format!("; the workers on {} may still be running", ui::list(failed.keys()));
     }
-    context.report_on(&site, &text, json!({"changes": changes, "volumes": volumes}))
+    context.report_on(&fleet, &text, json!({"changes": changes, "volumes": volumes}))
+}
+
+fn forget_host(context: &Context) -> Result<ExitCode> {
+    let host = context.address.as_ref().ok_or_else(|| Error::input("--forget needs --host"))?;
+    if context.directory.lab()?.hosts()?.contains(host) {
+        return Err(Error::input(format!("lab.toml still has workers on {host}"))
+            .hint("remove the host's groups from lab.toml first"));
+    }
+    JournalBackups::of(&context.directory).forget_host(host)?;
+    context.output.report(&format!("forgot {host}"), json!({"forgotten": host}))
 }

@@ -2,19 +2,19 @@
 
 use std::process::ExitCode;
 
-use super::fleet::{Chosen, Manner};
+use super::fleet::DrainArgs;
 use super::{Context, status, up};
 use crate::error::Result;
-use crate::fleet::{Fleet, Intent, Order, Patience};
+use crate::fleet::{DrainPolicy, Execution, WorkerSelection};
 
 #[derive(clap::Args)]
 #[group(id = "workers")]
 pub struct Workers {
-    /// Default: all
+    /// The workers [default: all]
     #[arg(value_name = "WORKER")]
     names: Vec<String>,
     #[command(flatten)]
-    manner: Manner,
+    drain: DrainArgs,
 }
 
 #[derive(clap::Args)]
@@ -27,25 +27,32 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, Arguments { workers, no_wait }: Arguments) -> Result<ExitCode> {
-    let (site, manner) = (context.site_of(&workers.names).await?, workers.manner);
-    let (chosen, mut fleets) = (Chosen::find(&site, &workers.names).await?, site.fleets());
-    chosen.keep_hosts(&mut fleets);
-    let order = |fleet: &Fleet| Order { intent: Intent::Drain, names: chosen.on(fleet) };
-    if manner.dry_run {
-        let changes = site.each(&fleets, async |fleet| fleet.preview(&order(fleet)).await).await?;
-        return context.show_plan(&site, &changes.concat(), &[]);
+    let Workers { names, drain } = workers;
+    let execution = match drain.execution() {
+        Execution::Apply(_) if no_wait => Execution::Apply(DrainPolicy::NoWait),
+        execution => execution,
+    };
+    let fleet = context.fleet_for(&names).await?;
+    let report = fleet.drain(&WorkerSelection::find(&fleet, &names).await?, execution).await?;
+    if drain.dry_run {
+        return context.show_plan(&fleet, &report);
     }
-    let patience = if no_wait { Patience::None } else { manner.patience() };
-    let outcomes =
-        site.each(&fleets, async |fleet| fleet.converge(&order(fleet), patience).await).await?;
-    let workers = outcomes.into_iter().flat_map(|outcome| outcome.workers).collect();
-    let workers = site.complete(workers, |name| chosen.all().any(|it| it == name)).await;
     let lines =
-        workers.iter().map(|worker| format!("{} is {}\n", worker.name, worker.state.word()));
-    context.report_on(&site, &String::from_iter(lines), status::document(&site.lab.name, &workers))
+        report.workers.iter().map(|worker| format!("{} is {}\n", worker.name, worker.state.word()));
+    context.report_on(
+        &fleet,
+        &String::from_iter(lines),
+        status::document(&fleet.lab.name, &report.workers),
+    )
 }
 
-pub async fn undo(context: &Context, Workers { names, manner }: Workers) -> Result<ExitCode> {
-    let site = context.site_of(&names).await?;
-    up::bring_up(context, &site, Some(&Chosen::find(&site, &names).await?), &manner, false).await
+pub async fn undrain(context: &Context, Workers { names, drain }: Workers) -> Result<ExitCode> {
+    let (fleet, fetcher) = (context.fleet_for(&names).await?, context.fetcher()?);
+    let selection = WorkerSelection::find(&fleet, &names).await?;
+    let report = fleet.undrain(context.lab_inputs(&fetcher), &selection, drain.execution()).await?;
+    if drain.dry_run {
+        context.show_plan(&fleet, &report)
+    } else {
+        up::show(context, &fleet, &report)
+    }
 }

@@ -1,23 +1,18 @@
 //! `botyard export`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use serde_json::json;
 
-use super::{CommandLine, Context};
-use crate::config::{Address, FileKind, Lab, Loaded, Master, Name, Timeout};
-use crate::error::{Doing, Error, Result};
+use super::Context;
+use crate::config::{FileKind, Master, Name, Timeout};
+use crate::error::{Doing, Result};
 use crate::export::buildbot;
 use crate::export::kubernetes::Cluster;
-use crate::export::systemd::Unit;
+use crate::export::systemd::{Invocation, Unit};
 use crate::fleet::Placements;
-use crate::{redact, ui};
-
-/// The variables that are copied into a unit, because a service does not inherit the login environment.
-const VARIABLES: [&str; 4] =
-    ["BOTYARD_MIRROR", "BOTYARD_SNAPSHOT", "DOCKER_CONTEXT", "DOCKER_HOST"];
+use crate::ui;
 
 #[derive(clap::Subcommand)]
 pub enum Format {
@@ -62,7 +57,7 @@ pub enum Format {
     },
 }
 
-pub async fn run(context: &Context, format: Format) -> Result<ExitCode> {
+pub async fn run(context: &Context, format: Format, command: clap::Command) -> Result<ExitCode> {
     let (directory, lab) = (&context.directory, || context.directory.lab());
     let (file, text) = match format {
         Format::Buildbot { master: false, .. } => {
@@ -74,7 +69,13 @@ pub async fn run(context: &Context, format: Format) -> Result<ExitCode> {
         ),
         Format::Systemd { deadline } => {
             let lab = lab()?;
-            let unit = unit(context, &lab, deadline)?;
+            let invocation = Invocation {
+                directory: &directory.root,
+                host: context.address.as_ref(),
+                host_root: &context.host_root,
+                home: &context.home()?,
+            };
+            let unit = Unit::new(&lab, invocation, deadline)?;
             (Some(unit.file_name()), unit.text())
         }
         Format::Kubernetes { job, device_group } => {
@@ -87,7 +88,7 @@ pub async fn run(context: &Context, format: Format) -> Result<ExitCode> {
         Format::Man { folder } => {
             let folder = directory.root.join(folder);
             let written = std::fs::create_dir_all(&folder)
-                .and_then(|()| clap_mangen::generate_to(CommandLine::command(), &folder));
+                .and_then(|()| clap_mangen::generate_to(command, &folder));
             written.doing(format_args!("write to {}", folder.display()))?;
             (None, format!("wrote the manual pages to {}", directory.shown(&folder)))
         }
@@ -98,49 +99,9 @@ pub async fn run(context: &Context, format: Format) -> Result<ExitCode> {
 /// An export can work from the files alone, so an unreachable host causes only a warning.
 async fn placements(context: &Context) -> Placements {
     let ask =
-        async { context.site().await?.placements(&context.directory, &context.host_root).await };
+        async { context.fleet().await?.placements(&context.directory, &context.host_root).await };
     ask.await.unwrap_or_else(|error| {
         ui::warn(format_args!("taking the workers' GPUs and jobs from the files alone: {error}"));
         Placements::new()
     })
-}
-
-/// Builds a unit that runs botyard with this command's executable, directory and variables.
-fn unit<'a>(
-    context: &'a Context,
-    lab: &'a Loaded<Lab>,
-    deadline: Option<Timeout>,
-) -> Result<Unit<'a>> {
-    let (directory, text) = (&context.directory.root, |path: &Path| path.display().to_string());
-    let mut command = vec![text(&std::env::current_exe()?), "-C".to_owned(), text(directory)];
-    if context.host_root != Path::new("/") {
-        command.extend(["--host-root".to_owned(), text(&context.host_root)]);
-    }
-    // Shutting this machine down must not drain the workers on other hosts.
-    if context.address.is_some()
-        || lab.workers.iter().any(|it| matches!(it.address(), Ok(Address::Ssh(_))))
-    {
-        if lab.part_on(&Address::Local).workers.is_empty()
-            || matches!(context.address, Some(Address::Ssh(_)))
-        {
-            return Err(Error::input("a systemd unit can manage only the workers on this machine")
-                .hint("after another host reboots, its engine restarts its workers; run `botyard up` to repair any that fail"));
-        }
-        command.extend(["--host", "local"].map(String::from));
-    }
-    let mut variables = vec![("BOTYARD_HOME", text(&context.home()?))];
-    variables
-        .extend(VARIABLES.into_iter().flat_map(|name| Some((name, std::env::var(name).ok()?))));
-    let private =
-        Vec::from_iter(variables.extract_if(.., |(_, value)| redact::find(value).is_some()));
-    let variables_file = (!private.is_empty()).then(|| format!("/etc/botyard/{}.env", lab.name));
-    if let Some(path) = &variables_file {
-        ui::warn(format_args!(
-            "the unit leaves out {}, which has a credential; write it as NAME=VALUE in {path}, with mode 600",
-            ui::list(private.iter().map(|(name, _)| name))
-        ));
-    }
-    let user = Some(rustix::process::getuid()).filter(|user| !user.is_root());
-    let user = user.map(|user| user.as_raw().to_string());
-    Ok(Unit { lab: &lab.name, command, directory, user, variables, variables_file, deadline })
 }

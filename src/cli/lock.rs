@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Context;
 use crate::config::Name;
 use crate::error::{Fault, Result};
-use crate::image::{Facts, Lock, Locking, Policy, differences};
+use crate::image::{Facts, ImageLocker, Lock, Policy, differences};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -25,10 +25,11 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
     let (fetcher, gpus) = (&context.fetcher()?, &context.host().await?.gpu_archs());
-    let locking = Locking { fetcher, directory, image: &image, host: context.arch().await?, gpus };
+    let locking =
+        ImageLocker { fetcher, directory, image: &image, host: context.arch().await?, gpus };
     let path = directory.lock_path(&image.name);
     if arguments.check {
-        let survey = locking.survey().await?;
+        let survey = locking.lock_status().await?;
         let is_of_earlier_release = survey.lock_of_earlier_release().is_some();
         if is_of_earlier_release {
             ui::warn(format_args!(
@@ -36,7 +37,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
                 image.name
             ));
         }
-        let problem = survey.verdict().err().filter(|_| !is_of_earlier_release);
+        let problem = survey.fresh_lock().err().filter(|_| !is_of_earlier_release);
         let changes = survey.changes().filter(|_| problem.is_some()).unwrap_or_default();
         let document = json!({"lock": path, "fresh": problem.is_none(), "changes": changes});
         let text = problem.clone().unwrap_or_else(|| format!("{} is fresh", survey.shown));

@@ -15,6 +15,7 @@ mod drain;
 mod export;
 mod fleet;
 mod gpus;
+mod help;
 mod init;
 mod job;
 mod list;
@@ -38,7 +39,7 @@ mod upgrade;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::Context;
 
 use crate::config::Address;
@@ -53,7 +54,7 @@ pub struct CommandLine {
     /// Work in DIR
     #[arg(short = 'C', global = true, value_name = "DIR", default_value = ".", hide_default_value = true, help_heading = GLOBAL)]
     directory: PathBuf,
-    /// Work on this host; with a lab, on this one of its hosts alone
+    /// Work on this host; a lab's commands then leave the lab's other hosts alone
     #[arg(long, global = true, value_name = "ssh://NAME", help_heading = GLOBAL)]
     host: Option<Address>,
     /// Read the GPUs from sys/, proc/ and dev/ under DIR
@@ -70,15 +71,16 @@ const GLOBAL: &str = "Options of every command";
 const AFTER_HELP: &str = "\
 Environment:
   BOTYARD_HOME      Where the store and the records are kept
+  BOTYARD_LOG       `debug` prints each engine call, download and decision
   BOTYARD_MIRROR    The distribution's mirror (default: the one that this machine's fetcher uses)
-  BOTYARD_SNAPSHOT  The service that has the files which a mirror has dropped
+  BOTYARD_SNAPSHOT  The snapshot service, which keeps the files that a mirror has dropped
   DOCKER_HOST       The container engine
 
-Exit status: 0 done, 1 the work ran and failed, 2 bad input, 3 the environment is in the way";
+Exit status: 0 done, 1 the work ran and failed, 2 bad input, 3 a problem with the engine, network or hardware";
 
 #[derive(Subcommand)]
 enum Command {
-    /// Copy the shipped images and profiles into the working directory, and write a lab.toml
+    /// Copy the shipped images and profiles here, and write a lab.toml
     Init,
     /// List the images and profiles
     List,
@@ -86,37 +88,37 @@ enum Command {
     Check,
     /// List the host's GPUs
     Gpus,
-    /// Say what stands between the host and a working bot, and how to cure it
+    /// Check whether the host can run a profile, and say how to fix each problem
     Doctor(doctor::Arguments),
     /// Pin every input of an image in images/IMAGE.lock
     Lock(lock::Arguments),
     /// Build an image, and load it into the engine
     Build(build::Arguments),
-    /// Send an image and its lock to a registry, from which the lab then pulls it
+    /// Send an image and its lock to a registry, for the lab's hosts to pull
     Push(push::Arguments),
-    /// Show what differs between two records, two locks, or the files of two images
+    /// Compare two records, two locks, or the files of two images
     Diff(diff::Arguments),
     /// Run a profile's pipeline, in one container for each GPU
     Run(run::Arguments),
-    /// Fetch the results of the runs that went on, on another host, after `run` had ended
+    /// Fetch the results of remote runs that continued after `run` had exited
     Collect(collect::Arguments),
     /// Open a shell in the container that `run` would use
     Shell(shell::Arguments),
     /// Print a profile's script
     Script(script::Arguments),
-    /// Run a record, a bundle or a Buildbot build again, and say whether it fails the same way
+    /// Rerun a record, a bundle or a Buildbot build, and compare the failures
     Reproduce(reproduce::Arguments),
-    /// Find the commit at which such a failure begins
+    /// Find the commit that introduced a record's or a build's failure
     Bisect(bisect::Arguments),
     /// Write one file with a record and all of its inputs
     Bundle(bundle::Arguments),
     /// Write records as an HTML page and as JUnit XML
     Report(report::Arguments),
-    /// Make the long-lived Buildbot workers what lab.toml says, losing no build
+    /// Start, replace and remove workers to match lab.toml, without losing a build
     Up(up::Arguments),
-    /// Show how each long-lived worker is doing
+    /// Show each worker's state and image
     Status(status::Arguments),
-    /// Print long-lived workers' logs
+    /// Print the workers' logs
     Logs(logs::Arguments),
     /// Let workers finish their builds, and keep them down until `undrain`
     Drain(drain::Arguments),
@@ -124,23 +126,27 @@ enum Command {
     Undrain(drain::Workers),
     /// Let all workers finish their builds, and remove their containers
     Down(down::Arguments),
-    /// Move workers to another ROCm, CUDA or image, after testing it on a canary
+    /// Test a new ROCm, CUDA or image on a canary, and move all workers to it
     Upgrade(upgrade::Arguments),
-    /// Return workers to the last image that was healthy everywhere
+    /// Return workers to the image that they had before the last upgrade
     Rollback(rollback::Arguments),
     /// Print the lab, or botyard's own manual, in another tool's format
     #[command(subcommand)]
     Export(export::Format),
     /// Remove the stored files, images and volumes that nothing uses
     Prune(prune::Arguments),
-    /// Print the script with which a shell completes botyard's commands
+    /// Print a shell's completion script
     Completions(completions::Arguments),
 }
 
 impl CommandLine {
+    pub fn from_arguments() -> Result<Self, clap::Error> {
+        Self::from_arg_matches(&help::with_sections(Self::command()).try_get_matches()?)
+    }
+
     pub async fn run(self) -> Result<ExitCode> {
         let context = Context::new(&self.directory, self.host, self.host_root, self.json)?;
-        match self.command.run(&context).await {
+        match Box::pin(self.command.run(&context)).await {
             Err(error) => Err(context.explain(error).await),
             done => done,
         }
@@ -171,13 +177,15 @@ impl Command {
             Self::Status(arguments) => status::run(context, arguments).await,
             Self::Logs(arguments) => logs::run(context, arguments).await,
             Self::Drain(arguments) => drain::run(context, arguments).await,
-            Self::Undrain(workers) => drain::undo(context, workers).await,
+            Self::Undrain(workers) => drain::undrain(context, workers).await,
             Self::Down(arguments) => down::run(context, arguments).await,
             Self::Upgrade(arguments) => upgrade::run(context, arguments).await,
             Self::Rollback(arguments) => rollback::run(context, arguments).await,
             Self::Push(arguments) => push::run(context, arguments).await,
-            Self::Export(format) => export::run(context, format).await,
-            Self::Completions(arguments) => completions::run(context, arguments),
+            Self::Export(format) => export::run(context, format, CommandLine::command()).await,
+            Self::Completions(arguments) => {
+                completions::run(context, arguments, CommandLine::command())
+            }
         }
     }
 }

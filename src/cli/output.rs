@@ -55,5 +55,5 @@ pub fn table<const N: usize>(
 
 /// Formats an optional value as a table cell, with `-` for `None`.
 pub fn cell(value: Option<impl ToString>) -> String {
-    value.map_or("-".to_owned(), |value| crate::ui::harmless(&value.to_string()))
+    value.map_or("-".to_owned(), |value| crate::ui::sanitize_line(&value.to_string()))
 }

@@ -8,7 +8,7 @@ use super::Context;
 use crate::config::{Name, Registry};
 use crate::deployed;
 use crate::error::{Error, Result};
-use crate::image::{Builder, Locking, Policy};
+use crate::image::{Builder, ImageLocker, Policy};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -29,8 +29,9 @@ pub async fn run(context: &Context, Arguments { image, registry }: Arguments) ->
     let (image, fetcher, engine) =
         (&directory.image(&image)?, &context.fetcher()?, &context.engine().await?);
     let gpus = &context.host().await?.gpu_archs();
-    let lock =
-        Locking { fetcher, directory, image, host: engine.arch, gpus }.lock(Policy::Keep).await?;
+    let lock = ImageLocker { fetcher, directory, image, host: engine.arch, gpus }
+        .lock(Policy::Keep)
+        .await?;
     let (pushed, sent) =
         Builder { fetcher, engine, peers: &[] }.push(&image.name, &lock, &registry).await?;
     deployed::keep_pushed(directory, &lock, &pushed)?;

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::image::Difference;
 use crate::record::Ending;
 use crate::replay::{Case, Replay, ReplayFinding, ReplayOptions, ReplayVerdict};
-use crate::run::{Finished, Session};
+use crate::run::{FinishedRun, Session};
 use crate::ui;
 
 const MAX_FINDINGS_SHOWN: usize = 40;
@@ -58,7 +58,7 @@ fn report(
     context: &Context,
     case: &Case,
     differences: &[Difference],
-    finished: &Finished,
+    finished: &FinishedRun,
 ) -> Result<ExitCode> {
     let record = &finished.record;
     let findings = case.original.judge(record);
@@ -120,7 +120,7 @@ fn on_the_master(case: &Case) -> Vec<String> {
         ));
     }
     lines.extend(build.is_guess.then(|| format!("Note that {}.", case.guess_warning())));
-    lines.iter().map(|line| ui::harmless(line)).collect()
+    lines.iter().map(|line| ui::sanitize_line(line)).collect()
 }
 
 fn conclusion(case: &Case, findings: &[ReplayFinding]) -> &'static str {
@@ -142,5 +142,5 @@ fn conclusion(case: &Case, findings: &[ReplayFinding]) -> &'static str {
 fn line(ReplayFinding { verdict, step, sdk, test }: &ReplayFinding) -> String {
     let mut what = test.clone().unwrap_or_else(|| format!("the step `{step}`"));
     what.extend(sdk.iter().map(|sdk| format!(" ({sdk})")));
-    format!("  {:18}  {}", verdict.words(), ui::harmless(&what))
+    format!("  {:18}  {}", verdict.words(), ui::sanitize_line(&what))
 }

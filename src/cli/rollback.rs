@@ -2,35 +2,38 @@
 
 use std::process::ExitCode;
 
-use super::{Context, rollout};
+use super::Context;
+use super::rollout::{self, RolloutArgs};
 use crate::config::Name;
 use crate::error::Result;
-use crate::fleet::Purpose;
+use crate::fleet::LoadMode;
 use crate::run::Session;
-use crate::ui;
+use crate::{logging, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    /// Every worker that has this profile's image is rolled back
     profile: Name,
     #[command(flatten)]
-    manner: rollout::Manner,
+    rollout: RolloutArgs,
 }
 
-pub async fn run(context: &Context, Arguments { profile, manner }: Arguments) -> Result<ExitCode> {
-    let (site, fetcher) = (context.site().await?, context.fetcher()?);
-    let session = Session::begin(&context.records()?, &profile, false)?;
-    let rollback = async {
-        let goals =
-            session.unless_interrupted(context.goals(&site, &fetcher, Purpose::Compare)).await?;
-        let proposal = site.propose_rollback(&goals, &profile).await?;
-        let (text, mut document) = rollout::plan(&proposal, "");
-        if manner.dry_run {
-            document["dry_run"] = true.into();
-            return context.report_on(&site, &text, document);
-        }
-        ui::say(text + "\n");
-        let entry = proposal.carry_out(manner.pace(), session).await?;
-        rollout::report(context, &site, entry.as_ref(), document)
-    };
-    if manner.dry_run { rollback.await } else { site.alone(rollback).await }
+pub async fn run(context: &Context, Arguments { profile, rollout }: Arguments) -> Result<ExitCode> {
+    let (fleet, fetcher) = (context.fleet().await?, context.fetcher()?);
+    let session = Session::begin(&context.records()?, &profile.with_prefix("upgrade-"), false)?;
+    let hosts = session
+        .unless_interrupted(fleet.load(context.lab_inputs(&fetcher), LoadMode::Compare))
+        .await?;
+    let proposal = session.unless_interrupted(fleet.propose_rollback(&hosts, &profile)).await?;
+    let (text, mut document) = rollout::plan(&proposal, "");
+    if rollout.dry_run {
+        document["dry_run"] = true.into();
+        return context.report_on(&fleet, &text, document);
+    }
+
+    let log = session.folder().join("rollback.log");
+    logging::keep_in(&log)?;
+    ui::say(text + "\n");
+    let entry = proposal.run(rollout.options(), session).await?;
+    rollout::report(context, &fleet, entry.as_ref(), &log, document)
 }

@@ -1,6 +1,7 @@
-//! What `upgrade`, `rollback` and `status` share: a rollout's pace, its plan and its report.
+//! What `upgrade`, `rollback` and `status` share: a rollout's flags, its plan and its report.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
@@ -10,17 +11,18 @@ use super::output::table;
 use crate::config::Timeout;
 use crate::error::Result;
 use crate::fleet::rollout::{
-    Ending, Entry, Judgement, Overview, Pace, Progress, Proposal, Rollout,
+    GateResult, HistoryEntry, Progress, Proposal, Rollout, RolloutOptions, RolloutOverview,
+    RolloutResult,
 };
-use crate::fleet::{Patience, Site};
+use crate::fleet::{DrainPolicy, Fleet};
 use crate::ui;
 
 const MOST_ENTRIES: usize = 5;
 
 #[derive(clap::Args)]
-#[group(id = "pace")]
-pub struct Manner {
-    /// How many workers may be off the master at once
+#[group(id = "rollout")]
+pub struct RolloutArgs {
+    /// How many workers may be detached from the master at once
     #[arg(long, value_name = "WORKERS", default_value = "1")]
     batch: NonZeroUsize,
     /// Pause if a worker's build goes on for longer than this, such as `2h`
@@ -31,17 +33,18 @@ pub struct Manner {
     pub dry_run: bool,
 }
 
-impl Manner {
-    /// With no gate.
-    pub fn pace(&self) -> Pace {
-        let patience =
-            self.deadline.map_or(Patience::Unlimited, |it| Patience::GiveUpAfter(it.duration()));
-        Pace { batch: self.batch.get(), patience, repeat: 0, pauses: false }
+impl RolloutArgs {
+    /// Returns the options of a rollout that runs no gate.
+    pub fn options(&self) -> RolloutOptions {
+        let drain = self
+            .deadline
+            .map_or(DrainPolicy::Wait, |time| DrainPolicy::GiveUpAfter(time.duration()));
+        RolloutOptions { batch: self.batch.get(), drain, repeat: 0, pauses_after_canaries: false }
     }
 }
 
-fn heading(Rollout { image, from, to, retreat, .. }: &Rollout) -> String {
-    match retreat {
+fn heading(Rollout { image, from, to, rollback, .. }: &Rollout) -> String {
+    match rollback {
         None => format!("{image} from {from} to {to}"),
         Some(_) => format!("{image} back from {to} to {from}"),
     }
@@ -51,7 +54,7 @@ fn members(rollout: &Rollout) -> String {
     let rows = rollout.members.iter().map(|member| {
         let progress = match member.progress {
             Progress::Old => "has the old image",
-            Progress::Testing => "lends its device to the gate",
+            Progress::Testing => "is stopped while the gate runs",
             Progress::Moving => "is moving to the new image",
             Progress::New => "has the new image",
             Progress::Returning => "is going back to the old image",
@@ -65,49 +68,57 @@ fn members(rollout: &Rollout) -> String {
     table(["WORKER", "CANARY", "NOW"], rows)
 }
 
-/// `details` go between the heading and the workers.
+/// Returns the plan as text and as JSON. `details` go between the heading and the workers.
 pub fn plan(Proposal { rollout, held, absent, .. }: &Proposal, details: &str) -> (String, Value) {
     let mut text = format!("Rolling {}\n{details}\n{}", heading(rollout), members(rollout));
     text.extend((!held.is_empty()).then(|| format!("\nHeld back by lab.toml: {}", ui::list(held))));
     text.extend((!absent.is_empty()).then(|| format!("\nLeft for later: {}", ui::list(absent))));
-    let Rollout { image, from, to, members, retreat, .. } = rollout;
-    let (from, to) = if retreat.is_some() { (to, from) } else { (from, to) };
+    let Rollout { image, from, to, members, rollback, .. } = rollout;
+    let (from, to) = if rollback.is_some() { (to, from) } else { (from, to) };
     (text, json!({"image": image, "from": from, "to": to, "workers": members, "held": held}))
 }
 
-/// `entry` is None for one that has paused.
+/// `entry` is None for a rollout that has paused.
 pub fn report(
     context: &Context,
-    site: &Site,
-    entry: Option<&Entry>,
+    fleet: &Fleet,
+    entry: Option<&HistoryEntry>,
+    log: &Path,
     mut document: Value,
 ) -> Result<ExitCode> {
-    let Some(entry @ Entry { ending, why, gates, .. }) = entry else {
+    document["log"] = log.to_string_lossy().into();
+    let Some(entry @ HistoryEntry { result, why, gates, .. }) = entry else {
         document["ending"] = "paused".into();
         return context.report_on(
-            site,
-            "paused after the canary; `upgrade` without --pause goes on, and `rollback` undoes it",
+            fleet,
+            "paused after the canary; `upgrade` without --pause resumes the upgrade, and `rollback` undoes it",
             document,
         );
     };
     let mut lines = vec![entry.to_string()];
     lines.extend(why.iter().map(|why| format!("  because {why}")));
-    if let (Ending::Reverted, Some(Judgement { old, new, difference, failure })) =
-        (ending, gates.last())
+    lines.extend(flakes_of(entry).map(|flakes| format!("  {flakes}")));
+    if let (RolloutResult::Reverted, Some(GateResult { old, new, difference, failure, .. })) =
+        (result, gates.last())
     {
         let paths = [("old record", old), ("new record", new), ("difference", difference)];
         lines.extend(paths.map(|(title, path)| format!("  {title}: {}", path.display())));
         let quoted = shlex::try_quote(&new.to_string_lossy()).unwrap_or_default().into_owned();
         lines.extend(failure.iter().map(|_| format!("  botyard reproduce {quoted}")));
     }
+    lines.push(format!("  log: {}", log.display()));
     (document["ending"], document["why"], document["gates"]) =
-        (json!(ending), json!(why), json!(gates));
-    context.report_on(site, &lines.join("\n"), document)
+        (json!(result), json!(why), json!(gates));
+    context.report_on(fleet, &lines.join("\n"), document)
 }
 
-/// What `status` adds.
+fn flakes_of(entry: &HistoryEntry) -> Option<String> {
+    entry.flakes().next().map(|_| format!("flaky in the gate: {}", ui::list(entry.flakes())))
+}
+
+/// Returns the text that `status` adds about rollouts, and adds the same facts to `document`.
 pub fn overview(
-    Overview { rollout, is_running, history }: &Overview,
+    RolloutOverview { rollout, is_running, history }: &RolloutOverview,
     document: &mut Value,
 ) -> String {
     let mut text = String::new();
@@ -123,13 +134,15 @@ pub fn overview(
     let recent = &history[history.len().saturating_sub(MOST_ENTRIES)..];
     text.extend((!recent.is_empty()).then_some("\n"));
     for entry in recent {
-        let why = String::from_iter(entry.why.iter().map(|why| format!(": {}", ui::harmless(why))));
+        let why =
+            String::from_iter(entry.why.iter().map(|why| format!(": {}", ui::sanitize_line(why))));
         text += &format!("\n{}  {} {entry}{why}", entry.ended.strftime("%F %R UTC"), entry.who);
+        text.extend(flakes_of(entry).map(|flakes| format!("; {flakes}")));
     }
     document["rollout"] = json!(rollout.as_ref().map(
-        |Rollout { image, who, began, from, to, members, retreat, .. }| json!({
+        |Rollout { image, who, began, from, to, members, rollback, .. }| json!({
             "image": image, "who": who, "began": began, "from": from, "to": to, "workers": members,
-            "running": is_running, "going_back": retreat.is_some(),
+            "running": is_running, "going_back": rollback.is_some(),
         })
     ));
     document["history"] = json!(history);

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::{Context, job};
 use crate::error::Result;
 use crate::format::Stored;
-use crate::pipeline::Tally;
+use crate::pipeline::TestCounts;
 use crate::record::format;
-use crate::run::{Finished, Job, RunOutcome, Session};
+use crate::run::{FinishedRun, Job, RunOutcome, Session};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -43,8 +43,10 @@ pub async fn run(
         return job::show_plan(context, build, &workers);
     }
 
-    let job =
-        Job { pending_dir: Some(context.underway()?).filter(|_| engine.link.is_remote()), ..job };
+    let job = Job {
+        pending_dir: Some(context.pending_runs_dir()?).filter(|_| engine.link.is_remote()),
+        ..job
+    };
     let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
     let outcome = request.run(&job, &range, &session).await?;
     report(context, &outcome, session.folder())
@@ -73,7 +75,7 @@ fn report(context: &Context, outcome: &RunOutcome, folder: &Path) -> Result<Exit
 
 fn summary(RunOutcome { build, workers, idle }: &RunOutcome, folder: &Path) -> String {
     let mut lines = Vec::new();
-    for finished @ Finished { title, record, log, .. } in
+    for finished @ FinishedRun { title, record, log, .. } in
         build.iter().chain(workers.iter().flatten())
     {
         let is_brief = workers.len() > 1 && record.passed;
@@ -92,12 +94,12 @@ fn summary(RunOutcome { build, workers, idle }: &RunOutcome, folder: &Path) -> S
     lines.join("\n")
 }
 
-pub fn with_paths(Finished { title, record, log, record_path, .. }: &Finished) -> String {
+pub fn with_paths(FinishedRun { title, record, log, record_path, .. }: &FinishedRun) -> String {
     let summary = record.summary(title, log);
     format!("{summary}\n  log:    {}\n  record: {}", log.display(), record_path.display())
 }
 
-pub fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
+pub fn entry(FinishedRun { record, log, record_path, .. }: &FinishedRun) -> Value {
     json!({
         "gpu": record.gpu.as_ref().map(|gpu| &gpu.id),
         "passed": record.passed,
@@ -106,7 +108,7 @@ pub fn entry(Finished { record, log, record_path, .. }: &Finished) -> Value {
         "ending": format::Ending::store(&record.ending),
         "out_of_memory": record.out_of_memory,
         "seconds": record.seconds,
-        "tests": Tally::of(&record.tests),
+        "tests": TestCounts::of(&record.tests),
         "sdks": record.tallies_by_sdk(),
         "ccache": record.ccache,
         "log": log,

@@ -10,7 +10,7 @@ use super::{Context, rollout};
 use crate::config::{Address, Name};
 use crate::error::Result;
 use crate::export::prometheus;
-use crate::fleet::{Fleet, Goal, Purpose, Reason, State, Status};
+use crate::fleet::{FailureReason, WorkerState, WorkerStatus};
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -21,49 +21,28 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (site, fetcher) = (context.site().await?, context.fetcher()?);
-    let goals =
-        site.try_goals(&context.directory, &fetcher, &context.host_root, Purpose::Compare).await?;
-    let look = async |fleet: &Fleet<'_>| {
-        let (_, goal) =
-            goals.iter().find(|(it, _)| it.host == fleet.host).expect("each host has its try");
-        statuses(fleet, goal).await
-    };
-    let workers = site.each(&site.fleets(), look).await?.into_iter().flatten().collect();
-    let workers = site.complete(workers, |_| true).await;
-    let mut document = document(&site.lab.name, &workers);
-    let rollouts = rollout::overview(&site.rollouts().await?, &mut document);
+    let (fleet, fetcher) = (context.fleet().await?, context.fetcher()?);
+    let workers = fleet.status(context.lab_inputs(&fetcher)).await?;
+    let mut document = document(&fleet.lab.name, &workers);
+    let rollouts = rollout::overview(&fleet.rollouts().await?, &mut document);
     let text = if arguments.prometheus {
-        prometheus::text(&site.lab.name, &workers)
+        prometheus::text(&fleet.lab.name, &workers)
     } else {
         text(&workers) + &rollouts
     };
-    context.report_on(&site, &text, document)
+    context.report_on(&fleet, &text, document)
 }
 
-/// A lab that `up` would refuse still has workers to show.
-async fn statuses(fleet: &Fleet<'_>, goal: &Result<Goal<'_>>) -> Result<Vec<Status>> {
-    let compared = async { fleet.status(Some(goal.as_ref().map_err(Clone::clone)?)).await };
-    let error = match compared.await {
-        Ok(workers) => return Ok(workers),
-        Err(error) => error,
-    };
-    let workers = fleet.status(None).await?;
-    if workers.iter().any(|worker| worker.image.is_some()) {
-        ui::warn(format_args!("cannot tell what differs from lab.toml: {error}"));
-    }
-    Ok(workers)
-}
-
-pub fn text(workers: &[Status]) -> String {
+pub fn text(workers: &[WorkerStatus]) -> String {
     let has_hosts = workers.iter().any(|worker| worker.host != Address::Local);
-    let row = |worker: &Status| {
-        let builder = worker.builder.iter().map(|name| format!(" ({})", ui::harmless(name)));
+    let row = |worker: &WorkerStatus| {
+        let builder = worker.builder.iter().map(|name| format!(" ({})", ui::sanitize_line(name)));
         [
             worker.name.to_string(),
             if has_hosts { worker.host.to_string() } else { String::new() },
             cell(worker.gpu.as_ref()),
-            cell(worker.image.as_ref()) + if worker.is_held { " (held)" } else { "" },
+            cell(worker.image.as_ref())
+                + &String::from_iter(image_reason(worker).map(|word| format!(" ({word})"))),
             format!("{}{}", worker.state.word(), String::from_iter(builder)),
             cell(
                 worker
@@ -86,38 +65,56 @@ pub fn text(workers: &[Status]) -> String {
         "CCACHE",
     ];
     let mut text = table(heading, workers.iter().map(row));
-    for worker in workers {
-        if let State::Failed(reason, detail) = &worker.state {
-            let name = &worker.name;
-            text += &format!("\n\n{name}: {}\nhint: {}", ui::harmless(detail), cure(*reason, name));
+    for worker @ WorkerStatus { name, host, .. } in workers {
+        if let Some(lab) = &worker.former_lab {
+            text += &format!(
+                "\n\n{name} is left over from the lab `{lab}` on the host {host}, which lab.toml no longer describes\n\
+                 hint: `botyard up` or `botyard down` removes the worker"
+            );
+        } else if let WorkerState::Failed(reason, detail) = &worker.state {
+            text += &format!(
+                "\n\n{name}: {}\nhint: {}",
+                ui::sanitize_line(detail),
+                hint_for(*reason, name)
+            );
         }
     }
     text
 }
 
-fn cure(reason: Reason, name: &str) -> String {
+fn image_reason(worker: &WorkerStatus) -> Option<&'static str> {
+    worker.image_reason.map(Into::into).or(worker.is_held.then_some("held"))
+}
+
+fn hint_for(reason: FailureReason, name: &str) -> String {
     match reason {
-        Reason::Password => {
+        FailureReason::Password => {
             "check the name's spelling and its password file, then run `botyard up`".into()
         }
-        Reason::NameInUse => "stop that one; this one keeps trying".into(),
-        Reason::Unreachable => {
+        FailureReason::NameInUse => {
+            "stop the other worker of that name; this worker keeps trying".into()
+        }
+        FailureReason::Unreachable => {
             "check `master` and `network` in lab.toml; the worker keeps trying".into()
         }
-        Reason::Probe => {
-            format!("`botyard up` looks for the GPU's node again; `botyard logs {name}` has more")
+        FailureReason::Probe => {
+            format!(
+                "`botyard up` looks for the GPU's node again; `botyard logs {name}` shows the probe's output"
+            )
         }
-        Reason::Device => "`botyard doctor` may know why; then run `botyard up`".into(),
-        Reason::Container => {
-            format!("`botyard up` tries again; `botyard logs {name}` may have more")
+        FailureReason::Device => {
+            "find the cause with `botyard doctor`, repair the GPU, and run `botyard up`".into()
+        }
+        FailureReason::Container => {
+            format!("`botyard up` tries again; `botyard logs {name}` shows the container's output")
         }
     }
 }
 
-pub fn document(lab: &Name, workers: &[Status]) -> Value {
-    let entry = |worker: &Status| {
+pub fn document(lab: &Name, workers: &[WorkerStatus]) -> Value {
+    let entry = |worker: &WorkerStatus| {
         let failure = match &worker.state {
-            State::Failed(reason, detail) => json!({"reason": reason, "detail": detail}),
+            WorkerState::Failed(reason, detail) => json!({"reason": reason, "detail": detail}),
             _ => Value::Null,
         };
         json!({
@@ -126,7 +123,9 @@ pub fn document(lab: &Name, workers: &[Status]) -> Value {
             "profile": worker.profile,
             "gpu": worker.gpu,
             "image": worker.image,
+            "image_reason": worker.image_reason,
             "held": worker.is_held,
+            "former_lab": worker.former_lab,
             "state": worker.state.word(),
             "builder": worker.builder,
             "failure": failure,
@@ -139,7 +138,7 @@ pub fn document(lab: &Name, workers: &[Status]) -> Value {
     json!({"lab": lab, "workers": Vec::from_iter(workers.iter().map(entry))})
 }
 
-fn hit_rate(worker: &Status) -> Option<f64> {
+fn hit_rate(worker: &WorkerStatus) -> Option<f64> {
     let used = worker.ccache.filter(|used| used.hits + used.misses > 0)?;
     Some(used.hits as f64 / (used.hits + used.misses) as f64)
 }

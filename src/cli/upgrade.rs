@@ -7,17 +7,17 @@ use serde_json::{Value, json};
 
 use super::{Context, doctor, rollout};
 use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
-use crate::doctor::{Machine, upgrade};
+use crate::doctor::{ObservedMachine, upgrade};
 use crate::error::{Error, Fault, Result};
-use crate::fleet::rollout::{Ending, Gate, Pace, Proposal, Request};
-use crate::fleet::{Goal, Purpose};
+use crate::fleet::rollout::{Gate, Proposal, RolloutOptions, RolloutResult, UpgradeRequest};
+use crate::fleet::{DesiredHost, LoadMode};
 use crate::image::{Built, Facts, differences};
 use crate::run::Session;
-use crate::ui;
+use crate::{logging, ui};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// With no version, its image's file is rolled out as it is
+    /// Every worker that has this profile's image is upgraded; with no version, to the image's file as it is
     profile: Name,
     /// Put this ROCm in place of the image's default one
     #[arg(long, value_name = "VERSION", group = "sdk")]
@@ -25,16 +25,16 @@ pub struct Arguments {
     /// Put this CUDA in place of the image's default one
     #[arg(long, value_name = "VERSION", group = "sdk")]
     cuda: Option<SdkVersion>,
-    /// Put it in place of this version
+    /// Replace this version instead of the default one
     #[arg(long, value_name = "VERSION", group = "how", requires = "sdk")]
     replace: Option<SdkVersion>,
-    /// Add it beside the others
+    /// Add the version beside the others
     #[arg(long, group = "how", requires = "sdk")]
     add: bool,
-    /// Remove it
+    /// Remove the version
     #[arg(long, group = "how", requires = "sdk")]
     remove: bool,
-    /// Where it comes from, if not from where the old one did
+    /// Where the new version comes from [default: the old version's source]
     #[arg(
         long,
         value_name = "PATH|URL|debian:RELEASE",
@@ -42,27 +42,33 @@ pub struct Arguments {
         conflicts_with = "remove"
     )]
     from: Option<Line>,
-    /// What the canary must pass [default: smoke]
+    /// Also take the newest version of every package, as `lock --update` does
+    #[arg(long)]
+    update: bool,
+    /// Run the gate on this worker; may be repeated [default: one worker for each profile and GPU architecture]
+    #[arg(long, value_name = "WORKER")]
+    canary: Vec<String>,
+    /// The test that the new image must pass [default: smoke]
     #[arg(long, value_name = "smoke|pipeline|SCRIPT")]
     gate: Option<Line>,
     /// The revision of LLVM for `--gate pipeline`
     #[arg(long, requires = "gate")]
     revision: Option<Line>,
-    /// Run the gate again up to this often, to tell a flake from a regression
+    /// Repeat the gate up to this many times; a test must pass in most attempts
     #[arg(long, value_name = "TIMES", default_value = "2")]
     repeat: usize,
-    /// How long each new worker must stay attached before the next is touched [default: 1m]
+    /// How long each new worker must stay attached before the next worker moves [default: 1m]
     #[arg(long, value_name = "TIME")]
     healthy_for: Option<Timeout>,
     /// Stop once the canaries have the new image
     #[arg(long)]
     pause: bool,
     #[command(flatten)]
-    manner: rollout::Manner,
+    rollout: rollout::RolloutArgs,
 }
 
 impl Arguments {
-    fn request(&self) -> Result<Request> {
+    fn request(&self) -> Result<UpgradeRequest> {
         let sdks = [(SdkKind::Rocm, &self.rocm), (SdkKind::Cuda, &self.cuda)];
         let edit =
             sdks.into_iter().find(|(_, version)| version.is_some()).map(|(kind, version)| {
@@ -83,10 +89,12 @@ impl Arguments {
             (path, _) => path.map(|(path, _)| Gate::Script { path: path.clone() }),
         };
         let replaces_default = !(self.add || self.remove || self.replace.is_some());
-        Ok(Request {
+        Ok(UpgradeRequest {
             profile: self.profile.clone(),
             edit,
             replaces_default,
+            updates_packages: self.update,
+            canaries: self.canary.clone(),
             gate,
             healthy_for: self.healthy_for,
         })
@@ -94,65 +102,63 @@ impl Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (request, site, fetcher) =
-        (arguments.request()?, context.site().await?, context.fetcher()?);
+    let (request, fleet, fetcher) =
+        (arguments.request()?, context.fleet().await?, context.fetcher()?);
     let session =
         Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
-    let upgrade = async {
-        let goals =
-            session.unless_interrupted(context.goals(&site, &fetcher, Purpose::Compare)).await?;
-        let proposal = session.unless_interrupted(site.propose_upgrade(&goals, request)).await?;
-        let (text, mut document) = examine(context, &proposal).await?;
-        if proposal.rollout.members.is_empty() {
-            document["ending"] = "unchanged".into();
-            return context.report_on(
-                &site,
-                &format!("nothing to upgrade: the workers have {}", proposal.rollout.to),
-                document,
-            );
-        } else if arguments.manner.dry_run {
-            document["dry_run"] = true.into();
-            return context.report_on(&site, &text, document);
-        }
+    let hosts = session
+        .unless_interrupted(fleet.load(context.lab_inputs(&fetcher), LoadMode::Compare))
+        .await?;
+    let proposal = session.unless_interrupted(fleet.propose_upgrade(&hosts, request)).await?;
+    let (text, mut document) = session.unless_interrupted(describe(context, &proposal)).await?;
+    if proposal.rollout.members.is_empty() {
+        document["ending"] = "unchanged".into();
+        let text = format!("nothing to upgrade: the workers have {}", proposal.rollout.to);
+        return context.report_on(&fleet, &text, document);
+    } else if arguments.rollout.dry_run {
+        document["dry_run"] = true.into();
+        return context.report_on(&fleet, &text, document);
+    }
 
-        ui::say(text + "\n");
-        let Arguments { repeat, pause, .. } = arguments;
-        let pace = Pace { repeat, pauses: pause, ..arguments.manner.pace() };
-        let entry = proposal.carry_out(pace, session).await?;
-        let done = rollout::report(context, &site, entry.as_ref(), document)?;
-        Ok(if entry.is_some_and(|it| it.ending == Ending::Reverted) {
-            Fault::Work.into()
-        } else {
-            done
-        })
-    };
-    if arguments.manner.dry_run { upgrade.await } else { site.alone(upgrade).await }
+    let log = session.folder().join("upgrade.log");
+    logging::keep_in(&log)?;
+    ui::say(text + "\n");
+    let Arguments { repeat, pause, .. } = arguments;
+    let options =
+        RolloutOptions { repeat, pauses_after_canaries: pause, ..arguments.rollout.options() };
+    let entry = proposal.run(options, session).await?;
+    let done = rollout::report(context, &fleet, entry.as_ref(), &log, document)?;
+    let was_reverted = entry.is_some_and(|entry| entry.result == RolloutResult::Reverted);
+    Ok(if was_reverted { Fault::Work.into() } else { done })
 }
 
-/// The plan, with what changes in the image and what `doctor` says of that.
-async fn examine(context: &Context, proposal: &Proposal<'_>) -> Result<(String, Value)> {
-    let Proposal { from, to: Some((image, to)), goals, .. } = proposal else {
+/// Describes the plan, the image's changes, and what `doctor` finds about the new image.
+async fn describe(context: &Context, proposal: &Proposal<'_>) -> Result<(String, Value)> {
+    let Proposal { from, to: Some((image, to)), hosts, .. } = proposal else {
         return Ok(rollout::plan(proposal, ""));
     };
     let changes = differences(&Facts::of_lock(from), &Facts::of_lock(to));
     let mut details: String = changes.iter().map(|change| format!("  {change}\n")).collect();
-    let check = async |goal @ Goal { fleet, host, .. }: &Goal<'_>| {
-        let machine = Machine::observe(&fleet.engine.link, host.clone(), &context.home()?).await?;
-        if fleet.engine.image(&Built::planned(&image.name, to).tag).await?.is_none() {
-            upgrade::require_room(&machine, from, to)
-                .map_err(|it| if goals.len() > 1 { it.on(fleet.host) } else { it })?;
+    let check = async |desired @ DesiredHost { connection, inventory, .. }: &DesiredHost<'_>| {
+        let machine =
+            ObservedMachine::observe(&connection.engine.link, inventory.clone(), &context.home()?)
+                .await?;
+        if connection.engine.image(&Built::planned(&image.name, to).tag).await?.is_none() {
+            upgrade::require_disk_space(&machine, from, to).map_err(|error| {
+                if hosts.len() > 1 { error.on(connection.address) } else { error }
+            })?;
         }
-        let profiles = goal.profiles_with(&image.name);
+        let profiles = desired.profiles_with(&image.name);
         let findings = upgrade::support(&machine, &profiles, image);
         let names = Vec::from_iter(profiles.iter().map(|profile| &profile.name));
         let heading =
-            (goals.len() > 1 && !findings.is_empty()).then(|| format!("{}:\n", fleet.host));
+            (hosts.len() > 1 && !findings.is_empty()).then(|| format!("{}:\n", connection.address));
         let lines =
             heading.into_iter().chain(findings.iter().map(|finding| doctor::show(finding, &names)));
         Ok::<_, Error>((String::from_iter(lines), findings))
     };
     let mut findings = Vec::new();
-    for (lines, found) in try_join_all(goals.iter().map(|goal| check(goal))).await? {
+    for (lines, found) in try_join_all(hosts.iter().map(|host| check(host))).await? {
         details += &lines;
         findings.extend(found);
     }

@@ -86,11 +86,11 @@ impl Directory {
     }
 
     pub fn image(&self, name: &Name) -> Result<Loaded<Image>> {
-        self.image_as(name, None)
+        self.image_with_text(name, None)
     }
 
     /// Loads the image, with `text`, if given, in place of the content of the image's file.
-    pub fn image_as(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
+    pub fn image_with_text(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
         let image: Loaded<Image> = self.load(ConfigKind::Image, &IMAGES, name, text)?;
         image.validate(&image.document)?;
         Ok(image)
@@ -160,20 +160,21 @@ impl Directory {
     /// Loads the profile of the lab's group at `index`, and applies the group's overrides.
     pub fn profile_of(&self, lab: &Loaded<Lab>, index: usize) -> Result<Loaded<Profile>> {
         let group = &lab.workers[index];
-        let mut profile = self.profile(&group.profile).map_err(|it| lab.blame(index, "", it))?;
+        let mut profile =
+            self.profile(&group.profile).map_err(|it| lab.error_at_group(index, "", it))?;
         if let (Some(key), None) = (group.gpu_only_key(), profile.devices()) {
             let error = Error::input(format!(
                 "the profile `{}` uses no GPU, so the group cannot set `{key}`",
                 profile.name
             ));
-            return Err(lab.blame(index, key, error));
+            return Err(lab.error_at_group(index, key, error));
         }
         lab.require_shareable_group(index)?;
         group.apply_overrides(&mut profile.value);
         // A worker is replaced when its profile's digest changes. Editing a description must not cause
         // that.
         profile.value.description.clear();
-        profile.validate().map_err(|error| lab.blame(index, "", error))?;
+        profile.validate().map_err(|error| lab.error_at_group(index, "", error))?;
         Ok(profile)
     }
 
@@ -226,12 +227,12 @@ impl Directory {
     /// Resolves a path from an image or profile, relative to that file's folder or to the working
     /// directory.
     pub fn locate(&self, kind: ConfigKind, path: &str) -> Result<PathBuf> {
-        self.seek(kind, path)?
+        self.try_locate(kind, path)?
     }
 
     /// Like `locate`, but separates the failures: the outer error means that the path is ambiguous, and
     /// the inner error means that the path does not exist.
-    pub fn seek(&self, kind: ConfigKind, path: &str) -> Result<Result<PathBuf>> {
+    pub fn try_locate(&self, kind: ConfigKind, path: &str) -> Result<Result<PathBuf>> {
         let beside = self.root.join(kind.folder()).join(path).canonicalize();
         match (beside, self.root.join(path).canonicalize()) {
             (Ok(beside), Ok(above)) if beside != above => Err(Error::input(format!(

@@ -59,13 +59,13 @@ pub struct NamedInput {
     pub location: Location,
     pub sha256: Option<Digest>,
     /// The key path of the entry in the image's file, for error messages.
-    pub typed: [String; 2],
+    pub key_path: [String; 2],
 }
 
 impl Image {
     /// Returns the image in canonical form: defaults are filled in, the description is removed, and the
     /// components and packages are sorted and deduplicated.
-    pub fn settled(&self, host: Arch) -> Self {
+    pub fn canonical(&self, host: Arch) -> Self {
         fn as_set<T: Ord + Clone>(items: &[T]) -> Vec<T> {
             BTreeSet::from_iter(items).into_iter().cloned().collect()
         }
@@ -110,13 +110,13 @@ impl Image {
 
     pub fn named_inputs(&self) -> impl Iterator<Item = NamedInput> {
         let files = self.files.iter().enumerate().filter_map(|(position, file)| {
-            let typed = ["file".to_owned(), position.to_string()];
-            Some(NamedInput { location: file.location().ok()?, sha256: file.sha256, typed })
+            let key_path = ["file".to_owned(), position.to_string()];
+            Some(NamedInput { location: file.location().ok()?, sha256: file.sha256, key_path })
         });
         files.chain(self.sdks().filter_map(|sdk| {
             let SdkSource::Tree(location) = sdk.source().ok()? else { return None };
-            let typed = [sdk.kind.to_string(), sdk.position.to_string()];
-            Some(NamedInput { location, sha256: sdk.keys.sha256, typed })
+            let key_path = [sdk.kind.to_string(), sdk.position.to_string()];
+            Some(NamedInput { location, sha256: sdk.keys.sha256, key_path })
         }))
     }
 
@@ -138,8 +138,8 @@ impl Image {
     /// Checks the rules that involve more than one key.
     pub(super) fn validate(&self, document: &Document) -> Result<()> {
         let at = |keys: &[&str], problem: &str| Error::input(problem).at(document.place_of(keys));
-        for (typed, key) in self.keys() {
-            key.location().map_err(|it| Error::input(it).at(document.place_of(&typed)))?;
+        for (key_path, key) in self.keys() {
+            key.location().map_err(|it| Error::input(it).at(document.place_of(&key_path)))?;
         }
         for (position, file) in self.files.iter().enumerate() {
             file.location().map_err(|problem| at(&["file", &position.to_string()], problem))?;

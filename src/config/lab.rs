@@ -151,7 +151,7 @@ impl Lab {
 
 impl Loaded<Lab> {
     /// Points `error` at `key` of the group at `index`, or at the group's `profile` if `key` is absent.
-    pub fn blame(&self, index: usize, key: &str, error: Error) -> Error {
+    pub fn error_at_group(&self, index: usize, key: &str, error: Error) -> Error {
         let index = self.workers[index].position.unwrap_or(index).to_string();
         let place = self.place_of(&["workers", &index, key]);
         error.at(place.or_else(|| self.place_of(&["workers", &index, "profile"])))
@@ -174,7 +174,7 @@ impl Loaded<Lab> {
             .arch
             .iter()
             .try_for_each(GpuArch::require_known)
-            .map_err(|error| self.blame(index, "arch", error))
+            .map_err(|error| self.error_at_group(index, "arch", error))
     }
 
     /// Returns the hosts of all groups. A lab with no groups yields the local host, where containers of
@@ -187,7 +187,7 @@ impl Loaded<Lab> {
     fn host_of(&self, index: usize) -> Result<Address> {
         self.workers[index].address().map_err(|problem| {
             let (message, hint) = problem.split_once('\n').unwrap_or((&problem, ""));
-            self.blame(index, "host", Error::input(message).hint(hint))
+            self.error_at_group(index, "host", Error::input(message).hint(hint))
         })
     }
 
@@ -215,7 +215,7 @@ impl Loaded<Lab> {
                 self.host_of(index)?;
             }
             if group.names.is_empty() {
-                return Err(self.blame(
+                return Err(self.error_at_group(
                     index,
                     "names",
                     Error::input("a group needs at least one worker name in `names`"),
@@ -227,7 +227,7 @@ impl Loaded<Lab> {
                     .find(|name| !group.names.iter().any(|it| it.eq_ignore_ascii_case(name)))
             {
                 let error = Error::input(format!("the group has no worker called `{name}`"));
-                return Err(self.blame(index, "hold", error));
+                return Err(self.error_at_group(index, "hold", error));
             }
             for (position, name) in group.names.iter().enumerate() {
                 if !seen.insert(name.to_lowercase()) {

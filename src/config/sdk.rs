@@ -91,7 +91,7 @@ impl Sdk {
             (None, Some(family), None, _, _) => TheRock(family.clone()),
             (None, None, Some(_), None, _) => Tree(Location::of(path, url)?),
             (None, None, None, Some(it), _) if is_archive(it) => Tree(Location::of(path, url)?),
-            (None, None, None, _, SdkKind::Rocm) if key.is_none() && version.is_therocks() => {
+            (None, None, None, _, SdkKind::Rocm) if key.is_none() && version.is_therock_only() => {
                 TheRock(family::serving([]))
             }
             (None, None, None, _, SdkKind::Rocm) => AmdRepository,
@@ -144,7 +144,7 @@ impl SdkVersion {
 
     /// Returns whether AMD publishes this ROCm version only through TheRock. AMD's apt repository ends
     /// at 7.2.4.
-    pub fn is_therocks(&self) -> bool {
+    pub fn is_therock_only(&self) -> bool {
         self.numbers() >= [7, 3, 0] || !self.tail().is_empty()
     }
 

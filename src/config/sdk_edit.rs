@@ -60,7 +60,7 @@ impl SdkEdit {
 
     /// Returns whether the old version is gone from `image`. Editing the text cannot remove an SDK that
     /// the image inherits through `extends`.
-    pub fn has_worked(&self, image: &Image) -> bool {
+    pub fn is_applied(&self, image: &Image) -> bool {
         let stays =
             |it: &SdkVersion| is_same_version(&self.old, it) && !is_same_version(&self.new, it);
         !image.sdks().any(|sdk| sdk.kind == self.kind && stays(&sdk.keys.version))
@@ -111,7 +111,11 @@ impl SdkEdit {
         let old = version(table, "version");
         self.rewrite(table, new)?;
         if self.kind == SdkKind::Rocm {
-            self.adjust_rocm_keys(table, old.is_some_and(|it| it.is_therocks()), new.is_therocks());
+            self.adjust_rocm_keys(
+                table,
+                old.is_some_and(|it| it.is_therock_only()),
+                new.is_therock_only(),
+            );
         }
         Ok(())
     }

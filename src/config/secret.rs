@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::text_file::normalize_text;
 use super::{Delivery, Directory, Profile, SecretSource};
 use crate::error::{Doing, Error, Result};
-use crate::redact::{self, LONGEST_SECRET, SHORTEST_SECRET};
+use crate::redact::{self, MAX_SECRET_LENGTH, MIN_SECRET_LENGTH};
 use crate::{files, ui};
 
 /// A secret with its value. The type can be neither printed nor serialized.
@@ -38,13 +38,13 @@ impl Secret {
 
     /// Reads one file, and masks its content in all later output.
     pub fn read_value(path: &Path) -> Result<Vec<u8>> {
-        let value = files::read(path, LONGEST_SECRET as u64).map_err(Error::input);
+        let value = files::read(path, MAX_SECRET_LENGTH as u64).map_err(Error::input);
         let value = value.doing(format_args!("read the secret {}", path.display()))?;
         tracing::debug!("read the secret file {}", path.display());
         let content = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&value);
         if !redact::register(content) {
             return Err(Error::input(format!(
-                "the secret {} has no line of {SHORTEST_SECRET} characters or more",
+                "the secret {} has no line of {MIN_SECRET_LENGTH} characters or more",
                 path.display()
             ))
             .hint("use a longer secret; botyard cannot mask a short value without also masking ordinary text in logs"));

@@ -1,10 +1,10 @@
 //! Checks each GPU's driver, device nodes, permissions and CDI specification.
 
-use super::{Finding, Machine};
+use super::{Finding, ObservedMachine};
 use crate::host::{Gpu, Unusable};
 use crate::worker;
 
-pub fn cards(Machine { host, .. }: &Machine) -> Vec<Finding> {
+pub fn cards(ObservedMachine { host, .. }: &ObservedMachine) -> Vec<Finding> {
     if host.unusable.is_empty() {
         return vec![Finding::ok("no AMD or NVIDIA card is without its driver")];
     }
@@ -16,7 +16,7 @@ pub fn cards(Machine { host, .. }: &Machine) -> Vec<Finding> {
     host.unusable.iter().map(finding).collect()
 }
 
-pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
+pub fn drivers_and_nodes(machine: &ObservedMachine) -> Vec<Finding> {
     let check = |gpu: &Gpu| {
         let libraries = worker::driver_files(gpu, machine.host.nvidia_driver.as_ref());
         match (&gpu.problem, libraries) {
@@ -33,7 +33,7 @@ pub fn drivers_and_nodes(machine: &Machine) -> Vec<Finding> {
     }
 }
 
-pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
+pub fn permissions(ObservedMachine { host, home, .. }: &ObservedMachine) -> Vec<Finding> {
     let inaccessible = host.gpus.iter().filter_map(|gpu| {
         let problem = gpu.problem.as_ref().filter(|it| it.is_permission_error())?;
         Some(Finding::failure(problem.found(), problem.cure()).about(&gpu.id))
@@ -53,7 +53,7 @@ pub fn permissions(Machine { host, home, .. }: &Machine) -> Vec<Finding> {
 }
 
 /// Checks the CDI specifications. A stale specification is a failure only if the engine uses CDI.
-pub fn cdi(machine: &Machine) -> Vec<Finding> {
+pub fn cdi(machine: &ObservedMachine) -> Vec<Finding> {
     let is_used = machine.host.gpus.iter().any(|gpu| machine.uses_cdi_for(gpu));
     machine
         .host

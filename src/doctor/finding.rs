@@ -45,7 +45,7 @@ impl Finding {
 
     /// Converts an error to a failure. The error's hint is the fix, and `cure` is the fallback.
     pub(super) fn of_error(error: &Error, cure: &str) -> Self {
-        Self::failure(error, error.advice().unwrap_or(cure))
+        Self::failure(error, error.hint_text().unwrap_or(cure))
     }
 
     pub(super) fn about(mut self, subject: impl Display) -> Self {

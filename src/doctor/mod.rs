@@ -10,7 +10,7 @@ pub mod upgrade;
 mod version;
 
 pub use finding::{Finding, Verdict};
-pub use observe::{Bot, Machine};
+pub use observe::{ObservedMachine, ObservedProfile};
 
 /// The checks, in the order in which the user should fix their failures.
 const CHECKS: [(&str, Check); 14] = [
@@ -31,12 +31,12 @@ const CHECKS: [(&str, Check); 14] = [
 ];
 
 enum Check {
-    Host(fn(&Machine) -> Vec<Finding>),
-    Profile(fn(&Machine, &Bot) -> Vec<Finding>),
+    Host(fn(&ObservedMachine) -> Vec<Finding>),
+    Profile(fn(&ObservedMachine, &ObservedProfile) -> Vec<Finding>),
 }
 
 /// Runs all checks. Identical findings for several GPUs or profiles are merged.
-pub fn examine(machine: &Machine, bots: &[Bot]) -> Vec<Finding> {
+pub fn examine(machine: &ObservedMachine, bots: &[ObservedProfile]) -> Vec<Finding> {
     let mut findings: Vec<Finding> = Vec::new();
     for (name, check) in CHECKS {
         for new in check.run(machine, bots) {
@@ -56,7 +56,7 @@ pub fn examine(machine: &Machine, bots: &[Bot]) -> Vec<Finding> {
 }
 
 impl Check {
-    fn run(&self, machine: &Machine, bots: &[Bot]) -> Vec<Finding> {
+    fn run(&self, machine: &ObservedMachine, bots: &[ObservedProfile]) -> Vec<Finding> {
         match self {
             Self::Host(check) => check(machine),
             Self::Profile(check) => bots

@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::host::{Gpu, Host};
-use crate::image::Locking;
+use crate::image::ImageLocker;
 use crate::link::Link;
 use crate::store::{Downloader, Store};
 use crate::worker::{self, Worker};
@@ -19,7 +19,7 @@ use crate::worker::{self, Worker};
 /// The downloader's own retries would take much longer than this.
 const MIRROR_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Machine {
+pub struct ObservedMachine {
     pub host: Host,
     pub arch: Arch,
     pub has_32_bit_mode: bool,
@@ -39,7 +39,7 @@ pub struct Disk {
 }
 
 /// A profile, as it would run on the machine.
-pub struct Bot {
+pub struct ObservedProfile {
     pub name: Name,
     pub profile: Loaded<Profile>,
     pub image: Loaded<Image>,
@@ -48,7 +48,7 @@ pub struct Bot {
     pub mirror: Result<String>,
 }
 
-impl Machine {
+impl ObservedMachine {
     pub async fn observe(link: &Link, host: Host, home: &Path) -> Result<Self> {
         let engine = Engine::connect(link).await;
         let (arch, volumes) = match &engine {
@@ -108,9 +108,9 @@ impl Disk {
     }
 }
 
-impl Bot {
+impl ObservedProfile {
     pub async fn observe(
-        machine: &Machine,
+        machine: &ObservedMachine,
         directory: &Directory,
         profile: Loaded<Profile>,
         image: Loaded<Image>,
@@ -118,8 +118,9 @@ impl Bot {
         let scratch = tempfile::tempdir().doing("make a temporary directory")?;
         let downloader = Downloader::new(Store::open(scratch.path().to_owned())?);
         let fetcher = &Fetcher::new(downloader)?;
-        let locking = Locking { fetcher, directory, image: &image, host: machine.arch, gpus: &[] };
-        let mirror = tokio::time::timeout(MIRROR_TIMEOUT, locking.reach_mirror()).await;
+        let locking =
+            ImageLocker { fetcher, directory, image: &image, host: machine.arch, gpus: &[] };
+        let mirror = tokio::time::timeout(MIRROR_TIMEOUT, locking.check_mirror()).await;
         let timeout_message =
             format!("the mirror did not answer in {} s", MIRROR_TIMEOUT.as_secs());
         Ok(Self {

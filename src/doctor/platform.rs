@@ -1,7 +1,7 @@
 //! Checks the prerequisites for building and starting an image: an engine, a CPU or qemu, and a mirror.
 
 use super::version::version_numbers;
-use super::{Bot, Finding, Machine};
+use super::{Finding, ObservedMachine, ObservedProfile};
 use crate::config::Arch;
 use crate::host::{Emulator, Gpu};
 use crate::image::cannot_execute;
@@ -11,7 +11,7 @@ use crate::ui;
 const DOCKER: (&str, &str) = ("Docker", "20.10");
 const PODMAN: (&str, &str) = ("Podman", "4.3");
 
-pub fn engine(machine: &Machine) -> Vec<Finding> {
+pub fn engine(machine: &ObservedMachine) -> Vec<Finding> {
     match &machine.engine {
         Ok(engine) => {
             let kind = if engine.is_podman { PODMAN } else { DOCKER };
@@ -45,7 +45,7 @@ fn check_engine(
 
 /// Reports the limits of a rootless engine. The host's groups are not mapped into its containers, and
 /// its API has no way to keep them.
-fn rootless(Machine { host, .. }: &Machine) -> Finding {
+fn rootless(ObservedMachine { host, .. }: &ObservedMachine) -> Finding {
     let summary = "the engine is rootless: it can build images and run workers";
     if host.gpus.iter().any(Gpu::needs_a_group) {
         return Finding::failure(
@@ -59,7 +59,7 @@ fn rootless(Machine { host, .. }: &Machine) -> Finding {
     )
 }
 
-pub fn execution(machine: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn execution(machine: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     let arch = bot.image.arch.unwrap_or(machine.arch);
     vec![check_execution(arch, machine.arch, machine.has_32_bit_mode, &machine.host.emulators)]
 }
@@ -86,7 +86,7 @@ fn check_execution(
     }
 }
 
-pub fn mirror(_: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn mirror(_: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     vec![match &bot.mirror {
         Ok(url) => Finding::ok(format!("{url} has a signed index")),
         Err(error) => Finding::of_error(

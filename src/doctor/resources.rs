@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use bytesize::{ByteSize, GIB};
 
 use super::observe::Disk;
-use super::{Bot, Finding, Machine};
+use super::{Finding, ObservedMachine, ObservedProfile};
 use crate::ui;
 use crate::worker::{self, MEMORY_TO_COMPILE, MEMORY_TO_LINK};
 
@@ -14,14 +14,17 @@ const MIN_FREE_DISK: u64 = 5 * GIB;
 /// The estimated disk space for one worker's source, build and installation.
 const WORK_DISK: u64 = 20 * GIB;
 
-pub fn workers(_: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn workers(_: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     vec![match &bot.workers {
         Ok(workers) => Finding::ok(format!("a run has {}", ui::count(workers.len(), "worker"))),
         Err(error) => Finding::of_error(error, "edit the profile's `[gpu]`"),
     }]
 }
 
-pub fn cores(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn cores(
+    ObservedMachine { host, .. }: &ObservedMachine,
+    bot: &ObservedProfile,
+) -> Vec<Finding> {
     let workers @ [first, ..] = bot.workers() else { return Vec::new() };
     let each = bot.profile.limits.cores.map(NonZeroUsize::get);
     let (need, have) = (each.unwrap_or(1).saturating_mul(workers.len()), host.cpus.len());
@@ -33,7 +36,10 @@ pub fn cores(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
     }]
 }
 
-pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn memory(
+    ObservedMachine { host, .. }: &ObservedMachine,
+    bot: &ObservedProfile,
+) -> Vec<Finding> {
     let workers @ [first, ..] = bot.workers() else { return Vec::new() };
     let each = first.share.memory;
     let (who, to_build) = match worker::builder(&bot.profile, workers) {
@@ -60,7 +66,10 @@ pub fn memory(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
     }]
 }
 
-pub fn disk(Machine { home, volumes, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn disk(
+    ObservedMachine { home, volumes, .. }: &ObservedMachine,
+    bot: &ObservedProfile,
+) -> Vec<Finding> {
     let each = WORK_DISK.saturating_add(bot.profile.limits.ccache.0);
     let in_volumes = each.saturating_mul(bot.workers().len() as u64);
     volumes

@@ -2,7 +2,7 @@
 //! Many other combinations work, so a mismatch is only a warning.
 
 use super::version::version_numbers;
-use super::{Bot, Finding, Machine};
+use super::{Finding, ObservedMachine, ObservedProfile};
 use crate::config::{GpuArch, Sdk, SdkKind, SdkSource, family};
 use crate::pipeline::pairs;
 
@@ -80,7 +80,7 @@ const NVIDIA_DRIVERS: [(Version, u32); 24] = [
     ((13, 5), 620),
 ];
 
-pub fn gpus(machine: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn gpus(machine: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     if let Err(error) = bot.profile.fits(&bot.image, machine.arch) {
         return vec![Finding::of_error(&error, "change the profile's `image`")];
     }
@@ -96,7 +96,7 @@ pub fn gpus(machine: &Machine, bot: &Bot) -> Vec<Finding> {
 
 /// Reports combinations of clang and an SDK that are known not to work. Unlike a mismatch with the
 /// vendors' tables, these are failures.
-pub fn compiler(_: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn compiler(_: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     let conflicts = pairs::conflicts(&bot.profile, &bot.image);
     if conflicts.is_empty() && sdks(bot).next().is_some() {
         return vec![Finding::ok("no clang is known to fail with the image's SDKs")];
@@ -104,7 +104,10 @@ pub fn compiler(_: &Machine, bot: &Bot) -> Vec<Finding> {
     conflicts.iter().map(|error| Finding::of_error(error, "")).collect()
 }
 
-pub fn driver(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
+pub fn driver(
+    ObservedMachine { host, .. }: &ObservedMachine,
+    bot: &ObservedProfile,
+) -> Vec<Finding> {
     let check = |sdk: Sdk| match sdk.kind {
         _ if bot.workers().is_empty() => None,
         SdkKind::Rocm => Some(check_amd_driver(host.amd_driver.as_deref(), &sdk)),
@@ -114,7 +117,7 @@ pub fn driver(Machine { host, .. }: &Machine, bot: &Bot) -> Vec<Finding> {
 }
 
 /// Returns the image's SDKs for the profile's GPU vendor.
-fn sdks(bot: &Bot) -> impl Iterator<Item = Sdk> {
+fn sdks(bot: &ObservedProfile) -> impl Iterator<Item = Sdk> {
     let kind = bot.profile.gpu.as_ref().map(|selector| selector.vendor.sdk());
     bot.image.sdks().filter(move |sdk| Some(sdk.kind) == kind)
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bytesize::ByteSize;
 
 use super::observe::Disk;
-use super::{Bot, Finding, Machine, examine};
+use super::{Finding, ObservedMachine, ObservedProfile, examine};
 use crate::config::{Image, Loaded, Profile};
 use crate::error::{Error, Result};
 use crate::image::Lock;
@@ -16,11 +16,11 @@ const UNPACKED_RATIO: u64 = 4;
 
 /// Checks the image's SDKs against each GPU, the driver and clang.
 pub fn support(
-    machine: &Machine,
+    machine: &ObservedMachine,
     profiles: &[Loaded<Profile>],
     image: &Loaded<Image>,
 ) -> Vec<Finding> {
-    let bot = |profile: &Loaded<Profile>| Bot {
+    let bot = |profile: &Loaded<Profile>| ObservedProfile {
         name: profile.name.clone(),
         profile: profile.clone(),
         image: image.clone(),
@@ -33,7 +33,11 @@ pub fn support(
 }
 
 /// Fails if a disk is too small for the new layers. Both the store and the engine keep a copy.
-pub fn require_room(Machine { home, volumes, .. }: &Machine, old: &Lock, new: &Lock) -> Result<()> {
+pub fn require_disk_space(
+    ObservedMachine { home, volumes, .. }: &ObservedMachine,
+    old: &Lock,
+    new: &Lock,
+) -> Result<()> {
     let copies = if volumes.as_ref().is_some_and(|it| it.device == home.device) { 2 } else { 1 };
     let needed = copies * new_bytes(old, new);
     match [home].into_iter().chain(volumes).find(|disk| disk.free < needed) {

@@ -75,7 +75,7 @@ impl Engine {
                 _ => spec.processes.take().is_some(),
             };
             if was_requested {
-                let location = self.link.whereabouts();
+                let location = self.link.location_suffix();
                 ui::warn(format_args!(
                     "the engine{location} has no {controller} controller, so workers run without that limit"
                 ));
@@ -103,7 +103,7 @@ impl Container {
 
     /// Starts a container whose output the engine logs, and attaches to standard input only. A client
     /// that was attached to the output and stopped reading would block the container.
-    pub async fn start_unheard(&self) -> Result<Streams> {
+    pub async fn start_input_only(&self) -> Result<Streams> {
         self.start_attached(true, false).await
     }
 
@@ -181,7 +181,7 @@ impl Container {
             query::UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
         let send = async |body| {
             let wait = timeout::for_upload();
-            let body = bollard::body_stream(wait.following(body));
+            let body = bollard::body_stream(wait.track_progress(body));
             Ok(wait
                 .until(self.engine.docker.upload_to_container(&self.id, Some(options), body))
                 .await??)

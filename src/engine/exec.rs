@@ -56,11 +56,12 @@ impl Container {
     pub async fn exec(&self, command: &[String], mut watch: impl FnMut(&[u8])) -> Result<()> {
         let (id, Streams { output, .. }) = self.start_exec(command, false).await?;
         let (wait, tail) = (wait_for_command(), OutputTail::default());
-        let receive = wait.following(output).map_ok(Output::into_bytes).try_for_each(|bytes| {
-            watch(&bytes);
-            tail.push(&bytes);
-            future::ok(())
-        });
+        let receive =
+            wait.track_progress(output).map_ok(Output::into_bytes).try_for_each(|bytes| {
+                watch(&bytes);
+                tail.push(&bytes);
+                future::ok(())
+            });
         wait.until(receive).await??;
         self.require_success(&id, &tail).await
     }
@@ -78,7 +79,7 @@ impl Container {
         let (wait, stdout, stderr) =
             (wait_for_command(), OutputTail::default(), OutputTail::default());
         let send = async |body: pipe::Body| {
-            let mut body = wait.following(body);
+            let mut body = wait.track_progress(body);
             let feed = async move {
                 while let Some(bytes) = body.next().await {
                     input.write_all(&bytes).await?;
@@ -108,7 +109,7 @@ impl Container {
             self.start_exec(&with_end_mark(shell, command), false).await?;
         let (wait, stdout, stderr) =
             (wait_for_command(), OutputTail::default(), OutputTail::default());
-        let bytes = wait.following(standard_output(output, &stdout, &stderr));
+        let bytes = wait.track_progress(standard_output(output, &stdout, &stderr));
         let value = wait.until(pipe::receiving(bytes.map_err(io::Error::from), read)).await??;
         // A command whose connection dropped may never exit, so check the mark before waiting for the
         // status. A command that failed has normally written to standard error.

@@ -64,7 +64,7 @@ impl Engine {
     /// Imports a single-layer image. The caller writes the layer's tar archive to the writer while
     /// polling the future. Unlike `load`, an import needs no size or hash in advance. The import only
     /// speeds up a later `load`, so errors are ignored: `load` will report the same problem.
-    pub fn offer_layer(
+    pub fn preload_layer(
         &self,
         tag: &str,
         labels: Labels,
@@ -80,7 +80,7 @@ impl Engine {
         let import = async {
             if !self.has_containerd_store {
                 let wait = timeout::for_long_operation("the engine to import a layer");
-                let body = Some(bollard::body_stream(wait.following(body)));
+                let body = Some(bollard::body_stream(wait.track_progress(body)));
                 wait.until(self.docker.create_image(Some(options), body, None).count()).await.ok();
             }
         };
@@ -114,7 +114,7 @@ impl Engine {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
         let send = async |body: pipe::Body| {
             let wait = timeout::for_long_operation("the engine to load an image");
-            let body = wait.following(body).map(Ok::<_, std::io::Error>);
+            let body = wait.track_progress(body).map(Ok::<_, std::io::Error>);
             let mut progress = self.docker.import_image_stream(options, body, None).boxed();
             while let Some(line) = wait.until(progress.try_next()).await?? {
                 // The containerd store reports an unpacking failure as a progress message.

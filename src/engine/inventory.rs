@@ -15,7 +15,7 @@ const NO_TAG: &str = "<none>:<none>";
 
 type Filters = Option<HashMap<String, Vec<String>>>;
 
-pub struct Item {
+pub struct StoredObject {
     /// An image's tag, or a volume's name.
     pub name: String,
     pub labels: Labels,
@@ -25,7 +25,7 @@ pub struct Item {
 
 impl Engine {
     /// Lists botyard's images, one entry for each tag. Untagged images are omitted.
-    pub async fn images(&self) -> Result<Vec<Item>> {
+    pub async fn images(&self) -> Result<Vec<StoredObject>> {
         let options =
             query::ListImagesOptions { filters: botyard_label_filter(), ..Default::default() };
         let images =
@@ -35,7 +35,7 @@ impl Engine {
         for image in images {
             let is_in_use = containers.iter().any(|it| it.image_id.as_ref() == Some(&image.id));
             let labels = Labels::from_iter(image.labels);
-            let item = |name| Item { name, labels: labels.clone(), is_in_use };
+            let item = |name| StoredObject { name, labels: labels.clone(), is_in_use };
             items.extend(
                 image
                     .repo_tags
@@ -47,13 +47,13 @@ impl Engine {
         Ok(items)
     }
 
-    pub async fn volumes(&self) -> Result<Vec<Item>> {
+    pub async fn volumes(&self) -> Result<Vec<StoredObject>> {
         let options = query::ListVolumesOptions { filters: botyard_label_filter() };
         let volumes =
             timed(self.docker.list_volumes(Some(options))).await.doing("list the volumes")?;
         let mounts = self.containers(None).await?.into_iter().flat_map(|it| it.mounts).flatten();
         let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
-        let item = |volume: bollard::models::Volume| Item {
+        let item = |volume: bollard::models::Volume| StoredObject {
             is_in_use: mounted.contains(&volume.name),
             name: volume.name,
             labels: Labels::from_iter(volume.labels),

@@ -10,7 +10,7 @@ use super::timeout::timed_stream;
 use crate::error::{Error, Result};
 
 /// One log entry: a line including its newline, or part of a long line.
-pub struct Piece {
+pub struct LogChunk {
     pub time: Timestamp,
     pub bytes: Bytes,
 }
@@ -27,7 +27,7 @@ impl Container {
         &self,
         last: Option<usize>,
         follow: bool,
-    ) -> impl Stream<Item = Result<Piece>> + use<> {
+    ) -> impl Stream<Item = Result<LogChunk>> + use<> {
         let options = query::LogsOptions {
             follow,
             stdout: true,
@@ -42,7 +42,7 @@ impl Container {
             let mut bytes = output.into_bytes();
             let stamp =
                 bytes.split_to(bytes.iter().position(|byte| *byte == b' ').map_or(0, |at| at + 1));
-            Piece {
+            LogChunk {
                 time: String::from_utf8_lossy(&stamp).trim().parse().unwrap_or_default(),
                 bytes,
             }
@@ -55,7 +55,7 @@ impl Container {
         last: Option<usize>,
         follow: bool,
     ) -> impl Stream<Item = Result<LogLine>> + use<> {
-        self.output(last, follow).map_ok(|Piece { time, bytes }| LogLine {
+        self.output(last, follow).map_ok(|LogChunk { time, bytes }| LogLine {
             time,
             text: String::from_utf8_lossy(&bytes).trim_end().to_owned(),
         })

@@ -21,9 +21,9 @@ use bollard::Docker;
 pub use container::{Container, Output, Streams};
 use error::connect_error;
 pub use info::{ContainerInfo, ContainerState};
-pub use inventory::Item;
+pub use inventory::StoredObject;
 pub use labels::{Label, Labels, labels};
-pub use log::{LogLine, Piece};
+pub use log::{LogChunk, LogLine};
 pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;
 

@@ -31,7 +31,7 @@ impl Engine {
         let options = query::PushImageOptions { tag: Some(tag.to_owned()), ..Default::default() };
         let progress = self.docker.push_image(repository, Some(options), Some(login));
         let wait = timeout::for_long_operation("the registry");
-        let statuses = wait.following(progress).map_ok(|it| it.status.unwrap_or_default());
+        let statuses = wait.track_progress(progress).map_ok(|it| it.status.unwrap_or_default());
         let lines: Result<Vec<String>, _> = wait.until(statuses.try_collect()).await?;
         self.remove_image(&remote).await?;
         let lines = lines
@@ -55,7 +55,8 @@ impl Engine {
         };
         let progress = self.docker.create_image(Some(options), None, Some(credentials(reference)?));
         let wait = timeout::for_long_operation("the registry");
-        let pulled = wait.until(wait.following(progress).try_for_each(async |_| Ok(()))).await?;
+        let pulled =
+            wait.until(wait.track_progress(progress).try_for_each(async |_| Ok(()))).await?;
         pulled
             .map_err(|it| with_login_hint(it.into(), reference))
             .doing(format_args!("pull {reference}"))

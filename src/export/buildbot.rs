@@ -47,7 +47,9 @@ pub fn zorg_entries(
         match pairs::require_none(conflicts).and_then(|()| is_for_releases(&builder.profile)) {
             Ok(true) => on_releases += &zorg_entry(&builder, Some("release")),
             Ok(false) => on_main += &zorg_entry(&builder, None),
-            Err(error) => return Err(lab.blame(builder.workers[0].index, "profile", error)),
+            Err(error) => {
+                return Err(lab.error_at_group(builder.workers[0].index, "profile", error));
+            }
         }
     }
     let mut text = format!(

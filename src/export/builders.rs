@@ -59,7 +59,7 @@ pub fn builders<'a>(
             (Some(name), None) if name.contains("{arch}") => {
                 let error =
                     Error::input(format!("the GPU architecture of {} is unknown", member.name));
-                return Err(lab.blame(
+                return Err(lab.error_at_group(
                     *index,
                     "builder",
                     error
@@ -81,7 +81,7 @@ pub fn builders<'a>(
             let error = Error::input(format!(
                 "the builder `{name}` would have workers of two profiles or GPU architectures"
             ));
-            return Err(lab.blame(
+            return Err(lab.error_at_group(
                 *index,
                 "builder",
                 error.hint("rename one of the builders, or put `{arch}` in the name"),

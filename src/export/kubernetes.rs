@@ -82,7 +82,7 @@ impl Cluster<'_> {
             bot.lock.image.sdks().next().map(|_| ("test_suite_externals", "/Externals".to_owned())),
         );
         info.extend(provenance.clone());
-        agent::amend(
+        agent::add_worker_variables(
             &mut bot.container.env,
             &bot.share,
             (&bot.profile, &bot.lock.image),

@@ -14,11 +14,11 @@ use crate::config::{
 use crate::deployed;
 use crate::engine::ContainerSpec;
 use crate::error::{Error, Result};
-use crate::fleet::bot_of;
+use crate::fleet::read_group_files;
 use crate::host::{CpuSet, Host};
 use crate::image::{CCACHE, Lock, Pushed, USER, WORK};
 use crate::pipeline::Script;
-use crate::worker::{Setting, Share, Worker};
+use crate::worker::{ContainerContext, Share, Worker};
 
 /// The defaults for a profile without limits, since there is no host whose resources could be divided.
 const DEFAULT_CORES: usize = 8;
@@ -39,7 +39,7 @@ pub struct Bot {
 
 impl Bot {
     pub fn of_group(directory: &Directory, lab: &Loaded<Lab>, index: usize) -> Result<Self> {
-        let (profile, image, script) = bot_of(directory, lab, index)?;
+        let (profile, image, script) = read_group_files(directory, lab, index)?;
         let unpushed = || {
             Error::input(format!(
                 "a cluster pulls its images, and `{}` has not been pushed as it is now",
@@ -49,7 +49,7 @@ impl Bot {
         };
         let mut definitions =
             [image.value.clone()].into_iter().chain(directory.released_images(&image.name));
-        let is_fresh = |lock: &Lock| definitions.any(|it| lock.is_of(&it, lock.arch()));
+        let is_fresh = |lock: &Lock| definitions.any(|it| lock.matches_image(&it, lock.arch()));
         let lock = Lock::of(directory, &image.name)?.filter(is_fresh);
         let lock = lock.ok_or_else(unpushed)?;
         let pushed = deployed::pushed(directory, &lock)?.ok_or_else(unpushed)?;
@@ -65,7 +65,7 @@ impl Bot {
             share: share.clone(),
             registration: None,
         };
-        let mut container = worker.container(&Setting {
+        let mut container = worker.container(&ContainerContext {
             profile: &profile,
             image: &pushed.reference,
             contents: &lock.image,
@@ -83,7 +83,7 @@ impl Bot {
                     "the group's GPU architecture is unknown, and a pod cannot detect it",
                 )
                 .hint("give the group an `arch`");
-                return Err(lab.blame(index, "arch", error));
+                return Err(lab.error_at_group(index, "arch", error));
             }
             // The device plugin chooses the GPU. NVIDIA's plugin passes its choice in this variable.
             container.env.remove("NVIDIA_VISIBLE_DEVICES");

@@ -1,7 +1,7 @@
 //! The workers' status in Prometheus's text format.
 
 use crate::config::Name;
-use crate::fleet::{State, Status};
+use crate::fleet::{WorkerState, WorkerStatus};
 
 type Samples = Vec<(Vec<(&'static str, String)>, u64)>;
 
@@ -9,7 +9,7 @@ struct Metric {
     name: &'static str,
     kind: &'static str,
     help: &'static str,
-    samples: fn(&Status) -> Samples,
+    samples: fn(&WorkerStatus) -> Samples,
 }
 
 const METRICS: [Metric; 6] = [
@@ -29,7 +29,7 @@ const METRICS: [Metric; 6] = [
         samples: |it| {
             let sample =
                 |word: &str| (vec![("state", word.to_owned())], (word == it.state.word()).into());
-            State::WORDS.map(sample).into()
+            WorkerState::WORDS.map(sample).into()
         },
     },
     Metric {
@@ -66,7 +66,7 @@ fn unlabelled(value: Option<u64>) -> Samples {
 
 /// Renders the metrics. Every label's value is a validated name, a tag or a PCI address, so no value
 /// needs escaping.
-pub fn text(lab: &Name, workers: &[Status]) -> String {
+pub fn text(lab: &Name, workers: &[WorkerStatus]) -> String {
     let mut text = String::new();
     for Metric { name, kind, help, samples } in METRICS {
         let name = format!("botyard_worker_{name}");

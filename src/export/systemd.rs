@@ -2,7 +2,21 @@
 
 use std::path::Path;
 
-use crate::config::{Name, Timeout};
+use crate::config::{Address, Lab, Loaded, Name, Timeout};
+use crate::error::{Error, Result};
+use crate::{redact, ui};
+
+/// The variables that are copied into a unit, because a service does not inherit the login environment.
+const VARIABLES: [&str; 4] =
+    ["BOTYARD_MIRROR", "BOTYARD_SNAPSHOT", "DOCKER_CONTEXT", "DOCKER_HOST"];
+
+/// The global options with which the user ran `export systemd`.
+pub struct Invocation<'a> {
+    pub directory: &'a Path,
+    pub host: Option<&'a Address>,
+    pub host_root: &'a Path,
+    pub home: &'a Path,
+}
 
 pub struct Unit<'a> {
     pub lab: &'a Name,
@@ -17,7 +31,48 @@ pub struct Unit<'a> {
     pub deadline: Option<Timeout>,
 }
 
-impl Unit<'_> {
+impl<'a> Unit<'a> {
+    /// Builds a unit that runs botyard with this command's executable, directory and variables.
+    pub fn new(
+        lab: &'a Loaded<Lab>,
+        Invocation { directory, host, host_root, home }: Invocation<'a>,
+        deadline: Option<Timeout>,
+    ) -> Result<Self> {
+        let text = |path: &Path| path.display().to_string();
+        let mut command = vec![text(&std::env::current_exe()?), "-C".to_owned(), text(directory)];
+        if host_root != Path::new("/") {
+            command.extend(["--host-root".to_owned(), text(host_root)]);
+        }
+        // Shutting this machine down must not drain the workers on other hosts.
+        if host.is_some()
+            || lab.workers.iter().any(|it| matches!(it.address(), Ok(Address::Ssh(_))))
+        {
+            if lab.part_on(&Address::Local).workers.is_empty()
+                || matches!(host, Some(Address::Ssh(_)))
+            {
+                return Err(Error::input("a systemd unit can manage only the workers on this machine")
+                .hint("after another host reboots, its engine restarts its workers; run `botyard up` to repair any that fail"));
+            }
+            command.extend(["--host", "local"].map(String::from));
+        }
+        let mut variables = vec![("BOTYARD_HOME", text(home))];
+        variables
+            .extend(VARIABLES.into_iter().flat_map(|name| Some((name, std::env::var(name).ok()?))));
+        let private =
+            Vec::from_iter(variables.extract_if(.., |(_, value)| redact::find(value).is_some()));
+        let variables_file =
+            (!private.is_empty()).then(|| format!("/etc/botyard/{}.env", lab.name));
+        if let Some(path) = &variables_file {
+            ui::warn(format_args!(
+                "the unit leaves out {}, which has a credential; write the variable as NAME=VALUE in {path}, with mode 600",
+                ui::list(private.iter().map(|(name, _)| name))
+            ));
+        }
+        let user = Some(rustix::process::getuid()).filter(|user| !user.is_root());
+        let user = user.map(|user| user.as_raw().to_string());
+        Ok(Self { lab: &lab.name, command, directory, user, variables, variables_file, deadline })
+    }
+
     pub fn file_name(&self) -> String {
         format!("botyard-{}.service", self.lab)
     }

@@ -1,72 +1,40 @@
-//! Long-lived Buildbot workers: what a lab file wants, what its hosts have, and the way between them.
+//! Long-lived Buildbot workers. The desired state and the observed state go into a pure plan, and one
+//! reconciler applies the plan.
+//!
+//! Imports point down this list.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `rollout` | `upgrade`, its gate, and `rollback` |
+//! | `lifecycle` | `up`, `drain` and `down` across all hosts |
+//! | `reconcile` | Observe, plan, apply and repeat, on one host |
+//! | `status`, `placement` | Reports that change nothing |
+//! | `request` | What a command asks of a host, combined with one observation |
+//! | `desired` | The lab's files, read and checked for one host |
+//! | `host` | The connections to the hosts, with their journals and mutexes |
+//! | `plan` | Pure decisions: devices, images, actions and rollout steps |
+//! | `agent` | The program that runs in each worker, and its protocol |
+//! | `state` | The journal's data and its formats |
 
 pub mod agent;
-mod bind;
-mod converge;
-mod format;
-mod goal;
-mod images;
-mod journal;
-mod lock;
-mod observe;
-mod order;
+mod desired;
+mod host;
+mod lifecycle;
 mod placement;
 mod plan;
+mod reconcile;
+mod request;
 pub mod rollout;
-mod service;
-mod site;
 pub mod starter;
+mod state;
 mod status;
 
-pub use converge::Patience;
-use futures_util::future::try_join_all;
-pub use goal::{Goal, Purpose, bot_of};
-pub use observe::{Reason, is_report};
-pub use order::{Intent, Order};
+pub use agent::{FailureReason, is_report};
+pub use desired::{DesiredHost, LabInputs, LoadMode, read_group_files};
+pub use host::{Fleet, SelectedHost, WorkerSelection};
+pub use lifecycle::{Execution, FleetReport, UpOptions};
 pub use placement::Placements;
-pub use plan::Change;
-pub use site::Site;
-pub use status::{State, Status};
-
-use crate::config::{Address, Lab, Loaded};
-use crate::engine::{Engine, Label};
-use crate::error::Result;
-
-/// One lab's workers on one host.
-#[derive(Clone, Copy)]
-pub struct Fleet<'a> {
-    pub host: &'a Address,
-    pub engine: &'a Engine,
-    /// Those of all its hosts.
-    peers: &'a [Engine],
-    /// With that host's groups alone.
-    pub lab: &'a Loaded<Lab>,
-}
-
-impl<'a> AsRef<Fleet<'a>> for Fleet<'a> {
-    fn as_ref(&self) -> &Self {
-        self
-    }
-}
-
-impl Fleet<'_> {
-    /// Its workers'.
-    pub async fn volumes(&self) -> Result<Vec<String>> {
-        let mut volumes = self.engine.volumes().await?;
-        volumes.retain(|it| {
-            Label::Lab.value_in(&it.labels) == Some(&self.lab.name)
-                && Label::Worker.value_in(&it.labels).is_some()
-        });
-        Ok(volumes.into_iter().map(|volume| volume.name).collect())
-    }
-
-    /// Removes the volumes of a lab that is down, and its journal.
-    pub async fn forget(&self) -> Result<Vec<String>> {
-        let forget = async {
-            let volumes = self.volumes().await?;
-            try_join_all(volumes.iter().map(|name| self.engine.remove_volume(name))).await?;
-            self.remove_journal().await.map(|()| volumes)
-        };
-        self.locked(forget).await
-    }
-}
+pub use plan::{Change, WorkerState};
+pub use reconcile::DrainPolicy;
+pub use state::JournalBackups;
+pub use status::WorkerStatus;

@@ -1,4 +1,4 @@
-//! A first `lab.toml`, for the hardware that a host has.
+//! Writes a first `lab.toml` for a host's hardware.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,10 @@ pub fn lab_file(name: &Name, host: &Host, arch: Arch, address: Option<&Address>)
         );
         groups += &format!("device = {}\n", list(gpus.iter().map(|gpu| gpu.id.clone())));
         if arch.is_none() {
-            groups += &format!("# arch = \"{}\" # they do not say theirs\n", vendor.usual_arch());
+            groups += &format!(
+                "# arch = \"{}\" # the driver reports no architecture\n",
+                vendor.usual_arch()
+            );
         }
     }
     if kinds.is_empty() {
@@ -32,10 +35,10 @@ pub fn lab_file(name: &Name, host: &Host, arch: Arch, address: Option<&Address>)
         );
     }
     format!(
-        r#"# The lab's long-lived Buildbot workers. `botyard up` starts them.
-name = "{name}" # marks their containers; keep it while they run
+        r#"# The lab's long-lived Buildbot workers. `botyard up` starts the workers.
+name = "{name}" # labels the lab's containers and volumes
 admin = "Your Name <you@example.org>"
-master = "localhost:9989" # one of your own; LLVM's staging master is lab.llvm.org:9994
+master = "localhost:9989" # your own master; LLVM's staging master is lab.llvm.org:9994
 # deployed-url = "https://example.org/lab/deployed/"
 {groups}"#
     )
@@ -54,7 +57,7 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     array.to_string()
 }
 
-/// As much of a machine's name as can begin a worker's.
+/// Returns the longest start of a machine's name that is legal in a worker's name.
 fn prefix(host: &str) -> String {
     let first = host.trim_start_matches(|c: char| !c.is_ascii_alphabetic()).chars();
     let legal: String =

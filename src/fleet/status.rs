@@ -1,198 +1,200 @@
-//! How each of a lab's workers is doing.
+//! The status of each of a lab's workers.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use super::goal::Post;
-use super::observe::{Phase, Reason, Seen};
-use super::order::Survey;
-use super::plan::Wish;
-use super::{Fleet, Goal, Intent, Order, Site};
-use crate::config::{Address, Group, Lab, WorkerName};
-use crate::engine::ContainerState;
+use super::agent::Phase;
+use super::desired::{DesiredHost, LabInputs, LoadMode};
+use super::host::{Fleet, HostConnection};
+use super::plan::{DesiredWorker, DeviceAssignment, ImageReason, WorkerState};
+use super::request::{HostPlan, Operation, ReconcileRequest};
+use crate::config::{Address, Lab, Name, WorkerName};
 use crate::engine::Label;
 use crate::error::{Fault, Result};
 use crate::pipeline::CacheUse;
 use crate::ui;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum State {
-    Starting,
-    Attached,
-    Building,
-    Draining,
-    Drained,
-    Failed(Reason, String),
-    /// Until the next `up`.
-    Down,
-    /// A name with no device.
-    Spare,
-    /// Its host does not answer.
-    Unknown,
-}
-
-impl State {
-    pub const WORDS: [&str; 9] = [
-        "starting", "attached", "building", "draining", "drained", "failed", "down", "spare",
-        "unknown",
-    ];
-
-    pub fn word(&self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Attached => "attached",
-            Self::Building => "building",
-            Self::Draining => "draining",
-            Self::Drained => "drained",
-            Self::Failed(..) => "failed",
-            Self::Down => "down",
-            Self::Spare => "spare",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
-pub struct Status {
+pub struct WorkerStatus {
     pub name: WorkerName,
     pub host: Address,
+    /// Set for a container that `lab.toml` has left behind, on a former host or under a former lab name. The
+    /// value is the container's lab name.
+    pub former_lab: Option<Name>,
     pub profile: Option<String>,
     pub gpu: Option<String>,
+    /// The image of the worker's container.
     pub image: Option<String>,
-    /// The lab file keeps it on that image.
+    /// Why `up` would select the image that it would. None if the lab's files were not compared.
+    pub image_reason: Option<ImageReason>,
+    /// `lab.toml` holds the worker on its image.
     pub is_held: bool,
-    pub state: State,
-    /// The one whose step is running.
+    pub state: WorkerState,
+    /// The builder whose step is running.
     pub builder: Option<String>,
-    /// What is out of date in its container. None if there is no goal to hold it against.
+    /// The aspects in which the container is out of date. None if the lab's files were not compared.
     pub differences: Option<Vec<String>>,
     pub free_disk: Option<u64>,
     pub ccache: Option<CacheUse>,
 }
 
-impl Fleet<'_> {
-    pub async fn status(&self, goal: Option<&Goal<'_>>) -> Result<Vec<Status>> {
-        // An order to drain nobody only looks.
-        let intent = goal.map_or(Intent::Drain, Intent::Up);
-        let order = Order { intent, names: Vec::new() };
-        Ok(self.survey(&order, false).await?.statuses(self))
+impl WorkerStatus {
+    /// The status as far as `lab.toml` alone tells it.
+    fn unknown(name: &WorkerName, host: &Address, lab: &Lab) -> Self {
+        let group = lab.workers.iter().find(|group| group.names.contains(name));
+        Self {
+            name: name.clone(),
+            host: host.clone(),
+            former_lab: None,
+            profile: group.map(|group| group.profile.to_string()),
+            gpu: None,
+            image: None,
+            image_reason: None,
+            is_held: group.is_some_and(|group| group.holds(name)),
+            state: WorkerState::Unknown,
+            builder: None,
+            differences: None,
+            free_disk: None,
+            ccache: None,
+        }
     }
 }
 
-impl Site {
-    /// Adds the workers of the hosts that have failed, and puts all in the lab's order.
-    pub async fn complete(
+impl Fleet {
+    /// Returns the status of every worker, including those on former hosts.
+    pub async fn status(&self, inputs: LabInputs<'_>) -> Result<Vec<WorkerStatus>> {
+        let loaded = self.try_load(inputs, LoadMode::Compare).await?;
+        let compare = async |host: &HostConnection<'_>| {
+            let (_, desired) = loaded
+                .iter()
+                .find(|(loaded, _)| loaded.address == host.address)
+                .expect("all are loaded");
+            host.compare(desired).await
+        };
+        let mut workers =
+            Vec::from_iter(self.each(&self.hosts(), compare).await?.into_iter().flatten());
+        let left_behind =
+            self.each(&self.former_hosts(), async |host| host.status(None).await).await?;
+        workers.extend(left_behind.into_iter().flatten());
+        Ok(self.complete_status(workers, |_| true).await)
+    }
+
+    /// Adds the wanted workers of the hosts that have failed, and sorts all workers in the lab's order.
+    pub(super) async fn complete_status(
         &self,
-        mut workers: Vec<Status>,
+        mut workers: Vec<WorkerStatus>,
         is_wanted: impl Fn(&WorkerName) -> bool,
-    ) -> Vec<Status> {
-        for (host, failure) in &self.failures() {
-            // Where it is the work that has failed, by a deadline say, the host still answers.
-            let seen = match self.fleet(host).filter(|_| failure.fault == Fault::Work) {
-                Some(fleet) => fleet.status(None).await.map_err(ui::warn).ok(),
+    ) -> Vec<WorkerStatus> {
+        for (address, part) in &self.parts {
+            let Some(failure) = self.failure(address) else { continue };
+            // A host on which only the work has failed, at a deadline for example, still answers.
+            let observed = match self.host(address).filter(|_| failure.fault == Fault::Work) {
+                Some(host) => host.status(None).await.map_err(ui::warn).ok(),
                 None => None,
             };
-            let theirs = seen.unwrap_or_else(|| unknown(host, &self.parts[host]));
-            workers.extend(theirs.into_iter().filter(|worker| is_wanted(&worker.name)));
+            let unknown =
+                || part.names().map(|name| WorkerStatus::unknown(name, address, part)).collect();
+            workers.extend(
+                observed
+                    .unwrap_or_else(unknown)
+                    .into_iter()
+                    .filter(|worker| is_wanted(&worker.name)),
+            );
         }
-        workers.sort_by_key(|it| {
-            self.lab.names().position(|name| *name == it.name).unwrap_or(usize::MAX)
+
+        // A worker whose only container was left behind is listed once, with that container.
+        let left_behind = workers.iter().filter(|worker| worker.former_lab.is_some());
+        let left_behind = BTreeSet::from_iter(left_behind.map(|worker| worker.name.clone()));
+        workers.retain(|worker| {
+            worker.image.is_some()
+                || worker.state == WorkerState::Unknown
+                || !left_behind.contains(&worker.name)
         });
+        let positions: HashMap<_, _> = self.lab.names().zip(0..).collect();
+        workers.sort_by_key(|worker| positions.get(&worker.name).copied().unwrap_or(usize::MAX));
         workers
     }
 }
 
-fn unknown(host: &Address, lab: &Lab) -> Vec<Status> {
-    let status = |group: &Group, name: &WorkerName| Status {
-        name: name.clone(),
-        host: host.clone(),
-        profile: Some(group.profile.to_string()),
-        gpu: None,
-        image: None,
-        is_held: group.holds(name),
-        state: State::Unknown,
-        builder: None,
-        differences: None,
-        free_disk: None,
-        ccache: None,
-    };
-    lab.workers.iter().flat_map(|group| group.names.iter().map(|it| status(group, it))).collect()
-}
-
-impl Survey<'_> {
-    /// The lab's names in its own order, then any workers that it no longer has.
-    pub fn statuses(&self, Fleet { host, lab, .. }: &Fleet) -> Vec<Status> {
-        let listed: BTreeSet<&WorkerName> = lab.names().collect();
-        let names = lab.names().chain(self.sightings.keys().filter(|name| !listed.contains(name)));
-
-        let status = |name: &WorkerName| {
-            let seen = self.sightings.get(name);
-            let label = |key| Some(seen?.container.label(key)?.to_owned());
-            let group = lab.workers.iter().find(|group| group.names.contains(name));
-            Status {
-                name: name.clone(),
-                host: (*host).clone(),
-                profile: label(Label::Profile).or(group.map(|group| group.profile.to_string())),
-                gpu: label(Label::Gpu).or(self.journal.devices.get(name).map(|it| it.gpu.clone())),
-                image: seen.map(|seen| seen.container.image.clone()),
-                is_held: lab.holds(name),
-                state: self.state(name),
-                builder: seen.filter(|seen| seen.is_running()).and_then(|seen| {
-                    match &seen.report.phase {
-                        Phase::Building { builder } => Some(builder.clone()),
-                        _ => None,
-                    }
-                }),
-                differences: (!self.posts.is_empty()).then(|| self.differences(name)),
-                free_disk: seen.and_then(|seen| seen.report.free_disk),
-                ccache: seen.and_then(|seen| seen.report.ccache),
-            }
+impl HostConnection<'_> {
+    /// A lab that `up` would refuse still has workers to show.
+    async fn compare(&self, desired: &Result<DesiredHost<'_>>) -> Result<Vec<WorkerStatus>> {
+        let compared = async { self.status(Some(desired.as_ref().map_err(Clone::clone)?)).await };
+        let error = match compared.await {
+            Ok(workers) => return Ok(workers),
+            Err(error) => error,
         };
-        names.map(status).collect()
+        let workers = self.status(None).await?;
+        if workers.iter().any(|worker| worker.image.is_some()) {
+            ui::warn(format_args!("cannot tell what differs from lab.toml: {error}"));
+        }
+        Ok(workers)
     }
 
-    pub fn state(&self, name: &WorkerName) -> State {
-        let is_drained = self.journal.drained.contains(name) || self.journal.is_canary(name);
-        match (self.sightings.get(name), self.posts.get(name)) {
-            (Some(seen), _) if seen.is_running() => match seen.report.phase.clone() {
-                _ if is_drained || self.journal.leaving.contains(&seen.container.id) => {
-                    State::Draining
-                }
-                Phase::Starting => State::Starting,
-                Phase::Attached => State::Attached,
-                Phase::Building { .. } => State::Building,
-                Phase::Failed { reason, detail } => State::Failed(reason, detail),
-            },
-            _ if is_drained => State::Drained,
-            (_, Some(Post::Unfit(why))) => State::Failed(Reason::Device, why.clone()),
-            (_, Some(Post::Spare)) => State::Spare,
-            (seen, _) => seen
-                .and_then(breakdown)
-                .map_or(State::Down, |it| State::Failed(Reason::Container, it)),
+    async fn status(&self, desired: Option<&DesiredHost<'_>>) -> Result<Vec<WorkerStatus>> {
+        // A request to drain no named worker only observes.
+        let request = ReconcileRequest::for_all(desired.map_or(Operation::Drain, Operation::Up));
+        let plan = request.plan(self).await?;
+        if plan.journal().was_lost {
+            ui::warn(self.lost_journal().report().trim_start_matches("error: "));
+        }
+        Ok(plan.statuses(self))
+    }
+}
+
+impl HostPlan<'_> {
+    /// Returns the lab's names in the file's order, followed by the containers that the file no longer lists.
+    pub(super) fn statuses(&self, host: &HostConnection) -> Vec<WorkerStatus> {
+        let listed = BTreeSet::from_iter(host.lab.names());
+        let unlisted = self.observed.workers.keys().filter(|name| !listed.contains(name));
+        host.lab.names().chain(unlisted).map(|name| self.status_of(name, host)).collect()
+    }
+
+    fn status_of(&self, name: &WorkerName, host: &HostConnection) -> WorkerStatus {
+        let (worker, listed) =
+            (self.observed.workers.get(name), WorkerStatus::unknown(name, host.address, host.lab));
+        let label = |key| Some(worker?.container.label(key)?.to_owned());
+        let builder =
+            match worker.filter(|worker| worker.is_running()).map(|worker| &worker.report.phase) {
+                Some(Phase::Building { builder }) => Some(builder.clone()),
+                _ => None,
+            };
+        let differences = match host.is_former {
+            true => Some(vec!["name".to_owned()]),
+            false => (!self.assignments.devices.is_empty()).then(|| self.differences(name)),
+        };
+        WorkerStatus {
+            former_lab: host.is_former.then(|| host.lab.name.clone()),
+            profile: label(Label::Profile).or(listed.profile.clone()),
+            gpu: label(Label::Gpu).or(self
+                .journal()
+                .devices
+                .get(name)
+                .map(|binding| binding.gpu.clone())),
+            image: worker.map(|worker| worker.container.image.clone()),
+            image_reason: self.assignments.images.get(name).map(|selection| selection.reason),
+            state: self.state_of(name),
+            builder,
+            differences,
+            free_disk: worker.and_then(|worker| worker.report.free_disk),
+            ccache: worker.and_then(|worker| worker.report.ccache),
+            ..listed
         }
     }
 
     fn differences(&self, name: &WorkerName) -> Vec<String> {
-        match (self.wishes.get(name), self.sightings.get(name)) {
-            (Some(Wish::Up { fingerprint, .. }), Some(seen)) => {
-                let mut aspects = BTreeSet::from_iter(fingerprint.differences(seen));
-                aspects.extend(self.post(name).filter(|it| it.is_due).map(|_| "image".to_owned()));
+        let Some(worker) = self.observed.workers.get(name) else { return Vec::new() };
+        match (self.desired.get(name), self.assignments.devices.get(name)) {
+            (Some(DesiredWorker::Running { fingerprint, .. }), _) => {
+                let mut aspects = BTreeSet::from_iter(fingerprint.differences(worker));
+                if self.assignments.images[name].reason == ImageReason::Kept {
+                    aspects.insert("image".to_owned());
+                }
                 aspects.into_iter().collect()
             }
-            (_, Some(_)) if matches!(self.posts.get(name), Some(Post::Unfit(_) | Post::Spare)) => {
+            (_, Some(DeviceAssignment::Unusable { .. } | DeviceAssignment::Spare)) => {
                 vec!["device".to_owned()]
             }
-            (Some(Wish::Gone(_)), Some(_)) => vec!["name".to_owned()],
+            (Some(DesiredWorker::Absent(_)), _) => vec!["name".to_owned()],
             _ => Vec::new(),
-        }
-    }
-}
-
-/// Why a container that is not running should be.
-fn breakdown(Seen { container, last_words, .. }: &Seen) -> Option<String> {
-    match container.state {
-        _ if container.error.is_some() => container.error.clone(),
-        ContainerState::Created | ContainerState::Running | ContainerState::Exited(0) => None,
-        ContainerState::Restarting(status) | ContainerState::Exited(status) => {
-            Some(format!("it ended with status {status}, after: {last_words}"))
         }
     }
 }

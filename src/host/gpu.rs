@@ -110,16 +110,25 @@ impl Gpu {
 
     /// Returns whether a command-line argument selects this device by id, PCI address, UUID or
     /// architecture.
-    pub fn answers_to(&self, word: &str) -> bool {
+    pub fn is_selected_by(&self, word: &str) -> bool {
+        Self::matcher(word)(self)
+    }
+
+    /// Returns `is_selected_by` for one word, which is parsed only once.
+    pub fn matcher(word: &str) -> impl Fn(&Self) -> bool + use<> {
         let word = word.trim().to_lowercase();
-        let (address, partition) =
-            word.split_once("-p").map_or((&*word, None), |(it, number)| (it, Some(number)));
-        let matches_address = address.parse() == Ok(self.pci)
-            && partition.is_none_or(|number| {
-                number.parse().ok().is_some_and(|it| self.partition == Some(it))
-            });
-        matches_address
-            || self.uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&word))
-            || word.parse().is_ok_and(|arch| self.arch == Some(arch))
+        let (address, partition) = match word.split_once("-p") {
+            Some((address, number)) => {
+                (address.parse::<PciAddress>().ok(), Some(number.parse().ok()))
+            }
+            None => (word.parse().ok(), None),
+        };
+        let arch = word.parse::<GpuArch>().ok();
+        move |gpu| {
+            let has_partition = |number: Option<_>| number.is_some() && gpu.partition == number;
+            address == Some(gpu.pci) && partition.is_none_or(has_partition)
+                || gpu.uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&word))
+                || arch.is_some() && gpu.arch == arch
+        }
     }
 }

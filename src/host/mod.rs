@@ -75,7 +75,7 @@ impl Host {
         let memory = memory(&machine).ok_or_else(|| {
             Error::environment(format!(
                 "/{MEMINFO}{} does not give the host's memory",
-                link.whereabouts()
+                link.location_suffix()
             ))
         })?;
         Ok(Self::parse(&devices, &machine, memory))

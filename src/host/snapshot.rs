@@ -57,7 +57,7 @@ impl Snapshot {
             Error::input(format!(
                 "the host root {}{} is not a directory",
                 root.display(),
-                link.whereabouts()
+                link.location_suffix()
             ))
         })
     }

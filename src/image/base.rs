@@ -101,7 +101,7 @@ impl Builder<'_> {
     /// at the same time.
     async fn export(&self, installer: &Installer, epoch: u64, temporary_tag: &str) -> Result<Blob> {
         let (listener, offer) =
-            self.engine.offer_layer(temporary_tag, temporary_labels(temporary_tag));
+            self.engine.preload_layer(temporary_tag, temporary_labels(temporary_tag));
         let output = Tee { output: self.store().draft()?, listener };
         let read = move |root: &mut dyn Read| {
             let mut layer = Writer::new(output, epoch);

@@ -83,7 +83,7 @@ impl Builder<'_> {
             tracing::debug!("the engine already has {tag}");
             return Ok(built);
         }
-        let (started, place) = (Instant::now(), self.engine.link.whereabouts());
+        let (started, place) = (Instant::now(), self.engine.link.location_suffix());
         ui::say(format_args!("Building {tag}{place}"));
         let peers = self.peers.iter().filter(|peer| peer.link.is_up());
         let builder = Self {
@@ -93,7 +93,7 @@ impl Builder<'_> {
         tracing::debug!(
             "building the layers of {tag} on an {} host{}",
             builder.engine.arch,
-            builder.engine.link.whereabouts()
+            builder.engine.link.location_suffix()
         );
         let make = async |temporary_images: &TemporaryImages| {
             let layers = builder.layers(lock, temporary_images).await?;

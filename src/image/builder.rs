@@ -4,7 +4,7 @@ use super::oci::Manifest;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::fetcher::Fetcher;
-use crate::store::{Store, Topic};
+use crate::store::{NoteKind, Store};
 
 pub struct Builder<'a> {
     pub fetcher: &'a Fetcher,
@@ -16,7 +16,7 @@ pub struct Builder<'a> {
 impl Builder<'_> {
     /// Loads an image. If the engine allows it, the layers that the engine already has are not sent.
     pub(super) async fn load(&self, manifest: Manifest) -> Result<()> {
-        self.store().note(Topic::Images, &manifest.tag)?;
+        self.store().note(NoteKind::Images, &manifest.tag)?;
         let send = async |known| {
             let (manifest, store) = (manifest.clone(), self.store().clone());
             self.engine.load(move |output| manifest.write(&store, known, output)).await

@@ -81,7 +81,7 @@ impl Builder<'_> {
             self.add_file(installer, lock, file).await.doing(format_args!("make {}", file.to))?;
         }
         for command in &lock.image.commands {
-            let line = ui::harmless(&command.trim().replace('\n', "; "));
+            let line = ui::sanitize_line(&command.trim().replace('\n', "; "));
             let shown = console::truncate_str(&line, 60, "…");
             let _bar = ui::stage(format_args!("Running {shown}"));
             let script = installer.script(EPOCH, &["run", command]);

@@ -118,9 +118,9 @@ impl Facts {
 impl Lock {
     /// Returns whether the lock matches the image's definition. Local inputs may be large, so they are
     /// not compared.
-    pub fn is_of(&self, image: &Image, host: Arch) -> bool {
+    pub fn matches_image(&self, image: &Image, host: Arch) -> bool {
         let facts = |image: &Image| Facts::of_definition(image, &BTreeMap::new());
-        differences(&facts(&self.image), &facts(&self.with_locked_families(&image.settled(host))))
+        differences(&facts(&self.image), &facts(&self.with_locked_families(&image.canonical(host))))
             .is_empty()
     }
 }
@@ -142,7 +142,7 @@ pub fn differences(Facts(old): &Facts, Facts(new): &Facts) -> Vec<Difference> {
 
 impl Display for Difference {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plain = |text: &String| ui::harmless(&text.replace('\n', "; "));
+        let plain = |text: &String| ui::sanitize_line(&text.replace('\n', "; "));
         let subject = plain(&self.subject);
         match (self.old.as_ref().map(plain), self.new.as_ref().map(plain)) {
             (Some(old), Some(new)) => write!(formatter, "~ {subject}: {old} -> {new}"),

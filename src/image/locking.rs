@@ -11,7 +11,7 @@ use crate::files;
 const LARGEST_KEY: u64 = 16 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Locking<'a> {
+pub struct ImageLocker<'a> {
     pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     pub image: &'a Loaded<Image>,
@@ -20,7 +20,7 @@ pub struct Locking<'a> {
     pub gpus: &'a [GpuArch],
 }
 
-impl Locking<'_> {
+impl ImageLocker<'_> {
     pub(super) async fn distro_suites(
         &self,
         distro: Distro,

@@ -31,7 +31,7 @@ pub use contents::facts_of_archive;
 pub use difference::{Difference, Facts, differences};
 pub use execution::cannot_execute;
 pub use lock::Lock;
-pub use locking::Locking;
+pub use locking::ImageLocker;
 pub use pin::Policy;
 pub use registry::Pushed;
 pub use user::{CCACHE, EXCHANGE, HOME, USER, WORK};

@@ -6,7 +6,7 @@ use super::{Builder, Built, Lock};
 use crate::archive::Writer;
 use crate::config::{Name, Reference, Registry};
 use crate::error::{Error, Result};
-use crate::store::{Digest, Topic};
+use crate::store::{Digest, NoteKind};
 use crate::ui;
 
 #[derive(Clone)]
@@ -70,7 +70,7 @@ impl Builder<'_> {
                     "restore the lock's `.pushed` file in deployed/, or run `botyard push` again",
                 ));
             }
-            self.store().note(Topic::Images, &tag)?;
+            self.store().note(NoteKind::Images, &tag)?;
             self.engine.tag(&reference, &tag).await?;
         }
         Ok(Built { reference: Some(reference), ..self.build(name, lock).await? })

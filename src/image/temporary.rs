@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use super::Builder;
 use crate::error::Result;
-use crate::store::{Digest, Topic};
+use crate::store::{Digest, NoteKind};
 use crate::ui;
 
 /// The tags of one build's temporary images.
@@ -35,7 +35,7 @@ impl Builder<'_> {
         inputs: Digest,
     ) -> Result<String> {
         let tag = format!("botyard-scaffold:{}-{}", inputs.short(), std::process::id());
-        self.store().note(Topic::Images, &tag)?;
+        self.store().note(NoteKind::Images, &tag)?;
         temporary_images.0.borrow_mut().push(tag.clone());
         Ok(tag)
     }

@@ -30,7 +30,7 @@ impl Connection {
 
     /// Returns whether the connection has dropped, waiting briefly for ssh to exit. Call this after a
     /// request fails.
-    pub async fn is_to_blame(&self) -> bool {
+    pub async fn has_just_dropped(&self) -> bool {
         let Some(dropped) = &self.dropped else { return false };
         tokio::time::timeout(DROP_DETECTION_DELAY, dropped.cancelled()).await.is_ok()
     }

@@ -47,7 +47,7 @@ impl Link {
     }
 
     /// Returns ` on ssh://NAME` for use in a message, or an empty string for this machine.
-    pub fn whereabouts(&self) -> String {
+    pub fn location_suffix(&self) -> String {
         if self.is_remote() { format!(" on {}", self.address) } else { String::new() }
     }
 
@@ -82,19 +82,19 @@ impl Link {
         !self.connection().has_dropped()
     }
 
-    pub async fn restored(&self) -> Result<()> {
+    pub async fn wait_for_reconnect(&self) -> Result<()> {
         let Some(tunnel) = &self.tunnel else { return Ok(()) };
         let waiting = ui::Waiting::new();
         waiting.show(format!("Waiting for {}", self.address));
         let is_connected = tokio::time::timeout(RECONNECT_TIMEOUT, tunnel.wait_until_connected())
             .await
             == Ok(true);
-        if is_connected { Ok(()) } else { Err(self.loss()) }
+        if is_connected { Ok(()) } else { Err(self.disconnect_error()) }
     }
 
     /// Runs `work`, and runs it again after reconnecting whenever it fails because the connection
     /// dropped.
-    pub async fn persist<T>(
+    pub async fn retry_on_disconnect<T>(
         &self,
         interrupt: &CancellationToken,
         mut work: impl AsyncFnMut() -> Result<T>,
@@ -102,12 +102,12 @@ impl Link {
         loop {
             let connection = self.connection();
             match work().await {
-                Err(_) if connection.is_to_blame().await => {
+                Err(_) if connection.has_just_dropped().await => {
                     tracing::debug!(host = %self.address, "retrying once the host has reconnected");
                     interrupt
-                        .run_until_cancelled(self.restored())
+                        .run_until_cancelled(self.wait_for_reconnect())
                         .await
-                        .unwrap_or(Err(self.loss()))?;
+                        .unwrap_or(Err(self.disconnect_error()))?;
                 }
                 outcome => return outcome,
             }
@@ -118,15 +118,15 @@ impl Link {
     /// unrelated-looking errors.
     pub async fn explain(&self, error: Error) -> Error {
         let connection = self.connection();
-        let may_be_disconnect = error.fault == Fault::Environment && error.advice().is_none();
-        match may_be_disconnect && (connection.number > 0 || connection.is_to_blame().await) {
-            true => Error::environment(format!("{}; after that: {error}", self.loss()))
+        let may_be_disconnect = error.fault == Fault::Environment && error.hint_text().is_none();
+        match may_be_disconnect && (connection.number > 0 || connection.has_just_dropped().await) {
+            true => Error::environment(format!("{}; after that: {error}", self.disconnect_error()))
                 .hint("run the command again"),
             false => error,
         }
     }
 
-    pub fn loss(&self) -> Error {
+    pub fn disconnect_error(&self) -> Error {
         Error::environment(format!("the connection to {} has dropped", self.address))
     }
 }

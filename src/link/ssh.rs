@@ -182,5 +182,9 @@ fn login_error(remote: &Remote, stderr: &str) -> Error {
 }
 
 fn last_line(stderr: &str) -> String {
-    stderr.trim_end().lines().last().map_or("the host does not answer".to_owned(), ui::harmless)
+    stderr
+        .trim_end()
+        .lines()
+        .last()
+        .map_or("the host does not answer".to_owned(), ui::sanitize_line)
 }

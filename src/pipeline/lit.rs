@@ -45,7 +45,7 @@ impl Test {
 
     /// Returns a sort key for duplicate results of one test: failed ranks above passed, and passed ranks
     /// above not run.
-    pub fn weight(&self) -> (bool, bool) {
+    pub fn severity(&self) -> (bool, bool) {
         (self.failed(), self.passed())
     }
 
@@ -62,7 +62,7 @@ pub fn worst_of_each(tests: Vec<Test>) -> Vec<Test> {
     let mut worst: HashMap<_, usize> = HashMap::new();
     for (index, test) in tests.iter().enumerate() {
         let kept = worst.entry((&test.step, &test.sdk, &test.name)).or_insert(index);
-        if test.weight() > tests[*kept].weight() {
+        if test.severity() > tests[*kept].severity() {
             *kept = index;
         }
     }
@@ -131,14 +131,14 @@ pub fn read(
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Tally {
+pub struct TestCounts {
     pub passed: usize,
     pub failed: usize,
     /// The number of tests that were unsupported or skipped, or whose code botyard does not know.
     pub not_run: usize,
 }
 
-impl Tally {
+impl TestCounts {
     pub fn of<'a>(tests: impl IntoIterator<Item = &'a Test>) -> Self {
         let mut tally = Self::default();
         for test in tests {
@@ -166,7 +166,7 @@ mod tests {
             {"tests": [{"name": "cut sho"#;
         let mut tests = Vec::new();
         assert!(read("check", None, reports.as_bytes(), &mut tests).is_err());
-        assert_eq!(Tally::of(&tests), Tally { passed: 1, failed: 2, not_run: 1 });
+        assert_eq!(TestCounts::of(&tests), TestCounts { passed: 1, failed: 2, not_run: 1 });
         assert_eq!([tests[0].output.as_deref(), tests[1].output.as_deref()], [None, Some("kept")]);
     }
 

@@ -12,7 +12,7 @@ mod render;
 mod results;
 mod script;
 
-pub use lit::{Tally, Test, literal, worst_of_each};
+pub use lit::{Test, TestCounts, literal, worst_of_each};
 pub use markers::{Link, PREAMBLE, Reader, Status, Step, failed_steps};
 pub use plan::Part;
 pub use receipt::Receipt;

@@ -10,7 +10,7 @@ const KERNEL: &str = include_str!("probe.cu");
 /// Returns the probe as a bash script, or `None` for a profile without `[gpu]`.
 pub fn render(profile: &Profile) -> Option<String> {
     let vendor = profile.gpu.as_ref()?.vendor;
-    let launch = match profile.launch() {
+    let launch = match profile.probe() {
         Probe::Kernel(false) => "echo 'No kernel was asked for.'".to_owned(),
         Probe::Kernel(true) => format!("launch_kernel {vendor} {}", quote(KERNEL)),
         Probe::Command(command) => format!(

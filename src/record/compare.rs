@@ -34,12 +34,17 @@ pub struct TestChange {
 
 impl Comparison {
     pub fn new(old: &Record, new: &Record) -> Self {
-        Self::of_tests(&old.tests, &new.tests, &successions(&old.lock.image, &new.lock.image))
+        Self::of_tests(&old.tests, &new.tests, &version_changes(&old.lock.image, &new.lock.image))
     }
 
-    pub(super) fn of_tests(old: &[Test], new: &[Test], successions: &[(String, String)]) -> Self {
+    pub(super) fn of_tests(
+        old: &[Test],
+        new: &[Test],
+        version_changes: &[(String, String)],
+    ) -> Self {
         let as_before = |text: &str| {
-            let renamed = successions.iter().find_map(|(old, new)| swap_version(text, new, old));
+            let renamed =
+                version_changes.iter().find_map(|(old, new)| swap_version(text, new, old));
             renamed.unwrap_or_else(|| text.to_owned())
         };
         let key = |test: &Test, name: &dyn Fn(&str) -> String| {
@@ -92,7 +97,7 @@ impl Display for TestChange {
         let codes = Vec::from_iter([&self.old, &self.new].into_iter().flatten().cloned());
         let place = Vec::from_iter([&self.step].into_iter().chain(&self.sdk).cloned());
         let details = format!("{}: {}", place.join(", "), codes.join(" -> "));
-        write!(formatter, "{} ({})", ui::harmless(&self.name), ui::harmless(&details))
+        write!(formatter, "{} ({})", ui::sanitize_line(&self.name), ui::sanitize_line(&details))
     }
 }
 
@@ -103,7 +108,7 @@ pub fn without_version(name: &str, sdk: Option<&str>) -> String {
 }
 
 /// Pairs each removed SDK version with the added version of the same kind that replaces it.
-pub(super) fn successions(old: &Image, new: &Image) -> Vec<(String, String)> {
+pub(super) fn version_changes(old: &Image, new: &Image) -> Vec<(String, String)> {
     let only_in = |image: &Image, other: &Image| {
         Vec::from_iter(image.sdks().filter(|sdk| other.sdks().all(|it| it.name() != sdk.name())))
     };

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::Record;
-use crate::pipeline::{Tally, Test};
+use crate::pipeline::{Test, TestCounts};
 use crate::ui::printable;
 
 /// `unfinished` lists the folders of the workers that left a log and no record.
@@ -34,7 +34,7 @@ fn suites(record: &Record) -> Markup {
     let scope = if record.compile_only { " (compile only)" } else { "" };
     html! {
         @for (part, tests) in suites {
-            @let Tally { failed, not_run, .. } = Tally::of(tests.iter().copied());
+            @let TestCounts { failed, not_run, .. } = TestCounts::of(tests.iter().copied());
             @let name = format!("{}, {}, {part}{scope}", record.profile_name, record.device());
             "\n"
             testsuite name=(printable(&name)) tests=(tests.len()) failures=(failed) errors="0" skipped=(not_run) {

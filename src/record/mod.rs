@@ -17,13 +17,13 @@ pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
 pub use find::{record_at, records_at, runs_at};
 use jiff::Timestamp;
-pub use regression::{regressions, take_flakes};
+pub use regression::{GateVerdict, regressions};
 
 use crate::apt::RemoteFile;
 use crate::config::{Arch, Name, Profile, Source};
 use crate::host::Gpu;
 use crate::image::{Built, Lock};
-use crate::pipeline::{CacheUse, Step, Tally, Test};
+use crate::pipeline::{CacheUse, Step, Test, TestCounts};
 use crate::store::{Blob, Digest};
 use crate::worker::Share;
 
@@ -172,9 +172,9 @@ impl Record {
         }
     }
 
-    pub fn tallies_by_sdk(&self) -> BTreeMap<&str, Tally> {
+    pub fn tallies_by_sdk(&self) -> BTreeMap<&str, TestCounts> {
         let with = |sdk| self.tests.iter().filter(move |test| test.sdk.as_ref() == Some(sdk));
-        self.sdks.iter().map(|sdk| (&**sdk, Tally::of(with(sdk)))).collect()
+        self.sdks.iter().map(|sdk| (&**sdk, TestCounts::of(with(sdk)))).collect()
     }
 
     /// Returns the digest of every store file that the run used.

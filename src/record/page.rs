@@ -102,7 +102,7 @@ fn rows(runs: &[RecordWithPath]) -> impl Iterator<Item = Row<'_>> {
             let key = (&*test.step, without_version(&test.name, test.sdk.as_deref()));
             let cell =
                 rows.entry(key).or_default().entry((index, test.sdk.as_deref())).or_insert(test);
-            *cell = std::cmp::max_by_key(test, *cell, |it| it.weight());
+            *cell = std::cmp::max_by_key(test, *cell, |it| it.severity());
         }
     }
     rows.into_iter().map(|((step, name), cells)| Row { step, name, cells })

@@ -1,35 +1,36 @@
-//! What a new image has made worse. Steps count as tests, since a script may have no others.
+//! Finds what a new image has made worse. Steps count as tests, since a script may have no other tests.
 
 use std::collections::HashSet;
 
-use super::compare::{successions, swap_version};
+use super::compare::{swap_version, version_changes};
 use super::{Comparison, Record, TestChange};
 use crate::config::ScriptFile;
 use crate::pipeline::{PREAMBLE, Step, Test, failed_steps};
 
-/// The steps that a script has without asking.
-const UNASKED: [&str; 3] = [PREAMBLE, "probe", "verdict"];
+/// The steps that a record has although the script printed no marker for them.
+const IMPLICIT_STEPS: [&str; 3] = [PREAMBLE, "probe", "verdict"];
 
-/// The tests that passed and now fail or are gone, and the new ones that fail. Steps come last.
+/// Returns the tests that passed and now fail or are gone, and the new tests that fail. Steps come last.
 pub fn regressions(old: &Record, new: &Record) -> Vec<TestChange> {
     let (before, images) = (old.outcomes(), [&old.lock.image, &new.lock.image]);
-    let successions = successions(images[0], images[1]);
+    let version_changes = version_changes(images[0], images[1]);
     let Comparison { broke, mut appeared, mut vanished, .. } =
-        Comparison::of_tests(&before, &new.outcomes(), &successions);
+        Comparison::of_tests(&before, &new.outcomes(), &version_changes);
     let [old_versions, new_versions] =
         images.map(|it| Vec::from_iter(it.sdks().map(|sdk| sdk.number())));
 
-    // An SDK that is taken out takes its tests with it.
-    let is_dropped =
-        |it: &&String| !new_versions.contains(it) && successions.iter().all(|(old, _)| old != *it);
+    // The tests of a removed SDK are expected to vanish.
+    let is_dropped = |it: &&String| {
+        !new_versions.contains(it) && version_changes.iter().all(|(old, _)| old != *it)
+    };
     vanished.retain(|test| {
         let mentions = |it: &String| {
             test.sdk.iter().chain([&test.name]).any(|text| swap_version(text, it, "").is_some())
         };
         !has_failed(&test.old) && !old_versions.iter().filter(is_dropped).any(mentions)
     });
-    // One that is added may fail where the others did.
-    let blank = |name: &str| blank(name, old, new);
+    // An added SDK may fail the tests that the other versions failed.
+    let blank = |name: &str| without_version(name, old, new);
     let known: HashSet<String> =
         before.iter().filter(|it| it.failed()).map(|it| blank(&it.name)).collect();
     appeared.retain(|test| has_failed(&test.new) && !known.contains(&blank(&test.name)));
@@ -39,28 +40,99 @@ pub fn regressions(old: &Record, new: &Record) -> Vec<TestChange> {
     all
 }
 
-/// Of the regressions of an earlier run, those that `repeat` has shown to be flakes.
-pub fn take_flakes(
-    regressed: &mut Vec<TestChange>,
-    old: &Record,
-    repeat: &Record,
-) -> Vec<TestChange> {
-    let key = |it: &TestChange| (it.step.clone(), blank(&it.name, old, repeat));
-    let again: HashSet<_> = regressions(old, repeat).iter().map(key).collect();
-    let outcomes = repeat.outcomes();
-    let passed: HashSet<_> =
-        outcomes.iter().filter(|it| it.passed()).map(|it| (&it.step, &it.name)).collect();
-    let is_flake = |it: &mut TestChange| {
-        !again.contains(&key(it)) && (it.new.is_none() || passed.contains(&(&it.step, &it.name)))
-    };
-    let flakes = Vec::from_iter(regressed.extract_if(.., is_flake));
-    // A step is red whichever of its tests fails.
-    regressed.retain(|it| !it.is_step() || flakes.iter().all(|flake| flake.step != it.name));
-    flakes
+/// What the runs of an upgrade's gate say about the new image.
+#[derive(Debug)]
+pub enum GateVerdict {
+    /// The flakes failed in some attempts, and passed in most.
+    Passed {
+        flakes: Vec<TestChange>,
+    },
+    /// These tests can no longer pass in most attempts.
+    Regressed(Vec<TestChange>),
+    /// These tests need another attempt.
+    Undecided(Vec<TestChange>),
+    /// This step fails in both images, and no test shows that the step's work was done.
+    RedInBoth {
+        step: String,
+    },
+    NoTest,
 }
 
-/// A name without the version of any SDK that either run had.
-fn blank(name: &str, old: &Record, new: &Record) -> String {
+impl GateVerdict {
+    /// `attempts` are the runs in the new image so far, out of at most `planned`. There is at least one.
+    pub fn of(old: &Record, attempts: &[Record], planned: usize) -> Self {
+        let last = attempts.last().expect("the gate has run once");
+        let key = |test: &TestChange| (test.step.clone(), without_version(&test.name, old, last));
+        let failures = Vec::from_iter(attempts.iter().map(|attempt| regressions(old, attempt)));
+        let mut seen = HashSet::new();
+        let mut suspects =
+            Vec::from_iter(failures.iter().flat_map(|failed| without_explained_steps(failed)));
+        suspects.retain(|test| seen.insert((test.step.clone(), test.name.clone())));
+
+        let mut passes = vec![0; suspects.len()];
+        for (attempt, failed) in attempts.iter().zip(&failures) {
+            let failed: HashSet<_> = failed.iter().map(key).collect();
+            let outcomes = attempt.outcomes();
+            let passed: HashSet<_> = outcomes
+                .iter()
+                .filter(|test| test.passed())
+                .map(|test| (&test.step, &test.name))
+                .collect();
+            for (test, passes) in suspects.iter().zip(&mut passes) {
+                // A test that had vanished is known by its old name, and has passed if it is no regression.
+                let has_passed = test.new.is_none() || passed.contains(&(&test.step, &test.name));
+                *passes += usize::from(has_passed && !failed.contains(&key(test)));
+            }
+        }
+        let with_passes = |is_wanted: &dyn Fn(usize) -> bool| {
+            let tests = suspects.iter().zip(&passes).filter(|(_, passes)| is_wanted(**passes));
+            Vec::from_iter(tests.map(|(test, _)| test.clone()))
+        };
+        let regressed = with_passes(&|passes| 2 * (attempts.len() - passes) >= planned);
+        let undecided = with_passes(&|passes| 2 * passes <= planned);
+
+        if !regressed.is_empty() {
+            Self::Regressed(regressed)
+        } else if !undecided.is_empty() {
+            Self::Undecided(undecided)
+        } else if let Some(step) = step_red_in_both(old, last) {
+            Self::RedInBoth { step: step.name.clone() }
+        } else if attempts.iter().any(Record::has_passed_a_test) {
+            Self::Passed { flakes: suspects }
+        } else {
+            Self::NoTest
+        }
+    }
+}
+
+/// A step is red whichever of its tests fails, so a step counts only if no test explains its failure.
+fn without_explained_steps(failed: &[TestChange]) -> Vec<TestChange> {
+    let has_tests = failed.iter().any(|test| !test.is_step());
+    failed.iter().filter(|test| test.is_step() != has_tests).cloned().collect()
+}
+
+/// Finds a step that fails in both images, other than through some known failures among passing tests. A
+/// step without tests of its own, such as a compilation, is excused by a passed test of no earlier step.
+fn step_red_in_both<'a>(old: &Record, new: &'a Record) -> Option<&'a Step> {
+    let name = |step: &Step| without_version(&step.name, old, new);
+    let failed_before = HashSet::<_>::from_iter(failed_steps(&old.steps).into_iter().map(name));
+    let is_excused = |step: &Step| {
+        let has_tests = new.tests.iter().any(|test| test.step == step.name);
+        let earlier = Vec::from_iter(
+            new.steps.iter().map(|step| &step.name).take_while(|name| **name != step.name),
+        );
+        let mut passed = new.tests.iter().filter(|test| test.passed());
+        passed.any(
+            |test| if has_tests { test.step == step.name } else { !earlier.contains(&&test.step) },
+        )
+    };
+    failed_steps(&new.steps)
+        .into_iter()
+        .find(|step| failed_before.contains(&name(step)) && !is_excused(step))
+}
+
+/// Replaces the version of any SDK that either run had with `*`.
+fn without_version(name: &str, old: &Record, new: &Record) -> String {
     let mut sdks = old.lock.image.sdks().chain(new.lock.image.sdks());
     sdks.find_map(|sdk| swap_version(name, &sdk.number(), "*")).unwrap_or_else(|| name.to_owned())
 }
@@ -75,7 +147,7 @@ impl TestChange {
     }
 }
 
-/// In place of the step of a test that is itself one.
+/// The `step` of a test that stands for a step.
 const STEPS: &str = "a step";
 
 impl Record {
@@ -84,7 +156,7 @@ impl Record {
         let as_test = |step: &Step| {
             let code = match failed.iter().any(|it| std::ptr::eq(*it, step)) {
                 true => "FAIL",
-                false if UNASKED.contains(&&*step.name) => return None,
+                false if IMPLICIT_STEPS.contains(&&*step.name) => return None,
                 false => "PASS",
             };
             Some(Test {
@@ -102,8 +174,8 @@ impl Record {
         [self.tests.clone(), self.steps_as_tests()].concat()
     }
 
-    /// A generated script's steps are no tests, and nor is compiling.
-    pub fn has_passed_a_test(&self) -> bool {
+    /// A step counts only in a user's script without lit reports. A test that was only compiled never counts.
+    fn has_passed_a_test(&self) -> bool {
         let counts_steps =
             matches!(self.profile.script, Some(ScriptFile::Own(_))) && self.tests.is_empty();
         let counts = |test: &Test| !test.compile_only && (counts_steps || test.step != STEPS);
@@ -117,9 +189,10 @@ mod tests {
 
     use super::*;
     use crate::format::Stored;
+    use crate::pipeline::Status;
     use crate::record::format;
 
-    /// Each test is `CODE NAME`, with the version of its ROCm after a dash.
+    /// Each test is `CODE NAME`, with the version of its ROCm after a dash. Each test is in the step `run`.
     fn record(versions: &[&str], tests: &str) -> Record {
         let mut record: Value =
             serde_json::from_str(include_str!("../../tests/formats/record-1.json")).unwrap();
@@ -148,13 +221,59 @@ mod tests {
         }
     }
 
+    /// A run of a user's script. Each step is `NAME`, or `NAME!` if the step failed. The step `run` is
+    /// followed by the tests.
+    fn run(text: &str) -> Record {
+        let (steps, tests) = text.split_once(": ").unwrap_or((text, ""));
+        let mut record = record(&["6.4.3"], tests);
+        let step = |name: &str| Step {
+            name: name.trim_end_matches('!').to_owned(),
+            status: if name.ends_with('!') { Status::Failure } else { Status::Success },
+            ..record.steps[0].clone()
+        };
+        record.steps = steps.split(' ').map(step).collect();
+        record.profile.script = Some(ScriptFile::Own("gate.sh".parse().unwrap()));
+        record
+    }
+
     #[test]
-    fn a_flake_is_a_test_that_passes_in_a_repeat_and_not_one_that_is_gone_from_it() {
-        let old = record(&["6.4.3"], "PASS a-6.4.3, PASS b-6.4.3, PASS c-6.4.3");
-        let mut regressed =
-            regressions(&old, &record(&["7.1.1"], "FAIL a-7.1.1, FAIL b-7.1.1, FAIL d-7.1.1"));
-        let flakes =
-            take_flakes(&mut regressed, &old, &record(&["7.1.1"], "PASS a-7.1.1, FAIL c-7.1.1"));
-        assert_eq!([names(&flakes), names(&regressed)], ["a-7.1.1", "b-7.1.1 d-7.1.1 c-6.4.3"]);
+    fn a_gate_passes_only_if_each_test_passes_in_most_attempts_and_some_test_proves_something() {
+        const GREEN: &str = "run: PASS a, PASS b";
+        const A_FAILS: &str = "run!: FAIL a, PASS b";
+        const B_FAILS: &str = "run!: PASS a, FAIL b";
+        for (old, attempts, planned, expected) in [
+            (GREEN, &[GREEN][..], 3, "passed "),
+            (GREEN, &[A_FAILS], 1, "regressed a"),
+            (GREEN, &[A_FAILS], 3, "undecided a"),
+            (GREEN, &[A_FAILS, A_FAILS], 3, "regressed a"),
+            (GREEN, &[A_FAILS, GREEN], 3, "undecided a"),
+            (GREEN, &[A_FAILS, GREEN, A_FAILS], 3, "regressed a"),
+            (GREEN, &[A_FAILS, GREEN, GREEN], 3, "passed a"),
+            (GREEN, &[A_FAILS, B_FAILS, B_FAILS], 3, "regressed b"),
+            (GREEN, &[A_FAILS, B_FAILS, GREEN], 3, "passed a b"),
+            (GREEN, &[A_FAILS, A_FAILS, GREEN, GREEN], 4, "regressed a"),
+            (GREEN, &[A_FAILS, "run: PASS b"], 3, "regressed a"),
+            (GREEN, &["run: PASS b", GREEN, GREEN], 3, "passed a"),
+            (GREEN, &["run!: PASS a, PASS b, FAIL c", GREEN], 3, "regressed c"),
+            (A_FAILS, &[A_FAILS], 3, "passed "),
+            ("build! run: PASS a", &["build! run: PASS a"], 3, "passed "),
+            ("run build!: PASS a", &["run build!: PASS a"], 3, "red build"),
+            ("setup run!: FAIL a", &["setup run!: FAIL a"], 3, "red run"),
+            ("setup test!", &["setup test!"], 3, "red test"),
+            ("setup test! cleanup", &["setup test! cleanup"], 3, "red test"),
+            ("setup test!", &["setup test"], 3, "passed "),
+            ("setup test", &["setup test!", "setup test", "setup test"], 3, "passed test"),
+            ("run: UNSUPPORTED a", &["run: UNSUPPORTED a"], 3, "no test"),
+        ] {
+            let records = Vec::from_iter(attempts.iter().map(|text| run(text)));
+            let found = match GateVerdict::of(&run(old), &records, planned) {
+                GateVerdict::Passed { flakes } => format!("passed {}", names(&flakes)),
+                GateVerdict::Regressed(tests) => format!("regressed {}", names(&tests)),
+                GateVerdict::Undecided(tests) => format!("undecided {}", names(&tests)),
+                GateVerdict::RedInBoth { step } => format!("red {step}"),
+                GateVerdict::NoTest => "no test".to_owned(),
+            };
+            assert_eq!(found, expected, "{old} then {attempts:?}");
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use console::style;
 
 use super::{Ending, Record};
-use crate::pipeline::{CacheUse, Status, Step, Tally};
+use crate::pipeline::{CacheUse, Status, Step, TestCounts};
 use crate::ui;
 
 const MAX_STEPS_SHOWN: usize = 3;
@@ -20,7 +20,7 @@ impl Record {
     pub fn summary(&self, title: &str, log: &Path) -> String {
         let mut lines = vec![format!("{}: {}", style(title).bold(), self.verdict())];
         for (sdk, tally) in self.tallies_by_sdk() {
-            lines.push(format!("  {}: {}", ui::harmless(sdk), self.describe_tally(tally)));
+            lines.push(format!("  {}: {}", ui::sanitize_line(sdk), self.describe_tally(tally)));
         }
         if !matches!(self.ending, Ending::Exited { status: 0 | 1 }) {
             lines.push(format!("  {}", self.ending));
@@ -56,7 +56,7 @@ impl Record {
         };
         let mut parts = vec![format!("{word} in {}", ui::duration(self.seconds))];
         if !self.tests.is_empty() {
-            parts.push(self.describe_tally(Tally::of(&self.tests)));
+            parts.push(self.describe_tally(TestCounts::of(&self.tests)));
         }
         if let Some(CacheUse { hits, misses }) =
             self.ccache.filter(|used| *used != CacheUse::default())
@@ -67,7 +67,7 @@ impl Record {
         parts.join("; ")
     }
 
-    fn describe_tally(&self, Tally { passed, failed, not_run }: Tally) -> String {
+    fn describe_tally(&self, TestCounts { passed, failed, not_run }: TestCounts) -> String {
         let verb = if self.compile_only { "compiled" } else { "passed" };
         let counts = format!("{} {verb}, {failed} failed", ui::count(passed, "test"));
         if not_run > 0 { format!("{counts}, {not_run} not run") } else { counts }
@@ -75,11 +75,11 @@ impl Record {
 
     fn describe_step(&self, step: &Step, log: &Path) -> Vec<String> {
         let verb = if step.status == Status::Warnings { "has warnings" } else { "failed" };
-        let mut lines = vec![format!("  step `{}` {verb}", ui::harmless(&step.name))];
+        let mut lines = vec![format!("  step `{}` {verb}", ui::sanitize_line(&step.name))];
         let failed: Vec<_> =
             self.tests.iter().filter(|test| step.is_called(&test.step) && test.failed()).collect();
         for test in failed.iter().take(MAX_TESTS_SHOWN) {
-            lines.push(format!("    {}: {}", test.code, ui::harmless(&test.name)));
+            lines.push(format!("    {}: {}", test.code, ui::sanitize_line(&test.name)));
         }
         if failed.len() > MAX_TESTS_SHOWN {
             lines.push(format!(

@@ -115,7 +115,7 @@ pub fn workers(
     let usable =
         host.gpus.iter().filter(|gpu| gpu.vendor == selector.vendor && gpu.problem.is_none());
     let (matching, others): (Vec<&Gpu>, Vec<&Gpu>) = usable.partition(|gpu| match &options.gpu {
-        Some(word) => gpu.answers_to(word),
+        Some(word) => gpu.is_selected_by(word),
         None => case.gpu_arch.is_none() || gpu.arch == case.gpu_arch,
     });
     if matching.is_empty() {

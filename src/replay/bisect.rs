@@ -15,7 +15,7 @@ use crate::files::{self, replace_file};
 use crate::format::Stored;
 use crate::pipeline::{Test, failed_steps};
 use crate::record::{self, Ending};
-use crate::run::{Finished, Session};
+use crate::run::{FinishedRun, Session};
 use crate::store::Digest;
 use crate::ui;
 
@@ -115,7 +115,7 @@ impl Bisection<'_> {
                 }
                 NextAction::Try(index) => {
                     let (id, subject) = &self.commits[index];
-                    ui::say(format_args!("Trying {id:.12} {}", ui::harmless(subject)));
+                    ui::say(format_args!("Trying {id:.12} {}", ui::sanitize_line(subject)));
                     let trial = self.try_commit(id).await?;
                     ui::say(format_args!("{id:.12} {}", trial.mark.words()));
                     state.trials.insert(id.clone(), trial);
@@ -161,8 +161,9 @@ impl Bisection<'_> {
         let (replay, mut range) = (&self.replay, self.replay.range.clone());
         let mut round = 1;
         loop {
-            let run =
-                replay.run(&range, &self.session.part(&format!("{commit:.12}-{round}"))).await?;
+            let run = replay
+                .run(&range, &self.session.subfolder(&format!("{commit:.12}-{round}")))
+                .await?;
             match mark(&self.replay.case.original, &run)? {
                 Mark::Good if round < self.repeat => {
                     (range, round) = (replay.tests_again(), round + 1)
@@ -184,7 +185,7 @@ impl Bisection<'_> {
     }
 }
 
-fn mark(original: &Original, Finished { record, log, .. }: &Finished) -> Result<Mark> {
+fn mark(original: &Original, FinishedRun { record, log, .. }: &FinishedRun) -> Result<Mark> {
     let has_failed = |name: &str| failed_steps(&record.steps).iter().any(|step| step.name == name);
     let is_generated =
         record.profile.script.is_none() && record.sources.values().all(|it| it.patch.is_none());

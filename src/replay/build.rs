@@ -13,7 +13,7 @@ use crate::config::{Arch, ConfigKind, DEPLOYED, Directory, LLVM, Name, Profile, 
 use crate::deployed::{self, DeployedProfile};
 use crate::error::{Doing, Error, Result, causes};
 use crate::fetcher::Fetcher;
-use crate::image::{Lock, Locking, Policy, Pushed};
+use crate::image::{ImageLocker, Lock, Policy, Pushed};
 use crate::pipeline::Script;
 use crate::store::{Digest, join_url};
 use crate::{files, ui};
@@ -148,8 +148,9 @@ impl BuildLookup<'_> {
         let profile = directory.profile(&name)?;
         let image = &directory.image_of(&profile)?;
         let script = Script::of(directory, &profile, image)?;
-        let lock =
-            Locking { fetcher, directory, image, host, gpus: &[] }.lock(Policy::Preview).await?;
+        let lock = ImageLocker { fetcher, directory, image, host, gpus: &[] }
+            .lock(Policy::Preview)
+            .await?;
         Ok(Case::of_files(name, profile.value, script.text, lock))
     }
 }

@@ -99,7 +99,7 @@ fn unpack(file: File, store: &Store) -> Result<(Record, BTreeSet<Digest>)> {
     let damaged = |what: &Path, how: &str| {
         Error::input(format!(
             "the bundle is damaged: {} {how}",
-            ui::harmless(&what.to_string_lossy())
+            ui::sanitize_line(&what.to_string_lossy())
         ))
         .hint("copy the bundle again")
     };

@@ -13,7 +13,7 @@ use crate::host::Host;
 use crate::image::{Built, Difference, differences};
 use crate::pipeline::{Range, Script, failed_steps};
 use crate::record::{conditions, revisions};
-use crate::run::{Finished, Job, Session, SourceFetcher};
+use crate::run::{FinishedRun, Job, Session, SourceFetcher};
 use crate::ui;
 use crate::worker::{SCRIPT, Worker};
 
@@ -79,7 +79,7 @@ impl<'a> Replay<'a> {
         (self.job.sources, self.job.image, self.job.is_emulated) = {
             let (sources, ready) = tokio::try_join!(
                 options.replacements.fetch_all(self.case, &source_fetcher),
-                self.job.made_ready(directory, fetcher, false)
+                self.job.prepare(directory, fetcher, false)
             )?;
             (
                 sources,
@@ -149,14 +149,14 @@ impl<'a> Replay<'a> {
         found
     }
 
-    pub async fn run(&self, range: &Range, session: &Session) -> Result<Finished> {
+    pub async fn run(&self, range: &Range, session: &Session) -> Result<FinishedRun> {
         let mut outcome = self.job.run_each(vec![self.worker.clone()], range, session).await?;
         outcome.workers.remove(0)
     }
 
     /// Returns the range that repeats the first failed step of `run`, or else of the original. An
     /// emulated 32-bit run leaves no build tree, so its range begins at the first step.
-    fn retry_range(&self, run: &Finished) -> Result<Range> {
+    fn retry_range(&self, run: &FinishedRun) -> Result<Range> {
         let now = failed_steps(&run.record.steps).into_iter();
         let mut failed =
             now.map(|step| &*step.name).chain(self.case.original.steps_with_failures());
@@ -173,7 +173,7 @@ impl<'a> Replay<'a> {
     }
 
     /// Returns the shell's exit status.
-    pub async fn shell(&self, run: &Finished) -> Result<i64> {
+    pub async fn shell(&self, run: &FinishedRun) -> Result<i64> {
         let filter = lit_filter(self.case).into_iter().flatten();
         let filter = filter.filter(|(name, _)| !run.record.env.contains_key(*name));
         let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
@@ -183,7 +183,7 @@ impl<'a> Replay<'a> {
         ui::say(format_args!(
             "\nThe sources are in /work/src, and the build tree is as the run left it.\n\
              Press Up for the command that runs the step again:\n  {}",
-            ui::harmless(&again)
+            ui::sanitize_line(&again)
         ));
         let command = ["/bin/bash", "-c", SHELL, &again].map(String::from);
         self.job.shell(&[Worker { slot: run.slot, ..self.worker.clone() }], &command).await

@@ -138,7 +138,7 @@ pub(super) async fn as_recorded(
             Revision { commit, ..Revision::unknown(&Source::Git { git: git.clone(), revision }) }
         }
         (Source::Git { git: path, .. } | Source::Path { path }, _) => {
-            let commit = recorded.commit.iter().map(|it| format!(", at {}", ui::harmless(it)));
+            let commit = recorded.commit.iter().map(|it| format!(", at {}", ui::sanitize_line(it)));
             let changes = if recorded.modified { " with changes" } else { "" };
             let commit = String::from_iter(commit);
             let elsewhere = Error::input(format!(

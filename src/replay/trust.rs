@@ -40,7 +40,7 @@ pub fn restrict(
     {
         ui::warn(format_args!(
             "the original ran on the network `{}`, which only --network joins",
-            ui::harmless(network)
+            ui::sanitize_line(network)
         ));
     }
     let (mut needed, changes_revision) =
@@ -91,15 +91,17 @@ pub fn require_consent(
         case.reference.iter().filter(|it| !is_own(it)).map(|it| (it.to_string(), "the image")),
     );
     untrusted.extend(private_files(case, store).map(|name| (name, "your own stored copy of")));
-    let list: String =
-        untrusted.iter().map(|(text, kind)| format!("\n  {kind} {}", ui::harmless(text))).collect();
+    let list: String = untrusted
+        .iter()
+        .map(|(text, kind)| format!("\n  {kind} {}", ui::sanitize_line(text)))
+        .collect();
     let found =
         format!("the original needs sources, keys or files that you have not trusted:{list}");
     if list.is_empty() {
         return Ok(());
     } else if is_given {
         ui::warn(found);
-    } else if !ui::agrees(format_args!("warning: {found}\nTrust them?"))? {
+    } else if !ui::confirm(format_args!("warning: {found}\nTrust them?"))? {
         return Err(Error::input(found).hint("if you trust them, add --trust"));
     }
     Ok(())
@@ -115,11 +117,11 @@ pub(super) fn require_consent_to_fetch(
         directory.lab().is_ok_and(|lab| lab.deployed_url.as_ref().is_some_and(|it| it.0 == *url));
     let found = format!(
         "the build's log says that its lock and profile are at {}",
-        ui::harmless(url.as_str())
+        ui::sanitize_line(url.as_str())
     );
     if is_given
         || is_own
-        || ui::agrees(format_args!("To run this, botyard needs two files: {found}\nFetch them?"))?
+        || ui::confirm(format_args!("To run this, botyard needs two files: {found}\nFetch them?"))?
     {
         return Ok(());
     }
@@ -136,7 +138,7 @@ fn network_for(case: &Case, is_dry: bool) -> Result<Option<String>> {
     let may_need_it = case.profile.script.is_some() && !is_dry;
     if case.network.as_deref() == Some(NONE) {
         return Ok(Some(NONE.to_owned()));
-    } else if case.is_own || may_need_it && ui::agrees(question)? {
+    } else if case.is_own || may_need_it && ui::confirm(question)? {
         return Ok(None);
     }
     ui::say("This is someone else's run, so it gets no network; `--network bridge` gives it one");

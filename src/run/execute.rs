@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::container::remove_container;
-use super::{Finished, Job, PendingRun, RunOutcome, Session, VolumeOrigin, secrets};
+use super::{FinishedRun, Job, PendingRun, RunOutcome, Session, VolumeOrigin, secrets};
 use crate::engine::{Container, ContainerSpec, Input, Label};
 use crate::error::Result;
 use crate::files::replace_file;
@@ -79,9 +79,9 @@ impl Job<'_> {
         claimed: &[ClaimedWorker],
         range: &Range,
         session: &Session,
-    ) -> Vec<Result<Finished>> {
+    ) -> Vec<Result<FinishedRun>> {
         let run = async |claimed: &ClaimedWorker| {
-            let (title, folder) = (claimed.worker.title(), claimed.worker.place());
+            let (title, folder) = (claimed.worker.title(), claimed.worker.location_id());
             let finished = self.run_one(claimed, range, session, title, &folder).await;
             remove_container(&claimed.container).await;
             finished
@@ -96,7 +96,7 @@ impl Job<'_> {
         session: &Session,
         title: String,
         folder: &str,
-    ) -> Result<Finished> {
+    ) -> Result<FinishedRun> {
         let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
         let origin =
             self.origin.as_ref().filter(|_| range.uses_work_volume()).map(VolumeOrigin::text);
@@ -134,7 +134,7 @@ impl Job<'_> {
         worker: &Worker,
         range: &Range,
         session: &Session,
-    ) -> Result<Finished> {
+    ) -> Result<FinishedRun> {
         let problem = worker.gpu.as_ref().and_then(|gpu| gpu.problem.as_ref());
         let message =
             String::from_iter(problem.map(|it| format!("no worker can use this GPU: {it}")));
@@ -142,11 +142,11 @@ impl Job<'_> {
             ending: Ending::Error { message },
             ..self.blank_record(worker, range, BTreeMap::new())?
         };
-        let folder = session.folder().join(worker.place());
+        let folder = session.folder().join(worker.location_id());
         let (log, record_path) = (folder.join("log"), folder.join("record.json"));
         replace_file(&log, b"")?;
         record.write(&record_path)?;
-        Ok(Finished { title: worker.title(), slot: worker.slot, record, log, record_path })
+        Ok(FinishedRun { title: worker.title(), slot: worker.slot, record, log, record_path })
     }
 
     /// Creates a record with the fields that are known before the run.

@@ -20,8 +20,8 @@ use crate::host::{Gpu, Host};
 use crate::image::{Builder, Built, EXCHANGE, Lock, WORK};
 use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
-use crate::store::{Blob, Store, Topic};
-use crate::worker::{ARCHIVES, SCRIPT, Setting, SharedBuild, Worker};
+use crate::store::{Blob, NoteKind, Store};
+use crate::worker::{ARCHIVES, ContainerContext, SCRIPT, SharedBuild, Worker};
 
 #[derive(Clone)]
 pub struct Job<'a> {
@@ -87,7 +87,7 @@ impl<'a> Job<'a> {
     }
 
     /// Builds or pulls the image, and fetches the sources at the same time.
-    pub async fn made_ready(
+    pub async fn prepare(
         &self,
         directory: &Directory,
         fetcher: &Fetcher,
@@ -108,7 +108,7 @@ impl<'a> Job<'a> {
                 }
             };
             let is_emulated = builder.is_emulated(&built.tag, &self.lock).await?;
-            self.store.note(Topic::Profiles, &self.profile.name)?;
+            self.store.note(NoteKind::Profiles, &self.profile.name)?;
             Ok((built, is_emulated))
         };
         let source_fetcher = SourceFetcher { fetcher, directory, distro: self.lock.image.distro };
@@ -132,7 +132,7 @@ impl<'a> Job<'a> {
                 Error::environment(message).hint("run `botyard doctor` to see how to fix this")
             );
         }
-        let mut spec = worker.container(&Setting {
+        let mut spec = worker.container(&ContainerContext {
             profile: &self.profile,
             image: &self.image.tag,
             contents: &self.lock.image,

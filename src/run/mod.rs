@@ -20,7 +20,7 @@ mod watch;
 
 pub use job::Job;
 pub use origin::VolumeOrigin;
-pub use outcome::{Finished, RunOutcome};
+pub use outcome::{FinishedRun, RunOutcome};
 pub use pending::{PendingRun, collect_from_host};
 pub use request::{ProfileOverrides, RunOptions, RunRequest};
 pub use session::Session;

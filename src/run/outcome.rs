@@ -10,7 +10,7 @@ use crate::worker::Worker;
 pub const BUILD: &str = "build";
 
 /// The result of one container's run.
-pub struct Finished {
+pub struct FinishedRun {
     pub title: String,
     /// The slot that the worker claimed.
     pub slot: usize,
@@ -23,13 +23,13 @@ pub struct Finished {
 #[derive(Default)]
 pub struct RunOutcome {
     /// The build that the workers shared, if they shared a build.
-    pub build: Option<Finished>,
-    pub workers: Vec<Result<Finished>>,
+    pub build: Option<FinishedRun>,
+    pub workers: Vec<Result<FinishedRun>>,
     /// The workers that ran no tests, because the shared build failed or the range ended with the build.
     pub idle: Vec<Worker>,
 }
 
-impl Finished {
+impl FinishedRun {
     /// Returns `None` if the run passed.
     pub fn fault(&self) -> Option<Fault> {
         match self.record.ending {
@@ -61,6 +61,6 @@ impl RunOutcome {
     /// Returns the most severe fault, or `None` if the build and all workers passed.
     pub fn fault(&self) -> Option<Fault> {
         let finished = self.build.iter().chain(self.workers.iter().flatten());
-        finished.filter_map(Finished::fault).chain(self.errors().map(|error| error.fault)).max()
+        finished.filter_map(FinishedRun::fault).chain(self.errors().map(|error| error.fault)).max()
     }
 }

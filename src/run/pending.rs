@@ -10,7 +10,7 @@ use super::container::remove_container;
 use super::interrupt::with_stop_timeout;
 use super::progress::ProgressDisplay;
 use super::watch::Watcher;
-use super::{Finished, Session};
+use super::{FinishedRun, Session};
 use crate::config::{Address, Secret};
 use crate::engine::{Container, ContainerState, Engine};
 use crate::error::{Doing, Error, Result};
@@ -68,7 +68,7 @@ impl PendingRun {
         input: &str,
         pending_dir: Option<&Path>,
         session: &Session,
-    ) -> Result<Finished> {
+    ) -> Result<FinishedRun> {
         let log = self.lock_log()?;
         let (link, mut watcher) = (&container.engine.link, self.watcher(&log, session)?);
         let state_file = pending_dir.map(|pending_dir| pending_dir.join(&self.container));
@@ -87,7 +87,7 @@ impl PendingRun {
             match outcome.unwrap_or(Ok((Ending::Interrupted, Results::default()))) {
                 Ok(outcome) => outcome,
                 Err(_) if !link.is_up() && state_file.is_some_and(|it| it.exists()) => {
-                    return Err(link.loss().hint(
+                    return Err(link.disconnect_error().hint(
                         "the run continues on the host; `botyard collect` fetches its results",
                     ));
                 }
@@ -106,7 +106,7 @@ impl PendingRun {
         engine: &Engine,
         pending_dir: &Path,
         session: &Session,
-    ) -> Result<Finished> {
+    ) -> Result<FinishedRun> {
         let (log, container) = (self.lock_log()?, engine.container(self.container.clone()));
         if engine.find(&container.id).await?.is_none_or(|it| it.state == ContainerState::Created) {
             self.remove_state_file(pending_dir)?;
@@ -165,7 +165,7 @@ impl PendingRun {
         (ending, results): (Ending, Results),
         pending_dir: Option<&Path>,
         session: &Session,
-    ) -> Result<Finished> {
+    ) -> Result<FinishedRun> {
         watcher.close_log()?;
         let transfer_error =
             self.input.and_then(|input| transfer_error(input, &watcher, &ending, &results));
@@ -180,7 +180,13 @@ impl PendingRun {
             self.record.write(&record_path)?;
         }
         pending_dir.iter().try_for_each(|pending_dir| self.remove_state_file(pending_dir))?;
-        Ok(Finished { title: self.title, slot: self.slot, record: self.record, log, record_path })
+        Ok(FinishedRun {
+            title: self.title,
+            slot: self.slot,
+            record: self.record,
+            log,
+            record_path,
+        })
     }
 
     fn fill_in(&mut self, watcher: Watcher, mut ending: Ending, results: Results) {
@@ -228,7 +234,7 @@ pub async fn collect_from_host(
     runs: Vec<PendingRun>,
     pending_dir: &Path,
     session: &Session,
-) -> Vec<Result<Finished>> {
+) -> Vec<Result<FinishedRun>> {
     let connect = async { Engine::connect(&Link::open(&address).await?).await };
     match session.unless_interrupted(connect).await {
         Ok(engine) => {
@@ -273,5 +279,10 @@ fn is_locked(file: &File) -> bool {
 
 async fn results(container: &Container, session: &Session) -> Result<Results> {
     let fetch = async || container.download(RESULTS, Results::read).await;
-    Ok(container.engine.link.persist(&session.interrupt, fetch).await?.unwrap_or_default())
+    Ok(container
+        .engine
+        .link
+        .retry_on_disconnect(&session.interrupt, fetch)
+        .await?
+        .unwrap_or_default())
 }

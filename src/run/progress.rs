@@ -36,13 +36,14 @@ impl ProgressDisplay {
         };
         let steps = reader.opened();
         let state = || {
-            let name = steps.last().map_or("running".to_owned(), |step| ui::harmless(&step.name));
+            let name =
+                steps.last().map_or("running".to_owned(), |step| ui::sanitize_line(&step.name));
             reader.count.map_or(name.clone(), |(done, total)| format!("{name} [{done}/{total}]"))
         };
         let lines = if ui::is_terminal() {
             return bar.set_message(state());
         } else if self.steps_shown < steps.len() {
-            steps[self.steps_shown..].iter().map(|step| ui::harmless(&step.name)).collect()
+            steps[self.steps_shown..].iter().map(|step| ui::sanitize_line(&step.name)).collect()
         } else if self.last_line.elapsed() > LINE_INTERVAL {
             vec![state()]
         } else {

@@ -14,7 +14,7 @@ use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::host::Host;
-use crate::image::{Locking, Policy};
+use crate::image::{ImageLocker, Policy};
 use crate::pipeline::{Part, Range, Script, pairs};
 use crate::ui;
 use crate::worker::{self, Worker};
@@ -105,7 +105,7 @@ impl RunRequest {
         plan.workers.iter().try_for_each(|worker| worker.require_arch(&profile))?;
         plan.warnings.iter().for_each(ui::warn);
         for gpu in plan.unusable.iter().flat_map(|worker| &worker.gpu) {
-            ui::warn(format_args!("no worker can use {}", worker::trouble(gpu)));
+            ui::warn(format_args!("no worker can use {}", worker::describe_problem(gpu)));
         }
         if profile.gpu.is_some() && profile.script.is_none() && !profile.has_gpu_tests() {
             ui::warn(
@@ -157,7 +157,8 @@ impl RunRequest {
         };
         let gpus =
             &Vec::from_iter(self.host.gpu_archs().into_iter().chain(self.options.gpu_arch.clone()));
-        let locking = Locking { fetcher, directory, image: &self.image, host: engine.arch, gpus };
+        let locking =
+            ImageLocker { fetcher, directory, image: &self.image, host: engine.arch, gpus };
         let (bot, lock) =
             ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
         pairs::require_none(pairs::conflicts(&self.profile, &lock.image))?;
@@ -165,7 +166,7 @@ impl RunRequest {
         let origin =
             Some(VolumeOrigin::new(directory, &self.profile, self.options.gpu_arch.clone()));
         let job = Job { network: network.clone(), shared_build, secrets, origin, ..planned };
-        if *is_dry { Ok(job) } else { job.made_ready(directory, fetcher, gets_sources).await }
+        if *is_dry { Ok(job) } else { job.prepare(directory, fetcher, gets_sources).await }
     }
 
     /// Returns the shared build's worker, unless the range has neither a build step nor a test step.

@@ -44,7 +44,7 @@ impl Session {
     }
 
     /// Returns a session that writes to the subfolder `name`, for one of several related runs.
-    pub fn part(&self, name: &str) -> Self {
+    pub fn subfolder(&self, name: &str) -> Self {
         Self { folder: self.folder.join(name), ..self.clone() }
     }
 

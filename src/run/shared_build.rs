@@ -82,7 +82,7 @@ impl Job<'_> {
             _ => {
                 join_all(testers.iter().map(|tester| remove_container(&tester.container))).await;
                 for tester in &testers {
-                    fs::remove_dir_all(session.folder().join(tester.worker.place()))
+                    fs::remove_dir_all(session.folder().join(tester.worker.location_id()))
                         .doing("remove the probe's log")?;
                 }
                 outcome.idle = testers.into_iter().map(|tester| tester.worker).collect();

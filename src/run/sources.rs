@@ -74,7 +74,11 @@ impl SourceFetcher<'_> {
             tracing::debug!(%digest, "the store already has the repacked source");
             return Ok(archive);
         }
-        ui::say(format_args!("Fetching {} ({})", ui::harmless(file.name()), ByteSize(file.size)));
+        ui::say(format_args!(
+            "Fetching {} ({})",
+            ui::sanitize_line(file.name()),
+            ByteSize(file.size)
+        ));
         self.fetcher.apt.fetch(file).await?;
         let compression = Compression::of_tar(file.name())?;
         blocking(move || repack(&store, store.file(digest)?, digest, compression)).await

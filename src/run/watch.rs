@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::sync::CancellationToken;
 
 use super::progress::ProgressDisplay;
-use crate::engine::{Container, ContainerInfo, ContainerState, Input, Piece, Streams};
+use crate::engine::{Container, ContainerInfo, ContainerState, Input, LogChunk, Streams};
 use crate::error::{Doing, Error, Result};
 use crate::pipeline::Reader;
 use crate::record::Ending;
@@ -87,7 +87,7 @@ impl Watcher {
     ) -> Result<Ending> {
         let is_remote = container.engine.link.is_remote();
         let Streams { input: mut sink, output } = match is_remote {
-            true => container.start_unheard().await?,
+            true => container.start_input_only().await?,
             false => container.start(Input::Pipe).await?,
         };
         // A write error is ignored, because the container's output and exit status explain it better.
@@ -118,7 +118,7 @@ impl Watcher {
     ) -> Result<Ending> {
         let mut stopped = None;
         let follow = async || self.follow_once(container, &mut stopped, interrupt).await;
-        container.engine.link.persist(interrupt, follow).await
+        container.engine.link.retry_on_disconnect(interrupt, follow).await
     }
 
     /// The engine may close a followed log before its last lines, so the output is complete only
@@ -159,7 +159,7 @@ impl Watcher {
         follow: bool,
     ) -> OutputStream {
         let mut known = self.received.size() as usize;
-        let rest = move |Piece { time, mut bytes }| {
+        let rest = move |LogChunk { time, mut bytes }| {
             known -= bytes.split_to(known.min(bytes.len())).len();
             (bytes, time.duration_since(started).as_secs_f64().max(0.0))
         };

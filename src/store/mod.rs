@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 pub use digest::{Blob, Digest, Hashing};
 pub use download::{Downloader, constant_url, join_url};
 pub use draft::Draft;
-pub use pruning::Topic;
+pub use pruning::NoteKind;
 
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};

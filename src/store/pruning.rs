@@ -10,7 +10,7 @@ use crate::files::replace_file;
 
 /// A kind of note. Several stores can share one engine, so each store prunes only what its notes name.
 #[derive(Clone, Copy)]
-pub enum Topic {
+pub enum NoteKind {
     /// The paths of working directories.
     Labs,
     /// The tags of images.
@@ -28,22 +28,22 @@ pub struct Unused {
 }
 
 impl Store {
-    pub fn note(&self, topic: Topic, text: &str) -> Result<()> {
+    pub fn note(&self, topic: NoteKind, text: &str) -> Result<()> {
         let path = self.note_path(topic, text);
         if path.exists() { Ok(()) } else { replace_file(&path, text.as_bytes()) }
     }
 
-    pub fn forget(&self, topic: Topic, text: &str) -> Result<()> {
+    pub fn forget(&self, topic: NoteKind, text: &str) -> Result<()> {
         fs::remove_file(self.note_path(topic, text)).doing("prune the store")
     }
 
-    pub fn notes(&self, topic: Topic) -> Result<Vec<String>> {
+    pub fn notes(&self, topic: NoteKind) -> Result<Vec<String>> {
         let read = |path| fs::read_to_string(path).doing("read the store's notes");
         files_in(self.folder(topic))?.into_iter().map(read).collect()
     }
 
     /// Locks the store exclusively until it is closed. Fails if another process has the store open.
-    pub fn take_alone(&self) -> Result<()> {
+    pub fn lock_exclusively(&self) -> Result<()> {
         self.in_use.try_lock().map_err(|_| {
             Error::environment("another botyard is using the store")
                 .hint("wait for the other botyard to finish, and run the command again")
@@ -84,15 +84,15 @@ impl Store {
         Ok(())
     }
 
-    fn note_path(&self, topic: Topic, text: &str) -> PathBuf {
+    fn note_path(&self, topic: NoteKind, text: &str) -> PathBuf {
         self.folder(topic).join(Digest::of(text.as_bytes()).hex())
     }
 
-    fn folder(&self, topic: Topic) -> PathBuf {
+    fn folder(&self, topic: NoteKind) -> PathBuf {
         self.root.join(match topic {
-            Topic::Labs => "notes/labs",
-            Topic::Images => "notes/images",
-            Topic::Profiles => "notes/profiles",
+            NoteKind::Labs => "notes/labs",
+            NoteKind::Images => "notes/images",
+            NoteKind::Profiles => "notes/profiles",
         })
     }
 }

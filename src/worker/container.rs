@@ -32,7 +32,7 @@ pub struct SharedBuild {
 }
 
 /// The inputs that all workers of one profile on one host have in common.
-pub struct Setting<'a> {
+pub struct ContainerContext<'a> {
     pub profile: &'a Profile,
     /// The engine's name for the image.
     pub image: &'a str,
@@ -47,8 +47,8 @@ pub struct Setting<'a> {
 
 impl Worker {
     /// Returns the container's specification. The container's name acts as the claim on the device.
-    pub fn container(&self, setting: &Setting) -> Result<ContainerSpec> {
-        let (profile, limits) = (&*self.profile, &setting.profile.limits);
+    pub fn container(&self, context: &ContainerContext) -> Result<ContainerSpec> {
+        let (profile, limits) = (&*self.profile, &context.profile.limits);
         let mut device_labels = vec![(Label::Profile, profile)];
         device_labels.extend(self.gpu.as_ref().map(|gpu| (Label::Gpu, &*gpu.id)));
         let lab_labels = self
@@ -64,7 +64,7 @@ impl Worker {
             read_only: false,
         };
         let mut mounts = vec![volume("ccache", CCACHE)];
-        if setting.is_emulated_32_bit {
+        if context.is_emulated_32_bit {
             // ext4 gives qemu 64-bit directory offsets, which make a 32-bit `readdir` fail.
             mounts.push(Mount::Tmpfs { path: WORK.to_owned(), owner: USER, mode: 0o755 });
             mounts.push(Mount::Tmpfs { path: "/tmp".to_owned(), owner: 0, mode: 0o1777 });
@@ -75,16 +75,16 @@ impl Worker {
 
         let mut spec = ContainerSpec {
             name: Some(match self.gpu {
-                Some(_) => format!("botyard-gpu-{}", self.place()),
+                Some(_) => format!("botyard-gpu-{}", self.location_id()),
                 None => format!("botyard-{}", self.identity()),
             }),
-            image: setting.image.to_owned(),
-            env: self.environment(setting),
+            image: context.image.to_owned(),
+            env: self.environment(context),
             labels,
             hostname: "botyard".to_owned(),
             init: true,
             mounts,
-            network: setting.network.map(str::to_owned),
+            network: context.network.map(str::to_owned),
             cpus: Some(self.share.cpus.to_string()),
             memory: Some(self.share.memory),
             processes: Some(limits.processes.get()),
@@ -92,10 +92,10 @@ impl Worker {
             ..Default::default()
         };
         if let Some(gpu) = &self.gpu {
-            add_gpu(&mut spec, gpu, setting)?;
-            add_gpu_files(&mut spec, gpu, &setting.host.gpu_root);
+            add_gpu(&mut spec, gpu, context)?;
+            add_gpu_files(&mut spec, gpu, &context.host.gpu_root);
         }
-        if let Some(shared_build) = setting.shared_build {
+        if let Some(shared_build) = context.shared_build {
             add_shared_build(&mut spec, shared_build, profile);
         }
         Ok(spec)
@@ -113,13 +113,16 @@ impl Worker {
     fn identity(&self) -> String {
         match &self.registration {
             Some(registration) => format!("worker-{}.{}", registration.lab, registration.name),
-            None => format!("{}-{}", self.profile, self.place()),
+            None => format!("{}-{}", self.profile, self.location_id()),
         }
     }
 
     /// Returns the container's variables. None of them selects a GPU, because the GPU runtimes number
     /// the only accessible device as 0.
-    fn environment(&self, Setting { profile, contents, .. }: &Setting) -> BTreeMap<String, String> {
+    fn environment(
+        &self,
+        ContainerContext { profile, contents, .. }: &ContainerContext,
+    ) -> BTreeMap<String, String> {
         let mut env = vec![
             ("BOTYARD_WORK", WORK.to_owned()),
             ("BOTYARD_RESULTS", RESULTS.to_owned()),
@@ -175,11 +178,11 @@ fn add_gpu_files(spec: &mut ContainerSpec, gpu: &Gpu, root: &Path) {
     }
 }
 
-fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()> {
+fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, context: &ContainerContext) -> Result<()> {
     let groups: BTreeSet<u32> = gpu.nodes.iter().filter_map(|node| node.group).collect();
     spec.groups.extend(groups);
 
-    if let Some(name) = cdi_name(gpu, setting.cdi_devices) {
+    if let Some(name) = cdi_name(gpu, context.cdi_devices) {
         spec.cdi_devices.push(name);
         return Ok(());
     }
@@ -188,7 +191,7 @@ fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, setting: &Setting) -> Result<()>
             .iter()
             .map(|node| Device { on_host: node.on_host.clone(), path: node.path.clone() }),
     );
-    let files = driver_files(gpu, setting.host.nvidia_driver.as_ref())?;
+    let files = driver_files(gpu, context.host.nvidia_driver.as_ref())?;
     spec.mounts.extend(files.into_iter().map(|(path, on_host)| Mount::ReadOnly { on_host, path }));
     Ok(())
 }

@@ -52,7 +52,7 @@ impl Worker {
 
     /// Returns the worker's GPU id or CPU slot, in a form that is valid in file, container and volume
     /// names.
-    pub fn place(&self) -> String {
+    pub fn location_id(&self) -> String {
         self.gpu
             .as_ref()
             .map_or_else(|| format!("cpu{}", self.slot), |gpu| gpu.id.replace(':', "-"))

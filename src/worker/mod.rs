@@ -7,11 +7,13 @@ mod instance;
 mod select;
 mod share;
 
-pub use claim::{claim, claim_any, gives_way, is_of_this_process, try_claim};
-pub use container::{ARCHIVES, RESULTS, SCRIPT, Setting, SharedBuild, cdi_name, driver_files};
+pub use claim::{claim, claim_any, is_of_this_process, is_reclaimable, try_claim};
+pub use container::{
+    ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, cdi_name, driver_files,
+};
 pub use instance::{Registration, Worker};
-pub use select::{fits, no_match, trouble};
-pub use share::{Demand, MEMORY_TO_COMPILE, MEMORY_TO_LINK, Share, divide, usable_memory};
+pub use select::{describe_problem, matches_selector, no_match};
+pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, ResourceRequest, Share, divide, usable_memory};
 
 use crate::config::{Name, Profile};
 use crate::error::Result;
@@ -29,12 +31,12 @@ pub struct Plan {
 pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Result<Plan> {
     let mut warnings = Vec::new();
     let devices = select::devices(profile, host, only, &mut warnings)?;
-    let demand = |gpu: &Option<&Gpu>| Demand {
+    let demand = |gpu: &Option<&Gpu>| ResourceRequest {
         node: gpu.and_then(|gpu| gpu.numa_node),
         limits: &profile.limits,
     };
     let shares = divide(host, &Vec::from_iter(devices.iter().map(demand)), &mut warnings);
-    let is_wanted = |gpu: &Gpu| only.is_empty() || only.iter().any(|word| gpu.answers_to(word));
+    let is_wanted = |gpu: &Gpu| only.is_empty() || only.iter().any(|word| gpu.is_selected_by(word));
     let worker = |gpu: Option<&Gpu>, share| Worker {
         profile: name.clone(),
         gpu: gpu.cloned(),

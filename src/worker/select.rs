@@ -27,12 +27,16 @@ pub fn devices<'a>(
         ));
     };
     warnings.extend(host.warnings.iter().cloned());
-    let (usable, broken): (Vec<&Gpu>, Vec<&Gpu>) =
-        host.gpus.iter().filter(|gpu| fits(selector, gpu)).partition(|gpu| gpu.problem.is_none());
+    let (usable, broken): (Vec<&Gpu>, Vec<&Gpu>) = host
+        .gpus
+        .iter()
+        .filter(|gpu| matches_selector(selector, gpu))
+        .partition(|gpu| gpu.problem.is_none());
 
-    let unmatched = only.iter().find(|word| !usable.iter().any(|gpu| gpu.answers_to(word)));
+    let unmatched = only.iter().find(|word| !usable.iter().any(|gpu| gpu.is_selected_by(word)));
     if usable.is_empty() || unmatched.is_some() {
-        let broken = broken.iter().find(|gpu| unmatched.is_none_or(|word| gpu.answers_to(word)));
+        let broken =
+            broken.iter().find(|gpu| unmatched.is_none_or(|word| gpu.is_selected_by(word)));
         return Err(no_match(selector, unmatched, broken.copied(), host));
     }
     Ok(usable.into_iter().map(Some).collect())
@@ -42,10 +46,10 @@ pub fn devices<'a>(
 pub fn unusable<'a>(profile: &Profile, host: &'a Host) -> impl Iterator<Item = &'a Gpu> {
     let driverless = host.unusable.iter().filter_map(|it| it.gpu.as_ref());
     let broken = host.gpus.iter().chain(driverless).filter(|gpu| gpu.problem.is_some());
-    broken.filter(|gpu| profile.devices().is_some_and(|selector| fits(selector, gpu)))
+    broken.filter(|gpu| profile.devices().is_some_and(|selector| matches_selector(selector, gpu)))
 }
 
-pub fn fits(selector: &GpuSelector, gpu: &Gpu) -> bool {
+pub fn matches_selector(selector: &GpuSelector, gpu: &Gpu) -> bool {
     gpu.vendor == selector.vendor
         && (selector.arch.is_empty()
             || gpu.arch.as_ref().is_some_and(|it| selector.arch.contains(it)))
@@ -64,7 +68,7 @@ pub fn no_match(
     }
     wanted.extend(word.map(|word| format!(", `{word}` is asked for")));
     let found = match (broken, host.gpus.len()) {
-        (Some(gpu), _) => format!("no worker can use {}", trouble(gpu)),
+        (Some(gpu), _) => format!("no worker can use {}", describe_problem(gpu)),
         (None, 0) => match host.unusable.first() {
             Some(it) => format!("no worker can use {}: {}", it.id, it.problem),
             None => "the host has no GPU".to_owned(),
@@ -91,6 +95,6 @@ fn kinds(host: &Host) -> BTreeSet<String> {
     host.gpus.iter().map(kind).collect()
 }
 
-pub fn trouble(gpu: &Gpu) -> String {
+pub fn describe_problem(gpu: &Gpu) -> String {
     gpu.problem.iter().map(|problem| format!("{}: {problem}", gpu.id)).collect()
 }

@@ -47,13 +47,13 @@ pub fn pool(shares: &[&Share], limits: &Limits) -> Share {
 
 /// The resources that one worker requests from the host.
 #[derive(Clone, Copy)]
-pub struct Demand<'a> {
+pub struct ResourceRequest<'a> {
     /// The NUMA node of the worker's GPU, if known.
     pub node: Option<u32>,
     pub limits: &'a Limits,
 }
 
-pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Vec<Share> {
+pub fn divide(host: &Host, demands: &[ResourceRequest], warnings: &mut Vec<String>) -> Vec<Share> {
     let (workers, total) = (demands.len(), host.cpus.len());
     let requested = demands.iter().map(|it| it.limits.cores.map(|cores| cores.get() as u64));
     let cores = allocate(total as u64, requested.collect(), 1);
@@ -79,7 +79,7 @@ pub fn divide(host: &Host, demands: &[Demand], warnings: &mut Vec<String>) -> Ve
     let nodes: Vec<Option<u32>> = demands.iter().map(|demand| demand.node).collect();
     let cpus =
         if is_shared { shared_cpus(host, &nodes) } else { exclusive_cpus(host, &nodes, &cores) };
-    let share = |((cpus, memory), demand): ((Vec<usize>, u64), &Demand)| {
+    let share = |((cpus, memory), demand): ((Vec<usize>, u64), &ResourceRequest)| {
         let cores = if is_shared && workers > 1 { 1 } else { cpus.len() };
         Share::new(CpuSet(cpus.into_iter().collect()), cores, memory, demand.limits)
     };
@@ -156,7 +156,7 @@ mod tests {
         nodes: &[Option<u32>],
         limits: &Limits,
     ) -> (Vec<Share>, Vec<String>) {
-        let demands = Vec::from_iter(nodes.iter().map(|&node| Demand { node, limits }));
+        let demands = Vec::from_iter(nodes.iter().map(|&node| ResourceRequest { node, limits }));
         let mut warnings = Vec::new();
         (divide(host, &demands, &mut warnings), warnings)
     }
@@ -185,7 +185,7 @@ mod tests {
     fn workers_that_ask_for_nothing_split_what_the_others_leave() {
         let (plain, memory) = (Limits::default(), Some(crate::config::Size(60 << 30)));
         let large = Limits { cores: NonZeroUsize::new(10), memory, ..Limits::default() };
-        let demands = [&plain, &large, &plain].map(|limits| Demand { node: None, limits });
+        let demands = [&plain, &large, &plain].map(|limits| ResourceRequest { node: None, limits });
         let shares = divide(&host(16, 100), &demands, &mut Vec::new());
         let show = |share: &Share| format!("{} {}G", share.cpus, share.memory >> 30);
         assert_eq!(Vec::from_iter(shares.iter().map(show)), ["0-2 15G", "3-12 60G", "13-15 15G"]);

@@ -129,7 +129,7 @@ impl Profile {
     }
 
     /// Returns the check that the device probe runs after it has identified the GPU.
-    pub fn launch(&self) -> Probe {
+    pub fn probe(&self) -> Probe {
         let asked = self.gpu.as_ref().and_then(|gpu| gpu.probe.clone());
         asked.unwrap_or(Probe::Kernel(self.script.is_none()))
     }
@@ -152,6 +152,6 @@ impl Profile {
 
     /// Whether the device probe compiles and runs botyard's own kernel.
     pub fn launches_kernel(&self) -> bool {
-        self.devices().is_some() && self.launch() == Probe::Kernel(true)
+        self.devices().is_some() && self.probe() == Probe::Kernel(true)
     }
 }

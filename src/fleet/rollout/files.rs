@@ -1,17 +1,16 @@
-//! What a rollout does to the lab's files, which is nothing until it has ended.
+//! Writes the image's file and its lock when a rollout ends. Until then, a rollout changes neither file.
 
 use std::path::PathBuf;
 
-use super::{Retreat, Rollout};
 use crate::config::{ConfigKind, Directory, Name, SdkEdit};
 use crate::deployed;
 use crate::error::{Doing, Result};
 use crate::files::replace_file;
-use crate::fleet::journal::Journal;
+use crate::fleet::state::{Journal, RollbackCause, Rollout};
 use crate::image::Lock;
 use crate::ui;
 
-/// A shipped image gets a file of its own.
+/// Returns the text of the image's file after the edit. A shipped image starts from the shipped text.
 pub fn edited(directory: &Directory, image: &Name, edit: &SdkEdit) -> Result<String> {
     edited_text(directory.image_file(image)?.1, image, edit)
 }
@@ -23,10 +22,10 @@ fn edited_text(own: Option<String>, image: &Name, edit: &SdkEdit) -> Result<Stri
     edit.apply(&own.or_else(shipped).unwrap_or_default())
 }
 
-/// Doing it twice changes nothing more.
-pub fn conclude(directory: &Directory, rollout: &Rollout, journal: &Journal) -> Result<()> {
-    let Rollout { image, from, to, edit, retreat, .. } = rollout;
-    let lock = match retreat {
+/// A second call changes nothing more.
+pub fn write_result(directory: &Directory, rollout: &Rollout, journal: &Journal) -> Result<()> {
+    let Rollout { image, from, to, edit, rollback, .. } = rollout;
+    let lock = match rollback {
         None => {
             if let Some(edit) = edit {
                 let (path, _) = directory.image_file(image)?;
@@ -34,10 +33,10 @@ pub fn conclude(directory: &Directory, rollout: &Rollout, journal: &Journal) -> 
             }
             deployed::lock(directory, to.lock)?
         }
-        // An upgrade that was killed at its very end has written them.
-        Some(retreat)
-            if *retreat == Retreat::Rollback
-                || edit.is_some() && has_moved_on(directory, rollout)? =>
+        // An upgrade that was killed at its very end may have written the new files already.
+        Some(cause)
+            if *cause == RollbackCause::Requested
+                || edit.is_some() && describes_new_image(directory, rollout)? =>
         {
             let lock = deployed::lock(directory, from.lock)?;
             restore(directory, rollout, &lock, journal)?;
@@ -48,28 +47,29 @@ pub fn conclude(directory: &Directory, rollout: &Rollout, journal: &Journal) -> 
     lock.write(&directory.lock_path(image))
 }
 
-fn has_moved_on(directory: &Directory, Rollout { image, to, .. }: &Rollout) -> Result<bool> {
+fn describes_new_image(directory: &Directory, Rollout { image, to, .. }: &Rollout) -> Result<bool> {
     let (Some(lock), image) = (deployed::find_lock(directory, to.lock)?, directory.image(image)?)
     else {
         return Ok(false);
     };
-    Ok(lock.is_of(&image, lock.arch()))
+    Ok(lock.matches_image(&image, lock.arch()))
 }
 
-/// Text that botyard did not write is kept beside the file. Where the old text is not known, or its
-/// parents have changed, the lock says what the image was.
+/// Restores the image's old file. Text that botyard did not write is saved beside the file. If the old
+/// text is unknown, or the images that it extends have changed, the file is generated from the lock.
 fn restore(
     directory: &Directory,
     Rollout { image, edit, .. }: &Rollout,
     lock: &Lock,
     journal: &Journal,
 ) -> Result<()> {
-    let is_restored = || directory.image(image).is_ok_and(|it| lock.is_of(&it, lock.arch()));
+    let is_restored =
+        || directory.image(image).is_ok_and(|it| lock.matches_image(&it, lock.arch()));
     if is_restored() {
         return Ok(());
     }
     let (path, current) = directory.image_file(image)?;
-    let old = journal.files.get(&lock.digest());
+    let old = journal.image_files.get(&lock.digest());
     let written =
         old.zip(edit.as_ref()).and_then(|(old, edit)| edited_text(old.clone(), image, edit).ok());
     if let Some(text) = current.as_ref().filter(|_| current != written) {
@@ -79,9 +79,9 @@ fn restore(
             !it.exists()
                 || crate::files::read_to_string(it, text.len() as u64).is_ok_and(|it| it == *text)
         };
-        let aside = names.find(is_free).expect("numbers do not end");
-        replace_file(&aside, text.as_bytes())?;
-        ui::say(format_args!("Your edits are kept in {}", directory.shown(&aside)));
+        let saved = names.find(is_free).expect("the sequence is endless");
+        replace_file(&saved, text.as_bytes())?;
+        ui::say(format_args!("Your edits are kept in {}", directory.shown(&saved)));
     }
     match old {
         Some(Some(text)) => replace_file(&path, text.as_bytes())?,

@@ -1,56 +1,44 @@
-//! The test that a new image must pass on a canary's device, held against the old image.
-
-use std::path::PathBuf;
-
-use serde::Serialize;
+//! Runs the gate on a canary's device, first in the old image and then in the new image.
 
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
 use crate::error::{Error, Result};
-use crate::fetcher::Fetcher;
 use crate::files::replace_file;
+use crate::fleet::desired::{DesiredHost, WorkerSpec};
+use crate::fleet::state::{Gate, GateResult};
 use crate::image::{Lock, differences};
-use crate::pipeline::{Script, failed_steps};
-use crate::record::{Comparison, Ending, Record, TestChange, regressions, take_flakes};
-use crate::run::{Finished, Job, Session};
+use crate::pipeline::Script;
+use crate::record::{Comparison, Ending, GateVerdict, Record, TestChange, regressions};
+use crate::run::{FinishedRun, Job, Session};
 use crate::ui;
 use crate::worker::Worker;
 
 const MOST_NAMES: usize = 10;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub enum Gate {
-    Smoke,
-    Pipeline { revision: Option<Line> },
-    Script { path: Line },
-}
-
-impl Gate {
-    /// The profile that stands in for a worker's. Its name gives it volumes and records of its own.
-    pub(super) fn bot(
-        &self,
-        directory: &Directory,
-        of: &Loaded<Profile>,
-        image: &Image,
-    ) -> Result<(Loaded<Profile>, Script)> {
-        let mut profile = match self {
-            Self::Smoke => of.smoke(),
-            Self::Pipeline { revision: None } => of.value.clone(),
-            Self::Pipeline { revision: Some(revision) } => at_revision(of, revision)?,
-            Self::Script { path } => Profile {
-                script: Some(ScriptFile::Own(path.clone())),
-                toolchain: None,
-                ..of.value.clone()
-            },
-        };
-        if let Some(gpu) = &mut profile.gpu {
-            gpu.probe = Some(of.launch());
-        }
-        let profile = Loaded::detached(of.name.with_prefix("upgrade-"), profile);
-        profile.validate()?;
-        let script = Script::of(directory, &profile, image)?;
-        Ok((profile, script))
+/// Returns the profile and the script that the gate runs in place of a worker's. The profile has a name of
+/// its own, so the gate has its own volumes and records.
+pub fn profile_for(
+    gate: &Gate,
+    directory: &Directory,
+    original: &Loaded<Profile>,
+    image: &Image,
+) -> Result<(Loaded<Profile>, Script)> {
+    let mut profile = match gate {
+        Gate::Smoke => original.smoke(),
+        Gate::Pipeline { revision: None } => original.value.clone(),
+        Gate::Pipeline { revision: Some(revision) } => at_revision(original, revision)?,
+        Gate::Script { path } => Profile {
+            script: Some(ScriptFile::Own(path.clone())),
+            toolchain: None,
+            ..original.value.clone()
+        },
+    };
+    if let Some(gpu) = &mut profile.gpu {
+        gpu.probe = Some(original.probe());
     }
+    let profile = Loaded::detached(original.name.with_prefix("upgrade-"), profile);
+    profile.validate()?;
+    let script = Script::of(directory, &profile, image)?;
+    Ok((profile, script))
 }
 
 fn at_revision(profile: &Profile, revision: &Line) -> Result<Profile> {
@@ -64,7 +52,7 @@ fn at_revision(profile: &Profile, revision: &Line) -> Result<Profile> {
         Some(source) => {
             let (Source::Git { git, .. } | Source::Path { path: git }) = source.clone() else {
                 return Err(Error::input(
-                    "the profile's LLVM is not in git, and so has no revisions",
+                    "--revision needs a profile whose LLVM source is a git repository",
                 ));
             };
             *source = Source::Git { git, revision: revision.clone() };
@@ -74,82 +62,87 @@ fn at_revision(profile: &Profile, revision: &Line) -> Result<Profile> {
     Ok(profile)
 }
 
-/// One gate on one device.
-pub(super) struct Trial<'a> {
+pub struct GateRun<'a> {
     old: Job<'a>,
     new: Job<'a>,
     worker: Worker,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Judgement {
-    /// The paths of the two records, and of what differs between them.
-    pub old: PathBuf,
-    pub new: PathBuf,
-    pub difference: PathBuf,
-    /// Why the new image does not pass.
-    pub failure: Option<String>,
-}
-
-impl<'a> Trial<'a> {
-    /// `job` is the canary's, in the old image.
+impl<'a> GateRun<'a> {
+    /// Builds both images and gathers the sources. The canary still has the old image.
     pub async fn prepare(
         gate: &Gate,
-        (job, canary): (&Job<'a>, &Worker),
+        host: &DesiredHost<'_>,
+        canary: &WorkerSpec<'a>,
         to: &Lock,
-        directory: &Directory,
-        fetcher: &Fetcher,
     ) -> Result<Self> {
+        let (&DesiredHost { directory, fetcher, .. }, job) = (host, &*canary.job);
         let in_image = |lock: &Lock| {
-            let (profile, script) = gate.bot(directory, &job.profile, &lock.image)?;
+            let (profile, script) = profile_for(gate, directory, &job.profile, &lock.image)?;
             Ok::<_, Error>(Job { profile, script, ..job.clone() }.with_lock(lock.clone()))
         };
-        let old = in_image(&job.lock)?.made_ready(directory, fetcher, true).await?;
-        let new = in_image(to)?.made_ready(directory, fetcher, false).await?;
-        let worker =
-            Worker { profile: old.profile.name.clone(), registration: None, ..canary.clone() };
+        let old = Box::pin(in_image(&job.lock)?.prepare(directory, fetcher, true)).await?;
+        let new = Box::pin(in_image(to)?.prepare(directory, fetcher, false)).await?;
+        let worker = Worker {
+            profile: old.profile.name.clone(),
+            registration: None,
+            ..canary.worker.clone()
+        };
         Ok(Self { old, new, worker })
     }
 
-    /// A test has regressed only if it does so again in each of `repeat` more runs.
-    pub async fn judge(mut self, repeat: usize, session: &Session) -> Result<Judgement> {
-        let old = self.run(&self.old, session, "old").await?;
+    /// The new image gets up to `repeat` more attempts, until every test that failed has a majority either way.
+    pub async fn run(mut self, repeat: usize, session: &Session) -> Result<GateResult> {
+        let old = self.run_once(&self.old, session, "old").await?;
         self.new.sources = old.record.sources.clone();
         self.new.sources.values_mut().for_each(|revision| revision.pin());
-        let mut new = self.run(&self.new, session, "new").await?;
-        let mut regressed = regressions(&old.record, &new.record);
-        for round in 1..=repeat {
-            if regressed.is_empty() {
-                break;
+
+        let mut attempts = Vec::new();
+        let (new, verdict) = loop {
+            let folder = if attempts.is_empty() {
+                "new".to_owned()
+            } else {
+                format!("new-{}", attempts.len())
+            };
+            let new = self.run_once(&self.new, session, &folder).await?;
+            attempts.push(new.record.clone());
+            match GateVerdict::of(&old.record, &attempts, repeat.saturating_add(1)) {
+                GateVerdict::Undecided(tests) => {
+                    ui::say(format_args!("Repeating the gate for {}", summary(&tests)))
+                }
+                verdict => break (new, verdict),
             }
-            ui::say(format_args!("Repeating the gate for {}", names(&regressed)));
-            new = self.run(&self.new, session, &format!("new-{round}")).await?;
-            let flakes = take_flakes(&mut regressed, &old.record, &new.record);
-            if !flakes.is_empty() {
-                ui::warn(format_args!(
-                    "passing over what fails only now and then: {}",
-                    names(&flakes)
-                ));
-            }
-        }
+        };
+        tracing::debug!(?verdict, attempts = attempts.len(), "the gate has ended");
 
         let difference = session.folder().join("difference");
         replace_file(&difference, difference_of(&old.record, &new.record).as_bytes())?;
-        let failure = match () {
-            _ if !regressed.is_empty() => Some(format!("the new image breaks {}", names(&regressed))),
-            _ if !new.record.has_passed_a_test() => Some(match failed_steps(&new.record.steps).first() {
-                Some(step) => format!("the gate ran no test that passed: its step `{}` fails in both images", ui::harmless(&step.name)),
-                None => "the gate ran no test; a script's tests are its step markers or lit's reports".to_owned(),
-            }),
-            _ => None,
+        let flakes = match &verdict {
+            GateVerdict::Passed { flakes } => {
+                Vec::from_iter(flakes.iter().map(|test| ui::sanitize_line(&test.name)))
+            }
+            _ => Vec::new(),
         };
-        Ok(Judgement { old: old.record_path, new: new.record_path, difference, failure })
+        Ok(GateResult {
+            old: old.record_path,
+            new: new.record_path,
+            difference,
+            failure: failure(&verdict),
+            flakes,
+        })
     }
 
-    async fn run(&self, job: &Job<'_>, session: &Session, name: &str) -> Result<Finished> {
-        let (range, session) = (job.script.range(None, None)?, session.part(name));
-        let run =
-            job.run_each(vec![self.worker.clone()], &range, &session).await?.workers.remove(0)?;
+    async fn run_once(
+        &self,
+        job: &Job<'_>,
+        session: &Session,
+        folder: &str,
+    ) -> Result<FinishedRun> {
+        let (range, session) = (job.script.range(None, None)?, session.subfolder(folder));
+        let run = Box::pin(job.run_each(vec![self.worker.clone()], &range, &session))
+            .await?
+            .workers
+            .remove(0)?;
         ui::say(run.record.summary(&format!("{} in {}", run.title, job.image.tag), &run.log));
         match &run.record.ending {
             Ending::Interrupted => Err(Session::interrupted()),
@@ -159,12 +152,25 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// The steps are named only if no test is.
-fn names(changes: &[TestChange]) -> String {
-    let has_tests = changes.iter().any(|it| !it.is_step());
-    let shown = Vec::from_iter(changes.iter().filter(|it| it.is_step() != has_tests));
-    let more = shown.len().checked_sub(MOST_NAMES + 1).map(|more| format!("{} more", more + 1));
-    ui::list(shown.iter().take(MOST_NAMES).map(ToString::to_string).chain(more))
+fn failure(verdict: &GateVerdict) -> Option<String> {
+    Some(match verdict {
+        GateVerdict::Passed { .. } => return None,
+        GateVerdict::Regressed(tests) | GateVerdict::Undecided(tests) => {
+            format!("the new image breaks {}", summary(tests))
+        }
+        GateVerdict::RedInBoth { step } => format!(
+            "the gate proves nothing, because its step `{}` fails in both images with no test that passed",
+            ui::sanitize_line(step)
+        ),
+        GateVerdict::NoTest => {
+            "the gate ran no test that passed; a script's tests are its step markers or its lit reports".to_owned()
+        }
+    })
+}
+
+fn summary(tests: &[TestChange]) -> String {
+    let more = (tests.len() > MOST_NAMES).then(|| format!("{} more", tests.len() - MOST_NAMES));
+    ui::list(tests.iter().take(MOST_NAMES).map(ToString::to_string).chain(more))
 }
 
 fn difference_of(old: &Record, new: &Record) -> String {

@@ -1,120 +1,151 @@
-//! Moves some of a rollout's workers, and watches whether they stay well.
+//! Moves some of a rollout's workers, and watches whether they stay healthy.
 
 use std::time::{Duration, Instant};
 
 use futures_util::future::{join_all, try_join_all};
 
-use super::{Driver, Progress, Rollout};
 use crate::config::WorkerName;
 use crate::error::{Error, Result};
-use crate::fleet::order::Survey;
-use crate::fleet::{Goal, Intent, Order, State};
+use crate::fleet::desired::DesiredHost;
+use crate::fleet::plan::WorkerState;
+use crate::fleet::reconcile::DrainPolicy;
+use crate::fleet::request::{HostPlan, Operation, ReconcileRequest};
+use crate::fleet::state::{Progress, Rollout};
 use crate::ui;
 
-const PAUSED: &str = "the rollout is paused, and the worker that it is at stays off the master; the same command goes on";
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-impl<'a> Driver<'a> {
-    /// One for each host in reach that has some of these workers.
-    pub(super) fn orders(&self, names: &[WorkerName]) -> Vec<(&'a Goal<'a>, Order<'a>)> {
-        let order = |goal: &'a Goal<'a>| {
-            let names =
-                Vec::from_iter(names.iter().filter(|name| goal.fleet.lab.has(name)).cloned());
-            (!names.is_empty()).then_some((goal, Order { intent: Intent::Roll(goal), names }))
-        };
-        self.in_reach.iter().copied().filter_map(order).collect()
+pub struct Mover<'a> {
+    /// The hosts that are connected.
+    pub hosts: Vec<&'a DesiredHost<'a>>,
+    pub drain: DrainPolicy,
+}
+
+/// A worker that failed, with a sentence that describes the failure.
+type WorkerFailure = (WorkerName, String);
+
+impl<'a> Mover<'a> {
+    pub fn host_of(&self, name: &WorkerName) -> Option<&'a DesiredHost<'a>> {
+        self.hosts.iter().copied().find(|host| host.connection.lab.has(name))
     }
 
-    /// Makes the workers what their journals say. Gives those that could not be started.
-    pub(super) async fn converge(
+    /// Returns the request for those of `names` that are on the host.
+    pub fn request(host: &'a DesiredHost<'a>, names: &[WorkerName]) -> ReconcileRequest<'a> {
+        let names = names.iter().filter(|name| host.connection.lab.has(name)).cloned().collect();
+        ReconcileRequest { operation: Operation::Rollout(host), names }
+    }
+
+    fn requests(&self, names: &[WorkerName]) -> Vec<(&'a DesiredHost<'a>, ReconcileRequest<'a>)> {
+        let requests = self.hosts.iter().map(|host| (*host, Self::request(host, names)));
+        requests.filter(|(_, request)| !request.names.is_empty()).collect()
+    }
+
+    /// Makes the workers match their journals, and returns the workers that could not be started.
+    pub async fn reconcile(
         &self,
         rollout: &Rollout,
         names: &[WorkerName],
     ) -> Result<Vec<(WorkerName, Error)>> {
-        let converge = async |(goal, order): (&Goal<'_>, Order<'_>)| {
-            if rollout.retreat.is_some() && goal.fleet.journal().await?.goal.is_none() {
+        let reconcile = async |(host, request): (&DesiredHost<'_>, ReconcileRequest<'_>)| {
+            if rollout.rollback.is_some() && host.connection.journal().await?.last_up.is_none() {
+                // The host is down, and its next `up` takes the old image from the journal.
                 return Ok(Default::default());
             }
-            goal.fleet
-                .converge(&order, self.pace.patience)
-                .await
-                .map_err(|error| error.hint(PAUSED))
+            host.connection.reconcile(&request, self.drain).await.map_err(|error| {
+                error.hint(format!(
+                    "the rollout is paused, with {} detached; run the same command again to resume",
+                    ui::list(names)
+                ))
+            })
         };
-        let outcomes: Result<Vec<_>> =
-            join_all(self.orders(names).into_iter().map(converge)).await.into_iter().collect();
-        Ok(outcomes?.into_iter().flat_map(|outcome| outcome.errors).collect())
+        let results = join_all(self.requests(names).into_iter().map(reconcile)).await;
+        let results = results.into_iter().collect::<Result<Vec<_>>>()?;
+        Ok(results.into_iter().flat_map(|result| result.errors).collect())
     }
 
-    /// Gives what is wrong with a worker that was healthy before, unless its own host's connection is.
-    pub(super) async fn settle(
+    /// Returns the failure of a worker that was healthy before the rollout. If the connection to that
+    /// worker's host dropped meanwhile, the result is an error instead, since the worker may be fine.
+    pub async fn move_and_watch(
         &self,
         rollout: &Rollout,
         names: &[WorkerName],
     ) -> Result<Option<String>> {
-        let fleets = self.in_reach.iter().map(|goal| goal.fleet);
-        let hosts = Vec::from_iter(fleets.map(|fleet| (fleet, fleet.engine.link.connection())));
-        let Some((name, why)) = self.try_out(rollout, names).await? else { return Ok(None) };
-        match hosts.iter().find(|(fleet, _)| fleet.lab.has(&name)) {
-            Some((fleet, connection)) if connection.is_to_blame().await => {
-                Err(fleet.engine.link.loss())
+        let links = Vec::from_iter(
+            self.hosts
+                .iter()
+                .map(|host| (host.connection, host.connection.engine.link.connection())),
+        );
+        let was_healthy =
+            |name: &WorkerName| rollout.member(name).is_some_and(|member| member.was_healthy);
+        let not_started =
+            self.reconcile(rollout, names).await?.into_iter().find(|(name, _)| was_healthy(name));
+        let failure = match not_started {
+            Some((name, error)) => Some((name, error.to_string())),
+            None => {
+                // In an upgrade, the workers that moved earlier are watched too.
+                let moved =
+                    rollout.members.iter().filter(|member| member.progress == Progress::New);
+                let moved = moved.filter(|_| rollout.rollback.is_none()).map(|member| &member.name);
+                let watched =
+                    Vec::from_iter(moved.chain(names).filter(|name| was_healthy(name)).cloned());
+                self.watch(rollout, &watched).await?
+            }
+        };
+        let Some((name, why)) = failure else { return Ok(None) };
+        match links.iter().find(|(host, _)| host.lab.has(&name)) {
+            Some((host, connection)) if connection.has_just_dropped().await => {
+                Err(host.engine.link.disconnect_error())
             }
             _ => Ok(Some(why)),
         }
     }
 
-    async fn try_out(
+    /// Watches the workers for the rollout's `healthy_for`. A rollback checks the workers only once.
+    async fn watch(
         &self,
         rollout: &Rollout,
         names: &[WorkerName],
-    ) -> Result<Option<(WorkerName, String)>> {
-        let counts = |name: &WorkerName| rollout.member(name).is_some_and(|it| it.was_healthy);
-        if let Some((name, error)) =
-            self.converge(rollout, names).await?.iter().find(|(name, _)| counts(name))
-        {
-            return Ok(Some((name.clone(), error.to_string())));
-        }
-
-        // Those that moved earlier are still on trial.
-        let is_retreat = rollout.retreat.is_some();
-        let earlier =
-            rollout.members.iter().filter(|it| it.progress == Progress::New && !is_retreat);
-        let on_trial = earlier.map(|it| &it.name).chain(names).filter(|name| counts(name));
-        let orders = self.orders(&Vec::from_iter(on_trial.cloned()));
-        // On the way back, a host may be down.
-        let look = async || {
-            try_join_all(orders.iter().map(|(goal, order)| goal.fleet.survey(order, !is_retreat)))
-                .await
-        };
-        let (first, began, waiting) = (look().await?, Instant::now(), ui::Waiting::new());
+    ) -> Result<Option<WorkerFailure>> {
+        let (requests, is_rollback) = (self.requests(names), rollout.rollback.is_some());
+        let observe =
+            async |(host, request): &(&DesiredHost<'a>, ReconcileRequest<'a>)| match is_rollback {
+                // A rollback also runs on a host that is down, which `replan` would refuse.
+                true => request.plan(&host.connection).await,
+                false => request.replan(&host.connection).await,
+            };
+        let first = try_join_all(requests.iter().map(observe)).await?;
+        let (began, progress) = (Instant::now(), ui::Waiting::new());
         loop {
-            let (surveys, mut watched) = (look().await?, Vec::new());
+            let (plans, mut running) =
+                (try_join_all(requests.iter().map(observe)).await?, Vec::new());
             for (first, now) in
-                first.iter().zip(&surveys).filter(|(_, now)| now.journal.goal.is_some())
+                first.iter().zip(&plans).filter(|(_, now)| now.journal().last_up.is_some())
             {
-                for name in now.wishes.keys().filter(|name| now.service(name).is_some()) {
-                    if let Some(trouble) = trouble(name, first, now) {
-                        return Ok(Some((name.clone(), trouble)));
+                for name in now.specs_to_run().map(|spec| spec.name) {
+                    if let Some(failure) = failure_of(name, first, now) {
+                        return Ok(Some((name.clone(), failure)));
                     }
-                    watched.push(name);
+                    running.push(name);
                 }
             }
-            if is_retreat || watched.is_empty() {
+            if is_rollback || running.is_empty() {
                 return Ok(None);
             }
-            waiting.show(format!("Watching {} for {}", ui::list(watched), rollout.healthy_for));
+            progress.show(format!("Watching {} for {}", ui::list(running), rollout.healthy_for));
             if began.elapsed() >= rollout.healthy_for.duration() {
                 return Ok(None);
             }
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
-fn trouble(name: &WorkerName, first: &Survey, now: &Survey) -> Option<String> {
-    let started = |survey: &Survey| survey.sightings.get(name).map(|seen| seen.container.started);
-    match now.state(name) {
-        State::Failed(_, why) => Some(format!("{name} has failed: {why}")),
-        State::Down => Some(format!("{name} has stopped")),
+fn failure_of(name: &WorkerName, first: &HostPlan, now: &HostPlan) -> Option<String> {
+    let started =
+        |plan: &HostPlan| plan.observed.workers.get(name).map(|worker| worker.container.started);
+    match now.state_of(name) {
+        WorkerState::Failed(_, why) => Some(format!("{name} has failed: {why}")),
+        WorkerState::Down => Some(format!("{name} has stopped")),
         _ => (started(first) != started(now))
             .then(|| format!("{name} has crashed and started again")),
     }

@@ -1,213 +1,244 @@
-//! What an `upgrade` or a `rollback` would do. All of its bad input is found here, and nothing changes.
+//! Works out what an `upgrade` or a `rollback` would do. All bad input is found here, and nothing changes.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
-use super::plan::Member;
-use super::users::Users;
-use super::{Ending, Gate, Progress, Retreat, Rollout, files, history};
+use super::targets::RolloutTargets;
+use super::{files, gate};
 use crate::config::{
-    Address, GpuArch, Image, Loaded, Name, SdkEdit, SdkKind, SdkVersion, Timeout, WorkerName,
-    family,
+    Address, Image, Loaded, Name, SdkEdit, SdkKind, SdkVersion, Timeout, WorkerName, family,
 };
 use crate::deployed;
 use crate::error::{Error, Fault, Result};
-use crate::fleet::images::require_worker;
-use crate::fleet::{Goal, Site, State};
-use crate::image::{Lock, Locking, Policy};
+use crate::fleet::desired::{DesiredHost, require_buildbot_worker};
+use crate::fleet::host::Fleet;
+use crate::fleet::plan::WorkerState;
+use crate::fleet::state::{
+    Gate, Journal, Member, Progress, RollbackCause, Rollout, RolloutResult, previous_version,
+};
+use crate::image::{ImageLocker, Lock, Policy};
 use crate::pipeline::pairs;
 use crate::ui;
 
-pub struct Request {
+pub struct UpgradeRequest {
     pub profile: Name,
     pub edit: Option<SdkEdit>,
-    /// The edit's old version is the image's default one.
+    /// The edit replaces the image's default SDK version.
     pub replaces_default: bool,
-    /// These default to the usual ones, or to those of the rollout that is under way.
+    /// The new lock takes the newest version of every package.
+    pub updates_packages: bool,
+    /// The names of the workers that the user chose as canaries.
+    pub canaries: Vec<String>,
+    /// None takes the gate of the unfinished rollout, or else the smoke suite.
     pub gate: Option<Gate>,
+    /// None takes the time of the unfinished rollout, or else one minute.
     pub healthy_for: Option<Timeout>,
 }
 
 pub struct Proposal<'a> {
     pub rollout: Rollout,
     pub from: Lock,
-    /// None on the way back.
+    /// The new image and its lock. None if the workers are returning to `from`.
     pub to: Option<(Loaded<Image>, Lock)>,
     pub held: Vec<WorkerName>,
-    /// Of the hosts that have the image.
-    pub goals: Vec<&'a Goal<'a>>,
-    /// Those that have it too, and are not at hand.
+    /// The reachable hosts that have the image.
+    pub hosts: Vec<&'a DesiredHost<'a>>,
+    /// The other hosts that have the image.
     pub absent: BTreeSet<Address>,
+    /// The journal of each of `hosts` from which the proposal was made.
+    pub(super) journals: Vec<Journal>,
 }
 
-impl Site {
+impl Fleet {
     pub async fn propose_upgrade<'a>(
         &'a self,
-        goals: &'a [Goal<'a>],
-        request: Request,
+        hosts: &'a [DesiredHost<'a>],
+        request: UpgradeRequest,
     ) -> Result<Proposal<'a>> {
-        let users = Users::of(self, goals, &request.profile).await?;
-        let directory = users.goal().directory;
-        if let Some((goal, _)) =
-            users.hosts.iter().find(|(_, survey)| survey.journal.goal.is_none())
+        let targets = RolloutTargets::find(self, hosts, &request.profile).await?;
+        if let Some((host, _)) =
+            targets.hosts.iter().find(|(_, plan)| plan.journal().last_up.is_none())
         {
-            let place = goal.fleet.engine.link.whereabouts();
+            let place = host.connection.engine.link.location_suffix();
             return Err(Error::environment(format!(
                 "the lab is down{place}, so no worker can be upgraded"
             ))
             .hint("run `botyard up` first"));
         }
-        if let Some(rollout) = users.unfinished()? {
-            return users.resume(rollout, request).await;
+        match targets.unfinished_rollout()? {
+            Some(rollout) => targets.resume(rollout, request).await,
+            None => targets.begin(request).await,
         }
-        let Request { edit, replaces_default, gate, healthy_for, .. } = request;
-        let edit = match edit {
-            Some(edit) if replaces_default => Some(edit.replacing_default(users.image)?),
-            edit => edit,
-        };
-        let edit = edit.map(|edit| {
-            let is_tarball = edit.kind == SdkKind::Rocm
-                && edit.new.as_ref().is_some_and(SdkVersion::is_therocks);
-            SdkEdit { family: is_tarball.then(|| family::serving(&users.gpu_archs())), ..edit }
-        });
-        edit.iter().try_for_each(|edit| edit.check(users.image))?;
-        let in_service = users.lock_in_service()?;
-        let gate = gate.unwrap_or(Gate::Smoke);
-        let (image, to) = users.candidate(edit.as_ref(), &gate).await?;
-        let mut members = users.members(to.digest())?;
-        users.choose_canaries(&mut members)?;
-        let laggard = members.first().filter(|_| in_service == to.digest());
-        let from = deployed::lock(directory, laggard.map_or(in_service, |member| member.from))?;
-        users.require_master(&members)?;
-        let usual = users.rollout(&from, &to);
-        let healthy_for = healthy_for.unwrap_or(usual.healthy_for);
-        let rollout = Rollout { edit, gate, healthy_for, members, ..usual };
-        Ok(users.proposal(rollout, from, Some((image, to))))
     }
 
     pub async fn propose_rollback<'a>(
         &'a self,
-        goals: &'a [Goal<'a>],
+        hosts: &'a [DesiredHost<'a>],
         profile: &Name,
     ) -> Result<Proposal<'a>> {
-        let users = Users::of(self, goals, profile).await?;
-        let (goal, journal, name) = (users.goal(), &users.journal, &users.image.name);
-        let mut rollout = match users.unfinished()? {
-            Some(rollout) if rollout.image != *name => return Err(under_way(&rollout)),
-            Some(rollout) => rollout,
-            None => {
-                let current = deployed::lock(goal.directory, users.lock_in_service()?)?;
-                let earlier = history::before(&journal.history, name, current.digest())
-                    .ok_or_else(|| {
-                        Error::input(format!("the image `{name}` has had no upgrade to roll back"))
-                    })?;
-                let earlier = deployed::lock(goal.directory, earlier.lock)?;
-                let upgrade = journal
-                    .history
-                    .iter()
-                    .rfind(|it| it.to.lock == current.digest() && it.ending == Ending::Upgraded);
-                Rollout {
-                    edit: upgrade.and_then(|it| it.edit.clone()),
-                    retreat: Some(Retreat::Rollback),
-                    ..users.rollout(&earlier, &current)
-                }
+        let targets = RolloutTargets::find(self, hosts, profile).await?;
+        let mut rollout = match targets.unfinished_rollout()? {
+            Some(rollout) if rollout.image != targets.image.name => {
+                return Err(another_rollout(&rollout));
             }
+            Some(rollout) => rollout,
+            None => targets.reverse_last_upgrade()?,
         };
-        if *rollout.retreat.get_or_insert(Retreat::Abandoned { who: users.who() })
-            == Retreat::Rollback
+        if *rollout.rollback.get_or_insert(RollbackCause::Abandoned { who: who() })
+            == RollbackCause::Requested
         {
             let from = rollout.from.lock;
             let moved = |member| Member { from, progress: Progress::New, ..member };
-            rollout.admit(users.members(from)?.into_iter().map(moved));
+            rollout.add_members(targets.members(from)?.into_iter().map(moved));
         }
-        let from = deployed::lock(goal.directory, rollout.from.lock)?;
-        Ok(users.proposal(rollout, from, None))
+        targets.proposal(rollout, None)
     }
 }
 
-impl<'a> Users<'a> {
-    /// Without the workers that have left the lab since.
-    fn unfinished(&self) -> Result<Option<Rollout>> {
+impl<'a> RolloutTargets<'a> {
+    async fn begin(&self, request: UpgradeRequest) -> Result<Proposal<'a>> {
+        let edit = request
+            .edit
+            .map(|edit| self.complete_edit(edit, request.replaces_default))
+            .transpose()?;
+        let (gate, updates_packages) =
+            (request.gate.unwrap_or(Gate::Smoke), request.updates_packages);
+        let in_service = self.lock_in_service()?;
+        let (image, to) = self.lock_new_image(edit.as_ref(), &gate, updates_packages).await?;
+        let mut members = self.members(to.digest())?;
+        self.choose_canaries(&mut members, &request.canaries)?;
+        self.require_master(&members)?;
+
+        // If the lab already has the new lock, this upgrade is for the workers that missed the last one.
+        let left_behind = members.first().filter(|_| in_service == to.digest());
+        let from = deployed::lock(
+            self.any_host().directory,
+            left_behind.map_or(in_service, |member| member.from),
+        )?;
+        let defaults = self.rollout_between(&from, &to);
+        let healthy_for = request.healthy_for.unwrap_or(defaults.healthy_for);
+        self.proposal(
+            Rollout { edit, updates_packages, gate, healthy_for, members, ..defaults },
+            Some((image, to)),
+        )
+    }
+
+    /// Fills in the version that the edit replaces, and the GPU family of a TheRock tarball.
+    fn complete_edit(&self, edit: SdkEdit, replaces_default: bool) -> Result<SdkEdit> {
+        let edit = if replaces_default { edit.replacing_default(self.image)? } else { edit };
+        let is_tarball = edit.kind == SdkKind::Rocm
+            && edit.new.as_ref().is_some_and(SdkVersion::is_therock_only);
+        let edit =
+            SdkEdit { family: is_tarball.then(|| family::serving(&self.gpu_archs())), ..edit };
+        edit.check(self.image).map(|()| edit)
+    }
+
+    /// Returns the unfinished rollout, without the workers that have left the lab since it began.
+    fn unfinished_rollout(&self) -> Result<Option<Rollout>> {
         let Some(mut rollout) = self.journal.rollout.clone() else { return Ok(None) };
-        for (goal, survey) in &self.hosts {
+        for (host, plan) in &self.hosts {
             if let Some(other) =
-                survey.journal.rollout.as_ref().filter(|it| !it.is_same_as(&rollout))
+                plan.journal().rollout.as_ref().filter(|other| !other.is_same_as(&rollout))
             {
-                return Err(under_way(other)
-                    .hint(format!("`rollback --host {}` undoes it", goal.fleet.host)));
+                let hint = format!(
+                    "`botyard rollback --host {}` undoes that rollout",
+                    host.connection.address
+                );
+                return Err(another_rollout(other).hint(hint));
             }
         }
         rollout.members.retain(|member| self.lab.has(&member.name));
         Ok(Some(rollout))
     }
 
-    async fn resume(&self, mut rollout: Rollout, request: Request) -> Result<Proposal<'a>> {
-        let is_same = |asked: &SdkEdit| {
-            let old = rollout
-                .edit
-                .as_ref()
-                .and_then(|it| it.old.clone())
-                .filter(|_| request.replaces_default);
-            let family = rollout.edit.as_ref().and_then(|it| it.family.clone());
-            rollout.edit
-                == Some(SdkEdit { old: asked.old.clone().or(old), family, ..asked.clone() })
-        };
-        let is_asked_back =
-            matches!(rollout.retreat, Some(Retreat::Abandoned { .. } | Retreat::Rollback));
-        if rollout.image != self.image.name || is_asked_back || !request.edit.iter().all(is_same) {
-            return Err(under_way(&rollout));
+    async fn resume(&self, mut rollout: Rollout, request: UpgradeRequest) -> Result<Proposal<'a>> {
+        if rollout.image != self.image.name || !request.can_resume(&rollout) {
+            return Err(another_rollout(&rollout));
         }
-        let directory = self.goal().directory;
-        if rollout.retreat.is_none() {
-            rollout.members.retain(|it| it.progress != Progress::Old || !self.lab.holds(&it.name));
-            // Their host may have been absent until now.
-            rollout.admit(self.members(rollout.to.lock)?);
-            self.choose_canaries(&mut rollout.members)?;
-            // One that has failed during a pause must prove itself again.
-            let has_failed = |it: &&mut Member| matches!(self.state(&it.name), State::Failed(..));
-            let moved = rollout.members.iter_mut().filter(|it| it.progress == Progress::New);
-            moved.filter(has_failed).for_each(|member| member.progress = Progress::Moving);
+        if rollout.rollback.is_none() {
+            rollout
+                .members
+                .retain(|member| member.progress != Progress::Old || !self.lab.holds(&member.name));
+            // A host that was absent when the rollout began brings new members.
+            rollout.add_members(self.members(rollout.to.lock)?);
+            self.choose_canaries(&mut rollout.members, &request.canaries)?;
+            // A moved worker that failed during a pause has to pass the health check again.
+            for member in
+                rollout.members.iter_mut().filter(|member| member.progress == Progress::New)
+            {
+                if let WorkerState::Failed(..) = self.state_of(&member.name) {
+                    member.progress = Progress::Moving;
+                }
+            }
         }
         rollout.healthy_for = request.healthy_for.unwrap_or(rollout.healthy_for);
         rollout.gate = request.gate.unwrap_or(rollout.gate);
-        let to = match deployed::find_lock(directory, rollout.to.lock)? {
-            _ if rollout.retreat.is_some() => None,
+        let to = match deployed::find_lock(self.any_host().directory, rollout.to.lock)? {
+            _ if rollout.rollback.is_some() => None,
             Some(lock) => Some((Loaded::detached(rollout.image.clone(), lock.image.clone()), lock)),
-            // No worker has had it yet, so it may come out newer.
-            None => Some(self.candidate(rollout.edit.as_ref(), &rollout.gate).await?),
+            // No worker has had the new lock yet, so the lock is made again and may come out newer.
+            None => Some(
+                self.lock_new_image(rollout.edit.as_ref(), &rollout.gate, rollout.updates_packages)
+                    .await?,
+            ),
         };
         rollout.to = to.as_ref().map_or(rollout.to, |(_, lock)| lock.into());
-        let from = deployed::lock(directory, rollout.from.lock)?;
-        Ok(self.proposal(rollout, from, to))
+        self.proposal(rollout, to)
     }
 
-    async fn candidate(
+    /// Returns a rollout, still without members, that undoes the last finished upgrade.
+    fn reverse_last_upgrade(&self) -> Result<Rollout> {
+        let (directory, image, history) =
+            (self.any_host().directory, &self.image.name, &self.journal.history);
+        let current = deployed::lock(directory, self.lock_in_service()?)?;
+        let previous = previous_version(history, image, current.digest()).ok_or_else(|| {
+            Error::input(format!("the image `{image}` has had no upgrade to roll back"))
+        })?;
+        let upgrade = history.iter().rfind(|entry| {
+            entry.to.lock == current.digest() && entry.result == RolloutResult::Upgraded
+        });
+        Ok(Rollout {
+            edit: upgrade.and_then(|entry| entry.edit.clone()),
+            rollback: Some(RollbackCause::Requested),
+            ..self.rollout_between(&deployed::lock(directory, previous.lock)?, &current)
+        })
+    }
+
+    /// Locks the image as the upgrade would leave it, without writing a file.
+    async fn lock_new_image(
         &self,
         edit: Option<&SdkEdit>,
         gate: &Gate,
+        updates_packages: bool,
     ) -> Result<(Loaded<Image>, Lock)> {
-        let (&Goal { directory, fetcher, .. }, name, host) =
-            (self.goal(), &self.image.name, self.goal().fleet.engine.arch);
+        let &DesiredHost { directory, fetcher, connection, .. } = self.any_host();
+        let (name, host) = (&self.image.name, connection.engine.arch);
         let text = edit.map(|edit| files::edited(directory, name, edit)).transpose()?;
-        let image = directory.image_as(name, text.as_deref())?;
-        if edit.is_some_and(|edit| !edit.has_worked(&image)) {
+        let image = directory.image_with_text(name, text.as_deref())?;
+        if edit.is_some_and(|edit| !edit.is_applied(&image)) {
             return Err(Error::input(format!(
                 "`{name}` has that version from the image that it extends"
             ))
-            .hint("edit that file, and run `upgrade` with no version"));
+            .hint("edit the extended image's file, and run `upgrade` with no version"));
         }
         let in_service = deployed::lock(directory, self.lock_in_service()?)?;
-        for profile in self.crews().map(|crew| &crew.planned.profile) {
+        for profile in self.groups().map(|group| &group.profile) {
             profile.fits(&image, host)?;
-            let (gated, _) = gate.bot(directory, profile, &image)?;
-            for profile in [profile, &gated] {
+            let (gate_profile, _) = gate::profile_for(gate, directory, profile, &image)?;
+            for profile in [profile, &gate_profile] {
                 pairs::require_none(pairs::new_conflicts(profile, &in_service.image, &image))?;
             }
         }
-        let locking = Locking { fetcher, directory, image: &image, host, gpus: &self.gpu_archs() };
-        let locked = locking.lock(Policy::Preview).await;
-        let lock = locked.map_err(|error| match (error.advice(), edit) {
+        let locker =
+            ImageLocker { fetcher, directory, image: &image, host, gpus: &self.gpu_archs() };
+        let locked = Box::pin(locker.lock(if updates_packages {
+            Policy::PreviewUpdate
+        } else {
+            Policy::Preview
+        }))
+        .await;
+        let lock = locked.map_err(|error| match (error.hint_text(), edit) {
             (Some(advice), Some(SdkEdit { new: Some(_), source: None, .. }))
                 if error.fault == Fault::Input =>
             {
@@ -218,63 +249,73 @@ impl<'a> Users<'a> {
         })?;
         if *gate == Gate::Smoke && !lock.has_package("cmake") {
             ui::warn(format_args!(
-                "the smoke gate needs cmake, which is not among the packages of `{name}`; --gate names another"
+                "the smoke gate needs cmake, which is not among the packages of `{name}`; --gate selects another gate"
             ));
         }
-        require_worker(&image, &lock).map(|()| (image, lock))
+        require_buildbot_worker(&image, &lock).map(|()| (image, lock))
     }
 
-    /// The architectures of the GPUs of the hosts that have the image.
-    fn gpu_archs(&self) -> Vec<GpuArch> {
-        self.hosts.iter().flat_map(|(goal, _)| goal.host.gpu_archs()).collect()
-    }
-
-    fn rollout(&self, from: &Lock, to: &Lock) -> Rollout {
-        let (edit, members, gates, retreat) = Default::default();
-        let (image, who, began, gate) =
-            (self.image.name.clone(), self.who(), Timestamp::now(), Gate::Smoke);
+    /// Returns a rollout with the default settings and no members.
+    fn rollout_between(&self, from: &Lock, to: &Lock) -> Rollout {
         Rollout {
-            image,
-            who,
-            began,
+            image: self.image.name.clone(),
+            who: who(),
+            began: Timestamp::now(),
             from: from.into(),
             to: to.into(),
-            edit,
-            gate,
+            edit: None,
+            updates_packages: false,
+            gate: Gate::Smoke,
             healthy_for: Timeout::minutes(1),
-            members,
-            gates,
-            retreat,
+            members: Vec::new(),
+            gates: Vec::new(),
+            rollback: None,
         }
     }
 
     fn proposal(
         &self,
         rollout: Rollout,
-        from: Lock,
         to: Option<(Loaded<Image>, Lock)>,
-    ) -> Proposal<'a> {
+    ) -> Result<Proposal<'a>> {
+        let from = deployed::lock(self.any_host().directory, rollout.from.lock)?;
         let held = self.names().filter(|name| self.lab.holds(name)).cloned().collect();
-        let goals = self.hosts.iter().map(|(goal, _)| *goal).collect();
-        Proposal { rollout, from, to, held, goals, absent: self.absent.clone() }
-    }
-
-    fn who(&self) -> String {
-        let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
-        let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
-        format!("{user}@{}", sysinfo::System::host_name().unwrap_or_default())
+        let (hosts, journals) =
+            self.hosts.iter().map(|(host, plan)| (*host, plan.journal().clone())).unzip();
+        Ok(Proposal { rollout, from, to, held, hosts, absent: self.absent.clone(), journals })
     }
 }
 
-fn under_way(Rollout { image, who, from, to, retreat, .. }: &Rollout) -> Error {
-    let hint = match retreat {
-        None | Some(Retreat::Failure { .. }) => {
-            "`upgrade` with no version goes on with it, and `rollback` undoes it"
+impl UpgradeRequest {
+    /// A request resumes a rollout if it asks for the same change, or for no particular change.
+    fn can_resume(&self, rollout: &Rollout) -> bool {
+        let is_same_edit = |asked: &SdkEdit| {
+            let stored = rollout.edit.as_ref();
+            let old = stored.and_then(|edit| edit.old.clone()).filter(|_| self.replaces_default);
+            let family = stored.and_then(|edit| edit.family.clone());
+            stored == Some(&SdkEdit { old: asked.old.clone().or(old), family, ..asked.clone() })
+        };
+        matches!(rollout.rollback, None | Some(RollbackCause::Failure { .. }))
+            && self.edit.iter().all(is_same_edit)
+            && (rollout.updates_packages || !self.updates_packages)
+    }
+}
+
+fn who() -> String {
+    let user = ["SUDO_USER", "USER"].into_iter().find_map(|name| std::env::var(name).ok());
+    let user = user.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()));
+    format!("{user}@{}", sysinfo::System::host_name().unwrap_or_default())
+}
+
+fn another_rollout(Rollout { image, who, from, to, rollback, .. }: &Rollout) -> Error {
+    let hint = match rollback {
+        None | Some(RollbackCause::Failure { .. }) => {
+            "`botyard upgrade` with no version resumes that rollout, and `botyard rollback` undoes it"
         }
-        Some(_) => "`rollback` goes on with it",
+        Some(_) => "`botyard rollback` resumes that rollout",
     };
     Error::environment(format!(
-        "another rollout is under way: {who}'s of {image}, between {from} and {to}"
+        "another rollout is under way: {who} is changing {image} between {from} and {to}"
     ))
     .hint(hint)
 }

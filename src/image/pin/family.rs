@@ -3,10 +3,10 @@
 use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
 use crate::error::Result;
 use crate::files::replace_file;
-use crate::image::{Lock, Locking};
+use crate::image::{ImageLocker, Lock};
 use crate::ui;
 
-impl Locking<'_> {
+impl ImageLocker<'_> {
     /// Returns the image with a family for each tarball: the locked family, or else the
     /// best for `self.gpus`.
     pub(super) fn with_families(&self) -> Result<Loaded<Image>> {

@@ -10,10 +10,10 @@ use futures_util::future::try_join_all;
 use self::packages::BasePackages;
 use super::input::PinnedInput;
 use super::sdk::SdkPinner;
-use super::{Difference, Facts, Lock, LockVersion, Locking, differences, links};
+use super::{Difference, Facts, ImageLocker, Lock, LockVersion, differences, links};
 use crate::config::{Arch, ConfigKind, Image, Location, NamedInput};
 use crate::error::{Doing, Error, Fault, Result};
-use crate::store::Topic;
+use crate::store::NoteKind;
 use crate::ui;
 
 /// What may be done to the lock file.
@@ -84,7 +84,7 @@ impl LockStatus {
 
     /// Returns the lock if it is up to date, and otherwise a message that says why it
     /// is missing or stale.
-    pub fn verdict(&self) -> Result<&Lock, String> {
+    pub fn fresh_lock(&self) -> Result<&Lock, String> {
         match (&self.lock, self.changes()) {
             (Some(lock), Some(changes)) if changes.is_empty() => Ok(lock),
             (_, Some(changes)) => {
@@ -96,10 +96,11 @@ impl LockStatus {
     }
 }
 
-impl Locking<'_> {
+impl ImageLocker<'_> {
     pub async fn lock(&self, policy: Policy) -> Result<Lock> {
-        let lock =
-            Locking { image: &self.with_families()?, ..*self }.lock_with_families(policy).await?;
+        let lock = ImageLocker { image: &self.with_families()?, ..*self }
+            .lock_with_families(policy)
+            .await?;
         if policy.writes() {
             self.write_families(&lock)?;
         }
@@ -107,13 +108,13 @@ impl Locking<'_> {
     }
 
     async fn lock_with_families(&self, policy: Policy) -> Result<Lock> {
-        let mut status = self.survey().await?;
+        let mut status = self.lock_status().await?;
         if let (Some(lock), Policy::Locked) = (status.lock_of_earlier_release(), policy) {
             return Ok(lock.clone());
         }
         let replaced =
             status.lock.take_if(|_| matches!(policy, Policy::Update | Policy::PreviewUpdate));
-        match status.verdict() {
+        match status.fresh_lock() {
             Ok(lock) => {
                 tracing::debug!("{} is up to date", status.shown);
                 return Ok(lock.clone());
@@ -160,10 +161,10 @@ impl Locking<'_> {
     }
 
     /// Reads the lock and hashes the local inputs, without using the network.
-    pub async fn survey(&self) -> Result<LockStatus> {
+    pub async fn lock_status(&self) -> Result<LockStatus> {
         let shown = self.directory.shown(&self.directory.lock_path(&self.image.name));
         let lock = Lock::of(self.directory, &self.image.name)?;
-        self.fetcher.store.note(Topic::Labs, &self.directory.root.to_string_lossy())?;
+        self.fetcher.store.note(NoteKind::Labs, &self.directory.root.to_string_lossy())?;
 
         let mut local = BTreeMap::new();
         for named in self.image.named_inputs() {
@@ -174,8 +175,8 @@ impl Locking<'_> {
             }
         }
         let released = self.directory.released_images(&self.image.name);
-        let released = released.map(|image| image.settled(self.host)).collect();
-        Ok(LockStatus { wanted: self.image.settled(self.host), released, local, lock, shown })
+        let released = released.map(|image| image.canonical(self.host)).collect();
+        Ok(LockStatus { wanted: self.image.canonical(self.host), released, local, lock, shown })
     }
 
     /// Imports a local input. If the file is gone, the store's copy is used, as it may be the last copy
@@ -187,7 +188,7 @@ impl Locking<'_> {
         pinned: Option<&PinnedInput>,
     ) -> Result<PinnedInput> {
         let store = &self.fetcher.store;
-        let input = match (self.directory.seek(ConfigKind::Image, path)?, pinned) {
+        let input = match (self.directory.try_locate(ConfigKind::Image, path)?, pinned) {
             (Ok(found), _) => {
                 PinnedInput::import(store, found).await.doing(format_args!("read {path}"))?
             }
@@ -250,6 +251,6 @@ impl Locking<'_> {
     }
 
     fn at(&self, input: &NamedInput, error: Error) -> Error {
-        error.at(self.image.place_of(&input.typed))
+        error.at(self.image.place_of(&input.key_path))
     }
 }

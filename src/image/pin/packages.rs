@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
 use crate::config::{Arch, Distro, ExtraRepository, Image, Request};
 use crate::error::{Error, Result};
-use crate::image::{Lock, Locking, installer};
+use crate::image::{ImageLocker, Lock, installer};
 use crate::ui;
 
 /// The name prefixes of Debian's and Ubuntu's packages of NVIDIA's driver library.
@@ -20,7 +20,7 @@ pub(super) struct BasePackages {
     pub installer: BTreeMap<Arch, Vec<Package>>,
 }
 
-impl Locking<'_> {
+impl ImageLocker<'_> {
     /// Resolves the base layer. `earlier` must be a lock for the same distribution and architecture.
     pub(super) async fn base_packages(
         &self,
@@ -87,7 +87,7 @@ impl Locking<'_> {
     }
 
     /// Checks the mirror that would serve the image's packages, and returns the URL of its main suite.
-    pub async fn reach_mirror(&self) -> Result<String> {
+    pub async fn check_mirror(&self) -> Result<String> {
         let arch = self.image.arch.unwrap_or(self.host);
         self.fetcher
             .apt

@@ -15,7 +15,7 @@ use url::Url;
 
 use super::input::PinnedInput;
 use super::lock::SdkRoot;
-use super::{Lock, Locking};
+use super::{ImageLocker, Lock};
 use crate::apt::Package;
 use crate::config::{Location, Sdk, SdkKeys, SdkSource, SdkVersion};
 use crate::error::{Error, Result};
@@ -28,7 +28,7 @@ const MAX_HINT_VERSIONS: usize = 12;
 type Inputs = BTreeMap<Location, PinnedInput>;
 
 pub struct SdkPinner<'a> {
-    pub locking: &'a Locking<'a>,
+    pub locking: &'a ImageLocker<'a>,
     pub sdk: &'a Sdk,
     /// The lock in progress, which already has the base packages and the image's named inputs.
     pub lock: &'a Lock,

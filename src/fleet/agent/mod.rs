@@ -1,18 +1,23 @@
-//! What the agent, `agent.py`, is given, wherever its container runs.
+//! The agent, `agent.py`, which runs Buildbot's worker in each container, and the agent's settings and
+//! variables. A Kubernetes pod gets the same settings as a container that `up` starts.
+
+mod protocol;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use protocol::{
+    AgentReport, FailureReason, LINES_BETWEEN_REPORTS, Phase, ask_to_leave, is_report,
+};
 use serde_json::{Value, json};
 
-use super::observe::{LINES_BETWEEN_REPORTS, REPORT_PREFIX};
 use crate::config::{
     GPU_ARCH, Image, Lab, Loaded, Master, Profile, SecretSource, Vendor, WorkerName,
 };
 use crate::deployed::profile_digest;
 use crate::image::{Lock, WORK};
 use crate::pipeline::Script;
-use crate::redact::SHORTEST_SECRET;
+use crate::redact::MIN_SECRET_LENGTH;
 use crate::run::secrets;
 use crate::store::Digest;
 use crate::worker::Share;
@@ -21,18 +26,19 @@ use crate::worker::Share;
 pub const MODULES: [(&str, &str); 2] =
     [("agent.py", include_str!("agent.py")), ("step_secrets.py", include_str!("step_secrets.py"))];
 pub const PYTHON: &str = "/usr/bin/python3";
-/// For a shell, with `PYTHON` as `$0`. Upstream's builders call `python`, which Debian leaves to
-/// another package, so `/botyard/bin` has a link.
+/// The shell command that starts the agent, with `PYTHON` as `$0`. Upstream's builders call `python`,
+/// which Debian puts in a separate package, so `/botyard/bin` has a link of that name.
 pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
 
-pub type Facts = Vec<(&'static str, String)>;
+/// Pairs of a name and a text: variables, or the files of Buildbot's `info/` directory.
+pub type NamedTexts = Vec<(&'static str, String)>;
 
-/// `settings.json`. `info` has the files of Buildbot's `info/`.
+/// Returns the content of `settings.json`. `info` holds the files of Buildbot's `info/` directory.
 pub fn settings(
     name: &WorkerName,
     master: &Master,
     (profile, share): (&Profile, &Share),
-    info: Facts,
+    info: NamedTexts,
 ) -> Value {
     let info =
         BTreeMap::from_iter(info.into_iter().map(|(file, text)| (file.to_lowercase(), text)));
@@ -42,25 +48,25 @@ pub fn settings(
     };
     json!({
         "secrets": Vec::from_iter(profile.secrets.iter().filter_map(secret)),
-        "shortest_secret": SHORTEST_SECRET,
+        "shortest_secret": MIN_SECRET_LENGTH,
         "name": name,
         "host": master.host,
         "port": master.port,
         "cores": share.cpus.0.len(),
         "base": format!("{WORK}/buildbot"),
         "info": info,
-        "report_prefix": REPORT_PREFIX,
+        "report_prefix": protocol::REPORT_PREFIX,
         "lines_between_reports": LINES_BETWEEN_REPORTS,
     })
 }
 
-/// All that it takes to make a build's environment again.
+/// Returns the variables from which `reproduce` can recreate a build's environment.
 pub fn provenance(
     lab: &Lab,
     image: Digest,
     lock: &Lock,
     (profile, script): (&Loaded<Profile>, &Script),
-) -> Facts {
+) -> NamedTexts {
     let mut facts = vec![
         ("BOTYARD_IMAGE", image.to_string()),
         ("BOTYARD_LOCK", lock.digest().to_string()),
@@ -70,19 +76,19 @@ pub fn provenance(
     facts
 }
 
-/// Makes a run's variables a worker's. The master prints them at the top of each step's log, and keeps
-/// that for good.
-pub fn amend(
+/// Turns the variables of a run's container into those of a long-lived worker. The master prints the
+/// variables at the top of each step's log, and keeps that log permanently.
+pub fn add_worker_variables(
     env: &mut BTreeMap<String, String>,
     share: &Share,
     (profile, image): (&Profile, &Image),
-    provenance: Facts,
+    provenance: NamedTexts,
 ) {
-    // Nothing would ever empty it.
+    // In a long-lived worker, this log would grow without limit.
     env.remove("CCACHE_STATSLOG");
     let usual = [
         ("BUILDBOT_JOBS", share.jobs.to_string()),
-        // Without these, ccache misses on all that uses LLVM's precompiled headers.
+        // Without these options, ccache misses on every file that uses LLVM's precompiled headers.
         ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
     ];
     let mut for_scripts = for_amd_scripts(env.get(GPU_ARCH), profile, image);
@@ -95,17 +101,17 @@ pub fn amend(
     }
 }
 
-/// What upstream's AMD scripts read, and would otherwise take from defaults for AMD's own machines.
-fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> Facts {
-    let Some(wish) = profile.gpu.as_ref().filter(|wish| wish.vendor == Vendor::Amd) else {
-        return Facts::new();
+/// Returns the variables that upstream's AMD scripts read. The scripts' defaults suit only AMD's own machines.
+fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> NamedTexts {
+    let Some(gpu) = profile.gpu.as_ref().filter(|gpu| gpu.vendor == Vendor::Amd) else {
+        return NamedTexts::new();
     };
     let mut variables = vec![
         ("BUILDBOT_ROOT", format!("{WORK}/buildbot-root")),
         ("EXTERNAL_DIR", "/Externals".to_owned()),
     ];
     if let Some(own) = arch.map(String::as_str) {
-        let extra = wish.extra_arch.iter().map(|it| &**it).filter(|it| *it != own);
+        let extra = gpu.extra_arch.iter().map(|it| &**it).filter(|it| *it != own);
         variables.push(("AMDGPU_ARCHS", Vec::from_iter([own].into_iter().chain(extra)).join(";")));
     }
     // OpenMP's plugin opens libhsa by name. A HIP program must find the ROCm that it was linked with.

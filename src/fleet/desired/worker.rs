@@ -1,4 +1,4 @@
-//! A long-lived worker's container: that of a run, with the agent as its command.
+//! A long-lived worker's container, which is a run's container with the agent as its command.
 
 use std::io::Write;
 use std::rc::Rc;
@@ -6,67 +6,68 @@ use std::rc::Rc;
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 
-use super::agent::{self, Facts, LAUNCH, MODULES, PYTHON};
-use super::goal::Crew;
-use super::plan::{Fingerprint, Wish};
+use super::group::WorkerGroup;
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Lab, Secret, WorkerName};
 use crate::deployed::profile_digest;
 use crate::engine::{Container, ContainerSpec, Mount};
 use crate::error::Result;
+use crate::fleet::agent::{self, LAUNCH, MODULES, NamedTexts, PYTHON};
+use crate::fleet::plan::{DesiredWorker, Fingerprint};
 use crate::image::{EXCHANGE, USER};
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Worker};
 
-pub struct Service<'a> {
+pub struct WorkerSpec<'a> {
     pub lab: &'a Lab,
     pub name: &'a WorkerName,
-    pub crew: &'a Crew<'a>,
-    /// As it is planned, with this worker's lock.
+    pub group: &'a WorkerGroup<'a>,
+    /// The planned job, with this worker's lock. The job's image may not have been built yet.
     pub job: Rc<Job<'a>>,
-    /// Its image has an edit that is waiting for an upgrade.
-    pub is_due: bool,
     pub worker: Worker,
 }
 
-impl Service<'_> {
-    pub fn wish(&self, salt: &str) -> Result<Wish> {
-        let container = self.container(&self.job)?.name.unwrap_or_default();
-        Ok(Wish::Up { container, fingerprint: self.fingerprint(salt)? })
+impl WorkerSpec<'_> {
+    pub fn desired(&self, salt: &str) -> Result<DesiredWorker> {
+        let spec = self.container(&self.job)?;
+        let fingerprint = self.fingerprint(&spec, salt);
+        Ok(DesiredWorker::Running { container: spec.name.unwrap_or_default(), fingerprint })
     }
 
-    /// The same for the workers that share a job.
+    /// Workers that share a job have the same key.
     pub fn job_key(&self) -> (usize, String) {
-        (self.crew.index, self.job.image.tag.clone())
+        (self.group.index, self.job.image.tag.clone())
     }
 
-    /// It comes from the planned job, so nothing need be built to see whether a worker has changed.
-    fn fingerprint(&self, salt: &str) -> Result<Fingerprint> {
+    /// `spec` comes from the planned job, so botyard sees a change without building the image.
+    fn fingerprint(&self, spec: &ContainerSpec, salt: &str) -> Fingerprint {
         let job = &self.job;
-        let spec = self.container(job)?;
         let aspects = [
             ("image", json!(spec.image)),
             ("profile", json!(profile_digest(&job.profile, &job.script))),
             ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
             ("limits", json!(self.worker.share)),
-            ("master", json!((self.lab.master_of(self.crew.group), &spec.network))),
-            ("password", json!((salt, self.crew.passwords[self.name].reveal()))),
-            (Fingerprint::REST, json!((&spec, self.settings(job), &job.script.probe, MODULES))),
+            ("master", json!((self.lab.master_of(self.group.config), &spec.network))),
+            ("password", json!((salt, self.group.passwords[self.name].reveal()))),
+            (
+                Fingerprint::EVERYTHING,
+                json!((spec, self.settings(job), &job.script.probe, MODULES)),
+            ),
         ];
         let values = Vec::from_iter(job.secrets.iter().map(Secret::reveal));
         let secrets = (!values.is_empty()).then(|| ("secrets", json!((salt, values))));
         let digest =
             |(aspect, value): (&str, Value)| (aspect.to_owned(), Digest::of_value(&value).short());
-        Ok(Fingerprint(aspects.into_iter().chain(secrets).map(digest).collect()))
+        Fingerprint(aspects.into_iter().chain(secrets).map(digest).collect())
     }
 
     fn container(&self, job: &Job) -> Result<ContainerSpec> {
         let mut spec = job.container(&self.worker)?;
         spec.is_service = true;
         spec.command = ["/bin/sh", "-c", LAUNCH, PYTHON].map(String::from).into();
-        agent::amend(
+        agent::add_worker_variables(
             &mut spec.env,
             &self.worker.share,
             (&job.profile, &job.lock.image),
@@ -75,12 +76,14 @@ impl Service<'_> {
         Ok(spec)
     }
 
+    /// `job` is the planned job after its image has been built and its sources gathered.
     pub async fn start(&self, job: &Job<'_>, salt: &str) -> Result<()> {
         ui::say(format_args!("Starting {} ({})", self.name, self.worker.title()));
         let mut spec = self.container(job)?;
-        spec.labels.extend(self.fingerprint(salt)?.labels());
+        spec.labels.extend(self.fingerprint(&self.container(&self.job)?, salt).labels());
         for mount in &spec.mounts {
             if let Mount::Volume { name, .. } = mount {
+                // This call fails for a volume of the same name that is not botyard's.
                 job.engine.has_own_volume(name).await?;
             }
         }
@@ -99,7 +102,7 @@ impl Service<'_> {
         let files = [
             ("probe.sh", probe),
             ("settings.json", self.settings(job).to_string()),
-            ("password", self.crew.passwords[self.name].reveal().to_owned()),
+            ("password", self.group.passwords[self.name].reveal().to_owned()),
         ];
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
@@ -120,14 +123,14 @@ impl Service<'_> {
     fn settings(&self, job: &Job) -> Value {
         agent::settings(
             self.name,
-            self.lab.master_of(self.crew.group),
+            self.lab.master_of(self.group.config),
             (&job.profile, &self.worker.share),
             self.info(job),
         )
     }
 
-    /// The files of `info/`. llvm-zorg's CUDA builders read `gpu_arch` and `test_suite_externals`.
-    fn info(&self, job: &Job) -> Facts {
+    /// Returns the files of Buildbot's `info/` directory. llvm-zorg's CUDA builders read `gpu_arch` and `test_suite_externals`.
+    fn info(&self, job: &Job) -> NamedTexts {
         let Worker { gpu, share, .. } = &self.worker;
         let mut info = vec![("admin", self.lab.admin.to_string())];
         let mut host = vec![
@@ -152,12 +155,7 @@ impl Service<'_> {
         info
     }
 
-    fn provenance(&self, job: &Job) -> Facts {
+    fn provenance(&self, job: &Job) -> NamedTexts {
         agent::provenance(self.lab, job.image.config_digest, &job.lock, (&job.profile, &job.script))
     }
-}
-
-/// Asks the agent to leave once its build has ended. Unlike a signal, a file outlives a restart.
-pub async fn ask_to_leave(container: &Container) -> Result<()> {
-    container.put(EXCHANGE, "agent/drain", 0o644, "").await
 }

@@ -1,0 +1,66 @@
+//! How botyard and an agent talk. The agent prints reports in its log, because the engine reads a log far
+//! faster than it runs a command. botyard answers with a file in the container.
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Container, LogLine};
+use crate::error::Result;
+use crate::image::EXCHANGE;
+use crate::pipeline::CacheUse;
+
+pub(super) const REPORT_PREFIX: &str = "@@@BOTYARD ";
+/// The agent repeats its report after this many other lines, so the end of the log always has a report.
+pub const LINES_BETWEEN_REPORTS: usize = 20;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct AgentReport {
+    #[serde(flatten)]
+    pub phase: Phase,
+    pub free_disk: Option<u64>,
+    pub ccache: Option<CacheUse>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Starting,
+    Attached,
+    Building {
+        builder: String,
+    },
+    Failed {
+        reason: FailureReason,
+        detail: String,
+    },
+}
+
+/// Why a worker is not attached to its master.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FailureReason {
+    Password,
+    NameInUse,
+    Unreachable,
+    Probe,
+    /// The worker's GPU is missing or unusable.
+    Device,
+    /// The container does not start, or does not keep running.
+    Container,
+}
+
+impl AgentReport {
+    pub fn parse(line: &LogLine) -> Option<Self> {
+        serde_json::from_str(line.text.strip_prefix(REPORT_PREFIX)?).ok()
+    }
+}
+
+pub fn is_report(line: &LogLine) -> bool {
+    line.text.starts_with(REPORT_PREFIX)
+}
+
+/// Asks the agent to leave the master once the running build has ended. The request is a file, because a
+/// signal would not outlive a restart of the container.
+pub async fn ask_to_leave(container: &Container) -> Result<()> {
+    container.put(EXCHANGE, "agent/drain", 0o644, "").await
+}

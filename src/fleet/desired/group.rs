@@ -1,0 +1,76 @@
+//! The files of one `[[workers]]` group.
+
+use std::collections::BTreeMap;
+
+use super::lock_file::LockFile;
+use crate::config::{
+    Address, Arch, Directory, Group, Image, Lab, Loaded, Password, Profile, Secret, Toolchain,
+    WorkerName,
+};
+use crate::error::{Error, Result};
+use crate::pipeline::Script;
+
+pub struct WorkerGroup<'a> {
+    /// The group's index in its host's part of the lab.
+    pub index: usize,
+    pub config: &'a Group,
+    /// The profile, with the group's edits.
+    pub profile: Loaded<Profile>,
+    pub script: Script,
+    pub image: Loaded<Image>,
+    pub lock_file: LockFile,
+    pub passwords: BTreeMap<WorkerName, Password>,
+    pub secrets: Vec<Secret>,
+    pub network: Option<String>,
+}
+
+impl<'a> WorkerGroup<'a> {
+    /// Reads everything but the lock file, which all groups with the same image share.
+    pub(super) fn read(
+        directory: &Directory,
+        lab: &'a Loaded<Lab>,
+        index: usize,
+        host: Arch,
+    ) -> Result<Self> {
+        let config = &lab.workers[index];
+        let (profile, image, script) = read_group_files(directory, lab, index)?;
+        profile.fits(&image, host)?;
+        let read_password = |name: &WorkerName| match Password::read(directory, config, name) {
+            Ok(password) => Ok((name.clone(), password)),
+            Err(error) => Err(lab.error_at_group(index, "password-file", error)),
+        };
+        Ok(Self {
+            index,
+            config,
+            passwords: config.names.iter().map(read_password).collect::<Result<_>>()?,
+            secrets: Secret::read_all(directory, &profile)?,
+            network: lab.network_of(config),
+            lock_file: LockFile { lock: None, is_stale: false },
+            profile,
+            script,
+            image,
+        })
+    }
+}
+
+/// Returns the profile, the image and the script of the group with this index, after the checks that need
+/// no host.
+pub fn read_group_files(
+    directory: &Directory,
+    lab: &Loaded<Lab>,
+    index: usize,
+) -> Result<(Loaded<Profile>, Loaded<Image>, Script)> {
+    let profile = directory.profile_of(lab, index)?;
+    if profile.toolchain.as_ref().is_some_and(Toolchain::is_of_earlier_run) {
+        let error = Error::input("a long-lived worker cannot take an earlier run's toolchain");
+        return Err(error.at(profile.place_of(&["toolchain"])));
+    }
+    let image = directory.image_of(&profile)?;
+    image.require_shareable()?;
+    match lab.workers[index].address() {
+        Ok(Address::Local) => profile.fits(&image, Arch::local()?)?,
+        _ => profile.fits(&image, Arch::Arm64).or_else(|_| profile.fits(&image, Arch::Amd64))?,
+    }
+    let script = Script::of(directory, &profile, &image)?;
+    Ok((profile, image, script))
+}

@@ -1,0 +1,204 @@
+//! What the lab's files ask of one host, and the workers that follow from those files and the journal.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::rc::Rc;
+
+use super::group::WorkerGroup;
+use super::lock_file::LoadMode;
+use super::worker::WorkerSpec;
+use crate::config::{Directory, Lab, Loaded, Name, Password, Profile, Secret, WorkerName};
+use crate::error::{Error, Result};
+use crate::fetcher::Fetcher;
+use crate::fleet::host::HostConnection;
+use crate::fleet::plan::{
+    DeviceAssignment, DeviceAssignments, ImageFacts, ImageSelection, assign_devices, select_image,
+};
+use crate::fleet::state::{Deployment, Journal};
+use crate::host::Host;
+use crate::image::Lock;
+use crate::pipeline::Script;
+use crate::run::Job;
+use crate::store::Digest;
+use crate::ui;
+use crate::worker::{Registration, Worker};
+
+pub struct DesiredHost<'a> {
+    pub connection: HostConnection<'a>,
+    pub inventory: Host,
+    pub directory: &'a Directory,
+    pub fetcher: &'a Fetcher,
+    pub mode: LoadMode,
+    pub groups: Vec<WorkerGroup<'a>>,
+    /// The whole lab, with every host's groups.
+    pub(super) whole_lab: &'a Lab,
+    /// The journals of all hosts, merged when the files were read.
+    pub(super) lab_journal: Rc<Journal>,
+    /// The length of this host's history when the files were read.
+    pub(super) finished_rollouts: usize,
+}
+
+/// The device, the image and the container of each of a host's names.
+#[derive(Default)]
+pub struct WorkerAssignments<'a> {
+    pub devices: DeviceAssignments,
+    pub images: BTreeMap<WorkerName, ImageSelection>,
+    /// The workers that have a usable device, whether or not they are drained.
+    pub specs: BTreeMap<WorkerName, WorkerSpec<'a>>,
+}
+
+impl<'a> AsRef<HostConnection<'a>> for DesiredHost<'a> {
+    fn as_ref(&self) -> &HostConnection<'a> {
+        &self.connection
+    }
+}
+
+impl<'a> DesiredHost<'a> {
+    /// A name that gets a device for the first time is bound to that device in `journal`.
+    pub fn assign(&self, journal: &mut Journal) -> Result<WorkerAssignments<'_>> {
+        if journal.history.len() != self.finished_rollouts {
+            return Err(Error::work("an upgrade has ended since this command began")
+                .hint("run the command again"));
+        }
+        let mut assignments =
+            WorkerAssignments { devices: self.assign_devices(journal)?, ..Default::default() };
+        for group in &self.groups {
+            let mut jobs = BTreeMap::new();
+            let images = self.select_images(group, journal)?;
+            for (name, ImageSelection { deployment, .. }) in &images {
+                let DeviceAssignment::Usable { gpu, share } = assignments.devices[*name].clone()
+                else {
+                    continue;
+                };
+                let job = match jobs.entry(deployment) {
+                    Entry::Occupied(job) => Rc::clone(job.get()),
+                    Entry::Vacant(slot) => {
+                        Rc::clone(slot.insert(self.job(group, deployment)?.into()))
+                    }
+                };
+                let lab = self.connection.lab;
+                let worker = Worker {
+                    profile: group.config.profile.clone(),
+                    gpu: gpu.map(|gpu| *gpu),
+                    slot: 0,
+                    share,
+                    registration: Some(Registration {
+                        lab: lab.name.clone(),
+                        name: (*name).clone(),
+                    }),
+                };
+                worker.require_arch(&group.profile)?;
+                assignments
+                    .specs
+                    .insert((*name).clone(), WorkerSpec { lab, name, group, job, worker });
+            }
+            assignments
+                .images
+                .extend(images.into_iter().map(|(name, image)| (name.clone(), image)));
+        }
+        Ok(assignments)
+    }
+
+    pub(super) fn assign_devices(&self, journal: &mut Journal) -> Result<DeviceAssignments> {
+        let groups =
+            Vec::from_iter(self.groups.iter().map(|group| (group.index, &group.profile.value)));
+        let mut warnings = self.inventory.warnings.clone();
+        let devices = assign_devices(
+            self.connection.lab,
+            &groups,
+            &self.inventory,
+            &mut journal.devices,
+            &mut warnings,
+        )?;
+        if self.mode != LoadMode::Compare {
+            warnings.iter().for_each(ui::warn);
+        }
+        Ok(devices)
+    }
+
+    fn select_images(
+        &self,
+        group: &WorkerGroup<'a>,
+        journal: &Journal,
+    ) -> Result<Vec<(&'a WorkerName, ImageSelection)>> {
+        let image = &group.image.name;
+        let lock_file = group.lock_file.lock.as_ref().map(Lock::digest);
+        let in_service = self.lab_journal.lock_in_service(self.whole_lab, image);
+        let select = |worker| {
+            let selection = select_image(ImageFacts {
+                worker,
+                image,
+                lock_file,
+                is_lock_file_stale: group.lock_file.is_stale,
+                // A worker that has moved from another host is only in that host's journal.
+                current: journal.images.get(worker).or(self.lab_journal.images.get(worker)),
+                in_service,
+                rollout: journal.rollout.as_ref(),
+                is_held: group.config.holds(worker),
+                skips_gate: self.mode.skips_gate(),
+            });
+            let missing = || {
+                Error::input(format!("the image `{image}` has no lock"))
+                    .hint("run `botyard up` first")
+            };
+            Ok((worker, selection.ok_or_else(missing)?))
+        };
+        group.config.names.iter().map(select).collect()
+    }
+
+    /// Plans the job of the group's workers that have this image.
+    fn job(&self, group: &WorkerGroup, deployment: &Deployment) -> Result<Job<'a>> {
+        let HostConnection { engine, peers, .. } = self.connection;
+        let lock = group.lock_file.resolve(self.directory, deployment.lock)?;
+        let mut profile = group.profile.clone();
+        if profile.image != deployment.image {
+            // The files name another image than the one that the workers keep.
+            let kept = Loaded::detached(deployment.image.clone(), lock.image.clone());
+            let hint = format!(
+                "`botyard up --no-gate` moves the workers to the image `{}`",
+                profile.image
+            );
+            profile.fits(&kept, engine.arch).map_err(|error| error.hint(hint))?;
+            profile.value.image = kept.name;
+        }
+        // A script checks the container's architecture, which an older lock may have differently.
+        let described = group.image.canonical(engine.arch);
+        let script = match (described.arch, described.personality)
+            == (lock.image.arch, lock.image.personality)
+        {
+            true => group.script.clone(),
+            false => Script::of(self.directory, &profile, &lock.image)?,
+        };
+        let job =
+            Job::planned(engine, &self.fetcher.store, &self.inventory, (profile, script), lock);
+        Ok(Job { peers, secrets: group.secrets.clone(), network: group.network.clone(), ..job })
+    }
+
+    /// Returns the distinct profiles of this host's groups that have the image.
+    pub fn profiles_with(&self, image: &Name) -> Vec<Loaded<Profile>> {
+        let groups = self.groups.iter().filter(|group| group.image.name == *image);
+        let by_name = groups.map(|group| (&group.profile.name, group.profile.clone()));
+        BTreeMap::from_iter(by_name).into_values().collect()
+    }
+
+    /// Returns the text of each image's file whose lock is fresh, by the lock's digest. `rollback` restores
+    /// those texts.
+    pub fn image_files(&self) -> impl Iterator<Item = (Digest, Option<String>)> {
+        self.groups.iter().filter(|group| !group.lock_file.is_stale).flat_map(|group| {
+            let (_, text) = self.directory.image_file(&group.image.name).ok()?;
+            Some((group.lock_file.lock.as_ref()?.digest(), text))
+        })
+    }
+
+    /// Two commands with the same digest want the same workers.
+    pub fn digest(&self, salt: &str) -> Digest {
+        let groups = Vec::from_iter(self.groups.iter().map(|group| {
+            let passwords = Vec::from_iter(group.passwords.values().map(Password::reveal));
+            let secrets = Vec::from_iter(group.secrets.iter().map(Secret::reveal));
+            let lock = group.lock_file.lock.as_ref().map(Lock::digest);
+            (&group.profile.value, &group.script.text, lock, passwords, secrets)
+        }));
+        let lab = &self.connection.lab.value;
+        Digest::of_value(&(salt, lab, groups, &self.inventory.gpus, self.mode.skips_gate()))
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads an image's lock file for the lab. The file is written only if a worker is to get its lock.
+
+use crate::config::{Directory, Image, Lab, Loaded};
+use crate::deployed;
+use crate::error::{Error, Result};
+use crate::fleet::state::{Journal, was_rejected};
+use crate::image::{ImageLocker, Lock, Policy};
+use crate::store::Digest;
+use crate::ui;
+
+const WORKER_PACKAGE: &str = "buildbot-worker";
+/// The packages that upstream's builders use without installing them.
+const ASSUMED_PACKAGES: [&str; 3] = ["ccache", "git", "python3-psutil"];
+
+/// The purpose for which the desired state is loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LoadMode {
+    /// Workers are to start, or a dry run shows which workers would start.
+    Start { policy: Policy, skips_gate: bool },
+    /// The desired state is only compared with the hosts. Loading needs no network, and writes nothing.
+    Compare,
+}
+
+impl LoadMode {
+    pub fn skips_gate(self) -> bool {
+        matches!(self, Self::Start { skips_gate: true, .. })
+    }
+}
+
+#[derive(Clone)]
+pub struct LockFile {
+    /// The lock in the file, or None if there is no file.
+    pub lock: Option<Lock>,
+    /// The image has changed since the lock was made.
+    pub is_stale: bool,
+}
+
+impl LockFile {
+    /// `journal` is the merged journal of the lab's hosts.
+    pub async fn load(
+        locker: ImageLocker<'_>,
+        mode: LoadMode,
+        lab: &Lab,
+        journal: &Journal,
+    ) -> Result<Self> {
+        let ImageLocker { directory, image, host, .. } = locker;
+        let LoadMode::Start { policy, skips_gate } = mode else {
+            let lock = Lock::of(directory, &image.name)?;
+            let is_stale = lock.as_ref().is_some_and(|lock| !lock.matches_image(image, host));
+            return Ok(Self { lock, is_stale });
+        };
+        let is_in_service = journal.lock_in_service(lab, &image.name).is_some();
+        if is_in_service && !skips_gate && policy != Policy::Locked {
+            let is_stale = locker.lock_status().await?.fresh_lock().is_err();
+            return Ok(Self { lock: Lock::of(directory, &image.name)?, is_stale });
+        }
+        let lock = locker.lock(policy).await?;
+        require_buildbot_worker(image, &lock)?;
+        if skips_gate && was_rejected(&journal.history, &image.name, lock.digest()) {
+            return Err(Error::input(format!(
+                "the last upgrade to this lock of `{}` was reverted, so `up` refuses to deploy the lock",
+                image.name
+            ))
+            .hint("`botyard status` shows the reason; run `botyard upgrade` again to retest the lock"));
+        }
+        Ok(Self { lock: Some(lock), is_stale: false })
+    }
+
+    /// Returns the lock with this digest, from the lock file if possible and otherwise from `deployed/`.
+    pub fn resolve(&self, directory: &Directory, digest: Digest) -> Result<Lock> {
+        match &self.lock {
+            Some(lock) if lock.digest() == digest => Ok(lock.clone()),
+            _ => deployed::lock(directory, digest),
+        }
+    }
+}
+
+pub fn require_buildbot_worker(image: &Loaded<Image>, lock: &Lock) -> Result<()> {
+    let name = &image.name;
+    if !lock.has_package(WORKER_PACKAGE) {
+        return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
+            .at(image.place_of(&["packages"]))
+            .hint(format!("add \"{WORKER_PACKAGE}\" to the image's `packages`")));
+    }
+    let missing =
+        Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|package| !lock.has_package(package)));
+    if !missing.is_empty() {
+        ui::warn(format_args!("LLVM's builders need {}, which `{name}` lacks", ui::list(missing)));
+    }
+    Ok(())
+}

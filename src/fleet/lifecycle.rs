@@ -1,0 +1,250 @@
+//! `up`, `undrain`, `drain` and `down`, across a lab's current and former hosts.
+
+use futures_util::future::try_join_all;
+
+use super::agent::FailureReason;
+use super::desired::{DesiredHost, LabInputs, LoadMode};
+use super::host::{Fleet, HostConnection, SelectedHost, WorkerSelection};
+use super::plan::{Change, ImageReason, WorkerState};
+use super::reconcile::{DrainPolicy, Reconciled};
+use super::request::{Operation, ReconcileRequest};
+use super::status::WorkerStatus;
+use crate::error::Result;
+use crate::image::Policy;
+use crate::{deployed, ui};
+
+/// How a command treats the workers that it has to stop.
+#[derive(Clone, Copy)]
+pub enum Execution {
+    /// Only report the changes.
+    DryRun,
+    Apply(DrainPolicy),
+}
+
+#[derive(Default)]
+pub struct UpOptions {
+    /// Refuse a lock file that is missing or stale.
+    pub is_locked: bool,
+    /// Give every worker that is not held the lock in its image's lock file.
+    pub skips_gate: bool,
+    pub accepts_lost_journal: bool,
+}
+
+#[derive(Default)]
+pub struct FleetReport {
+    pub changes: Vec<Change>,
+    /// The workers as they were at the end. Empty after a dry run and after `down`.
+    pub workers: Vec<WorkerStatus>,
+    /// The volumes that `down --volumes` removes.
+    pub volumes: Vec<String>,
+}
+
+impl FromIterator<Self> for FleetReport {
+    fn from_iter<I: IntoIterator<Item = Self>>(reports: I) -> Self {
+        let mut all = Self::default();
+        for Self { changes, workers, volumes } in reports {
+            all.changes.extend(changes);
+            all.workers.extend(workers);
+            all.volumes.extend(volumes);
+        }
+        all
+    }
+}
+
+impl Fleet {
+    pub async fn up(
+        &self,
+        inputs: LabInputs<'_>,
+        options: UpOptions,
+        execution: Execution,
+    ) -> Result<FleetReport> {
+        let policy = Policy::of(options.is_locked, matches!(execution, Execution::DryRun));
+        let hosts =
+            self.load(inputs, LoadMode::Start { policy, skips_gate: options.skips_gate }).await?;
+        let check =
+            async |host: &DesiredHost<'_>| host.connection.check_journal(&options, execution).await;
+        self.each(&hosts, check).await?;
+
+        // The containers that the file has left behind go first, since they hold the workers' names and GPUs.
+        let down = ReconcileRequest::for_all(Operation::Down);
+        let mut reports = self
+            .each(&self.former_hosts(), async |host| host.execute(&down, execution).await)
+            .await?;
+        let up = async |host: &&DesiredHost<'_>| {
+            let report = host
+                .connection
+                .execute(&ReconcileRequest::for_all(Operation::Up(host)), execution)
+                .await?;
+            if let Execution::Apply(_) = execution {
+                self.update_stored_images(host).await?;
+            }
+            Ok(report)
+        };
+        let working = Vec::from_iter(
+            hosts.iter().filter(|host| self.failure(host.connection.address).is_none()),
+        );
+        reports.extend(self.each(&working, up).await?);
+
+        if matches!(execution, Execution::Apply(_)) && self.failures().is_empty() {
+            // The new name has inherited the journal, and the old copy would mislead a later rename back.
+            for host in self.former_hosts().iter().filter(|host| host.lab.name != self.lab.name) {
+                host.with_mutex(host.remove_journal()).await?;
+            }
+            self.forget_former_hosts()?;
+        }
+        Ok(self.combine(reports, execution, None).await)
+    }
+
+    pub async fn undrain(
+        &self,
+        inputs: LabInputs<'_>,
+        selection: &WorkerSelection<'_>,
+        execution: Execution,
+    ) -> Result<FleetReport> {
+        let policy = Policy::of(false, matches!(execution, Execution::DryRun));
+        let hosts = self.load(inputs, LoadMode::Start { policy, skips_gate: false }).await?;
+        let undrain = async |host: &DesiredHost<'_>| {
+            let connection = &host.connection;
+            let Some(names) = selection.names_on(connection) else {
+                return Ok(FleetReport::default());
+            };
+            connection.check_journal(&UpOptions::default(), execution).await?;
+            connection
+                .execute(
+                    &ReconcileRequest { operation: Operation::Undrain(host), names },
+                    execution,
+                )
+                .await
+        };
+        let reports = self.each(&hosts, undrain).await?;
+        Ok(self.combine(reports, execution, Some(selection)).await)
+    }
+
+    pub async fn drain(
+        &self,
+        selection: &WorkerSelection<'_>,
+        execution: Execution,
+    ) -> Result<FleetReport> {
+        let drain = async |SelectedHost { connection, names }: &SelectedHost<'_>| {
+            let request = ReconcileRequest { operation: Operation::Drain, names: names.clone() };
+            connection.execute(&request, execution).await
+        };
+        let reports = self.each(&selection.hosts, drain).await?;
+        Ok(self.combine(reports, execution, Some(selection)).await)
+    }
+
+    pub async fn down(&self, removes_volumes: bool, execution: Execution) -> Result<FleetReport> {
+        let down = async |host: &HostConnection<'_>| {
+            let changes =
+                host.execute(&ReconcileRequest::for_all(Operation::Down), execution).await?.changes;
+            let volumes = match execution {
+                _ if !removes_volumes => Vec::new(),
+                Execution::DryRun => host.volumes().await?,
+                Execution::Apply(_) => host.with_mutex(host.remove_volumes()).await?,
+            };
+            Ok(FleetReport { changes, volumes, workers: Vec::new() })
+        };
+        let report = self.each(&self.all_hosts(), down).await?.into_iter().collect();
+        if removes_volumes && matches!(execution, Execution::Apply(_)) && self.failures().is_empty()
+        {
+            self.forget_former_hosts()?;
+        }
+        Ok(report)
+    }
+
+    async fn combine(
+        &self,
+        reports: Vec<FleetReport>,
+        execution: Execution,
+        selection: Option<&WorkerSelection<'_>>,
+    ) -> FleetReport {
+        let mut report = FleetReport::from_iter(reports);
+        if let Execution::Apply(_) = execution {
+            let is_wanted =
+                |name: &_| selection.is_none_or(|selection| selection.names.contains(name));
+            report.workers = self.complete_status(report.workers, is_wanted).await;
+        }
+        report
+    }
+
+    /// Brings the journal's images up to date for the workers that `up` did not start.
+    async fn update_stored_images(&self, host: &DesiredHost<'_>) -> Result<()> {
+        let plan = ReconcileRequest::for_all(Operation::Up(host)).replan(&host.connection).await?;
+        let mut images = plan.journal().images.clone();
+        for (name, stored) in &mut images {
+            // After `--no-gate`, a drained worker gets the new image when it is undrained.
+            if let Some(selection) = plan.assignments.images.get(name)
+                && selection.reason == ImageReason::NoGate
+                && matches!(
+                    plan.state_of(name),
+                    WorkerState::Drained
+                        | WorkerState::Spare
+                        | WorkerState::Failed(FailureReason::Device, _)
+                )
+            {
+                *stored = selection.deployment.clone();
+            }
+        }
+        // A name that returns to the file much later must not bring an old image back.
+        if images.keys().any(|name| host.connection.lab.has(name)) {
+            images.retain(|name, _| self.lab.has(name) || plan.observed.workers.contains_key(name));
+        }
+        if images == plan.journal().images {
+            return Ok(());
+        }
+        let locks = host.groups.iter().flat_map(|group| &group.lock_file.lock);
+        for lock in locks.filter(|lock| images.values().any(|stored| stored.lock == lock.digest()))
+        {
+            deployed::keep_lock(host.directory, lock)?;
+        }
+        host.connection.update_journal(|journal| journal.images = images).await
+    }
+}
+
+impl HostConnection<'_> {
+    async fn execute(
+        &self,
+        request: &ReconcileRequest<'_>,
+        execution: Execution,
+    ) -> Result<FleetReport> {
+        let Execution::Apply(policy) = execution else {
+            return Ok(FleetReport {
+                changes: self.preview(request).await?,
+                ..FleetReport::default()
+            });
+        };
+        self.release_mutexes().await?;
+        let Reconciled { changes, errors, mut workers } = self.reconcile(request, policy).await?;
+        for worker in &mut workers {
+            if let Some(error) = errors.get(&worker.name) {
+                ui::say(error.report());
+                worker.state = WorkerState::Failed(FailureReason::Container, error.to_string());
+            }
+        }
+        Ok(FleetReport { changes: changes.into_values().collect(), workers, volumes: Vec::new() })
+    }
+
+    /// Refuses to start workers from a journal that was lost, unless the user accepts the recovered journal.
+    async fn check_journal(&self, options: &UpOptions, execution: Execution) -> Result<()> {
+        match execution {
+            _ if !self.journal().await?.was_lost => Ok(()),
+            _ if !options.accepts_lost_journal => Err(self.lost_journal()),
+            Execution::DryRun => Ok(()),
+            Execution::Apply(_) => {
+                let containers = self.containers().await?;
+                self.update_journal(|journal| {
+                    journal.record_images(containers.iter());
+                    journal.was_lost = false;
+                })
+                .await
+            }
+        }
+    }
+
+    /// Removes the workers' volumes and the journal, and returns the names of the workers' volumes.
+    async fn remove_volumes(&self) -> Result<Vec<String>> {
+        let volumes = self.volumes().await?;
+        try_join_all(volumes.iter().map(|name| self.engine.remove_volume(name))).await?;
+        self.remove_journal().await.map(|()| volumes)
+    }
+}

@@ -1,0 +1,97 @@
+//! The local backups of the hosts' journals, in `.botyard/` of the lab's directory.
+//!
+//! The backups tell botyard on which hosts, and under which lab names, the directory has had workers. A
+//! backup also shows that a host's journal has been deleted, and takes that journal's place.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::format;
+use super::journal::{Journal, JournalBackup};
+use crate::config::{Address, Directory, LAB_FILE, Name};
+use crate::error::{Doing, Error, Result};
+use crate::files::{self, replace_file};
+use crate::store::Digest;
+use crate::ui;
+
+const FOLDER: &str = ".botyard";
+const LARGEST: u64 = 64 << 20;
+
+pub struct JournalBackups {
+    lab_directory: PathBuf,
+}
+
+impl JournalBackups {
+    pub fn of(directory: &Directory) -> Self {
+        Self { lab_directory: directory.root.clone() }
+    }
+
+    pub fn all(&self) -> Vec<JournalBackup> {
+        let entries = std::fs::read_dir(self.lab_directory.join(FOLDER)).into_iter().flatten();
+        let mut paths = Vec::from_iter(entries.flatten().map(|entry| entry.path()));
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
+        paths.sort();
+        paths.iter().filter_map(|path| self.read(path)).collect()
+    }
+
+    pub fn find(&self, host: &Address, lab: &Name) -> Option<JournalBackup> {
+        Some(self.path(host, lab)).filter(|path| path.exists()).and_then(|path| self.read(&path))
+    }
+
+    pub fn save(&self, host: &Address, engine: &str, lab: &Name, journal: &Journal) -> Result<()> {
+        let text = format::backup_text(&JournalBackup {
+            directory: self.lab_directory.to_string_lossy().into_owned(),
+            lab: lab.clone(),
+            host: host.clone(),
+            engine: engine.to_owned(),
+            journal: journal.clone(),
+        });
+        // In a clone of the lab's repository, `local` may be another machine.
+        write_if_changed(&self.lab_directory.join(FOLDER).join(".gitignore"), "*\n")?;
+        write_if_changed(&self.path(host, lab), &text)
+    }
+
+    /// Removes the backups of one host, under every lab name.
+    pub fn forget_host(&self, host: &Address) -> Result<()> {
+        let backups = self.all();
+        if backups.iter().all(|backup| backup.host != *host) {
+            let known = BTreeSet::from_iter(backups.iter().map(|backup| backup.host.to_string()));
+            let hint =
+                (!known.is_empty()).then(|| format!("the known hosts are {}", ui::list(known)));
+            return Err(Error::input(format!("the lab has had no worker on {host}")).hint_if(hint));
+        }
+        backups.iter().try_for_each(|backup| self.remove(host, &backup.lab))
+    }
+
+    pub fn remove(&self, host: &Address, lab: &Name) -> Result<()> {
+        let path = self.path(host, lab);
+        if path.exists() {
+            std::fs::remove_file(&path).doing(format_args!("remove {}", path.display()))?;
+        }
+        Ok(())
+    }
+
+    fn path(&self, host: &Address, lab: &Name) -> PathBuf {
+        let host = Digest::of(host.to_string().as_bytes()).short();
+        self.lab_directory.join(FOLDER).join(format!("{lab}.{host}.json"))
+    }
+
+    /// A damaged backup must not keep `down` from working at shutdown, so the backup is reported and skipped.
+    fn read(&self, path: &Path) -> Option<JournalBackup> {
+        let read = || format::parse_backup(&files::read(path, LARGEST)?);
+        let backup =
+            read().doing(format_args!("read {}", path.display())).map_err(ui::warn).ok()?;
+        // A copy of a lab's directory must not take the original's workers for its own former ones.
+        let original = Path::new(&backup.directory);
+        let is_copy = original.canonicalize().is_ok_and(|original| original != self.lab_directory)
+            && original.join(LAB_FILE).exists();
+        (!is_copy).then_some(backup)
+    }
+}
+
+fn write_if_changed(path: &Path, text: &str) -> Result<()> {
+    if files::read(path, LARGEST).is_ok_and(|found| found == text.as_bytes()) {
+        return Ok(());
+    }
+    replace_file(path, text.as_bytes())
+}

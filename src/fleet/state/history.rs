@@ -1,0 +1,99 @@
+//! The rollouts that have ended.
+
+use std::fmt::{self, Display};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::rollout::{GateResult, ImageVersion, RollbackCause, Rollout};
+use crate::config::{Name, SdkEdit};
+use crate::store::Digest;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HistoryEntry {
+    pub image: Name,
+    pub who: String,
+    pub began: Timestamp,
+    pub ended: Timestamp,
+    pub from: ImageVersion,
+    pub to: ImageVersion,
+    /// The edit that botyard itself made to the image's file.
+    pub edit: Option<SdkEdit>,
+    #[serde(rename = "ending")]
+    pub result: RolloutResult,
+    /// The reason why the upgrade was reverted.
+    pub why: Option<String>,
+    pub gates: Vec<GateResult>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RolloutResult {
+    Upgraded,
+    /// The upgrade did not finish, and the workers have `from` again.
+    Reverted,
+    RolledBack,
+}
+
+impl HistoryEntry {
+    pub fn flakes(&self) -> impl Iterator<Item = &String> {
+        self.gates.iter().flat_map(|gate| &gate.flakes)
+    }
+}
+
+impl From<Rollout> for HistoryEntry {
+    fn from(Rollout { image, who, began, from, to, edit, gates, rollback, .. }: Rollout) -> Self {
+        let (result, why, from, to) = match rollback {
+            None => (RolloutResult::Upgraded, None, from, to),
+            Some(RollbackCause::Failure { why }) => (RolloutResult::Reverted, Some(why), from, to),
+            Some(RollbackCause::Abandoned { who }) => {
+                (RolloutResult::Reverted, Some(format!("{who} rolled it back")), from, to)
+            }
+            Some(RollbackCause::Requested) => (RolloutResult::RolledBack, None, to, from),
+        };
+        Self { image, who, began, ended: Timestamp::now(), from, to, edit, result, why, gates }
+    }
+}
+
+impl Display for HistoryEntry {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { image, from, to, .. } = self;
+        match self.result {
+            RolloutResult::Upgraded => write!(formatter, "upgraded {image} from {from} to {to}"),
+            RolloutResult::RolledBack => {
+                write!(formatter, "rolled {image} back from {from} to {to}")
+            }
+            RolloutResult::Reverted => {
+                write!(formatter, "reverted the upgrade of {image} from {from} to {to}")
+            }
+        }
+    }
+}
+
+/// Whether the last upgrade to this lock was reverted.
+pub fn was_rejected(history: &[HistoryEntry], image: &Name, lock: Digest) -> bool {
+    let last = history.iter().rfind(|entry| entry.image == *image && entry.to.lock == lock);
+    last.is_some_and(|entry| entry.result == RolloutResult::Reverted)
+}
+
+/// Returns the version to which `rollback` returns: the last one, other than `current`, that every worker
+/// has had and that has not been rolled back since.
+pub fn previous_version(
+    history: &[HistoryEntry],
+    image: &Name,
+    current: Digest,
+) -> Option<ImageVersion> {
+    let mut versions: Vec<&ImageVersion> = Vec::new();
+    for HistoryEntry { from, to, result, .. } in
+        history.iter().filter(|entry| entry.image == *image)
+    {
+        match result {
+            // This upgrade moved only workers that had missed the previous one.
+            RolloutResult::Upgraded if versions.last() == Some(&to) => {}
+            RolloutResult::Upgraded => versions.extend([from, to]),
+            RolloutResult::RolledBack => while versions.pop_if(|last| *last != to).is_some() {},
+            RolloutResult::Reverted => {}
+        }
+    }
+    versions.into_iter().rfind(|version| version.lock != current).cloned()
+}

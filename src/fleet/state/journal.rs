@@ -1,0 +1,163 @@
+//! The journal: what one host remembers of a lab. A container's labels cannot change, so everything that
+//! does change is kept here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::history::HistoryEntry;
+use super::rollout::{RollbackCause, Rollout};
+use crate::config::{Address, Lab, Name, WorkerName};
+use crate::engine::{ContainerInfo, ContainerState, Label};
+use crate::error::{Error, Result};
+use crate::store::Digest;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Journal {
+    /// The number of times that the journal has been written.
+    pub serial: u64,
+    /// The salt of the passwords' digests, which keeps a label from helping anyone to guess a password.
+    pub salt: String,
+    /// The host's own journal disappeared, and no user has accepted this replacement yet.
+    pub was_lost: bool,
+    /// The digest of the desired state of the last `up`, or None after `down`. A waiting command
+    /// stops when this digest is no longer its own.
+    pub last_up: Option<Digest>,
+    pub devices: Bindings,
+    pub drained: BTreeSet<WorkerName>,
+    /// The ids of the containers that botyard has asked to leave the master. A request cannot be withdrawn.
+    pub leaving: BTreeSet<String>,
+    /// The image that each worker has, whether or not the worker has a container.
+    pub images: BTreeMap<WorkerName, Deployment>,
+    /// The text of the image's file for each deployed lock, or None where the image was a shipped one.
+    pub image_files: BTreeMap<Digest, Option<String>>,
+    pub rollout: Option<Rollout>,
+    /// The finished rollouts, oldest first.
+    pub history: Vec<HistoryEntry>,
+}
+
+/// The last journal that a lab's directory wrote to one host.
+pub struct JournalBackup {
+    /// The path that the lab's directory had at the time.
+    pub directory: String,
+    pub lab: Name,
+    pub host: Address,
+    /// The name of the engine that the address led to.
+    pub engine: String,
+    pub journal: Journal,
+}
+
+pub type Bindings = BTreeMap<WorkerName, Binding>;
+
+/// The GPU that a worker's name is bound to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding {
+    pub gpu: String,
+    /// The node is stored so that the other workers keep their cores while this GPU is missing.
+    pub numa_node: Option<u32>,
+}
+
+/// One lock of one image.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deployment {
+    pub image: Name,
+    pub lock: Digest,
+}
+
+impl Deployment {
+    /// A container inherits the lock's label from its image.
+    fn of(container: &ContainerInfo) -> Option<Self> {
+        let (image, _) = container.image.strip_prefix("botyard/")?.split_once(':')?;
+        Some(Self { image: image.parse().ok()?, lock: container.label(Label::Lock)?.parse().ok()? })
+    }
+}
+
+impl Journal {
+    pub fn new() -> Result<Self> {
+        let random = ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new());
+        let salt = hex::encode(random.map_err(Error::environment)?.expose());
+        Ok(Self { salt, ..Self::default() })
+    }
+
+    /// Merges what the hosts' journals say of images, drains and rollouts. Each journal comes with its host's
+    /// part of the lab, and is the authority on the workers in that part.
+    pub fn merge<'a>(hosts: impl IntoIterator<Item = (&'a Lab, &'a Self)>) -> Self {
+        let (mut merged, mut rollouts) = (Self::default(), Vec::new());
+        for (lab, journal) in hosts {
+            for (name, deployment) in &journal.images {
+                if lab.has(name) || !merged.images.contains_key(name) {
+                    merged.images.insert(name.clone(), deployment.clone());
+                }
+            }
+            merged.drained.extend(journal.drained.iter().cloned());
+            merged.image_files.extend(journal.image_files.clone());
+            journal.history.iter().for_each(|entry| merged.add_to_history(entry.clone()));
+            rollouts.extend(journal.rollout.iter().map(|rollout| (lab, rollout)));
+        }
+        merged.history.sort_by_key(|entry| entry.ended);
+        merged.rollout = Rollout::merge(&rollouts).map(|mut rollout| {
+            // A host that was unreachable while an upgrade was reverted still has a copy that moves forward.
+            let entry = merged.history.iter().find(|entry| entry.began == rollout.began);
+            let failure = entry.and_then(|entry| entry.why.clone());
+            rollout.rollback =
+                rollout.rollback.or(failure.map(|why| RollbackCause::Failure { why }));
+            rollout
+        });
+        merged
+    }
+
+    /// Replaces any earlier entry for the same rollout. A command that was killed between two hosts' last
+    /// writes ends its rollout a second time.
+    pub fn add_to_history(&mut self, entry: HistoryEntry) {
+        self.history.retain(|earlier| earlier.began != entry.began);
+        self.history.push(entry);
+    }
+
+    /// Records the image of each running worker. An image whose container never ran is not recorded, so a
+    /// first `up` that fails does not tie a worker to a broken image.
+    pub fn record_images<'a>(
+        &mut self,
+        containers: impl Iterator<Item = (&'a WorkerName, &'a ContainerInfo)>,
+    ) {
+        for (name, container) in containers {
+            if container.state == ContainerState::Running || self.was_lost {
+                self.images.extend(Deployment::of(container).map(|image| (name.clone(), image)));
+            }
+        }
+    }
+
+    pub fn lock_of(&self, name: &WorkerName, image: &Name) -> Option<Digest> {
+        self.images
+            .get(name)
+            .filter(|deployed| deployed.image == *image)
+            .map(|deployed| deployed.lock)
+    }
+
+    /// Returns the lock that the lab's workers have for an image. A worker that is held, drained or no longer
+    /// in the lab may have an older lock, so such a worker counts only if there is no other.
+    pub fn lock_in_service(&self, lab: &Lab, image: &Name) -> Option<Digest> {
+        let workers = self.images.iter().filter(|(_, deployed)| deployed.image == *image);
+        let rank = |name| (!lab.has(name), lab.holds(name), self.drained.contains(name));
+        workers.min_by_key(|(name, _)| rank(name)).map(|(_, deployed)| deployed.lock)
+    }
+
+    /// Whether a gate is using this worker's device.
+    pub fn is_testing(&self, name: &WorkerName) -> bool {
+        self.rollout.as_ref().is_some_and(|rollout| rollout.is_testing(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_upgrade_that_was_reverted_without_a_host_does_not_resume_when_the_host_returns() {
+        let rollout = Rollout::example(Vec::new());
+        let rollback = Some(RollbackCause::Failure { why: "a test broke".to_owned() });
+        let reverted = Rollout { rollback: rollback.clone(), ..rollout.clone() };
+        let present = Journal { history: vec![reverted.into()], ..Journal::default() };
+        let absent = Journal { rollout: Some(rollout), ..Journal::default() };
+        let lab = toml::from_str("admin = 'me'\nmaster = 'master:1'").unwrap();
+        let merged = Journal::merge([(&lab, &present), (&lab, &absent)]);
+        assert_eq!(merged.rollout.unwrap().rollback, rollback);
+    }
+}
