@@ -13,10 +13,11 @@ use std::time::Instant;
 
 use support::{BOTYARD, Lab};
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 9] = [
     ("pipeline", workers::pipeline),
     ("start", workers::start),
     ("status", workers::status),
+    ("plan", workers::plan),
     ("log", workers::log),
     ("record", records::large),
     ("image-amd64", || images::beside_mmdebstrap("amd64", 0.7)),

@@ -90,6 +90,19 @@ pub fn status() {
     timed("botyard down", || lab.run("down").ok());
 }
 
+/// Plans a lab whose file lists 640 GPUs by address, as `init` writes them.
+pub fn plan() {
+    const GPUS: u32 = 640;
+    let lab = Lab::with_workers(GPUS as usize, "gpu.vendor = 'amd'");
+    let host = AmdHost::new(&lab, GPUS);
+    let devices = Vec::from_iter((0..GPUS).map(|index| host.id(index)));
+    lab.write("lab.toml", format!("{}device = {devices:?}", lab.read("lab.toml")));
+    for command in ["up --dry-run", "status"] {
+        let once = |_| timed(command, || lab.run(&format!("{command} --host-root host")).ok()).0;
+        judge("seconds", (0..5).map(once).fold(0.0, f64::max), 2.0);
+    }
+}
+
 /// Half of it in ordinary lines, and half in one line.
 pub fn log() {
     let script = "yes '[1/2] Building CXX object lib/Support/APInt.cpp.o' | head -c 1G

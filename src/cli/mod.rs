@@ -72,7 +72,7 @@ const AFTER_HELP: &str = "\
 Environment:
   BOTYARD_HOME      Where the store and the records are kept
   BOTYARD_LOG       `debug` prints each engine call, download and decision
-  BOTYARD_MIRROR    The distribution's mirror (default: the one that this machine's fetcher uses)
+  BOTYARD_MIRROR    The distribution's mirror (default: the one that this machine's apt uses)
   BOTYARD_SNAPSHOT  The snapshot service, which keeps the files that a mirror has dropped
   DOCKER_HOST       The container engine
 

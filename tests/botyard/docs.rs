@@ -54,13 +54,11 @@ fn the_manual_has_every_command_and_flag() {
     let (mut commands, mut missing) = (vec![String::new()], Vec::new());
     while let Some(command) = commands.pop() {
         let help = lab.run(&format!("{command} -h")).ok().stdout;
-        let listed = help
-            .split("Commands:\n")
-            .skip(1)
-            .flat_map(|rest| rest.lines().take_while(|it| !it.is_empty()));
-        let names = listed
-            .filter(|line| !line.starts_with("   "))
-            .flat_map(|line| line.split_whitespace().next());
+        let sections =
+            help.split(":\n").skip(1).flat_map(|rest| rest.lines().take_while(|it| !it.is_empty()));
+        let names = sections
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+            .filter(|word| word.starts_with(|c: char| c.is_ascii_lowercase()));
         commands
             .extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
 

@@ -136,6 +136,8 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         lab.run("status --json --host ssh://host-0").exits(3).json()["workers"][0]["state"],
         "unknown"
     );
-    lab.run("down").exits(3).says("those on ssh://host-0 and ssh://host-1 may still be running");
-    lab.run("rollback @").exits(3).says("no host is at hand");
+    lab.run("down")
+        .exits(3)
+        .says("the workers on ssh://host-0 and ssh://host-1 may still be running");
+    lab.run("rollback @").exits(3).says("no host is reachable");
 }

@@ -10,10 +10,11 @@ const IMAGE: &str = "extends = 'agent'\n\n# From the vendor's disk.\n[[rocm]]\nv
 const GATE: &str = r#"#!/bin/bash
 root=$(realpath /opt/rocm) faults=$(cat /opt/rocm/share/hip/version)
 if [[ $faults == *flaky* ]] && mkdir /ccache/flaked; then faults+=" copy"; fi
-for test in add copy old; do
+for test in add copy; do
   echo "@@@BUILD_STEP $test-${root##*/}@@@"
-  if [[ "$faults old" == *$test* ]]; then echo @@@STEP_FAILURE@@@; fi
+  if [[ $faults == *$test* ]]; then echo @@@STEP_FAILURE@@@; fi
 done
+echo "@@@BUILD_STEP known-failure@@@"; echo @@@STEP_WARNINGS@@@
 "#;
 const PROBED: &str =
     "gpu = { vendor = 'amd', probe = '! grep $BOTYARD_GPU /opt/rocm/share/hip/version' }";
@@ -124,7 +125,9 @@ fn an_upgrade_that_breaks_a_test_stops_at_the_canary_and_one_with_a_flake_does_n
         .exits(1)
         .says("the gate ran no test");
     write_root(&lab, "rocm-7.1.1", &ROCM, "flaky");
-    upgrade(&lab, "--rocm 7.1.1").ok().says("fails only now and then: copy-rocm-7.1.1");
+    upgrade(&lab, "--rocm 7.1.1").ok().says("flaky in the gate: copy-rocm-7.1.1");
+    let status = lab.run("status --json --host-root host").ok().json();
+    assert_eq!(status["history"][2]["gates"][0]["flakes"], json!(["copy-rocm-7.1.1"]));
 }
 
 #[test]
@@ -142,15 +145,13 @@ fn an_upgrade_that_fails_at_the_third_worker_puts_the_first_two_back() {
         (vec!["6.4.3".into(); 4], image, last)
     );
 
-    // Nor does the same lock get past by way of `lock` and `up`.
-    lab.edit("images/@.toml", "6.4.3", "7.1.1")
-        .run("lock @")
-        .ok()
-        .says("the old lock is in deployed/");
+    // `lock` and `up` do not deploy the same lock either.
+    lab.edit("images/@.toml", "6.4.3", "7.1.1").run("lock @").ok().says("Workers keep their image");
     assert_eq!(
         lab.run("up --json --host-root host").ok().says("botyard upgrade").json()["changes"],
         json!([])
     );
+    lab.run("up --no-gate --host-root host").exits(2).says("was reverted");
 }
 
 #[test]
@@ -161,8 +162,7 @@ fn up_agrees_with_an_upgrade_by_hand_and_held_and_drained_workers_stay_so() {
         .ok();
     lab.edit("images/@.toml", "6.4.3", "7.1.1");
     lab.run("down").ok();
-    let said =
-        lab.run("up --json --host-root host").ok().says("`botyard upgrade` rolls the change out");
+    let said = lab.run("up --json --host-root host").ok().says("tests the change and rolls it out");
     for workers in [said.json()["workers"].as_array().unwrap(), &lab.status(TREE)] {
         assert_eq!((&workers[1]["held"], &workers[1]["differences"]), (&json!(true), &json!([])));
         assert_eq!(

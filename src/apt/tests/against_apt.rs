@@ -47,6 +47,7 @@ fn apt_files(home: &Path, requests: &[&str]) -> Option<BTreeSet<String>> {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the mirror and two minutes; scripts/test runs it"]
 async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
     crate::choose_tls_provider();
     let home = tempfile::tempdir().unwrap();

@@ -23,7 +23,7 @@ impl AmdHost {
             let properties = format!(
                 "simd_count 416\ngfx_target_version 90010\ndomain {domain}\n\
                  location_id {}\ndrm_render_minor {}\n",
-                (index + 1) << 8,
+                Self::location(index),
                 128 + index
             );
             lab.write(&format!("{nodes}/{}/properties", index + 1), properties);
@@ -34,7 +34,13 @@ impl AmdHost {
     }
 
     pub fn id(&self, index: u32) -> String {
-        format!("{:04x}:{:02x}:00.0", self.domain, index + 1)
+        let location = Self::location(index);
+        format!("{:04x}:{:02x}:{:02x}.0", self.domain, location >> 8, (location & 0xff) >> 3)
+    }
+
+    /// Returns KFD's `location_id`. After 255 buses, the GPUs take the next device number.
+    fn location(index: u32) -> u32 {
+        (index % 255 + 1) << 8 | (index / 255) << 3
     }
 
     /// Gives each of the first two GPUs the other's node, as a reboot may.

@@ -12,6 +12,7 @@ mod repository;
 mod roots;
 mod saboteur;
 mod server;
+mod transcript;
 mod tripwire;
 mod upstream;
 mod workers;
