@@ -96,7 +96,7 @@ fn a_worker_that_has_lost_its_master_comes_back_to_it_and_can_still_be_drained()
 #[test]
 fn a_drains_deadline_kills_nothing_unless_it_is_told_to() {
     let (lab, master, request) = at_work();
-    lab.run("drain --deadline 1s").exits(1).says("still at work").says("--kill");
+    lab.run("drain --deadline 1s").exits(1).says("still building").says("--kill");
     assert_eq!(master.builds(request)[0]["complete"], false);
     lab.run("drain --deadline 1s --kill").ok().says("Killing").says("is drained");
     assert_ne!(master.finish(request).0, 0);
