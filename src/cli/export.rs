@@ -93,7 +93,7 @@ pub async fn run(context: &Context, format: Format, command: clap::Command) -> R
             (None, format!("wrote the manual pages to {}", directory.shown(&folder)))
         }
     };
-    context.output.report(&text, json!({"file": file, "text": text}))
+    context.output.file(&text, json!({"file": file, "text": text}))
 }
 
 /// An export can work from the files alone, so an unreachable host causes only a warning.

@@ -17,9 +17,15 @@ pub struct Output {
 
 impl Output {
     pub fn report(&self, text: &str, mut document: Value) -> Result<ExitCode> {
-        document["version"] = VERSION.into();
         redact::mask_json(&mut document);
-        let written = match &*redact::masked(text) {
+        self.file(&redact::masked(text), document)
+    }
+
+    /// Prints a generated file without masking, which would change the file's meaning. The file's
+    /// inputs must have passed the check for credentials.
+    pub fn file(&self, text: &str, mut document: Value) -> Result<ExitCode> {
+        document["version"] = VERSION.into();
+        let written = match text {
             _ if self.json => writeln!(io::stdout(), "{document:#}"),
             "" => Ok(()),
             text => writeln!(io::stdout(), "{}", text.trim_end_matches('\n')),

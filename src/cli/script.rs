@@ -19,5 +19,5 @@ pub fn run(Context { directory, output, .. }: &Context, arguments: Arguments) ->
     let (profile, image) = arguments.variant.load(directory)?;
     let script = Script::of(directory, &profile, &image)?;
     let steps: Vec<&str> = script.steps.iter().map(|step| &*step.name).collect();
-    output.report(&script.text, json!({"script": script.text, "steps": steps}))
+    output.file(&script.text, json!({"script": script.text, "steps": steps}))
 }

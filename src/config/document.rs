@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::snippet;
 use crate::error::{Error, Place, Result};
 use crate::ui;
 
@@ -81,7 +82,7 @@ impl Document {
 
     fn place(&self, span: Range<usize>) -> Option<Place> {
         let (start, file) = self.files.iter().rfind(|(start, _)| *start <= span.start)?;
-        let text = file.text[*start..].to_owned();
+        let text = snippet::masked_file(&file.text[*start..]);
         Some(Place { file: file.name.clone(), text, span: span.start - start..span.end - start })
     }
 
@@ -126,7 +127,10 @@ impl Document {
 
     /// Rewrites a serde error in TOML's terms. Any text after the first line becomes the hint.
     fn explain(&self, error: &toml::de::Error) -> Error {
-        let message = error.message();
+        let mask = |message: String, (_, file): &(usize, File)| {
+            snippet::masked_message(&message, &file.text)
+        };
+        let message = &*self.files.iter().fold(error.message().to_owned(), mask);
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let explained = match (message.split_once('\n'), quoted.split_first()) {
             (Some((message, hint)), _) => Error::input(message).hint(hint),

@@ -22,6 +22,7 @@ mod sdk_edit;
 mod secret;
 mod secret_source;
 mod shareable;
+mod snippet;
 mod source;
 mod text_file;
 mod values;

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::values::keyword_enum;
 use super::{Distro, Line, PublicUrl, web_url};
+use crate::redact;
+
+const LOGIN_IN_URL: &str = "the URL has a login in it, which logs and records would show\n\
+    give git the login as a `.netrc` in the profile's `secrets`, or give the path of a clone";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Keys", untagged)]
@@ -82,9 +86,7 @@ impl TryFrom<Keys> for Source {
             (Some(git), None, None, None)
                 if web_url(&git).is_ok() && git.parse::<PublicUrl>().is_err() =>
             {
-                Err("the URL has a login in it, which logs and records would show\n\
-                     give git the login as a `.netrc` in the profile's `secrets`, or give the path of a clone"
-                    .into())
+                Err(LOGIN_IN_URL.into())
             }
             (Some(git), None, None, None) => {
                 Ok(Self::Git { git, revision: revision.map_or_else(|| "HEAD".parse(), Ok)? })
@@ -113,6 +115,10 @@ impl std::str::FromStr for Source {
             keys.distro = distro.map(str::parse).transpose()?;
         } else if text.contains("://") || text.starts_with("git@") {
             let (url, revision) = split(text, '#');
+            // A `#` in a password would split the login into two parts that each look harmless.
+            if redact::find(text).is_some() && redact::find(url).is_none() {
+                return Err(LOGIN_IN_URL.into());
+            }
             keys.git = Some(url.parse()?);
             keys.revision = revision.map(str::parse).transpose()?;
         } else {

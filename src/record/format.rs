@@ -216,7 +216,8 @@ impl super::Record {
     }
 
     pub fn text(&self) -> String {
-        serde_json::to_string_pretty(&Record::store(self)).expect("a record is plain data") + "\n"
+        let stored = Record::store(&self.clone().with_masked_results());
+        serde_json::to_string_pretty(&stored).expect("a record is plain data") + "\n"
     }
 }
 

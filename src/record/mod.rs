@@ -24,6 +24,7 @@ use crate::config::{Arch, Name, Profile, Source};
 use crate::host::Gpu;
 use crate::image::{Built, Lock};
 use crate::pipeline::{CacheUse, Step, Test, TestCounts};
+use crate::redact;
 use crate::store::{Blob, Digest};
 use crate::worker::Share;
 
@@ -175,6 +176,28 @@ impl Record {
     pub fn tallies_by_sdk(&self) -> BTreeMap<&str, TestCounts> {
         let with = |sdk| self.tests.iter().filter(move |test| test.sdk.as_ref() == Some(sdk));
         self.sdks.iter().map(|sdk| (&**sdk, TestCounts::of(with(sdk)))).collect()
+    }
+
+    /// Masks every text that came out of the container. The inputs stay exact, because a reproduction
+    /// needs them, and they have passed the check for credentials.
+    fn with_masked_results(mut self) -> Self {
+        let mut texts: Vec<&mut String> = Vec::new();
+        for Step { name, text, summary, links, .. } in &mut self.steps {
+            texts.extend([name].into_iter().chain(text).chain(summary.iter_mut().flatten()));
+            texts.extend(links.iter_mut().flat_map(|link| [&mut link.label, &mut link.url]));
+        }
+        for Test { step, sdk, name, code, output, metrics, .. } in &mut self.tests {
+            texts.extend([step, name, code].into_iter().chain(sdk).chain(output));
+            metrics.iter_mut().for_each(redact::mask_json);
+        }
+        texts.extend(self.sources.values_mut().flat_map(|revision| &mut revision.commit));
+        texts.extend(self.installation.iter_mut().map(|installation| &mut installation.id));
+        if let Ending::Error { message } = &mut self.ending {
+            texts.push(message);
+        }
+        texts.into_iter().for_each(|text| *text = redact::masked(&*text));
+        self.sdks = self.sdks.iter().map(redact::masked).collect();
+        self
     }
 
     /// Returns the digest of every store file that the run used.

@@ -9,6 +9,7 @@ const MARKER: &str = "M4RKER";
 
 const SECRETS: &str = "secrets = [
     { from = 'secrets/token', variable = 'API_TOKEN' },
+    { from = 'secrets/netrc', file = '.netrc' },
     { from = 'secrets/key', file = '.ssh/id_ed25519' },
 ]";
 
@@ -16,7 +17,9 @@ const SECRETS: &str = "secrets = [
 const CARELESS: &str = r#"echo "@@@BUILD_STEP use $API_TOKEN@@@"; echo "@@@STEP_TEXT@$API_TOKEN@@@"
 env; cat ~/.ssh/id_ed25519; printf %s "${API_TOKEN:0:3}"; sleep 0.2; printf %s "${API_TOKEN:3}"
 echo; echo "fetching https://bob:$(tr X 4 <<<MXRKER)@example.org"
-echo "{\"tests\": [{\"name\": \"$API_TOKEN\", \"code\": \"FAIL\", \"output\": \"$API_TOKEN\", \"metrics\": {\"m\": \"$API_TOKEN\"}}]}" >$BOTYARD_RESULTS/a.json
+echo "{\"tests\": [{\"name\": \"$API_TOKEN\", \"code\": \"FAIL\", \"output\": \"$API_TOKEN\", \"metrics\": {\"$API_TOKEN\": \"$API_TOKEN\"}}]}" >$BOTYARD_RESULTS/a.json
+cut -d' ' -f6 ~/.netrc; echo "$API_TOKEN" >$BOTYARD_RESULTS/build-id
+echo "{\"tests\": \"$API_TOKEN\"}" >"$BOTYARD_RESULTS/$API_TOKEN@$API_TOKEN.json"
 [[ $API_TOKEN == token-?????? && $(stat -c %a:%u ~/.ssh ~/.ssh/*) == $'700:1000\n400:1000' ]] && echo has its secrets
 "#;
 
@@ -27,6 +30,7 @@ fn a_marker_in_every_place_for_a_secret_is_in_nothing_that_botyard_writes_or_pri
     lab.write("profiles/bot.sh", CARELESS).write("secrets/@-0", format!("password-{MARKER}"));
     lab.write("secrets/token", format!("token-{MARKER}\r\n"))
         .write("secrets/group", format!("group-{MARKER}"));
+    lab.write("secrets/netrc", format!("machine example.org login bob password netrc-{MARKER}"));
     lab.write("secrets/key", format!("-----BEGIN-----\nfirst-{MARKER}\nsecond-{MARKER}\n"));
     lab.write(
         "lab.toml",
@@ -80,6 +84,7 @@ fn a_marker_in_every_place_for_a_secret_is_in_nothing_that_botyard_writes_or_pri
     let refused = [
         format!("run llvm --source '{with_login}/llvm.git'"),
         format!("run llvm --source ssh://bob:{MARKER}@127.0.0.1:1/llvm.git"),
+        format!("run llvm --source 'http://bob:a#{MARKER}@127.0.0.1:1/llvm.git'"),
         format!("reproduce '{with_login}/#/builders/1/builds/1'"),
         "lock small --update".to_owned(),
         "export systemd".to_owned(),
@@ -118,6 +123,8 @@ fn a_credential_in_any_file_is_refused_and_the_message_points_to_secrets() {
         ),
         ("profiles/@.toml", format!("build.cmake.CDASH_PASSWORD = '{MARKER}'"), "run @"),
         ("profiles/@.toml", format!("sources.llvm.git = 'ssh://bob:{MARKER}@host/llvm'"), "up"),
+        ("profiles/@.toml", format!("env.https_proxy = 'http://bob:a/{MARKER}@127.0.0.1:1'"), "up"),
+        ("profiles/@.toml", format!("env.PGPASSWORD = \"$e{MARKER}\""), "run @"),
         ("profiles/bot.sh", format!("curl '{url}'"), "run @"),
         ("images/agent.toml", format!("env.API_KEY = '{MARKER}'"), "build agent"),
         (
@@ -132,6 +139,43 @@ fn a_credential_in_any_file_is_refused_and_the_message_points_to_secrets() {
             lab.run(command).exits(2).says("has a credential").says("`secrets`").never_says(MARKER);
         }
         assert!(!lab.path("deployed").exists());
+    }
+}
+
+#[test]
+fn an_error_about_a_mistyped_secret_does_not_quote_the_secret() {
+    for (file, line) in [
+        ("profiles/mine.toml", "env.GITHUB_TOKEN = ghp_M4RKER"),
+        ("profiles/mine.toml", "env.GITHUB_TOKEN = ['M4RKER']"),
+        ("profiles/mine.toml", "secrets = [{ value = 'M4RKER', variable = 'GITHUB_TOKEN' }]"),
+        ("profiles/mine.toml", "secrets = ['M4RKER']"),
+        ("lab.toml", "password=M4RKERplain"),
+    ] {
+        let lab = Lab::new();
+        lab.write(file, line).run("check --json").exits(2).says(file).never_says(MARKER);
+    }
+}
+
+#[test]
+fn masking_changes_no_exported_file_and_no_printed_script() {
+    let script = "#!/bin/sh\nAPI_TOKEN=\"$(cat f)\"\nUSE_TOKEN=1\nmake check\nAPI_TOKEN=\necho\n";
+    let lab = Lab::with_workers(1, "");
+    let lock = lab.write("profiles/bot.sh", script).run("lock agent --json").ok().json();
+    let digest = lock["digest"].as_str().unwrap();
+    let reference = format!("registry.test/agent@{digest}");
+    let pushed = json!({"version": 1, "reference": reference, "config_digest": digest});
+    lab.write(&format!("deployed/{}.pushed", &digest["sha256:".len()..]), pushed.to_string());
+    lab.edit("lab.toml", "127.0.0.1", "master.test");
+
+    assert_eq!(lab.run("script @").ok().stdout, script);
+    assert_eq!(lab.run("script @ --json").ok().json()["script"], script);
+    let escaped = json!(script).to_string();
+    lab.run("export kubernetes --job @").ok().says(escaped.trim_matches('"'));
+    for format in ["kubernetes", "kubernetes --job @", "buildbot", "buildbot --master"] {
+        let text = lab.run(&format!("export {format}")).ok().stdout;
+        let document = lab.run(&format!("export {format} --json")).ok().json();
+        assert_eq!(document["text"].as_str().unwrap().trim_end(), text.trim_end());
+        assert!(!text.contains("TOKEN=*"), "{text}");
     }
 }
 

@@ -7,11 +7,14 @@ added as the step's process is started.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 from buildbot_worker.runprocess import RunProcess
+
+NETRC_PASSWORD = re.compile(rb'(?:^|\s)(?:password|account)\s+(?:"([^"\n]*)"|(\S+))')
 
 
 class Mask:
@@ -43,6 +46,7 @@ class Secrets:
         for secret in settings["secrets"]:
             value = Path(secret["path"]).read_bytes()
             lines |= {line.strip() for line in value.splitlines()}
+            lines |= {quoted or bare for quoted, bare in NETRC_PASSWORD.findall(value)}
             if secret["variable"]:
                 self.variables[secret["variable"]] = value.decode().rstrip("\r\n")
         long_enough = (line for line in lines if len(line) >= settings["shortest_secret"])

@@ -3,6 +3,9 @@
 //! A credential is the value of a secret that this process has read, or text in one of the usual
 //! forms: a login or a token in a URL, an `Authorization` header, or `API_TOKEN=value`.
 
+mod forms;
+mod names;
+
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{LazyLock, RwLock};
@@ -11,33 +14,36 @@ use memchr::memmem;
 use regex::bytes::Regex;
 use serde_json::Value;
 
+use self::forms::credentials;
+use self::names::Expansion;
+pub use self::names::is_secret_variable;
+
 /// The minimum length of a secret. A shorter value could also occur in ordinary text.
 pub const MIN_SECRET_LENGTH: usize = 8;
 pub const MAX_SECRET_LENGTH: usize = 64 << 10;
 
-/// The patterns of common credentials. Each alternative has one named group, which captures a candidate.
-const CREDENTIAL_PATTERN: &str = r#"(?x-u)
-    (?: [Hh][Tt][Tt][Pp][Ss]? :// (?<web_login> [^\s/?\#"'<>`]+ ) @ [\w\[] )
-  | (?: :// (?<login> [^\s/?\#"'<>`:]* : [^\s/?\#"'<>`]+ ) @ [\w\[] )
-  | (?: \b (?<proxy_login> [\w.-]+ : [^\s/@"'<>`:]+ ) @ [\w.-]+ : \d+ \b )
-  | (?: (?i: authorization ) : \ * (?i: bearer | basic | token ) \ + (?<header> [\w.~+/=-]{8,} ) )
-  | (?: [?&] (?<parameter> [\w.-]+ = [^\s&\#"'<>`]+ ) )
-  | (?<assignment> -* \b [\w-]* (?i: token | secret | pass | key | credential | _pat | _auth ) [\w-]*
-      (?: ["']? \ * = \ * (?: "[^"\n]*" | '[^'\n]*' ) | = [^\s"'`;&|<>(){}]+ ) )
-"#;
-
-static CREDENTIAL_REGEX: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(CREDENTIAL_PATTERN).expect("the pattern is valid"));
+static NETRC_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"(?-u)(?:^|\s)(?:password|account)\s+(?:"([^"\n]*)"|(\S+))"#)
+        .expect("the pattern is valid")
+});
 static REGISTERED: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
 
-/// Makes `mask` hide each line of `secret` that is long enough. Returns false if every line is too
-/// short.
+/// Makes `mask` hide each line of `secret`, and each password within a line, that is long enough.
+/// Returns false if every line is too short.
 pub fn register(secret: &[u8]) -> bool {
     let lines = secret.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
-    let lines = Vec::from_iter(lines.filter(|line| line.len() >= MIN_SECRET_LENGTH));
+    let of_netrc = NETRC_PASSWORD.captures_iter(secret).flat_map(|it| it.get(1).or(it.get(2)));
+    let of_forms = credentials(secret, Expansion::Verbatim).into_iter().map(|it| &secret[it]);
+    let of_forms = of_forms.flat_map(|login| login.splitn(2, |byte| *byte == b':').last());
+    let parts = lines.chain(of_netrc.map(|it| it.as_bytes())).chain(of_forms);
+    let parts = Vec::from_iter(parts.filter(|part| part.len() >= MIN_SECRET_LENGTH));
     let mut known = REGISTERED.write().expect("nothing panics while it holds the lock");
-    known.extend(lines.iter().map(|line| line.to_vec()));
-    !lines.is_empty()
+    for part in &parts {
+        // A parser's error quotes a string with its quotes and backslashes escaped.
+        let escaped = String::from_utf8_lossy(part).replace('\\', r"\\").replace('"', "\\\"");
+        known.extend([part.to_vec(), escaped.into_bytes()]);
+    }
+    !parts.is_empty()
 }
 
 /// Replaces each byte of each credential with `*`. The length is unchanged, so log offsets stay valid.
@@ -46,7 +52,7 @@ pub fn mask(text: &mut [u8]) {
     let values = known.iter().flat_map(|secret| {
         memmem::find_iter(text, secret).map(|start| start..start + secret.len())
     });
-    for credential in Vec::from_iter(values.chain(credentials(text))) {
+    for credential in Vec::from_iter(values.chain(credentials(text, Expansion::Shell))) {
         text[credential].fill(b'*');
     }
 }
@@ -57,17 +63,34 @@ pub fn masked(text: impl ToString) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Masks every string of a document.
+/// Masks every string of a document, including the keys.
 pub fn mask_json(document: &mut Value) {
     visit_strings(document, &mut Vec::new(), &mut |keys, text| {
         *text = if is_secret_setting(keys, text) { "*".repeat(text.len()) } else { masked(&*text) };
     });
+    mask_keys(document);
+}
+
+fn mask_keys(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(mask_keys),
+        Value::Object(table) => {
+            *table = std::mem::take(table).into_iter().map(|(key, it)| (masked(key), it)).collect();
+            table.values_mut().for_each(mask_keys);
+        }
+        _ => {}
+    }
 }
 
 /// Returns the offset of the first credential that matches a pattern. Registered secrets are not
 /// searched.
 pub fn find(text: &str) -> Option<usize> {
-    credentials(text.as_bytes()).next().map(|found| found.start)
+    credentials(text.as_bytes(), Expansion::Shell).iter().map(|found| found.start).min()
+}
+
+/// Returns the range of each credential that matches a pattern, in text that no shell expands.
+pub fn find_all_in_setting(text: &str) -> Vec<Range<usize>> {
+    credentials(text.as_bytes(), Expansion::Verbatim)
 }
 
 /// Returns the key path of the first string that contains a credential, judging by the patterns and by
@@ -82,100 +105,11 @@ pub fn find_in_json(mut document: Value) -> Option<Vec<String>> {
     found
 }
 
-/// Returns whether `value` is a credential, judging by the name of its variable.
-pub fn is_secret_variable(name: &str, value: &str) -> bool {
-    const SWITCHES: [&str; 8] = ["0", "1", "on", "off", "true", "false", "yes", "no"];
-
-    is_secret_name(name)
-        && is_literal(value.as_bytes())
-        && !SWITCHES.contains(&&*value.to_lowercase())
-}
-
 fn is_secret_setting(keys: &[String], value: &str) -> bool {
-    matches!(keys, [.., table, name] if ["env", "cmake"].contains(&&**table) && is_secret_variable(name, value))
-}
-
-fn is_secret_name(name: &str) -> bool {
-    /// Each ending matches a whole word or the end of a word, as in `PGPASSWORD`.
-    const ENDINGS: &str = "TOKEN SECRET PASSWORD PASSWD PASSPHRASE CREDENTIAL CREDENTIALS APIKEY";
-    const FINAL_SEGMENTS: &str = "PAT AUTH";
-    const KINDS_OF_KEY: &str = "API ACCESS PRIVATE LICENSE AUTH SIGNING";
-    /// A name that ends in one of these words, such as `TOKEN_FILE`, does not hold the credential
-    /// itself.
-    const ATTRIBUTES: &str = "FILE PATH DIR URL NAME HELPER LIMIT SIZE COUNT TYPE MODE";
-
-    let upper = name.to_uppercase();
-    let words = Vec::from_iter(upper.split(['_', '-', '.']));
-    let is_among = |list: &str, word: &str| list.split(' ').any(|it| it == word);
-    let is_credential = |word: &&str| ENDINGS.split(' ').any(|it| word.ends_with(it));
-    match words[..] {
-        [.., last] if is_among(ATTRIBUTES, last) => false,
-        [.., kind, "KEY"] if is_among(KINDS_OF_KEY, kind) => true,
-        [_, .., last] if is_among(FINAL_SEGMENTS, last) => true,
-        // Compilers have options such as `-falloc-token-max`.
-        [.., last] if name.starts_with('-') && name != upper => is_credential(&last),
-        _ => words.iter().any(is_credential),
-    }
-}
-
-/// Returns false for a variable reference, a path or an already masked value, which reveal no secret.
-fn is_literal(value: &[u8]) -> bool {
-    let is_path = ["/botyard/", "/home/", "/etc/", "/run/", "~/"]
-        .iter()
-        .any(|it| value.starts_with(it.as_bytes()));
-    !(value.iter().all(|byte| *byte == b'*') || b"${".contains(&value[0]) || is_path)
-}
-
-fn credentials(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let mut position = 0;
-    std::iter::from_fn(move || {
-        loop {
-            let groups = CREDENTIAL_REGEX.captures_at(text, position)?;
-            let (form, found) = CREDENTIAL_REGEX
-                .capture_names()
-                .flatten()
-                .find_map(|form| Some((form, groups.name(form)?)))?;
-            let candidate = String::from_utf8_lossy(found.as_bytes());
-            let (name, _) = candidate.split_once('=').unwrap_or_default();
-            let (credential, next) = match form {
-                // The value of a harmless name may itself be a URL with a login.
-                "parameter" | "assignment" => {
-                    let value = found.start() + name.len() + 1..found.end();
-                    (secret_value(form == "parameter", name, text, value.clone()), value.start)
-                }
-                _ => {
-                    let password = found.as_bytes().rsplit(|byte| *byte == b':').next()?;
-                    (is_literal(password).then(|| found.range()), found.end())
-                }
-            };
-            position = credential.as_ref().map_or(next, |found| found.end);
-            if credential.is_some() {
-                return credential;
-            }
-        }
-    })
-}
-
-/// Returns the range of the value without its quotes, if `name` marks the value as a credential.
-fn secret_value(
-    is_in_url: bool,
-    name: &str,
-    text: &[u8],
-    value: Range<usize>,
-) -> Option<Range<usize>> {
-    const PARAMETERS: [&str; 6] =
-        ["sig", "signature", "x-amz-signature", "x-goog-signature", "key", "auth"];
-
-    let start = value.end - text[value.clone()].trim_ascii_start().len();
-    let quotes = usize::from(b"\"'".contains(&text[start]));
-    let inside = start + quotes..value.end - quotes;
-    // An unquoted lower-case assignment, such as `token=next`, is more often source code than a secret.
-    let is_code =
-        !is_in_url && quotes == 0 && name.contains(char::is_lowercase) && !name.contains('-');
-    let is_parameter = is_in_url && PARAMETERS.contains(&&*name.to_lowercase());
-    let name = if is_parameter { "TOKEN" } else { name.trim_end_matches([' ', '"', '\'']) };
-    (!is_code && is_secret_variable(name, &String::from_utf8_lossy(&text[inside.clone()])))
-        .then_some(inside)
+    let [.., table, name] = keys else { return false };
+    // A setting in which the shell's rules find a credential can be masked in part.
+    let has_hidden_form = || find(value).is_none() && !find_all_in_setting(value).is_empty();
+    ["env", "cmake"].contains(&&**table) && (is_secret_variable(name, value) || has_hidden_form())
 }
 
 fn visit_strings(
@@ -243,6 +177,15 @@ mod tests {
             "curl -H 'Authorization: Bearer aSEKRET.b' --password=SEKRET",
             "+ export GITHUB_TOKEN=SEKRET PGPASSWORD='a SEKRET' GH_PAT=SEKRET AWS_SECRET_ACCESS_KEY=SEKRET",
             r#"env = { "api-key" = "SEKRET", TOKEN_URL = "http://bob:SEKRET@host" }"#,
+            "http://bob:SEKRET/SEKRET@127.0.0.1:1 ssh://bob:a#SEKRET@host http://bob:a?b@SEKRET@host/",
+            "http://bob:12/SEKRET@proxy.example.org:3128 bob:a/SEKRET@proxy:3128",
+            "github_token=ghp_SEKRET; password=SEKRET1 PGPASSWORD='$eSEKRET' PGPASSWORD=$3SEKRET",
+            "curl -u bob:SEKRET a; curl -f 'a?b&c' \\\n  -sSu 'bob:SEKRET'; curl --user SEKRET:",
+            "login --password SEKRET --token 'a SEKRET' --api-key SEKRET",
+            r#"curl -H "PRIVATE-TOKEN: SEKRET" --header 'Vault-Token:SEKRET' > X-Api-Key: SEKRET"#,
+            r#"${API_TOKEN:-SEKRET} "${DB_PASS:="SEKRET"}" API_TOKEN="${1:-SEKRET}""#,
+            "https://host/?jwt=SEKRET Server=x;Password=SEKRET;Pwd=SEKRET",
+            r#"sh -c "API_TOKEN=\"SEKRET\"" KEYS="API_TOKEN=SEKRET" ghp_SEKRET0123456789abcdef"#,
         ] {
             let shown = masked(text);
             assert!(!shown.contains("SEKRET") && shown.len() == text.len(), "{shown}");
@@ -258,9 +201,29 @@ mod tests {
             "https://bob:$TOKEN@host https://${TOKEN}@host TOKEN=$(cat file) TOKEN=\"$1\" TOKEN=''",
             "MAX_TOKENS=100 TOKEN_FILE=a -DLLVM_USE_TOKEN=ON PASS=loop-unroll KEY=value f(token=next) -falloc-token-max=64",
             "password-file = \"secrets/{name}\" GOOGLE_CREDENTIALS=/home/botyard/key.json",
+            "https://host:8080/path@x http://[::1]:80/a@b http://host:$PORT/a@b ssh://host:/a@b",
+            "docker://registry:5000/hip@sha256:12ab http://host:8010/#/users/bob@example.org",
+            "sort -u a:b; id -u; date -u +%H:%M; curl a | sort -u b:c; docker run -u 1000:1000",
+            r#"curl -u "$USER:$pass" -u : -H "PRIVATE-TOKEN: $token" -H "X-Api-Key: ${KEY}""#,
+            "--password-file f1 --password-stdin --no-password Db1 --token $T --token TOKEN --token --v2",
+            "give --token or --password to log in; sort --key 2,2; --secret id=a,src=b",
+            r#"${API_TOKEN:-} ${API_TOKEN:-unset} ${API_TOKEN:-$OTHER} ${API_TOKEN:?Missing} ${JOBS:-8}"#,
+            "token=self.token, f(token=T1) token=tok::eof token=None password=$1 cd;pwd=$(pwd)",
+            r#"sh -c "API_TOKEN=\"$(cat f)\"" USE_TOKEN=1\nmake https://{user}:{password}@host"#,
+            "-DLLVM_ENABLE_NEW_PASS_MANAGER=ON --pass=mem2reg -debug-pass=Structure OLDPWD=/a CACHE_KEY=v1",
         ] {
             assert_eq!(masked(text), text);
         }
+    }
+
+    #[test]
+    fn a_password_within_a_secret_file_is_masked_alone_and_in_a_key() {
+        register(b"machine example.org login somebody password of\"the-netrc\n");
+        register(b"https://somebody:of-the-git-store@example.org\n");
+        let mut document =
+            serde_json::json!({"of-the-git-store": r#"somebody of"the-netrc of\"the-netrc"#});
+        mask_json(&mut document);
+        assert_eq!(document.to_string().replace('*', ""), r#"{"":"somebody  "}"#);
     }
 
     #[test]
