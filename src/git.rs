@@ -7,11 +7,22 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
+use futures_util::TryStreamExt;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
+use tokio::runtime::Handle;
+use tokio::task::block_in_place;
+use tokio_util::io::ReaderStream;
 
 use crate::archive::{Entry, Visit, read_tar};
 use crate::error::{Doing, Error, Result};
+use crate::wait::Wait;
+
+const WARN_AFTER: Duration = Duration::from_secs(30);
+/// The timeout is long because git reports no progress while it checks a large history.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5 * 60);
 
 pub fn commit(repository: &Path, revision: &str) -> Result<String> {
     let found = git(repository, &["rev-parse", "--verify", &format!("{revision}^{{commit}}")]);
@@ -23,15 +34,58 @@ pub fn commit(repository: &Path, revision: &str) -> Result<String> {
 /// Fetches `revision` from a server into a bare repository. `option` is a flag for `git fetch`, such
 /// as `--depth=1`.
 pub fn fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Result<()> {
+    try_fetch(repository, url, revision, option)?
+}
+
+/// The inner error is git's own failure. After the outer error, another fetch would be pointless.
+fn try_fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Result<Result<()>> {
     git(repository, &["init", "--quiet", "--bare"])?;
     git(repository, &["config", "remote.origin.url", url])?;
-    let fetched = git(repository, &["fetch", "--quiet", option, "--", "origin", revision]);
-    fetched.map(drop).map_err(Error::environment).doing(format_args!("fetch {revision} of {url}"))
+    // git reports the bytes that it receives only when it keeps them as a pack.
+    git(repository, &["config", "fetch.unpackLimit", "1"])?;
+    let fetch = command(repository, &["fetch", "--progress", option, "--", "origin", revision]);
+    let wait = Wait::new(url, WARN_AFTER, FETCH_TIMEOUT);
+    let outcome = block_in_place(|| Handle::current().block_on(run_watched(fetch, &wait)));
+    let activity = format!("fetch {revision} of {url}");
+    Ok(outcome.doing(&activity)?.doing(&activity))
+}
+
+/// Runs git, and counts whatever git writes to standard error as progress. The inner error is git's
+/// own failure.
+async fn run_watched(command: Command, wait: &Wait) -> Result<Result<()>> {
+    let mut command = tokio::process::Command::from(command);
+    let mut child =
+        command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().doing("run git")?;
+    let stderr = wait.track_progress(ReaderStream::new(child.stderr.take().expect("it is piped")));
+    let finish = async { tokio::try_join!(stderr.map_ok(Vec::from).try_concat(), child.wait()) };
+    let finished = wait.until(finish).await;
+    if let Some(id) = child.id() {
+        kill_tree(id as i32);
+        child.wait().await?;
+    }
+    let (stderr, status) = finished??;
+    if status.success() {
+        return Ok(Ok(()));
+    }
+    let stderr = String::from_utf8_lossy(&stderr);
+    let lines = stderr.lines().flat_map(|line| line.rsplit('\r').next());
+    let said = Vec::from_iter(lines.filter(|line| !line.trim_end().ends_with(", done.")));
+    Ok(Err(Error::environment(format!("git says: {}", said.join("\n").trim()))))
+}
+
+/// Kills a process and its descendants, such as git's ssh. git cannot have a process group of its own,
+/// because ssh could then not ask for a passphrase.
+fn kill_tree(id: i32) {
+    let children = fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap_or_default();
+    children.split_whitespace().flat_map(str::parse).for_each(kill_tree);
+    if let Some(id) = Pid::from_raw(id) {
+        kill_process(id, Signal::KILL).ok();
+    }
 }
 
 /// Fetches one revision from a server into a bare repository, and returns its commit hash.
 pub fn fetch_commit(repository: &Path, url: &str, revision: &str) -> Result<String> {
-    let Err(error) = fetch(repository, url, revision, "--depth=1") else {
+    let Err(error) = try_fetch(repository, url, revision, "--depth=1")? else {
         return commit(repository, "FETCH_HEAD");
     };
     // A server cannot resolve an abbreviated hash, so such a hash needs the history of all branches.
@@ -164,4 +218,45 @@ fn command(repository: &Path, arguments: &[&str]) -> Command {
 /// Returns whether `text` is a full commit hash, and not an abbreviation or a name.
 pub fn is_commit_hash(text: &str) -> bool {
     text.len() >= 40 && text.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::os::fd::OwnedFd;
+
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_fetch_gives_the_commit_or_gits_reason() {
+        let [origin, clone] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        for line in ["init", "-c user.name=a -c user.email=a@b commit --allow-empty -m a"] {
+            git(origin.path(), &Vec::from_iter(line.split(' '))).unwrap();
+        }
+        let server = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("git://{}{}", server.local_addr().unwrap(), origin.path().display());
+        std::thread::spawn(move || {
+            for socket in server.incoming().flatten().map(OwnedFd::from) {
+                let mut daemon = command(Path::new("/"), &["daemon", "--inetd", "--export-all"]);
+                daemon.stdin(socket.try_clone().unwrap()).stdout(socket).status().unwrap();
+            }
+        });
+
+        let error = fetch_commit(clone.path(), &url, "absent").unwrap_err().to_string();
+        assert!(error.contains("cannot fetch absent") && error.contains("git says: "), "{error}");
+        let fetched = crate::tasks::blocking(move || fetch_commit(clone.path(), &url, "HEAD"));
+        assert_eq!(fetched.await.unwrap(), commit(origin.path(), "HEAD").unwrap());
+    }
+
+    #[tokio::test]
+    async fn a_fetch_from_a_silent_server_times_out_and_hangs_up() {
+        let (folder, server) =
+            (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let url = format!("git://{}/a", server.local_addr().unwrap());
+        git(folder.path(), &["init", "--bare"]).unwrap();
+        let wait = Wait::new("the server", Duration::from_secs(1), Duration::from_secs(3));
+        let error = run_watched(command(folder.path(), &["fetch", &url]), &wait).await.unwrap_err();
+        assert_eq!(error.to_string(), "no progress in 3.0s while waiting for the server");
+        server.accept().unwrap().0.read_to_end(&mut Vec::new()).unwrap();
+    }
 }

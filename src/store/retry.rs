@@ -12,7 +12,7 @@ const PERSISTENT_PAUSE_LIMIT: Duration = Duration::from_secs(2);
 const SLOWEST_RATE: u64 = 1024;
 
 pub fn is_progress(bytes: u64, time: Duration) -> bool {
-    bytes > 0 && bytes >= time.as_secs() * SLOWEST_RATE
+    bytes > 0 && bytes as f64 >= time.as_secs_f64() * SLOWEST_RATE as f64
 }
 
 /// The kind of a retryable failure, which decides how long the download is retried.
@@ -84,9 +84,10 @@ mod tests {
     #[test]
     fn a_trickle_is_no_progress() {
         assert!(
-            is_progress(1, Duration::from_millis(300))
+            is_progress(400, Duration::from_millis(300))
                 && is_progress(30_000, Duration::from_secs(20))
         );
+        assert!(!is_progress(10, FIRST_PAUSE));
         assert!(!is_progress(0, Duration::ZERO) && !is_progress(2_000, Duration::from_secs(20)));
     }
 }
