@@ -32,8 +32,15 @@ pub fn parse<T: Stored + DeserializeOwned>(json: &[u8], known: u32) -> Result<T:
         version if version == known => {
             serde_json::from_slice(json).map(T::open).map_err(Error::input)
         }
-        other => Err(Error::input(format!("it has format version {other}"))
-            .hint(format!("this botyard reads version {known}; use a newer one"))),
+        other => {
+            let advice = if other > known {
+                "use a newer botyard"
+            } else {
+                "no release wrote an older version, so the file is damaged"
+            };
+            Err(Error::input(format!("it has format version {other}"))
+                .hint(format!("this botyard reads version {known}; {advice}")))
+        }
     }
 }
 

@@ -44,7 +44,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         .replacements
         .sources
         .retain(|(name, _)| &**name != LLVM || case.sources.contains_key(name));
-    let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
+    let host = context.host_for_workers(arguments.case.dry_run).await?;
+    let engine = context.engine().await?;
     let replay = Replay::plan(&case, &options, (&host, fetcher, &engine)).await?;
     let (count, runs) = (commits.len() - 1, 2 + (commits.len() - 1).next_power_of_two().ilog2());
     let estimate = format!("{} to search, in about {runs} runs", ui::count(count, "commit"));

@@ -34,7 +34,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         ends_at_failure: arguments.shell,
         ..options
     };
-    let (host, engine) = (context.host_for_workers(false).await?, context.engine().await?);
+    let host = context.host_for_workers(arguments.case.dry_run).await?;
+    let engine = context.engine().await?;
     let mut replay = Replay::plan(&case, &options, (&host, fetcher, &engine)).await?;
     if arguments.case.dry_run {
         let container = replay.job.run_container(&replay.worker, &replay.range)?;

@@ -1,6 +1,7 @@
 //! Finds the first commit at which a case's failures appear.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -43,6 +44,17 @@ pub struct CommitResult {
 pub(super) struct BisectState {
     /// The results by commit hash.
     pub trials: BTreeMap<String, CommitResult>,
+}
+
+impl BisectState {
+    /// Only a file that does not exist counts as an empty state, because the search overwrites the file.
+    fn read(path: &Path) -> Result<Self> {
+        let state = match files::read(path, MAX_STATE_BYTES) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            json => json.map_err(Error::from).and_then(|json| Self::parse(&json)),
+        };
+        state.doing(format_args!("read {}", path.display()))
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -94,12 +106,7 @@ impl Bisection<'_> {
         self.replay.remove_old_volumes().await?;
         let path = self.state_path();
         tracing::debug!(path = %path.display(), restart, "opening the saved bisection");
-        let mut state = match files::read(&path, MAX_STATE_BYTES) {
-            Ok(json) if !restart => {
-                BisectState::parse(&json).doing(format_args!("read {}", path.display()))?
-            }
-            _ => BisectState::default(),
-        };
+        let mut state = if restart { BisectState::default() } else { BisectState::read(&path)? };
         let known = self.commits.iter().filter(|(id, _)| state.trials.contains_key(id)).count();
         if known > 0 {
             ui::say(format_args!("Resuming, with {} tried before", ui::count(known, "commit")));
@@ -245,6 +252,13 @@ impl Mark {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_saved_state_that_cannot_be_read_is_not_taken_for_an_empty_one() {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(BisectState::read(&folder.path().join("absent.json")).is_ok());
+        assert!(BisectState::read(folder.path()).is_err());
+    }
 
     #[test]
     fn the_search_ends_on_the_culprit_and_only_the_unbuildable_commits_beside_it() {
