@@ -21,8 +21,8 @@ pub use keys::Keyring;
 pub use mirrors::Mirrors;
 pub use order::assign_stages;
 pub use package::{Package, RemoteFile};
-pub use relation::compare_versions;
-pub use repository::{Repository, Suite};
+pub use relation::{alternative_names, compare_versions};
+pub use repository::{Repository, Signer, Suite};
 pub use resolve::{Unresolved, resolve};
 
 use crate::config::Arch;
@@ -59,14 +59,20 @@ impl Apt {
     /// Makes sure that the store has the file.
     pub async fn fetch(&self, file: &RemoteFile) -> Result<()> {
         let urls = self.mirrors.urls_of(file);
-        self.downloader
-            .fetch(file.blob(), &urls)
-            .await
-            .doing(format_args!("get {}", file.name()))?;
-        match file.repository {
-            // No snapshot service archives third-party repositories, so the store's
-            // copy may be the last.
-            Repository::Other(_) => Ok(()),
+        self.downloader.fetch(file.blob(), &urls).await.doing(format_args!("get {}", file.name()))
+    }
+
+    /// Works like `fetch`, and lets `prune` remove the file if the file can be downloaded again.
+    pub async fn fetch_package(&self, file: &RemoteFile, signer: Signer) -> Result<()> {
+        self.fetch(file).await?;
+        self.note_if_archived(file, signer)
+    }
+
+    /// No snapshot service archives a third-party repository, or a mirror that signs its own indexes.
+    /// The store's copy of such a file may be the last.
+    fn note_if_archived(&self, file: &RemoteFile, signer: Signer) -> Result<()> {
+        match (&file.repository, signer) {
+            (Repository::Other(_), _) | (_, Signer::Other) => Ok(()),
             _ => self.downloader.store.mark_replaceable(file.sha256),
         }
     }

@@ -62,7 +62,7 @@ impl Package {
 
     /// Returns every package name that occurs in the dependencies.
     pub fn dependency_names(&self) -> impl Iterator<Item = &str> {
-        self.dependencies().flat_map(relation::alternatives).map(|relation| relation.name)
+        self.dependencies().flat_map(relation::alternative_names)
     }
 
     /// Returns the version without its Debian epoch.

@@ -18,6 +18,10 @@ pub fn alternatives(group: &str) -> impl Iterator<Item = Relation<'_>> {
     group.split('|').map(Relation::parse)
 }
 
+pub fn alternative_names(group: &str) -> impl Iterator<Item = &str> {
+    alternatives(group).map(|relation| relation.name)
+}
+
 /// Parses a field that has no alternatives, such as `Provides` or `Conflicts`.
 pub fn each(field: &str) -> impl Iterator<Item = Relation<'_>> {
     groups(field).map(Relation::parse)

@@ -60,6 +60,14 @@ impl FromStr for Repository {
     }
 }
 
+/// The party whose key signs a suite's indexes.
+#[derive(Clone, Copy)]
+pub enum Signer {
+    Distribution,
+    /// A third-party repository, or a mirror with a `mirror-key`.
+    Other,
+}
+
 #[derive(Clone)]
 pub struct Suite {
     pub repository: Repository,
@@ -67,6 +75,7 @@ pub struct Suite {
     pub name: String,
     pub components: Vec<String>,
     pub keys: Keyring,
+    pub signer: Signer,
     /// As in apt, a package from a suite of higher priority is preferred to a newer version.
     pub priority: i32,
     /// Whether locking continues, with a warning, when the mirror lacks the suite.
@@ -98,6 +107,7 @@ impl Suite {
             name: format!("{}{pocket}", distro.codename()),
             components: components.clone(),
             keys: Keyring::of_distro(distro),
+            signer: Signer::Distribution,
             priority: Self::USUAL_PRIORITY,
             is_optional: !pocket.is_empty(),
         };
@@ -120,6 +130,7 @@ impl Suite {
             name: name.to_owned(),
             components,
             keys,
+            signer: Signer::Other,
             priority: extra.priority.map_or(Self::USUAL_PRIORITY, i32::from),
             is_optional: false,
         }

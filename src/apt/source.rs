@@ -23,10 +23,11 @@ impl Apt {
         let newest = versions
             .into_iter()
             .max_by(|left, right| compare_versions(&left.version, &right.version));
-        newest.ok_or_else(|| {
+        let newest = newest.ok_or_else(|| {
             Error::input(format!("{} has no source package `{name}`", suites[0].name))
                 .hint_if(ui::suggestion(name, others.iter().map(|package| &*package.name)))
-        })
+        })?;
+        self.note_if_archived(&newest.archive, suites[0].signer).map(|()| newest)
     }
 }
 

@@ -11,7 +11,7 @@ use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use indicatif::ProgressBar;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::execution::cannot_execute;
+use super::execution::explain_probe;
 use super::installer::{Installer, SHELL};
 use super::lock::stages_and_hashes;
 use super::oci::temporary_labels;
@@ -52,7 +52,7 @@ impl Builder<'_> {
         let platform = (lock.image.distro, lock.arch(), lock.is_linux32());
         let inputs = Digest::of_value(&("base", lock.version, platform, packages));
         let work = async {
-            let packages = prepare(self.fetcher, &lock.packages);
+            let packages = prepare(self.fetcher, lock);
             let temporary_tag = self.register_temporary_tag(temporary_images, inputs)?;
             let installer = self.start_base_installer(lock).await?;
             let installed = self.install(&installer, lock, packages);
@@ -80,10 +80,7 @@ impl Builder<'_> {
             while let Some((stage, built)) = stages.recv().await {
                 if stage == 0 && lock.arch() != self.engine.arch {
                     let probed = installer.container.exec(&["/bin/true".to_owned()], |_| {}).await;
-                    probed.map_err(|error| {
-                        tracing::debug!("cannot run /bin/true in the installer: {error}");
-                        cannot_execute(lock.arch(), self.engine.arch)
-                    })?;
+                    probed.map_err(|error| explain_probe(error, lock.arch(), self.engine.arch))?;
                 }
                 // The layer's timestamp is the build time of the newest package in stage 0.
                 let task = ["stage", &stage.to_string()];
@@ -146,15 +143,15 @@ impl<A: Write, B: Write> Write for Tee<A, B> {
 /// Downloads and decompresses the packages in the background, and yields them in the order given.
 fn prepare(
     fetcher: &Fetcher,
-    packages: &[Package],
+    lock: &Lock,
 ) -> impl Stream<Item = Result<DecompressedPackage>> + Unpin + use<> {
     // dpkg is the slowest step, so decompression leaves one core free after stage 0.
     let slots = Arc::new(Semaphore::new((cores() - 1).max(1)));
-    let (fetcher, packages) = (fetcher.clone(), packages.to_vec());
+    let (fetcher, packages, signer) = (fetcher.clone(), lock.packages.clone(), lock.signer());
     let prepare_one = move |package: Package| {
         let (fetcher, slots) = (fetcher.clone(), slots.clone());
         async move {
-            fetcher.apt.fetch(&package.file).await?;
+            fetcher.apt.fetch_package(&package.file, signer).await?;
             let _slot = if package.stage > 0 { Some(slots.acquire().await) } else { None };
             let store = fetcher.store;
             let (packed, file) = (store.file(package.file.sha256)?, store.scratch()?);

@@ -160,7 +160,7 @@ impl Builder<'_> {
         }
         let (layer, left_out) = installer.container.exec_reading(SHELL, &export, read).await?;
         if is_strict {
-            left_out.iter().try_for_each(|path| lost_changes::require_discardable(path))?;
+            lost_changes::require_discardable(&left_out)?;
         }
         layer.keep()
     }

@@ -5,7 +5,7 @@ use futures_util::TryStreamExt;
 use super::{Builder, Lock};
 use crate::config::Arch;
 use crate::engine::{self, ContainerSpec, Input};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 
 /// Tests for a 32-bit mode. A CPU without that mode refuses the `linux32` personality, even under qemu.
 const PROBE: &str = "if linux32 true; then echo has-32-bit-mode; fi; echo runs";
@@ -42,6 +42,14 @@ impl Builder<'_> {
     }
 }
 
+/// Blames the host's CPU or emulator for a failed probe, unless the engine itself failed.
+pub fn explain_probe(error: Error, arch: Arch, host: Arch) -> Error {
+    tracing::debug!("cannot run a program of the image: {error}");
+    // An engine reports a foreign program either as an exit status or as an error of its own.
+    let is_foreign = error.fault == Fault::Work || error.to_string().contains("xec format error");
+    if is_foreign { cannot_execute(arch, host) } else { error }
+}
+
 pub fn cannot_execute(arch: Arch, host: Arch) -> Error {
     let qemu = match arch {
         Arch::Amd64 => "qemu-x86_64",
@@ -64,6 +72,15 @@ pub fn cannot_execute(arch: Arch, host: Arch) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_lost_connection_is_not_taken_for_a_missing_emulator() {
+        let blames_host =
+            |error| explain_probe(error, Arch::Armhf, Arch::Amd64).to_string().contains("emulator");
+        assert!(blames_host(Error::work("exit status 255")));
+        assert!(blames_host(Error::environment("the engine says: exec format error")));
+        assert!(!blames_host(Error::environment("the engine says: connection reset")));
+    }
 
     #[test]
     fn a_host_of_the_same_family_lacks_a_mode_and_any_other_an_emulator() {

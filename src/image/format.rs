@@ -121,8 +121,9 @@ impl super::Lock {
         let Header { version, checksum } = toml::from_str(text).map_err(damaged)?;
         if LockVersion::try_from(version).is_err() {
             let newest = u32::from(LockVersion::CURRENT);
+            let advice = if version > newest { "use a newer botyard" } else { DAMAGED_LOCK_HINT };
             return Err(Error::input(format!("{shown} has format version {version}"))
-                .hint(format!("this botyard reads versions 1 to {newest}; use a newer botyard")));
+                .hint(format!("this botyard reads versions 1 to {newest}; {advice}")));
         }
         let mut table = DeTable::parse(text).map_err(damaged)?;
         table.get_mut().remove("checksum");

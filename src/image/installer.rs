@@ -62,7 +62,7 @@ impl Builder<'_> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
         // The package is fetched even if the engine has the image, so that the store
         // suffices for a rebuild.
-        self.fetcher.apt.fetch(&busybox.file).await?;
+        self.fetcher.apt.fetch_package(&busybox.file, lock.signer()).await?;
         if self.engine.image(&tag).await?.is_none() {
             self.load_busybox(&tag, busybox).await?;
         }

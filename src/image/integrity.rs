@@ -1,6 +1,7 @@
 //! Checks that a lock is complete, and that a new lock has lost nothing that the old lock had.
 
 use super::Lock;
+use super::sdk::missing_package;
 use crate::apt::{Index, Package, Repository, compare_versions};
 use crate::config::{Distro, Request};
 use crate::error::{Error, Result};
@@ -60,6 +61,11 @@ impl Lock {
             })
             .or_else(|| inputs.find(|it| !self.inputs.contains_key(it)).map(|it| it.to_string()))
             .or_else(|| image.sdks().map(|sdk| sdk.name()).find(is_empty))
+            .or_else(|| {
+                image
+                    .sdks()
+                    .find_map(|sdk| Some(format!("`{}` for {sdk}", missing_package(self, &sdk)?)))
+            })
     }
 
     /// Fails if this new lock drops a suite or an installer of `old`, or downgrades a package. Each of

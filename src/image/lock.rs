@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use super::LockVersion;
 use super::input::PinnedInput;
-use crate::apt::{Package, RemoteFile};
+use crate::apt::{Package, RemoteFile, Signer};
 use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
@@ -91,10 +91,17 @@ impl Lock {
         roots.chain(self.installer.values()).chain([&self.packages]).flatten().map(|it| &it.file)
     }
 
+    /// Returns who signed the indexes of the distribution's packages in this lock.
+    pub(super) fn signer(&self) -> Signer {
+        if self.image.mirror_key.is_some() { Signer::Other } else { Signer::Distribution }
+    }
+
     /// Makes sure that the store has every file that the lock pins.
     pub async fn fetch(&self, fetcher: &Fetcher) -> Result<()> {
         tokio::try_join!(
-            try_join_all(self.package_files().map(|file| fetcher.apt.fetch(file))),
+            try_join_all(
+                self.package_files().map(|file| fetcher.apt.fetch_package(file, self.signer()))
+            ),
             try_join_all(
                 self.inputs.iter().map(|(at, input)| input.fetch(&fetcher.downloader, at))
             ),

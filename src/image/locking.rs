@@ -1,6 +1,6 @@
 //! The context in which an image is locked, and the apt suites and keys that the image trusts.
 
-use crate::apt::{Keyring, Suite};
+use crate::apt::{Keyring, Signer, Suite};
 use crate::config::{
     Arch, ConfigKind, Directory, Distro, GpuArch, Image, Key, Line, Loaded, Location,
 };
@@ -30,7 +30,7 @@ impl ImageLocker<'_> {
         let mut suites = Suite::of_distro(distro, arch, components);
         if let Some(key) = &self.image.mirror_key {
             let keys = self.keyring(key).await?;
-            suites.iter_mut().for_each(|suite| suite.keys = keys.clone());
+            suites.iter_mut().for_each(|it| (it.keys, it.signer) = (keys.clone(), Signer::Other));
         }
         Ok(suites)
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use regex::bytes::Regex;
 
 use super::installer::{Installer, SHELL};
 use super::{CCACHE, EXCHANGE, WORK};
@@ -21,9 +23,18 @@ find /etc -maxdepth 1 \( -name hosts -o -name hostname -o -name resolv.conf \) -
 pub const WITH_ALL_ATTRIBUTES: [&str; 2] =
     ["/usr/bin/env", "TAR_OPTIONS=--xattrs-include=user.* --xattrs-include=system.posix_acl_*"];
 
-/// The directories of logs, backups and caches. Tools write there as a side effect, so a change there
-/// may be dropped silently.
-const DISCARDABLE: [&str; 4] = ["var/log", "var/cache", "var/lib/dpkg", "var/lib/systemd"];
+/// The logs, backups and caches that tools such as dpkg, useradd, ldconfig, mandb and fc-cache write as
+/// a side effect. Their content varies between builds, and the tools work without them.
+const BY_PRODUCTS: &str = r"(?x-u) ^ (?:
+      etc/ (?: passwd | group | shadow | gshadow | subuid | subgid ) -
+    | var/log/ (?: alternatives | dpkg | fontconfig ) \.log
+    | var/lib/dpkg/ (?: arch | available | diversions | statoverride | status ) -old
+    | var/lib/systemd/catalog/database
+    | var/cache/debconf/ (?: config | passwords | templates ) \.dat-old
+    | var/cache/ldconfig/aux-cache
+    | var/cache/fontconfig/ (?: CACHEDIR\.TAG | [0-9a-f-]{32,36} - \w+ \.cache- \d+ )
+    | var/cache/man/ (?: [^/]+ / )* (?: CACHEDIR\.TAG | index\.db | cat \w )
+) $";
 
 /// The state that no layer can hold: special files, `/` itself, and the files that the engine mounts.
 pub struct NonLayerState(BTreeSet<String>);
@@ -79,15 +90,19 @@ pub fn require_storable(Entry { path, kind, xattrs, .. }: &Entry) -> Result<()> 
     Err(lost_change_error(&path.to_string_lossy(), &reason))
 }
 
-/// Fails unless the change to `path`, which `install.sh` excludes from every layer, is safe to drop.
-pub fn require_discardable(path: &Path) -> Result<()> {
-    let is_backup = path.as_os_str().as_encoded_bytes().ends_with(b"-");
-    if is_backup || DISCARDABLE.iter().any(|directory| path.starts_with(directory)) {
-        return Ok(());
+/// Fails unless the changed paths that `install.sh` has left out of the layer are safe to drop.
+pub fn require_discardable(left_out: &BTreeSet<PathBuf>) -> Result<()> {
+    let by_products = Regex::new(BY_PRODUCTS).expect("the pattern is valid");
+    let mut paths = left_out.iter().peekable();
+    while let Some(path) = paths.next() {
+        // A directory is judged by its contents, which follow it in the set.
+        let has_contents = paths.peek().is_some_and(|next| next.starts_with(path));
+        if !has_contents && !by_products.is_match(path.as_os_str().as_encoded_bytes()) {
+            let reason = "every image leaves that path out, because it belongs to one machine, to a tool's cache or to the installer";
+            return Err(lost_change_error(&format!("/{}", path.display()), reason));
+        }
     }
-    let reason =
-        "every image leaves that file out, because it belongs to one machine or to the installer";
-    Err(lost_change_error(&format!("/{}", path.display()), reason))
+    Ok(())
 }
 
 fn lost_change_error(path: &str, reason: &str) -> Error {

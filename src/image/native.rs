@@ -36,7 +36,12 @@ impl Builder<'_> {
             return Ok(());
         }
         let packages = lock.installer_for(host)?.to_vec();
-        try_join_all(packages.iter().map(|package| self.fetcher.apt.fetch(&package.file))).await?;
+        try_join_all(
+            packages
+                .iter()
+                .map(|package| self.fetcher.apt.fetch_package(&package.file, lock.signer())),
+        )
+        .await?;
         // A package's script may test whether a tool exists, so only tools that the image has are added.
         let mut wanted = NATIVE_PACKAGES.to_vec();
         wanted.retain(|name| lock.packages.iter().any(|package| package.name == *name));

@@ -99,6 +99,9 @@ fn a_change_that_the_image_cannot_keep_fails_the_build_of_a_new_lock() {
         ("chmod 700 /", "/"),
         ("touch /dev/shm/left", "/dev/shm/left"),
         ("touch /work/file", "/work/file"),
+        ("install -D /dev/null /var/cache/man/de/mine", "/var/cache/man/de/mine"),
+        ("mkdir -p /var/cache/fontconfig/mine", "/var/cache/fontconfig/mine"),
+        ("touch /var/cache/debconf/mine-old", "/var/cache/debconf/mine-old"),
         ("mkdir /etc/ssh; touch /etc/ssh/ssh_host_rsa_key", "/etc/ssh/ssh_host_rsa_key"),
         (
             r#"touch /noted; perl -e "syscall(188, my \$p = q(/noted), my \$n = q(user.a), my \$v = q(b), 1, 0) == 0 or die""#,
@@ -110,6 +113,13 @@ fn a_change_that_the_image_cannot_keep_fails_the_build_of_a_new_lock() {
     }
     lab.extend_small("commands = ['mkfifo /tmp/pipe; ldconfig; cp /etc/passwd /etc/passwd-']")
         .build("@");
+
+    lab.extend_small(
+        "packages = ['man-db', 'fontconfig', 'passwd']
+         commands = ['mandb -c; fc-cache -f; useradd bob; dpkg-divert /bin/ed; apt-mark hold sed',
+                     'echo a a/b string c | debconf-set-selections; dpkg-reconfigure man-db fontconfig']",
+    )
+    .build("@");
 
     lab.extend_small("commands = ['mkfifo /opt/pipe; touch /opt/file']").run("lock @").ok();
     lab.write("images/@.lock", lab.lock_as_version_1("@"));

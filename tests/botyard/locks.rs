@@ -142,3 +142,27 @@ fn a_lock_that_has_lost_any_block_is_damaged_and_never_fresh() {
         }
     }
 }
+
+#[test]
+fn a_lock_of_version_1_that_has_lost_a_package_of_an_sdk_is_damaged() {
+    let lab = Lab::on_small(
+        "rocm = [{ version = '5.7.1', debian = 'trixie', packages = ['librocrand-dev'] }]
+         cuda = [{ version = '12.4', debian = 'trixie' }]",
+    );
+    lab.run("lock @").ok();
+    let lock = lab.lock_as_version_1("@");
+    lab.write("images/@.lock", &lock).run("lock @ --check").ok();
+
+    let blocks = Vec::from_iter(lock.split("\n\n"));
+    let is_unnoticed = |lost: &usize| {
+        let rest = [&blocks[..*lost], &blocks[lost + 1..]].concat().join("\n\n");
+        !lab.write("images/@.lock", rest).run("lock @ --check").stderr.contains("is damaged")
+    };
+    let of_roots = (0..blocks.len()).filter(|it| blocks[*it].starts_with("[[root."));
+    let name = |block: usize| blocks[block].lines().nth(1).unwrap().split('"').nth(1).unwrap();
+    // Nothing else in the lock refers to these packages.
+    assert_eq!(
+        Vec::from_iter(of_roots.filter(is_unnoticed).map(name)),
+        ["hipify-perl", "rocm-device-libs-17", "rocminfo"]
+    );
+}

@@ -66,3 +66,17 @@ fn prune_keeps_the_last_copy_of_a_file_after_its_lab_has_moved() {
     lab.sh("rm -r moved");
     lab.run("prune --yes --irreplaceable").ok().says("2 files");
 }
+
+#[test]
+fn prune_keeps_the_packages_of_a_mirror_that_has_its_own_key() {
+    let server = Server::start();
+    let (lab, _) = toy_mirror(Lab::new(), &server);
+    // The toy distribution cannot be installed, but the build first downloads the installer.
+    lab.run("build toy");
+    let lock = lab.lock("toy");
+    let hash = lock["installer"]["amd64"][0]["sha256"].as_str().unwrap().replace(':', "/");
+    let is_stored = format!("test -f $BOTYARD_HOME/store/{hash}");
+    lab.sh(&format!("{is_stored}; rm images/toy.lock"));
+    lab.run("prune --yes").ok();
+    lab.sh(&is_stored);
+}

@@ -2,8 +2,8 @@
 //! names follow AMD's guide to installing several versions on Ubuntu.
 
 use super::SdkPinner;
-use crate::apt::{Package, Repository, Suite};
-use crate::config::{Distro, Key, PublicUrl};
+use crate::apt::{Package, Repository, Signer, Suite};
+use crate::config::{Distro, Key, PublicUrl, Sdk};
 use crate::error::Result;
 use crate::store::join_url;
 
@@ -44,6 +44,7 @@ impl SdkPinner<'_> {
             name: suite_for(image.distro).to_owned(),
             components: vec!["main".to_owned()],
             keys: self.locking.keyring(&key).await?,
+            signer: Signer::Other,
             priority: PRIORITY,
             is_optional: false,
         });
@@ -57,12 +58,28 @@ impl SdkPinner<'_> {
             }
         };
 
-        let asked = self.sdk.keys.packages.iter().map(|name| name.trim_end_matches(&*version));
-        let names: Vec<_> =
-            NEEDED.into_iter().chain(asked).map(|it| format!("{it}{version}")).collect();
-        let seeds = super::dependencies::named(&index, &names)?;
+        let seeds = super::dependencies::named(&index, &versioned_names(self.sdk, NEEDED))?;
         self.with_dependencies(&index, seeds, |package| package.file.repository == repository)
     }
+}
+
+/// Returns the full names of the `usual` packages and of the packages that the SDK asks for.
+fn versioned_names<'a>(sdk: &'a Sdk, usual: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    let version = sdk.keys.version.in_full();
+    let asked = sdk.keys.packages.iter().map(|name| name.trim_end_matches(&*version));
+    usual.into_iter().chain(asked).map(|it| format!("{it}{version}")).collect()
+}
+
+/// botyard 0.1.0 did not ask for hip-dev, so a lock may lack that package.
+pub(super) fn names_in_every_lock(sdk: &Sdk) -> Vec<String> {
+    versioned_names(sdk, NEEDED.into_iter().filter(|name| *name != "hip-dev"))
+}
+
+/// Returns whether a root must have the dependency `name`. A copy of the repository that another key
+/// has signed may be incomplete.
+pub(super) fn is_certainly_pinned(sdk: &Sdk, name: &str) -> bool {
+    let is_amds = |key: &Key| FINGERPRINT.parse().is_ok_and(|it| key.fingerprint == it);
+    sdk.keys.key.as_ref().is_none_or(is_amds) && name.ends_with(&*sdk.keys.version.in_full())
 }
 
 /// AMD builds only for Ubuntu, so a Debian release uses the suite of an earlier Ubuntu release.

@@ -3,7 +3,7 @@
 use super::SdkPinner;
 use super::dependencies::named;
 use crate::apt::{Index, Package};
-use crate::config::{Distro, SdkKind, SdkVersion};
+use crate::config::{Distro, Sdk, SdkKind, SdkVersion};
 use crate::error::Result;
 
 /// The first package determines the SDK's version. Older releases lack some of the other packages.
@@ -63,6 +63,23 @@ impl SdkPinner<'_> {
         let asked = &self.sdk.keys.version;
         asked.in_full() == offered.in_full()
             || (self.sdk.kind == SdkKind::Cuda && offered.starts_with(&format!("{asked}.")))
+    }
+}
+
+pub(super) fn names_in_every_lock(sdk: &Sdk) -> Vec<String> {
+    let first = if sdk.kind == SdkKind::Rocm { ROCM[0] } else { CUDA[0] };
+    sdk.keys.packages.iter().map(|name| &**name).chain([first]).map(String::from).collect()
+}
+
+/// Returns whether a root that has `package` must have its dependency `name`, whatever the base layer
+/// has.
+pub(super) fn is_certainly_pinned(sdk: &Sdk, package: &Package, name: &str) -> bool {
+    match sdk.kind {
+        SdkKind::Rocm => ROCM.contains(&name) || starts_with_any(name, &ROCM_RUNTIME),
+        SdkKind::Cuda => {
+            CUDA.contains(&name)
+                || package.name == "nvidia-cuda-dev" && starts_with_any(name, &CUDA_RUNTIME)
+        }
     }
 }
 

@@ -65,7 +65,7 @@ impl SdkPinner<'_> {
     }
 }
 
-fn is_shared_library(name: &str) -> bool {
+pub fn is_shared_library(name: &str) -> bool {
     (name.starts_with("lib") || name.starts_with("zlib"))
         && !["-dev", "-perl"].iter().any(|kind| name.contains(kind))
 }

@@ -39,7 +39,10 @@ impl Builder<'_> {
             tokio::try_join!(
                 try_join_all(archives.iter().map(|(at, input)| input.fetch(downloader, at))),
                 try_join_all(
-                    root.packages.iter().map(|package| self.fetcher.apt.fetch(&package.file))
+                    root.packages.iter().map(|package| self
+                        .fetcher
+                        .apt
+                        .fetch_package(&package.file, lock.signer()))
                 ),
             )?;
             let tree = Writer::new(self.store().draft()?, EPOCH).within(&sdk.root())?;

@@ -2,6 +2,7 @@
 //! builds a root from them.
 
 mod amd;
+mod completeness;
 mod debian;
 mod dependencies;
 mod layer;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 
 use url::Url;
 
+pub use self::completeness::missing_package;
 use super::input::PinnedInput;
 use super::lock::SdkRoot;
 use super::{ImageLocker, Lock};
