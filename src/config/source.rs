@@ -127,3 +127,18 @@ impl std::str::FromStr for Source {
         keys.try_into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_release_is_recognized_in_a_short_or_a_full_reference() {
+        for (revision, release) in [
+            ("release/22.x", Some("22.x")),
+            ("refs/heads/release/22.x", Some("22.x")),
+            ("refs/tags/llvmorg-22.1.0", Some("22.1.0")),
+            ("refs/heads/main", None),
+        ] {
+            assert_eq!(super::release_of(revision), release);
+        }
+    }
+}

@@ -1,12 +1,21 @@
 //! Image and profile files: `init`, `list`, `check`, `script`, and what is said of a wrong one.
 
+use insta::assert_snapshot;
+
 use crate::support::Lab;
 
-#[test]
-fn the_shipped_files_work_in_an_empty_directory() {
-    let lab = Lab::new();
-    lab.run("check").ok().says("0 problems");
-    lab.run("list").ok().says("llvm-debian").says("shipped").never_says("broken");
+/// Writes the file with each wrong line in turn, and returns all that the command says about those files.
+fn refusals(file: &str, first_line: &str, lines: &[&str], command: &str) -> String {
+    let refusal = |line: &&str| {
+        let transcript =
+            Lab::new().write(file, format!("{first_line}\n{line}\n")).transcript(&[command]);
+        assert!(
+            transcript.contains("[exit status 2]") && transcript.contains(file),
+            "{transcript}"
+        );
+        transcript
+    };
+    lines.iter().map(refusal).collect()
 }
 
 #[test]
@@ -22,64 +31,58 @@ fn init_writes_the_shipped_files_and_keeps_what_is_there() {
 
 #[test]
 fn a_wrong_image_is_shown_at_its_line_with_the_nearest_right_word() {
-    for (line, complaint, hint) in [
-        ("pakages = []", "unknown key `pakages`", "did you mean `packages`?"),
-        ("arch = 'amd46'", "unknown architecture `amd46`", "did you mean `amd64`?"),
-        ("extends = 'lvm'", "no image called `lvm`", "did you mean `llvm`?"),
-        ("packages = ['git cmake']", "is not a package", "each as its own string"),
-        ("env = { 'A B' = 1 }", "cannot be a variable's name", "use letters"),
-        ("rocm = [{ version = 'latest' }]", "is not a version", "6.4.3"),
-        ("rocm = [{ version = '6.4' }, { version = '6.4.0rc1' }]", "two SDKs", "rocm-6.4.0"),
-        ("rocm = [{ version = '6.4', path = 'a', debian = 'forky' }]", "has one source", ""),
-        ("cuda = [{ version = '12.4', link = '/work/cuda' }]", "anything in /work", "/opt"),
-        ("default-rocm = '6.4'", "the image has no ROCm 6.4", ""),
-        ("file = [{ url = 'http://a.test/b', to = '/b' }]", "needs its `sha256`", ""),
-        ("file = [{ path = 'a', to = '/opt/../etc' }]", "not a place in the image", ""),
-        ("repository = [{ url = 'http://me:secret@a.test' }]", "has a login in it", ""),
-        ("mirror-key = { path = 'a', fingerprint = '1A693C5C' }", "not a whole fingerprint", ""),
-        ("file = [{ path = 'gone', to = '/a' }]", "cannot find `gone`", "a path starts from"),
-        ("file = { path = 'a', to = '/a' }", "expected a list of them", "[["),
-        ("Distro = 'bookworm'", "`distro` is given twice", ""),
-    ] {
-        let lab = Lab::new();
-        lab.write("images/mine.toml", format!("distro = 'trixie'\n{line}\n"));
-        lab.run("check").exits(2).says(complaint).says(hint).says("images/mine.toml:");
-    }
+    let lines = [
+        "pakages = []",
+        "arch = 'amd46'",
+        "extends = 'lvm'",
+        "packages = ['git cmake']",
+        "env = { 'A B' = 1 }",
+        "rocm = [{ version = 'latest' }]",
+        "rocm = [{ version = '6.4' }, { version = '6.4.0rc1' }]",
+        "rocm = [{ version = '6.4', path = 'a', debian = 'forky' }]",
+        "cuda = [{ version = '12.4', link = '/work/cuda' }]",
+        "default-rocm = '6.4'",
+        "file = [{ url = 'http://a.test/b', to = '/b' }]",
+        "file = [{ path = 'a', to = '/opt/../etc' }]",
+        "repository = [{ url = 'http://me:secret@a.test' }]",
+        "mirror-key = { path = 'a', fingerprint = '1A693C5C' }",
+        "file = [{ path = 'gone', to = '/a' }]",
+        "file = { path = 'a', to = '/a' }",
+        "Distro = 'bookworm'",
+    ];
+    assert_snapshot!(refusals("images/mine.toml", "distro = 'trixie'", &lines, "check"));
 }
 
 #[test]
 fn a_wrong_profile_is_shown_at_its_line_with_the_nearest_right_word() {
-    for (line, complaint) in [
-        ("limits.memroy = '1GB'", "did you mean `memory`?"),
-        ("limits.memory = '8'", "write it like \"512MiB\""),
-        ("limits.cores = 0", "expected a number above 0"),
-        ("script = '/dev/null'", "/dev/null: it is not a regular file"),
-        ("gpu.vendor = 'nvida'", "did you mean `nvidia`?"),
-        ("gpu = { vendor = 'amd', arch = ['sm_90'] }", "sm_90 is not an architecture of amd"),
-        ("image = 'llvn'", "did you mean `llvm`?"),
-        ("script = 'gone.sh'", "cannot find `gone.sh`"),
-        ("sources.llvm = { git = 'a', path = 'b' }", "exactly one of"),
-        ("sources.llvm.git = 'https://token@a.test/llvm'", "has a login in it"),
-        ("check = [{}]", "needs either a `target` or a `lit`"),
-        ("test-suite = [{ source = 'test-suit' }]", "did you mean `test-suite`?"),
-        ("build.projects = ['clang', 'Offload']", "offload must be built by the new clang"),
-        ("build.projects = ['clang;libcxx']", "move it to `runtimes`"),
-        ("build.gpu-runtimes = ['libc']", "needs a `[gpu]`"),
-        ("env.BOTYARD_GPU_ARCH = 'mi210'", "`mi210` is not a GPU architecture"),
-        ("build.stages = 3", "1 stage or 2"),
-        ("build.install = []", "nothing installs it"),
-        ("check = [{ target = 'check-all', cmake.A = 1 }]", "whose options are `build.cmake`"),
-        ("test-suite = [{ external = 'HIP' }]", "the hip tests need a `[gpu]`"),
-        ("gpu = { vendor = 'amd', extra-arch = ['sm90'] }", "sm_90 is not an architecture of amd"),
-        ("gpu = { vendor = 'amd', probe = 1 }", "expected true, false or a command"),
-        ("script = { source = 'zorg', path = 'a.sh' }", "there is no `[sources.zorg]`"),
-        ("script = { source = 'llvm', paht = 'a.sh' }", "did you mean `path`?"),
-        ("build.ninja = ['--help']", "does not begin with `-`"),
-    ] {
-        let lab = Lab::new();
-        lab.write("profiles/mine.toml", format!("extends = 'llvm'\n{line}\n"));
-        lab.run("script mine").exits(2).says(complaint).says("profiles/mine.toml:2:");
-    }
+    let lines = [
+        "limits.memroy = '1GB'",
+        "limits.memory = '8'",
+        "limits.cores = 0",
+        "script = '/dev/null'",
+        "gpu.vendor = 'nvida'",
+        "gpu = { vendor = 'amd', arch = ['sm_90'] }",
+        "image = 'llvn'",
+        "script = 'gone.sh'",
+        "sources.llvm = { git = 'a', path = 'b' }",
+        "sources.llvm.git = 'https://token@a.test/llvm'",
+        "check = [{}]",
+        "test-suite = [{ source = 'test-suit' }]",
+        "build.projects = ['clang', 'Offload']",
+        "build.projects = ['clang;libcxx']",
+        "build.gpu-runtimes = ['libc']",
+        "env.BOTYARD_GPU_ARCH = 'mi210'",
+        "build.stages = 3",
+        "build.install = []",
+        "check = [{ target = 'check-all', cmake.A = 1 }]",
+        "test-suite = [{ external = 'HIP' }]",
+        "gpu = { vendor = 'amd', extra-arch = ['sm90'] }",
+        "gpu = { vendor = 'amd', probe = 1 }",
+        "script = { source = 'zorg', path = 'a.sh' }",
+        "script = { source = 'llvm', paht = 'a.sh' }",
+        "build.ninja = ['--help']",
+    ];
+    assert_snapshot!(refusals("profiles/mine.toml", "extends = 'llvm'", &lines, "script mine"));
 }
 
 #[test]
@@ -105,9 +108,7 @@ fn a_key_that_is_not_there_is_found_without_the_network() {
 
 #[test]
 fn an_image_and_a_profile_that_are_mixed_up_are_told_apart() {
-    let lab = Lab::new();
-    lab.run("script hip-debian").exits(2).says("that is an image");
-    lab.run("lock quick").exits(2).says("that is a profile");
+    assert_snapshot!(Lab::new().transcript(&["script hip-debian", "lock quick"]));
 }
 
 #[test]

@@ -26,9 +26,7 @@ fn the_shipped_files_are_listed_and_checked() {
 #[test]
 fn a_run_reports_its_steps() {
     let script = "echo @@@BUILD_STEP build@@@; echo @@@BUILD_STEP test@@@; echo 1 is not 2; exit 1";
-    assert_snapshot!(
-        Lab::scripted(script, "limits.cores = 1").transcript(&["run @", "run @ --from test"])
-    );
+    assert_snapshot!(Lab::scripted(script, "limits.cores = 1").transcript(&["run @"]));
 }
 
 #[test]

@@ -18,7 +18,7 @@ const VOLATILE: [(&str, &str); 9] = [
     (r"(?m)^Waiting for .*\n", ""),
     (r"(?m) +$", ""),
     // The widths of a table's columns depend on the lab's name.
-    (r"([^ \n])  +", "$1  "),
+    (r"([^ \n│])  +", "$1  "),
 ];
 
 impl Lab {
