@@ -57,18 +57,19 @@ impl<'a> Properties<'a> {
     }
 
     fn arch(&self) -> Option<GpuArch> {
-        let name = match (self.get("gfx_target_version"), self.get("device_id")) {
-            (0, id) => BY_DEVICE_ID
-                .iter()
-                .find(|(low, high, _)| (*low..=*high).contains(&id))?
-                .2
-                .to_owned(),
-            (version, _) => {
-                format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100)
+        match self.get("gfx_target_version") {
+            0 => arch(self.get("device_id")),
+            version => {
+                let name =
+                    format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100);
+                name.parse().ok()
             }
-        };
-        name.parse().ok()
+        }
     }
+}
+
+pub fn arch(id: u64) -> Option<GpuArch> {
+    BY_DEVICE_ID.iter().find(|(low, high, _)| (*low..=*high).contains(&id))?.2.parse().ok()
 }
 
 pub fn driver(snapshot: &Snapshot) -> Option<String> {

@@ -114,7 +114,7 @@ impl Host {
             name: machine.text(HOSTNAME).unwrap_or_default().to_owned(),
             gpu_root: devices.root.clone(),
             cdi: cdi::specifications(devices, &gpus, nvidia_driver.as_ref()),
-            unusable: unusable::find(devices, &gpus),
+            unusable: unusable::find(devices, &gpus, !warnings.is_empty()),
             gpus,
             warnings,
             amd_driver: amd::driver(devices),

@@ -88,7 +88,7 @@ fn require_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
     }
 }
 
-fn arch(id: u16) -> Option<GpuArch> {
+pub fn arch(id: u16) -> Option<GpuArch> {
     let (_, _, capability) =
         BY_DEVICE_ID.iter().find(|(low, high, _)| (*low..=*high).contains(&id))?;
     format!("sm_{capability}").parse().ok()

@@ -26,12 +26,15 @@ const GPU_CLASSES: [&str; 2] = ["0x03", "0x12"];
 pub struct Card {
     pub pci: PciAddress,
     pub vendor: Vendor,
+    /// The PCI class, such as `0x030000`.
+    pub class: String,
     pub driver: Option<String>,
 }
 
 pub fn cards(snapshot: &Snapshot) -> Vec<Card> {
     let card = |(address, class): (&str, Result<&str, &str>)| {
-        class.ok().filter(|class| GPU_CLASSES.iter().any(|start| class.starts_with(start)))?;
+        let class =
+            class.ok().filter(|class| GPU_CLASSES.iter().any(|start| class.starts_with(start)))?;
         let file = |name| snapshot.text(&format!("{DEVICES}{address}/{name}"));
         let vendor = match file("vendor")? {
             "0x1002" => Vendor::Amd,
@@ -39,7 +42,7 @@ pub fn cards(snapshot: &Snapshot) -> Vec<Card> {
             _ => return None,
         };
         let driver = file("driver").and_then(|link| link.rsplit('/').next()).map(str::to_owned);
-        Some(Card { pci: address.parse().ok()?, vendor, driver })
+        Some(Card { pci: address.parse().ok()?, vendor, class: class.to_owned(), driver })
     };
     snapshot.each(DEVICES, "/class").filter_map(card).collect()
 }

@@ -4,14 +4,26 @@ use serde::Serialize;
 
 use super::pci::{self, Card};
 use super::snapshot::{FileQuery, Snapshot};
-use super::{Gpu, Problem};
-use crate::config::Vendor;
+use super::{Gpu, Problem, amd, nvidia};
+use crate::config::{GpuArch, Vendor};
 
 const WSL: &str = "dev/dxg";
 const TEGRA: [&str; 2] = ["dev/nvgpu", "dev/nvhost-gpu"];
+/// Docker and Podman create these files in a container.
+const CONTAINER: [&str; 2] = [".dockerenv", "run/.containerenv"];
 
-pub const FILES: &[FileQuery] =
-    &[FileQuery::Status(WSL), FileQuery::Status(TEGRA[0]), FileQuery::Status(TEGRA[1])];
+pub const FILES: &[FileQuery] = &[
+    FileQuery::Status(WSL),
+    FileQuery::Status(TEGRA[0]),
+    FileQuery::Status(TEGRA[1]),
+    FileQuery::Status(CONTAINER[0]),
+    FileQuery::Status(CONTAINER[1]),
+];
+
+/// The PCI class of cards that can drive a display.
+const VGA_CLASS: &str = "0x0300";
+/// The PCI classes of 3D controllers and of processing accelerators, which have no display output.
+const COMPUTE_CLASSES: [&str; 2] = ["0x0302", "0x12"];
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Unusable {
@@ -22,17 +34,29 @@ pub struct Unusable {
     /// Whether the device may be deliberately reserved for something other than workers.
     #[serde(skip)]
     pub may_be_intended: bool,
-    /// The card as a device that a profile can select. `None` if `may_be_intended` is set.
+    /// Whether the card may be there only for a display. A profile selects such a card only by naming
+    /// the card's architecture.
+    #[serde(skip)]
+    pub may_be_for_display: bool,
+    /// The card as a device that a profile can select. `None` if the card is deliberately withheld.
     #[serde(skip)]
     pub gpu: Option<Gpu>,
 }
 
 /// Returns the host's GPUs that are not in `gpus`, the devices that a compute driver exposes.
-pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
+/// `has_hidden_nodes` tells whether any KFD node is unreadable, as in a job that is given only some GPUs.
+pub fn find(snapshot: &Snapshot, gpus: &[Gpu], has_hidden_nodes: bool) -> Vec<Unusable> {
     let node = |path: &str, problem: &str, cure: &str| {
         snapshot.status(path)?;
         let (id, problem, cure) = (format!("/{path}"), problem.to_owned(), cure.to_owned());
-        Some(Unusable { id, problem, cure, may_be_intended: true, gpu: None })
+        Some(Unusable {
+            id,
+            problem,
+            cure,
+            may_be_intended: true,
+            may_be_for_display: false,
+            gpu: None,
+        })
     };
     let wsl = node(
         WSL,
@@ -44,15 +68,39 @@ pub fn find(snapshot: &Snapshot, gpus: &[Gpu]) -> Vec<Unusable> {
     });
     let unexposed =
         pci::cards(snapshot).into_iter().filter(|it| gpus.iter().all(|gpu| gpu.pci != it.pci));
-    unexposed.map(|card| of_card(card, snapshot)).chain(wsl).chain(tegra).collect()
+    // NVIDIA's container toolkit hides the driver's files for the GPUs that a container is not given.
+    let is_in_container = CONTAINER.iter().any(|path| snapshot.status(path).is_some());
+    let describe = |card: Card| {
+        let may_be_hidden = match card.vendor {
+            Vendor::Amd => has_hidden_nodes,
+            Vendor::Nvidia => is_in_container,
+        };
+        of_card(card, snapshot, gpus, may_be_hidden)
+    };
+    unexposed.map(describe).chain(wsl).chain(tegra).collect()
 }
 
-fn of_card(Card { pci, vendor, driver }: Card, snapshot: &Snapshot) -> Unusable {
+/// Takes the architecture from a working GPU of the same model, or else from the tables of device IDs.
+fn arch_of(card: &Card, snapshot: &Snapshot, gpus: &[Gpu]) -> Option<GpuArch> {
+    let id = card.pci.device_id(snapshot)?;
+    let is_twin = |gpu: &&Gpu| gpu.vendor == card.vendor && gpu.pci.device_id(snapshot) == Some(id);
+    gpus.iter().filter(is_twin).find_map(|gpu| gpu.arch.clone()).or_else(|| match card.vendor {
+        Vendor::Amd => amd::arch(id.into()),
+        Vendor::Nvidia => nvidia::arch(id),
+    })
+}
+
+fn of_card(card: Card, snapshot: &Snapshot, gpus: &[Gpu], may_be_hidden: bool) -> Unusable {
+    let arch = arch_of(&card, snapshot, gpus);
+    let Card { pci, vendor, class, driver } = card;
+    let is_for_computing = COMPUTE_CLASSES.iter().any(|start| class.starts_with(start))
+        || arch.is_some()
+            && (!class.starts_with(VGA_CLASS) || gpus.iter().any(|gpu| gpu.arch == arch));
     let (card, module) = match vendor {
         Vendor::Amd => ("an AMD card", "amdgpu"),
         Vendor::Nvidia => ("an NVIDIA card", "nvidia"),
     };
-    let (problem, cure, may_be_intended) = match driver.as_deref() {
+    let (problem, cure, is_withheld) = match driver.as_deref() {
         None => (
             format!("{card} has no driver"),
             format!("install the driver, and run `sudo modprobe {module}`"),
@@ -66,7 +114,7 @@ fn of_card(Card { pci, vendor, driver }: Card, snapshot: &Snapshot) -> Unusable 
         Some(driver) if driver == module => (
             format!("{module} has {card}, and does not offer it for computing"),
             format!("check `dmesg` for errors from {module}"),
-            true,
+            may_be_hidden,
         ),
         // The card may be reserved for a virtual machine, or drive a server's console.
         Some(other) => (
@@ -75,9 +123,12 @@ fn of_card(Card { pci, vendor, driver }: Card, snapshot: &Snapshot) -> Unusable 
             true,
         ),
     };
-    let gpu = (!may_be_intended).then(|| Gpu {
+    let may_be_for_display = !is_for_computing;
+    let may_be_intended = is_withheld || may_be_for_display && driver.as_deref() == Some(module);
+    let gpu = (!is_withheld).then(|| Gpu {
+        arch,
         problem: Some(Problem::NoDriver(problem.clone(), cure.clone())),
         ..Gpu::new(vendor, pci, None, snapshot)
     });
-    Unusable { id: pci.to_string(), problem, cure, may_be_intended, gpu }
+    Unusable { id: pci.to_string(), problem, cure, may_be_intended, may_be_for_display, gpu }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::config::{GpuSelector, Profile};
 use crate::error::{Error, Result};
-use crate::host::{Gpu, Host};
+use crate::host::{Gpu, Host, Problem};
 use crate::ui;
 
 /// Returns the GPU of each of the profile's workers on this host, or a single `None` if the profile
@@ -39,13 +39,22 @@ pub fn devices<'a>(
             broken.iter().find(|gpu| unmatched.is_none_or(|word| gpu.is_selected_by(word)));
         return Err(no_match(selector, unmatched, broken.copied(), host));
     }
+    let excluded = broken.into_iter().filter(|gpu| is_excluded(gpu));
+    warnings.extend(excluded.map(|gpu| format!("no worker can use {}", describe_problem(gpu))));
     Ok(usable.into_iter().map(Some).collect())
+}
+
+/// An administrator has withheld such a GPU on purpose, so the GPU does not fail a run.
+fn is_excluded(gpu: &Gpu) -> bool {
+    matches!(gpu.problem, Some(Problem::Excluded))
 }
 
 /// Returns the GPUs that match the profile but have a problem.
 pub fn unusable<'a>(profile: &Profile, host: &'a Host) -> impl Iterator<Item = &'a Gpu> {
-    let driverless = host.unusable.iter().filter_map(|it| it.gpu.as_ref());
-    let broken = host.gpus.iter().chain(driverless).filter(|gpu| gpu.problem.is_some());
+    let names_archs = profile.devices().is_some_and(|selector| !selector.arch.is_empty());
+    let cards = host.unusable.iter().filter(move |card| names_archs || !card.may_be_for_display);
+    let all = host.gpus.iter().chain(cards.filter_map(|card| card.gpu.as_ref()));
+    let broken = all.filter(|gpu| gpu.problem.is_some() && !is_excluded(gpu));
     broken.filter(|gpu| profile.devices().is_some_and(|selector| matches_selector(selector, gpu)))
 }
 

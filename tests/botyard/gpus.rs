@@ -100,6 +100,45 @@ fn a_gpu_that_no_worker_can_use_is_listed_with_its_problem() {
 }
 
 #[test]
+fn a_card_that_is_not_offered_fails_a_run_unless_it_is_for_a_display_or_is_withheld() {
+    let lab = Lab::scripted("true", "");
+    let host = AmdHost::new(&lab, 1);
+    let [working, card] = [0, 1].map(|it| format!("host/sys/bus/pci/devices/{}", host.id(it)));
+    lab.write(&format!("{working}/device"), "0x1234").write(&format!("{card}/vendor"), "0x1002");
+    let run = |(class, device, driver, arch, status): (&str, &str, &str, &str, i32)| {
+        lab.write(&format!("{card}/class"), class).write(&format!("{card}/device"), device);
+        lab.sh(&format!("cd {card}; rm -f driver; [ -z '{driver}' ] || ln -s {driver} driver"));
+        let profile = format!(
+            "image = 'small'\nscript = 'bot.sh'\ngpu = {{ vendor = 'amd', arch = [{arch}] }}"
+        );
+        lab.write("profiles/@.toml", profile).run("run @ --host-root host").exits(status);
+    };
+    [
+        ("0x038000", "0x740f", "", "'gfx90a'", 3),
+        ("0x038000", "0x740f", "amdgpu", "", 3),
+        ("0x030000", "0x1234", "amdgpu", "", 3),
+        ("0x030000", "0x73bf", "amdgpu", "'gfx90a', 'gfx1030'", 3),
+        ("0x038000", "0x738c", "", "'gfx90a'", 0),
+        ("0x038000", "0x740f", "vfio-pci", "'gfx90a'", 0),
+        ("0x030000", "0x67df", "amdgpu", "", 0),
+        ("0x030000", "0x515e", "", "", 0),
+    ]
+    .into_iter()
+    .for_each(run);
+    lab.write(&format!("{NODES}/9/properties"), "");
+    run(("0x038000", "0x740f", "amdgpu", "", 0));
+}
+
+#[test]
+fn a_gpu_that_the_driver_excludes_does_not_fail_a_run() {
+    let lab = Lab::scripted("true", "gpu.vendor = 'nvidia'");
+    nvidia_host(&lab, &format!("{:04x}:fa:00.0", std::process::id()));
+    AmdHost::make_nodes(&lab, "nvidia3 nvidiactl nvidia-uvm");
+    lab.write("host/proc/driver/nvidia/gpus/0000:3b:00.0/information", "GPU Excluded: Yes\n");
+    lab.run("run @ --host-root host").ok().says("the driver excludes the GPU");
+}
+
+#[test]
 fn a_worker_gets_every_64_bit_library_of_the_loaded_driver_under_each_of_its_names() {
     let lab =
         Lab::scripted("cd /usr/lib; grep -H . lib*.so* ../bin/nvidia-smi", "gpu.vendor = 'nvidia'");
