@@ -26,7 +26,17 @@ pub fn document<'a>(
 
 fn suites(record: &Record) -> Markup {
     // Steps are reported as tests, because a broken build has no failed test and would appear to pass.
-    let steps = record.steps_as_tests();
+    let mut steps = record.steps_as_tests();
+    // A run can fail outside of any step, as the run of an unusable GPU does.
+    if !record.passed && !steps.iter().any(Test::failed) {
+        steps.push(Test {
+            step: "a step".into(),
+            name: "finish".into(),
+            code: "ERROR".into(),
+            output: Some(record.ending.to_string()),
+            ..Test::default()
+        });
+    }
     let mut suites = BTreeMap::from([("steps", Vec::from_iter(&steps))]);
     for test in &record.tests {
         suites.entry(test.sdk.as_deref().unwrap_or("tests")).or_default().push(test);
@@ -61,6 +71,21 @@ fn case(test: &Test) -> Markup {
             } @else if !test.passed() {
                 skipped message=(code) {}
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_without_steps_has_a_failure_unless_it_passed() {
+        for passed in [false, true] {
+            let record =
+                Record::parse(include_bytes!("../../tests/formats/record-1.json")).unwrap();
+            let record = Record { passed, steps: Vec::new(), tests: Vec::new(), ..record };
+            assert_eq!(document([&record], &[]).contains("<failure "), !passed);
         }
     }
 }
