@@ -34,13 +34,17 @@ pub struct Test {
 }
 
 impl Test {
+    /// A test suite can define its own codes, such as llvm-test-suite's `NOEXE`, and a report does not
+    /// say which of those codes are failures. An unknown code is therefore a failure.
     pub fn failed(&self) -> bool {
-        // NOEXE is llvm-test-suite's code for a test that did not build.
-        ["FAIL", "XPASS", "UNRESOLVED", "TIMEOUT", "NOEXE", "KPASS", "ERROR"].contains(&&*self.code)
+        let not_run = ["", "UNSUPPORTED", "SKIPPED", "EXCLUDED", "UNTESTED"];
+        !self.passed() && !not_run.contains(&&*self.code)
     }
 
+    /// A suite's own code passes if it is named like lit's example, `CUSTOM_PASS`.
     pub fn passed(&self) -> bool {
-        ["PASS", "FLAKYPASS", "XFAIL", "NOCHANGE"].contains(&&*self.code)
+        ["PASS", "FLAKYPASS", "XFAIL", "KFAIL", "NOCHANGE"].contains(&&*self.code)
+            || self.code.ends_with("_PASS") && !self.code.contains("UNEXPECTED")
     }
 
     /// Returns a sort key for duplicate results of one test: failed ranks above passed, and passed ranks
@@ -134,7 +138,7 @@ pub fn read(
 pub struct TestCounts {
     pub passed: usize,
     pub failed: usize,
-    /// The number of tests that were unsupported or skipped, or whose code botyard does not know.
+    /// The number of tests that were unsupported or skipped.
     pub not_run: usize,
 }
 
@@ -162,7 +166,7 @@ mod tests {
             {"__version__": [22], "tests": [
                 {"name": "a", "code": "XFAIL", "elapsed": null, "output": "dropped", "new": 1},
                 {"name": "b", "code": "NOEXE", "elapsed": 1.5, "output": "kept"}]}
-            {"tests": [{"name": "c", "code": "FUTURE"}, {"name": "d", "code": "XPASS"}]}
+            {"tests": [{"name": "c", "code": "SKIPPED"}, {"name": "d", "code": "XPASS"}]}
             {"tests": [{"name": "cut sho"#;
         let mut tests = Vec::new();
         assert!(read("check", None, reports.as_bytes(), &mut tests).is_err());
@@ -180,6 +184,51 @@ mod tests {
         read("check", None, report.as_bytes(), &mut tests).unwrap();
         let found =
             Vec::from_iter(worst_of_each(tests).into_iter().map(|it| it.code + " " + &it.name));
-        assert_eq!(found, ["PASS NaN \u{fffd} 😀 \\ud800", "FAIL twice"]);
+        assert_eq!(found, [r"PASS NaN \udc80 😀 \ud800", "FAIL twice"]);
+    }
+
+    #[test]
+    fn a_code_that_is_not_known_to_be_harmless_is_a_failure() {
+        for (code, failed, passed) in [
+            ("CUSTOM", true, false),
+            ("CUSTOM_FAILURE", true, false),
+            ("UNEXPECTED_PASS", true, false),
+            ("XPASS", true, false),
+            ("CUSTOM_PASS", false, true),
+            ("EXCLUDED", false, false),
+        ] {
+            let test = Test { code: code.into(), ..Test::default() };
+            assert_eq!(test.severity(), (failed, passed), "{code}");
+        }
+    }
+
+    #[test]
+    fn names_that_are_not_unicode_stay_distinct_and_a_huge_number_loses_no_test() {
+        let huge = "9".repeat(400);
+        let test = |name: &[u8], number: &str| {
+            let rest = format!(r#"", "code": "PASS", "metrics": {{"m": {number}}}}}]}}"#);
+            [br#"{"tests": [{"name": ""#, name, rest.as_bytes(), b"\n"].concat()
+        };
+        let reports = [
+            test(br"b\udc80", "1e999"),
+            test(br"b\udc81", "-1.5E+999"),
+            test(b"b\x80", &huge),
+            test(b"b\x81", "1e-999"),
+            test(b"1e999", "1e100"),
+        ];
+        let mut tests = Vec::new();
+        read("check", None, &reports.concat()[..], &mut tests).unwrap();
+        let describe = |test: Test| (test.name, test.metrics.unwrap()["m"].is_null());
+        let wanted = [
+            (r"b\udc80", true),
+            (r"b\udc81", true),
+            (r"b\x80", true),
+            (r"b\x81", false),
+            ("1e999", false),
+        ];
+        assert_eq!(
+            Vec::from_iter(worst_of_each(tests).into_iter().map(describe)),
+            wanted.map(|(name, is_null)| (name.to_owned(), is_null))
+        );
     }
 }

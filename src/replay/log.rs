@@ -68,5 +68,6 @@ fn failed_test(line: &str, step: &str) -> Option<Test> {
     let (code, rest) = line.split_once(": ")?;
     let (name, count) = rest.rsplit_once(" (")?;
     let test = Test { step: step.into(), name: name.into(), code: code.into(), ..Test::default() };
-    (test.failed() && name.contains(" :: ") && count.contains(" of ")).then_some(test)
+    let is_code = code.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    (is_code && test.failed() && name.contains(" :: ") && count.contains(" of ")).then_some(test)
 }
