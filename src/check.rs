@@ -6,6 +6,7 @@ use crate::config::{Arch, ConfigKind, Directory, Location, Name};
 use crate::error::{Error, Result};
 use crate::fleet::read_group_files;
 use crate::image::Lock;
+use crate::pipeline::Script;
 
 /// Returns the distinct errors in the directory's files.
 pub fn problems(directory: &Directory) -> Result<Vec<Error>> {
@@ -58,8 +59,9 @@ fn check_image(directory: &Directory, name: &Name) -> Result<()> {
 
 fn check_profile(directory: &Directory, name: &Name) -> Result<()> {
     let profile = directory.profile(name)?;
-    profile.fits(&directory.image_of(&profile)?, Arch::local()?)?;
-    directory.script_of(&profile)?;
+    let image = directory.image_of(&profile)?;
+    profile.fits(&image, Arch::local()?)?;
+    Script::of(directory, &profile, &image)?;
     for (name, source) in &profile.used_sources() {
         if let Some(path) = source.local_path() {
             let place =

@@ -15,6 +15,8 @@ mod script;
 pub use lit::{Test, TestCounts, literal, worst_of_each};
 pub use markers::{Link, PREAMBLE, Reader, Status, Step, failed_steps};
 pub use plan::Part;
+#[cfg(test)]
+pub use plan::PlannedStep;
 pub use receipt::Receipt;
 pub use render::source_variable;
 pub use results::{CacheUse, Results};

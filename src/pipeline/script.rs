@@ -1,5 +1,8 @@
 //! A profile's script, generated or custom, and the selection of a range of its steps.
 
+use std::io::Write;
+use std::process::{Command, Stdio};
+
 use super::plan::{Part, PlannedStep};
 use super::probe;
 use super::render::render;
@@ -25,8 +28,13 @@ pub struct Range {
     pub is_compile_only: bool,
     /// Whether the whole run fetches its sources and configures. These steps may be only one container's
     /// share of that run.
-    starts_afresh: bool,
-    steps: Vec<PlannedStep>,
+    pub starts_afresh: bool,
+    pub steps: Vec<PlannedStep>,
+    /// The steps before `--from`, whose files an earlier run must have left in the work volume.
+    pub earlier: Vec<PlannedStep>,
+    /// The names of the script's steps from `--from` onward, whatever `--to` is. The list is empty for
+    /// a custom script.
+    pub onward: Vec<String>,
 }
 
 impl Script {
@@ -37,6 +45,13 @@ impl Script {
             Some(text) => (format!("#!/bin/bash\n{text}"), Vec::new()),
             None => render(&profile.name, profile, image),
         };
+        if let Some(ScriptFile::Own(path)) = &profile.script
+            && ends_in_here_document(&text)
+        {
+            return Err(Error::input(format!("{path} ends inside a here-document, so the script would not run whole"))
+                .hint("add the here-document's closing line; `bash -n` shows where the here-document begins")
+                .at(profile.place_of(&["script"])));
+        }
         tracing::debug!(planned_steps = steps.len(), "prepared the script of `{}`", profile.name);
         Ok(Self { text, steps, probe: probe::render(profile) })
     }
@@ -70,8 +85,11 @@ impl Script {
         };
         let arguments = [("--from", first), ("--to", last)].into_iter().filter_map(option);
         let range = Range::new(arguments.collect(), steps.to_vec());
+        let (earlier, onward) = self.steps.split_at(first.unwrap_or(0));
         Ok(Range {
             starts_afresh: steps.is_empty() || range.gets_sources() && range.configures(),
+            earlier: earlier.iter().filter(|step| step.part != Part::Start).cloned().collect(),
+            onward: onward.iter().map(|step| step.name.clone()).collect(),
             ..range
         })
     }
@@ -90,10 +108,37 @@ impl Script {
     }
 }
 
+/// Returns whether a shell would take the rest of the script as the text of a here-document, which is
+/// the only kind of truncation that a shell does not report as a syntax error.
+///
+/// bash parses the script with a syntax error appended, and succeeds only if that error is swallowed.
+/// The warning of `bash -n` is no use, because a sound here-document that ends in `END)` gets it too.
+fn ends_in_here_document(text: &str) -> bool {
+    let mut words = text.lines().next().unwrap_or_default().split([' ', '\t', '/', '!']);
+    if !words.any(|word| ["sh", "bash", "dash"].contains(&word)) {
+        return false;
+    }
+    let parse = || {
+        let mut bash = Command::new("bash")
+            .args(["--norc", "-n", "-O", "extglob"])
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        // The write fails if bash stops at an earlier syntax error, which the run then reports.
+        bash.stdin.take().map(|mut input| write!(input, "{text}\n\n&& &&\n"));
+        bash.wait()
+    };
+    parse().is_ok_and(|status| status.success())
+}
+
 impl Range {
     fn new(arguments: Vec<String>, steps: Vec<PlannedStep>) -> Self {
         let is_compile_only = !steps.is_empty() && !steps.iter().any(|step| step.runs_tests);
-        Self { arguments, is_compile_only, starts_afresh: false, steps }
+        let (earlier, onward) = Default::default();
+        Self { arguments, is_compile_only, starts_afresh: false, steps, earlier, onward }
     }
 
     /// Returns whether the steps fetch the sources, rather than use the sources of an earlier run.
@@ -103,13 +148,13 @@ impl Range {
 
     /// Returns whether the steps build on files that an earlier run left in the work volume.
     pub fn takes_earlier_work(&self) -> bool {
-        !self.starts_afresh && self.uses_work_volume()
+        !self.starts_afresh && (self.uses_work_volume() || !self.earlier.is_empty())
     }
 
     /// Returns whether any step uses the work volume. A custom script has no planned steps, and is
     /// assumed to use the volume.
     pub fn uses_work_volume(&self) -> bool {
-        self.steps.is_empty() || self.has(Part::Build) || self.has(Part::Test)
+        self.onward.is_empty() || self.has(Part::Build) || self.has(Part::Test)
     }
 
     pub fn configures(&self) -> bool {
@@ -131,9 +176,35 @@ impl Range {
     }
 
     pub fn skipping(&self, is_skipped: impl Fn(&PlannedStep) -> bool) -> Self {
-        let (skipped, kept): (Vec<_>, _) = self.steps.iter().cloned().partition(is_skipped);
+        let (skipped, kept): (Vec<_>, _) = self.steps.iter().cloned().partition(&is_skipped);
         let skips = skipped.iter().map(|step| format!("--skip={}", step.name));
         let arguments = self.arguments.iter().cloned().chain(skips).collect();
-        Self { starts_afresh: self.starts_afresh, ..Self::new(arguments, kept) }
+        Self {
+            starts_afresh: self.starts_afresh,
+            earlier: self.earlier.iter().filter(|step| !is_skipped(step)).cloned().collect(),
+            onward: self.onward.clone(),
+            ..Self::new(arguments, kept)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shell_script_that_ends_inside_a_here_document_is_refused() {
+        for (text, is_refused) in [
+            ("#!/bin/bash\ncat <<X\nexit 1\n", true),
+            ("#!/bin/sh -e\ncat <<X\n  X\nexit 1", true),
+            ("#!/usr/bin/env bash\nshopt -s extglob\nls @(a|b)\ncat <<X", true),
+            ("#!/bin/bash\ncat <<X\ntext\nX", false),
+            ("#!/bin/bash\ntext=$(cat <<X\ntext\nX)\n", false),
+            ("#!/bin/bash\necho $((1 << 2)) \\", false),
+            ("#!/bin/bash\nexit\n) a payload", false),
+            ("#!/usr/bin/python3\nmask = 1 <<shift\n", false),
+        ] {
+            assert_eq!(ends_in_here_document(text), is_refused, "{text}");
+        }
     }
 }

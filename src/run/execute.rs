@@ -21,6 +21,8 @@ const LAUNCH: &str = include_str!("launch.sh");
 pub(super) struct ClaimedWorker {
     pub worker: Worker,
     pub container: Container,
+    /// The origin that the run writes to the work volume, if the run uses that volume.
+    origin: Option<VolumeOrigin>,
 }
 
 impl Job<'_> {
@@ -52,13 +54,15 @@ impl Job<'_> {
     pub(super) async fn claim(&self, mut worker: Worker, range: &Range) -> Result<ClaimedWorker> {
         let specify = |worker: &Worker| self.run_container(worker, range);
         let container = worker::claim(self.engine, &mut worker, specify).await?;
-        if let Some(origin) = self.origin.as_ref().filter(|_| range.takes_earlier_work())
-            && let Err(error) = origin.require_in(&container, range).await
-        {
+        let needs_volume = range.uses_work_volume() || range.takes_earlier_work();
+        let origin = match self.origin.as_ref().filter(|_| needs_volume) {
+            Some(origin) => origin.enter(&container, range).await.map(Some),
+            None => Ok(None),
+        };
+        if origin.is_err() {
             remove_container(&container).await;
-            return Err(error);
         }
-        Ok(ClaimedWorker { worker, container })
+        Ok(ClaimedWorker { worker, container, origin: origin? })
     }
 
     pub(super) async fn claim_all(
@@ -91,16 +95,15 @@ impl Job<'_> {
 
     pub(super) async fn run_one(
         &self,
-        ClaimedWorker { worker, container }: &ClaimedWorker,
+        ClaimedWorker { worker, container, origin }: &ClaimedWorker,
         range: &Range,
         session: &Session,
         title: String,
         folder: &str,
     ) -> Result<FinishedRun> {
         let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
-        let origin =
-            self.origin.as_ref().filter(|_| range.uses_work_volume()).map(VolumeOrigin::text);
-        let input = format!("{probe}\0{}\0{}\0", self.script.text, origin.unwrap_or_default());
+        let origin_text = origin.as_ref().map(VolumeOrigin::text).unwrap_or_default();
+        let input = format!("{probe}\0{}\0{origin_text}\0", self.script.text);
         let own_volume = self.profile.toolchain.is_none().then(|| worker.work_volume());
         let pending = PendingRun {
             host: self.engine.link.address.clone(),
@@ -117,7 +120,7 @@ impl Job<'_> {
             secret_files: self.secrets.iter().map(|secret| secret.path.clone()).collect(),
             record: self.blank_record(worker, range, self.container(worker)?.env)?,
         };
-        pending
+        let finished = pending
             .run(
                 container,
                 self.send_inputs(container),
@@ -125,7 +128,11 @@ impl Job<'_> {
                 self.pending_dir.as_deref(),
                 session,
             )
-            .await
+            .await?;
+        if let Some(origin) = origin {
+            origin.leave(container, range, &finished.record.steps).await;
+        }
+        Ok(finished)
     }
 
     /// Writes a failed record for a selected GPU that no container can use.
