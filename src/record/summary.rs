@@ -76,8 +76,14 @@ impl Record {
     fn describe_step(&self, step: &Step, log: &Path) -> Vec<String> {
         let verb = if step.status == Status::Warnings { "has warnings" } else { "failed" };
         let mut lines = vec![format!("  step `{}` {verb}", ui::sanitize_line(&step.name))];
-        let failed: Vec<_> =
-            self.tests.iter().filter(|test| step.is_called(&test.step) && test.failed()).collect();
+        let failed: Vec<_> = self
+            .tests
+            .iter()
+            .filter(|test| {
+                test.failed()
+                    && step.is_called(&self.step_of_report(&test.step, test.sdk.as_deref()))
+            })
+            .collect();
         for test in failed.iter().take(MAX_TESTS_SHOWN) {
             lines.push(format!("    {}: {}", test.code, ui::sanitize_line(&test.name)));
         }

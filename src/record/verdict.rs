@@ -9,26 +9,40 @@ use crate::pipeline::{Status, Step};
 impl Record {
     /// Fails each step that has a failed test, unless the script has marked that step as a warning.
     pub fn judge_tests(&mut self) {
-        // An upstream script writes one report for all of its steps, and marks the failed step itself.
-        let has_marked_its_own =
-            matches!(self.profile.script, Some(ScriptFile::Upstream(_))) && !self.passed;
-        let failed = self.tests.iter().filter(|test| test.failed() && !has_marked_its_own);
-        for name in BTreeSet::from_iter(failed.map(|test| test.step.clone())) {
-            if self
-                .steps
-                .iter()
-                .filter(|step| step.is_called(&name))
-                .all(|step| step.status == Status::Success)
-            {
+        // An upstream script writes one report for all of its steps. LLVM's master reads only the
+        // markers, so any marker of that script is taken as its judgement of the failed tests.
+        let is_upstream = matches!(self.profile.script, Some(ScriptFile::Upstream(_)));
+        if is_upstream && self.steps.iter().any(|step| step.status != Status::Success) {
+            return;
+        }
+        let failed = self.tests.iter().filter(|test| test.failed());
+        let reports = BTreeSet::from_iter(failed.map(|test| (&test.step, test.sdk.as_deref())));
+        let names = reports.into_iter().map(|(step, sdk)| self.step_of_report(step, sdk));
+        for name in BTreeSet::from_iter(names) {
+            // Any of the steps that share a name may have written the report.
+            let steps = self.steps.iter().filter(|step| step.is_called(&name));
+            let statuses = BTreeSet::from_iter(steps.map(|step| step.status));
+            let has_failed = statuses.last() > Some(&Status::Warnings);
+            if !has_failed && statuses != BTreeSet::from([Status::Warnings]) {
                 self.fail_step(&name, None);
             }
         }
     }
 
-    /// Fails the last step with this name. A report may match no step, in which case a step is added
-    /// for it.
+    /// Returns the name of the step that wrote `STEP@SDK.json`. A step's own name may contain the `@`.
+    pub fn step_of_report(&self, step: &str, sdk: Option<&str>) -> String {
+        let whole = sdk.map(|sdk| format!("{step}@{sdk}"));
+        whole
+            .filter(|name| self.steps.iter().any(|it| it.is_called(name)))
+            .unwrap_or_else(|| step.to_owned())
+    }
+
+    /// Fails the last step with this name, and prefers a step that is not a warning. A report may match
+    /// no step, in which case a step is added for it.
     pub fn fail_step(&mut self, name: &str, note: Option<String>) {
-        let index = self.steps.iter().rposition(|step| step.is_called(name)).unwrap_or_else(|| {
+        let named = self.steps.iter().enumerate().filter(|(_, step)| step.is_called(name));
+        let found = named.max_by_key(|(_, step)| step.status != Status::Warnings);
+        let index = found.map(|(index, _)| index).unwrap_or_else(|| {
             self.steps.push(Step {
                 name: name.to_owned(),
                 started: self.seconds,
@@ -46,27 +60,56 @@ impl Record {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::UpstreamScript;
     use crate::pipeline::{Reader, Test};
+
+    /// Judges one failed test of `report`. `script` lists the steps, with `!` after a step that warns.
+    fn judge(script: &str, report: &str, file: Option<ScriptFile>) -> (bool, String) {
+        let mut record =
+            Record::parse(include_bytes!("../../tests/formats/record-1.json")).unwrap();
+        let mut reader = Reader::new();
+        for step in script.split(' ') {
+            let warning = if step.ends_with('!') { "@@@STEP_WARNINGS@@@\n" } else { "" };
+            let name = step.trim_end_matches('!');
+            reader.feed(format!("@@@BUILD_STEP {name}@@@\n{warning}").as_bytes(), 0.0);
+        }
+        (record.steps, record.passed) = (reader.finish(false, 0.0), true);
+        record.profile.script = file;
+        let (step, sdk) =
+            report.split_once('@').map_or((report, None), |(step, sdk)| (step, Some(sdk.into())));
+        record.tests =
+            vec![Test { step: step.into(), sdk, code: "FAIL".into(), ..Test::default() }];
+        // `report` judges a stored record again, which must change nothing.
+        record.judge_tests();
+        record.judge_tests();
+        let steps = record.steps.iter().map(|it| format!("{}={:?}", it.name, it.status));
+        (record.passed, Vec::from_iter(steps).join(" "))
+    }
 
     #[test]
     fn a_failed_test_fails_its_step_unless_the_step_is_a_warning() {
-        for (output, passed, wanted) in [
-            ("@@@BUILD_STEP test@@@\n@@@BUILD_STEP tidy@@@", false, "test=Failure tidy=Success"),
-            ("@@@BUILD_STEP Test@@@\n@@@STEP_WARNINGS@@@", true, "Test=Warnings"),
-            ("@@@BUILD_STEP lint@@@\n@@@STEP_WARNINGS@@@", false, "lint=Warnings test=Failure"),
+        for (script, report, passed, wanted) in [
+            ("test tidy", "test", false, "test=Failure tidy=Success"),
+            ("Test!", "test", true, "Test=Warnings"),
+            ("lint!", "test", false, "lint=Warnings test=Failure"),
+            ("test! test", "test", false, "test=Warnings test=Failure"),
+            ("test test!", "test", false, "test=Failure test=Warnings"),
+            ("test test", "test", false, "test=Success test=Failure"),
+            ("test! test!", "test", true, "test=Warnings test=Warnings"),
+            ("test!", "test@gfx", true, "test=Warnings"),
+            ("test! test@gfx", "test@gfx", false, "test=Warnings test@gfx=Failure"),
+            ("test test@gfx!", "test@gfx", true, "test=Success test@gfx=Warnings"),
         ] {
-            let mut record =
-                Record::parse(include_bytes!("../../tests/formats/record-1.json")).unwrap();
-            let mut reader = Reader::new();
-            reader.feed(output.as_bytes(), 0.0);
-            (record.steps, record.passed) = (reader.finish(false, 0.0), true);
-            record.tests =
-                vec![Test { step: "test".into(), code: "FAIL".into(), ..Test::default() }];
-            record.judge_tests();
-            let steps = Vec::from_iter(
-                record.steps.iter().map(|it| format!("{}={:?}", it.name, it.status)),
-            );
-            assert_eq!((record.passed, &*steps.join(" ")), (passed, wanted));
+            assert_eq!(judge(script, report, None), (passed, wanted.to_owned()), "{script}");
+        }
+    }
+
+    #[test]
+    fn an_upstream_script_excuses_its_failed_tests_with_a_warning_on_any_step() {
+        for (script, passed) in [("script check!", true), ("script check", false)] {
+            let (source, path) = ("llvm".parse().unwrap(), "bot.py".parse().unwrap());
+            let file = ScriptFile::Upstream(UpstreamScript { source, path, arguments: Vec::new() });
+            assert_eq!(judge(script, "script", Some(file)).0, passed, "{script}");
         }
     }
 }
