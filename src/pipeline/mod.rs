@@ -19,5 +19,5 @@ pub use plan::Part;
 pub use plan::PlannedStep;
 pub use receipt::Receipt;
 pub use render::source_variable;
-pub use results::{CacheUse, Results};
+pub use results::{CacheUse, Results, UnreadableReport};
 pub use script::{Range, Script};

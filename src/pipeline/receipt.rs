@@ -11,6 +11,10 @@ pub struct Receipt {
     pub output: Digest,
     /// The digests of the other files in the results directory.
     pub results: BTreeSet<Digest>,
+    /// The names of the pipes and sockets in the results directory, which a download leaves out.
+    pub special_files: Vec<String>,
+    /// Whether the launcher had to kill a filter that may have held some of the script's output.
+    pub is_output_cut: bool,
     pub is_out_of_memory: bool,
     pub status: i64,
 }
@@ -33,6 +37,12 @@ impl Receipt {
             input: digests("input").next()??,
             output: digests("output").next()??,
             results: digests("result").collect::<Option<_>>()?,
+            special_files: text
+                .lines()
+                .filter_map(|line| line.strip_prefix("special "))
+                .map(str::to_owned)
+                .collect(),
+            is_output_cut: values("cut").any(|flag| flag != "0"),
             is_out_of_memory: values("oom_kill").any(|count| count != "0"),
             status: values("status").next()?.parse().ok()?,
         })

@@ -2,6 +2,7 @@
 //! commits, the build ID, and the launcher's receipt.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::io::{self, BufRead, BufReader, Read};
 
 use serde::{Deserialize, Serialize};
@@ -27,11 +28,25 @@ pub struct Results {
     pub sdks: BTreeSet<String>,
     /// The ID of the installation that the script built or tested.
     pub build_id: Option<String>,
-    /// The step name and error message of each report that could not be read.
-    pub unreadable: Vec<(String, String)>,
+    pub unreadable: Vec<UnreadableReport>,
     pub receipt: Option<Receipt>,
     /// The digests of all files received, for comparison with the receipt.
     pub digests: BTreeSet<Digest>,
+}
+
+pub struct UnreadableReport {
+    pub step: String,
+    pub sdk: Option<String>,
+    pub problem: String,
+}
+
+impl UnreadableReport {
+    /// Returns `None` if `name` is not the name of a report.
+    fn new(name: &str, cause: impl Display) -> Option<Self> {
+        let (step, sdk) = report_of(name)?;
+        let problem = format!("cannot read the report {name}: {cause}");
+        Some(Self { step: step.to_owned(), sdk: sdk.map(str::to_owned), problem })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,18 +64,17 @@ impl Results {
             let mut content = Hashing::new(content);
             let added = match entry.kind {
                 Kind::File { .. } => results.add(&name, &mut content),
-                Kind::Directory => Ok(()),
+                Kind::Directory => Err(io::Error::other("it is a directory")),
                 Kind::Symlink(_) | Kind::HardLink(_) => Err(io::Error::other("it is a link")),
             };
             io::copy(&mut content, &mut io::sink())?;
             results.digests.insert(content.finish().0.sha256);
-            if let (Err(error), Some((step, _))) = (added, report_of(&name)) {
-                results
-                    .unreadable
-                    .push((step.to_owned(), format!("cannot read the report {name}: {error}")));
-            }
+            results.unreadable.extend(added.err().and_then(|it| UnreadableReport::new(&name, it)));
             Ok(())
         })?;
+        for name in results.receipt.iter().flat_map(|receipt| &receipt.special_files) {
+            results.unreadable.extend(UnreadableReport::new(name, "it is a pipe or a socket"));
+        }
         results.tests = lit::worst_of_each(results.tests);
         tracing::debug!(
             tests = results.tests.len(),
@@ -84,7 +98,10 @@ impl Results {
             self.sdks.extend(sdk.map(str::to_owned));
             lit::read(step, sdk, content, &mut self.tests)?;
         } else if name == Receipt::FILE {
-            self.receipt = Receipt::parse(&text(content)?);
+            // The receipt has file names, which need not be UTF-8.
+            let mut bytes = Vec::new();
+            content.take(MAX_METADATA_SIZE).read_to_end(&mut bytes)?;
+            self.receipt = Receipt::parse(&String::from_utf8_lossy(&bytes));
         } else if name == "build-id" {
             self.build_id = Some(text(content)?.trim().to_owned());
         } else if name == "ccache.log" {

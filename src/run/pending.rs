@@ -16,7 +16,7 @@ use crate::engine::{Container, ContainerState, Engine};
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
 use crate::link::Link;
-use crate::pipeline::{Results, Status, Test};
+use crate::pipeline::{Results, Status, Test, UnreadableReport};
 use crate::record::{self, Ending, Installation, Record};
 use crate::store::Digest;
 use crate::ui;
@@ -208,9 +208,9 @@ impl PendingRun {
         record.tests = results.tests.into_iter().map(mark).collect();
         (record.ending, record.ccache, record.sdks) = (ending, results.ccache, results.sdks);
         record.judge_tests();
-        for (step, problem) in results.unreadable {
+        for UnreadableReport { step, sdk, problem } in results.unreadable {
             ui::say(format_args!("{}: {problem}", self.title));
-            record.fail_step(&step, Some(problem));
+            record.fail_step(&record.step_of_report(&step, sdk.as_deref()), Some(problem));
         }
     }
 
@@ -267,6 +267,9 @@ fn transfer_error(
         {
             Some("the container's results were cut off or damaged")
         }
+        Some(receipt) if receipt.is_output_cut => Some(
+            "a process that the script left running had to be killed before it had passed on the script's output",
+        ),
         Some(_) => None,
     }
 }

@@ -43,11 +43,35 @@ fn a_stream_that_is_cut_delayed_or_damaged_anywhere_gives_the_right_result_or_an
     assert!(strikes >= 25 && errors >= 15, "{strikes} strikes and {errors} errors");
 }
 
+/// Runs each script at the same time, because some of them take the whole grace period.
+fn run_together(cases: &[(&str, i32, &str)]) {
+    std::thread::scope(|scope| {
+        for (script, status, message) in cases {
+            scope
+                .spawn(move || Lab::scripted(script, "").run("run @").exits(*status).says(message));
+        }
+    });
+}
+
 #[test]
 fn output_that_a_background_process_is_still_writing_counts() {
-    let lab =
-        Lab::scripted("exec > >(sleep 0.3; cat); echo @@@STEP_FAILURE@@@; setsid sleep 1000 &", "");
-    lab.run("run @").exits(1).says("step `preamble` failed");
+    let failed = "step `preamble` failed";
+    run_together(&[
+        ("exec > >(sed s/^x/y/) 2>&1; sleep 100 & echo @@@STEP_FAILURE@@@", 1, failed),
+        ("exec > >(sleep 3; cat); echo @@@STEP_FAILURE@@@", 1, failed),
+        ("(sleep 4; echo @@@STEP_FAILURE@@@) &", 1, failed),
+        ("(for _ in {1..7}; do sleep 2; echo; done; echo @@@STEP_FAILURE@@@) &", 1, failed),
+        ("exec > >(sleep 1000; cat); echo @@@STEP_FAILURE@@@", 3, "had to be killed"),
+    ]);
+}
+
+#[test]
+fn a_daemon_that_the_script_leaves_does_not_fail_the_run() {
+    run_together(&[
+        ("sleep infinity & setsid -f sleep infinity", 0, "passed"),
+        ("exec > >(cat); echo 'sleep infinity' | bash &", 0, "passed"),
+        ("cd $BOTYARD_RESULTS; while :; do echo; done &>>samples & sleep 0.2", 0, "passed"),
+    ]);
 }
 
 #[test]
@@ -71,6 +95,9 @@ fn a_failed_test_or_an_unreadable_report_fails_its_step() {
     assert_eq!(run(&format!("{FAILING_REPORT}; echo @@@STEP_WARNINGS@@@"), 0), ["test warnings"]);
     assert_eq!(run(r#"echo '{"tests": [{"na' >test.json"#, 1), ["test failure"]);
     assert_eq!(run("ln -s /tmp/elsewhere other.json", 1), ["test success", "other failure"]);
+    assert_eq!(run("mkfifo test.json", 1), ["test failure"]);
+    assert_eq!(run("mkdir test.json", 1), ["test failure"]);
+    assert_eq!(run("mkfifo pipe; mkdir logs; touch $'\\x80'", 0), ["test success"]);
     assert_eq!(run("echo '[1]' >commands.json; echo '{}' >times.json", 0), ["test success"]);
 }
 
@@ -91,6 +118,14 @@ fn a_script_with_a_nul_is_refused() {
 }
 
 #[test]
+fn a_script_that_ends_inside_a_here_document_is_refused() {
+    let lab = Lab::scripted("cat <<END\nexit 1", "");
+    for command in ["check", "run @"] {
+        lab.run(command).exits(2).says("bot.sh ends inside a here-document");
+    }
+}
+
+#[test]
 fn a_gpu_that_cannot_be_used_is_in_the_result_and_a_misspelt_architecture_is_refused() {
     let lab = Lab::scripted("true", "[gpu]\nvendor = 'amd'\narch = ['gfx90a']");
     let host = AmdHost::new(&lab, 2);
@@ -100,6 +135,8 @@ fn a_gpu_that_cannot_be_used_is_in_the_result_and_a_misspelt_architecture_is_ref
     assert_eq!([&report["passed"], &good["passed"], &dead["passed"]], [false, true, false]);
     assert_eq!(dead["gpu"], host.id(1));
     assert!(dead["ending"]["message"].as_str().unwrap().contains("renderD129 is missing"));
+    lab.run(&format!("report {}", dead["record"].as_str().unwrap())).ok();
+    assert!(lab.read("junit.xml").contains(r#"<failure message="ERROR">no worker can use"#));
     lab.run(&format!("run @ --host-root host --gpu {}", host.id(0))).ok();
 
     lab.edit("profiles/@.toml", "'gfx90a'", "'gfx90a', 'gfx9O8'");
@@ -141,6 +178,22 @@ fn from_takes_neither_a_source_nor_another_directorys_work() {
         lab.run(&format!("-C other run @ {range}")).exits(2).says("a run from another directory");
     }
     lab.run("run @ --from build").ok();
+}
+
+/// The image has no CMake, so the steps `container` and `configure` fail.
+#[test]
+fn a_run_that_fails_early_does_not_make_another_directorys_work_its_own() {
+    let lab = Lab::small();
+    lab.write("tree/llvm/CMakeLists.txt", "");
+    lab.write("profiles/@.toml", "image = 'small'\nsources.llvm.path = 'tree'");
+    lab.sh("mkdir other; cp -r images profiles tree other");
+    lab.run("run @ --from sources").exits(1).says("step `configure` failed");
+    lab.run("-C other run @").exits(1).says("step `container` failed");
+    lab.run("-C other run @ --from configure").exits(2).says("`--from sources`");
+    for step in ["sources", "configure"] {
+        lab.run(&format!("-C other run @ --from {step}")).exits(1).says("step `configure` failed");
+    }
+    lab.run("-C other run @ --from build").exits(2).says("`--from configure`");
 }
 
 #[test]
