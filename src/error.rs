@@ -66,6 +66,12 @@ impl Error {
         self
     }
 
+    /// Adds a hint after any hint that the error already has.
+    pub fn also_hint(mut self, hint: impl Display) -> Self {
+        let earlier = self.hint.take().map(|earlier| format!("{earlier}; "));
+        self.hint(format!("{}{hint}", earlier.unwrap_or_default()))
+    }
+
     pub fn hint_if(mut self, hint: Option<String>) -> Self {
         self.hint = hint.or(self.hint);
         self

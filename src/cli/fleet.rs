@@ -51,7 +51,7 @@ impl Context {
         let lab = self.directory.lab()?;
         let hosts = match &self.address {
             Some(host) => Some([host.clone()].into()),
-            None => WorkerSelection::hosts_of(&lab, workers)?,
+            None => WorkerSelection::hosts_of(&self.directory, &lab, workers)?,
         };
         Fleet::connect(&self.directory, lab, hosts).await
     }

@@ -61,22 +61,24 @@ impl Fleet {
         let policy = Policy::of(options.is_locked, matches!(execution, Execution::DryRun));
         let hosts =
             self.load(inputs, LoadMode::Start { policy, skips_gate: options.skips_gate }).await?;
-        let check =
-            async |host: &DesiredHost<'_>| host.connection.check_journal(&options, execution).await;
-        self.each(&hosts, check).await?;
+        let record = async |host: &DesiredHost<'_>| {
+            host.connection.check_journal(&options, execution).await?;
+            host.connection.begin(&ReconcileRequest::for_all(Operation::Up(host)), execution).await
+        };
+        self.each(&hosts, record).await?;
 
         // The containers that the file has left behind go first, since they hold the workers' names and GPUs.
         let down = ReconcileRequest::for_all(Operation::Down);
         let mut reports = self
-            .each(&self.former_hosts(), async |host| host.execute(&down, execution).await)
+            .each(&self.hosts_to_retire(), async |host| host.execute(&down, execution).await)
             .await?;
         let up = async |host: &&DesiredHost<'_>| {
             let report = host
                 .connection
-                .execute(&ReconcileRequest::for_all(Operation::Up(host)), execution)
+                .finish(&ReconcileRequest::for_all(Operation::Up(host)), execution)
                 .await?;
-            if let Execution::Apply(_) = execution {
-                self.update_stored_images(host).await?;
+            if options.skips_gate && matches!(execution, Execution::Apply(_)) {
+                store_images_of_stopped_workers(host).await?;
             }
             Ok(report)
         };
@@ -86,13 +88,43 @@ impl Fleet {
         reports.extend(self.each(&working, up).await?);
 
         if matches!(execution, Execution::Apply(_)) && self.failures().is_empty() {
-            // The new name has inherited the journal, and the old copy would mislead a later rename back.
-            for host in self.former_hosts().iter().filter(|host| host.lab.name != self.lab.name) {
-                host.with_mutex(host.remove_journal()).await?;
-            }
-            self.forget_former_hosts()?;
+            self.forget_departed().await?;
         }
         Ok(self.combine(reports, execution, None).await)
+    }
+
+    /// A host that does not answer may be a mistyped former host, whose workers must then keep running.
+    fn hosts_to_retire(&self) -> Vec<HostConnection<'_>> {
+        let mut former = self.former_hosts();
+        if !self.failures().is_empty() {
+            for host in former.extract_if(.., |host| !self.parts.contains_key(host.address)) {
+                ui::warn(format_args!(
+                    "{} has left lab.toml, but its workers stay until every listed host is working",
+                    host.address
+                ));
+            }
+        }
+        former
+    }
+
+    /// Forgets the workers, hosts and lab names that have left the file. `up` has removed their containers.
+    async fn forget_departed(&self) -> Result<()> {
+        let forget = async |host: &HostConnection<'_>| {
+            if host.lab.name != self.lab.name {
+                // The new name has inherited this journal, which would mislead a later rename back.
+                return host.with_mutex(host.remove_journal()).await;
+            }
+            let stored = host.journal().await?;
+            let mut pruned = stored.clone();
+            pruned.forget_departed(host.lab, &self.lab);
+            // An absent host has not yet adopted the workers that have moved there.
+            if pruned == stored || !self.absent_hosts().is_empty() {
+                return Ok(());
+            }
+            host.update_journal(|journal| journal.forget_departed(host.lab, &self.lab)).await
+        };
+        self.each(&self.all_hosts(), forget).await?;
+        self.forget_former_hosts()
     }
 
     pub async fn undrain(
@@ -166,43 +198,41 @@ impl Fleet {
         }
         report
     }
+}
 
-    /// Brings the journal's images up to date for the workers that `up` did not start.
-    async fn update_stored_images(&self, host: &DesiredHost<'_>) -> Result<()> {
-        let plan = ReconcileRequest::for_all(Operation::Up(host)).replan(&host.connection).await?;
-        let mut images = plan.journal().images.clone();
-        for (name, stored) in &mut images {
-            // After `--no-gate`, a drained worker gets the new image when it is undrained.
-            if let Some(selection) = plan.assignments.images.get(name)
-                && selection.reason == ImageReason::NoGate
-                && matches!(
-                    plan.state_of(name),
-                    WorkerState::Drained
-                        | WorkerState::Spare
-                        | WorkerState::Failed(FailureReason::Device, _)
-                )
-            {
-                *stored = selection.deployment.clone();
-            }
-        }
-        // A name that returns to the file much later must not bring an old image back.
-        if images.keys().any(|name| host.connection.lab.has(name)) {
-            images.retain(|name, _| self.lab.has(name) || plan.observed.workers.contains_key(name));
-        }
-        if images == plan.journal().images {
-            return Ok(());
-        }
-        let locks = host.groups.iter().flat_map(|group| &group.lock_file.lock);
-        for lock in locks.filter(|lock| images.values().any(|stored| stored.lock == lock.digest()))
-        {
-            deployed::keep_lock(host.directory, lock)?;
-        }
-        host.connection.update_journal(|journal| journal.images = images).await
+/// After `up --no-gate`, a worker that is drained or has no device gets the new image when it next starts.
+async fn store_images_of_stopped_workers(host: &DesiredHost<'_>) -> Result<()> {
+    let plan = ReconcileRequest::for_all(Operation::Up(host)).replan(&host.connection).await?;
+    let mut images = plan.assignments.images.clone();
+    images.retain(|name, image| {
+        image.reason == ImageReason::NoGate && plan.spec_to_run(name).is_none()
+    });
+    for lock in host.groups.iter().flat_map(|group| &group.lock_file.lock) {
+        deployed::keep_lock(host.directory, lock)?;
     }
+    let images = images.into_iter().map(|(name, image)| (name, image.deployment));
+    host.connection.update_journal(|journal| journal.images.extend(images)).await
 }
 
 impl HostConnection<'_> {
     async fn execute(
+        &self,
+        request: &ReconcileRequest<'_>,
+        execution: Execution,
+    ) -> Result<FleetReport> {
+        self.begin(request, execution).await?;
+        self.finish(request, execution).await
+    }
+
+    async fn begin(&self, request: &ReconcileRequest<'_>, execution: Execution) -> Result<()> {
+        if let Execution::Apply(_) = execution {
+            self.release_mutexes().await?;
+            self.record(request).await?;
+        }
+        Ok(())
+    }
+
+    async fn finish(
         &self,
         request: &ReconcileRequest<'_>,
         execution: Execution,
@@ -213,7 +243,6 @@ impl HostConnection<'_> {
                 ..FleetReport::default()
             });
         };
-        self.release_mutexes().await?;
         let Reconciled { changes, errors, mut workers } = self.reconcile(request, policy).await?;
         for worker in &mut workers {
             if let Some(error) = errors.get(&worker.name) {

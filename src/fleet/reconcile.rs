@@ -51,7 +51,27 @@ impl HostConnection<'_> {
         Ok(request.plan(self).await?.changes(&BTreeSet::new()))
     }
 
-    /// Returns when each of the request's workers has its desired state, or has failed.
+    /// Writes the request to the journal. This write comes before any wait or build, so that a later request
+    /// supersedes an earlier one.
+    pub async fn record(&self, request: &ReconcileRequest<'_>) -> Result<()> {
+        let plan = request.plan(self).await?;
+        if plan.has_unsaved_journal {
+            let write =
+                async { self.write_journal(&mut request.plan(self).await?.observed.journal).await };
+            self.with_mutex(write).await?;
+        } else if plan.journal().serial > 0 {
+            // Another directory, or an earlier release, may have written the journal.
+            self.back_up(plan.journal());
+        }
+        let Some(desired) = request.desired_host() else { return Ok(()) };
+        let jobs = BTreeMap::from_iter(plan.specs_to_run().map(|spec| (spec.job_key(), &spec.job)));
+        jobs.values().try_for_each(|job| {
+            deployed::keep(desired.directory, &job.lock, &job.profile, &job.script)
+        })
+    }
+
+    /// Carries out a request that has been recorded. Returns when each of the request's workers has its
+    /// desired state, or has failed.
     pub async fn reconcile(
         &self,
         request: &ReconcileRequest<'_>,
@@ -79,7 +99,6 @@ struct Reconciler<'a> {
 
 impl<'a> Reconciler<'a> {
     async fn run(mut self, policy: DrainPolicy) -> Result<Reconciled> {
-        self.record_request().await?;
         let (progress, mut waiting_since) = (ui::Waiting::new(), None);
         let last = loop {
             let (plan, pending) = self.replan().await?;
@@ -120,26 +139,6 @@ impl<'a> Reconciler<'a> {
         let mut workers = last.statuses(self.host);
         workers.retain(|worker| self.request.includes(&worker.name));
         Ok(Reconciled { workers, ..self.result })
-    }
-
-    /// Writes the request to the journal before any image is built, so that the journal has concurrent
-    /// requests in the order in which they were made.
-    async fn record_request(&self) -> Result<()> {
-        let (host, plan) = (self.host, self.request.plan(self.host).await?);
-        if plan.has_unsaved_journal {
-            let write = async {
-                host.write_journal(&mut self.request.plan(host).await?.observed.journal).await
-            };
-            host.with_mutex(write).await?;
-        } else if plan.journal().serial > 0 {
-            // Another directory, or an earlier release, may have written the journal.
-            host.back_up(plan.journal());
-        }
-        let Some(desired) = self.request.desired_host() else { return Ok(()) };
-        let jobs = BTreeMap::from_iter(plan.specs_to_run().map(|spec| (spec.job_key(), &spec.job)));
-        jobs.values().try_for_each(|job| {
-            deployed::keep(desired.directory, &job.lock, &job.profile, &job.script)
-        })
     }
 
     /// Returns a fresh plan, and the plan's changes that are still to be made.

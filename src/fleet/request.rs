@@ -99,6 +99,7 @@ impl<'a> ReconcileRequest<'a> {
                 journal.image_files.extend(host.image_files());
             }
             Operation::Undrain(host) => {
+                host.adopt_moved_workers(journal);
                 journal.drained.retain(|name| !self.names.contains(name));
                 journal.last_up.get_or_insert(host.digest(&journal.salt));
             }

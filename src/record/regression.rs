@@ -65,8 +65,12 @@ impl GateVerdict {
         let key = |test: &TestChange| (test.step.clone(), without_version(&test.name, old, last));
         let failures = Vec::from_iter(attempts.iter().map(|attempt| regressions(old, attempt)));
         let mut seen = HashSet::new();
-        let mut suspects =
-            Vec::from_iter(failures.iter().flat_map(|failed| without_explained_steps(failed)));
+        let mut suspects = Vec::from_iter(
+            attempts
+                .iter()
+                .zip(&failures)
+                .flat_map(|(attempt, failed)| without_explained_steps(attempt, failed)),
+        );
         suspects.retain(|test| seen.insert((test.step.clone(), test.name.clone())));
 
         let mut passes = vec![0; suspects.len()];
@@ -105,10 +109,17 @@ impl GateVerdict {
     }
 }
 
-/// A step is red whichever of its tests fails, so a step counts only if no test explains its failure.
-fn without_explained_steps(failed: &[TestChange]) -> Vec<TestChange> {
-    let has_tests = failed.iter().any(|test| !test.is_step());
-    failed.iter().filter(|test| test.is_step() != has_tests).cloned().collect()
+/// A step is red whichever of its tests fails, so a step counts only if none of its tests has regressed. A
+/// test whose report is named after no step may belong to any step.
+fn without_explained_steps(attempt: &Record, failed: &[TestChange]) -> Vec<TestChange> {
+    let reports = HashSet::<_>::from_iter(
+        failed.iter().filter(|test| !test.is_step()).map(|test| &test.step),
+    );
+    let has_unnamed =
+        reports.iter().any(|report| attempt.steps.iter().all(|step| step.name != **report));
+    let is_explained =
+        |step: &TestChange| step.is_step() && (has_unnamed || reports.contains(&step.name));
+    failed.iter().filter(|test| !is_explained(test)).cloned().collect()
 }
 
 /// Finds a step that fails in both images, other than through some known failures among passing tests. A
@@ -255,6 +266,12 @@ mod tests {
             (GREEN, &[A_FAILS, "run: PASS b"], 3, "regressed a"),
             (GREEN, &["run: PASS b", GREEN, GREEN], 3, "passed a"),
             (GREEN, &["run!: PASS a, PASS b, FAIL c", GREEN], 3, "regressed c"),
+            (
+                "link run: PASS a, PASS b",
+                &["link! run!: FAIL a, PASS b", "link! run!: PASS a, FAIL b"],
+                3,
+                "regressed link",
+            ),
             (A_FAILS, &[A_FAILS], 3, "passed "),
             ("build! run: PASS a", &["build! run: PASS a"], 3, "passed "),
             ("run build!: PASS a", &["run build!: PASS a"], 3, "red build"),

@@ -3,7 +3,7 @@
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::support::{Lab, Master, docker, free_port};
+use crate::support::{Lab, Master, Outcome, docker, free_port, wait_until};
 
 fn start(workers: usize) -> (Lab, Master) {
     let lab = Lab::with_workers(workers, "");
@@ -45,6 +45,21 @@ fn a_renamed_lab_finds_its_workers_and_keeps_its_drains() {
 }
 
 #[test]
+fn down_stops_an_up_that_is_waiting_for_a_build_under_the_former_name() {
+    let (lab, master) = start(1);
+    let request = lab.hold(&master, 0);
+    lab.edit("lab.toml", &format!("name = '{}", lab.name), &format!("name = '{}-new", lab.name));
+    let up = lab.start("up");
+    wait_until("the worker has been asked to leave", || lab.is_asked_to_leave(0));
+    lab.run("down --deadline 1s").exits(1);
+    lab.release(0);
+    master.passes(request);
+    Outcome::from(up.wait_with_output().unwrap()).exits(1).says("has taken over");
+    assert_eq!(lab.states(""), ["down"]);
+    lab.run("down --volumes").ok();
+}
+
+#[test]
 fn a_copy_of_a_lab_under_another_name_leaves_the_originals_workers_alone() {
     let (lab, _master) = start(1);
     lab.sh("mkdir copy; cp -r .botyard images profiles secrets lab.toml copy");
@@ -65,6 +80,8 @@ fn workers_on_a_host_that_has_left_the_file_are_shown_and_taken_down() {
     let workers = lab.run("status --json").exits(3).json()["workers"].take();
     let left = workers.as_array().unwrap().iter().find(|worker| worker["host"] == "local").unwrap();
     assert_eq!((&left["state"], &left["former_lab"]), (&json!("attached"), &json!(lab.name)));
+    lab.run("up").exits(3).says("its workers stay");
+    assert_eq!(lab.containers().len(), 1);
     lab.run("down").exits(3).says("removed 1 worker");
     assert_eq!(lab.containers().len(), 0);
 }

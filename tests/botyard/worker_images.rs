@@ -131,8 +131,12 @@ fn a_gate_that_is_red_in_both_images_stops_the_upgrade() {
         "gate.sh",
         "echo @@@BUILD_STEP setup@@@; echo @@@BUILD_STEP test@@@; echo no GPU; exit 1",
     );
-    assert_snapshot!(lab.transcript(&[UPGRADE, "status", "up --no-gate"]));
+    assert_snapshot!(lab.transcript(&[UPGRADE, "status"]));
     assert_eq!(image_of(&lab, 0), "old kept");
+
+    // The gate has found no fault in the lock.
+    lab.run("up --no-gate").ok();
+    assert_eq!(image_of(&lab, 0), "new current");
 }
 
 #[test]

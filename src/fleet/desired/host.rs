@@ -54,12 +54,13 @@ impl<'a> AsRef<HostConnection<'a>> for DesiredHost<'a> {
 }
 
 impl<'a> DesiredHost<'a> {
-    /// A name that gets a device for the first time is bound to that device in `journal`.
+    /// Also adds to `journal` each new device binding, and each worker that has moved here from another host.
     pub fn assign(&self, journal: &mut Journal) -> Result<WorkerAssignments<'_>> {
         if journal.history.len() != self.finished_rollouts {
             return Err(Error::work("an upgrade has ended since this command began")
                 .hint("run the command again"));
         }
+        self.adopt_moved_workers(journal);
         let mut assignments =
             WorkerAssignments { devices: self.assign_devices(journal)?, ..Default::default() };
         for group in &self.groups {
@@ -99,6 +100,10 @@ impl<'a> DesiredHost<'a> {
         Ok(assignments)
     }
 
+    pub fn adopt_moved_workers(&self, journal: &mut Journal) {
+        journal.adopt(self.connection.lab.names(), &self.lab_journal);
+    }
+
     pub(super) fn assign_devices(&self, journal: &mut Journal) -> Result<DeviceAssignments> {
         let groups =
             Vec::from_iter(self.groups.iter().map(|group| (group.index, &group.profile.value)));
@@ -130,8 +135,7 @@ impl<'a> DesiredHost<'a> {
                 image,
                 lock_file,
                 is_lock_file_stale: group.lock_file.is_stale,
-                // A worker that has moved from another host is only in that host's journal.
-                current: journal.images.get(worker).or(self.lab_journal.images.get(worker)),
+                current: journal.images.get(worker),
                 in_service,
                 rollout: journal.rollout.as_ref(),
                 is_held: group.config.holds(worker),

@@ -83,14 +83,17 @@ impl Fleet {
         Ok(hosts)
     }
 
-    /// For a host that is absent or has left the file, the backup tells which images the workers had there.
+    /// For a host that is absent or has left the file, the backup tells which images and drains the workers had there.
     fn merge_journals(&self, observed: &[(HostConnection, Host, Journal)]) -> Journal {
         let mut merged =
             Journal::merge(observed.iter().map(|(host, _, journal)| (&host.lab.value, journal)));
         let mut backups = self.backups.all();
         backups.retain(|backup| observed.iter().all(|(host, ..)| *host.address != backup.host));
-        for (name, deployment) in backups.into_iter().flat_map(|backup| backup.journal.images) {
-            merged.images.entry(name).or_insert(deployment);
+        for Journal { images, drained, .. } in backups.into_iter().map(|backup| backup.journal) {
+            for (name, deployment) in images {
+                merged.images.entry(name).or_insert(deployment);
+            }
+            merged.drained.extend(drained);
         }
         merged
     }
@@ -172,8 +175,7 @@ impl<'a> Loader<'a> {
         if !self.lock_files.contains_key(name) {
             let LabInputs { directory, fetcher, .. } = self.inputs;
             let locker = ImageLocker { fetcher, directory, image, host, gpus: &self.gpus };
-            let lock_file =
-                LockFile::load(locker, self.mode, &self.fleet.lab, &self.lab_journal).await;
+            let lock_file = LockFile::load(locker, self.mode, self.fleet, &self.lab_journal).await;
             self.lock_files.insert(name.clone(), (host, lock_file));
         }
         match &self.lock_files[name] {

@@ -1,8 +1,9 @@
 //! Reads an image's lock file for the lab. The file is written only if a worker is to get its lock.
 
-use crate::config::{Directory, Image, Lab, Loaded};
+use crate::config::{Directory, Image, Loaded};
 use crate::deployed;
 use crate::error::{Error, Result};
+use crate::fleet::host::Fleet;
 use crate::fleet::state::{Journal, was_rejected};
 use crate::image::{ImageLocker, Lock, Policy};
 use crate::store::Digest;
@@ -40,7 +41,7 @@ impl LockFile {
     pub async fn load(
         locker: ImageLocker<'_>,
         mode: LoadMode,
-        lab: &Lab,
+        fleet: &Fleet,
         journal: &Journal,
     ) -> Result<Self> {
         let ImageLocker { directory, image, host, .. } = locker;
@@ -49,14 +50,22 @@ impl LockFile {
             let is_stale = lock.as_ref().is_some_and(|lock| !lock.matches_image(image, host));
             return Ok(Self { lock, is_stale });
         };
-        let is_in_service = journal.lock_in_service(lab, &image.name).is_some();
-        if is_in_service && !skips_gate && policy != Policy::Locked {
-            let is_stale = locker.lock_status().await?.fresh_lock().is_err();
-            return Ok(Self { lock: Lock::of(directory, &image.name)?, is_stale });
+        let in_service = journal.lock_in_service(&fleet.lab, &image.name);
+        let existing = Lock::of(directory, &image.name)?;
+        // The workers of an absent host may have the lock, although no journal here says so.
+        let may_be_in_service = !fleet.absent_hosts().is_empty()
+            && existing.as_ref().is_some_and(|lock| lock.deployed_path(directory).exists());
+        let is_deploying = skips_gate || in_service.is_none() && !may_be_in_service;
+        if !is_deploying && policy != Policy::Locked {
+            return Ok(Self {
+                lock: existing,
+                is_stale: locker.lock_status().await?.fresh_lock().is_err(),
+            });
         }
         let lock = locker.lock(policy).await?;
         require_buildbot_worker(image, &lock)?;
-        if skips_gate && was_rejected(&journal.history, &image.name, lock.digest()) {
+        let is_new = is_deploying && in_service != Some(lock.digest());
+        if is_new && was_rejected(&journal.history, &image.name, lock.digest()) {
             return Err(Error::input(format!(
                 "the last upgrade to this lock of `{}` was reverted, so `up` refuses to deploy the lock",
                 image.name

@@ -20,7 +20,6 @@ impl HostConnection<'_> {
             return Ok(journal);
         }
         let backup = self.backups.find(self.address, &self.lab.name);
-        let backup = backup.filter(|backup| backup.engine == self.engine.name);
         if backup.is_some() || !self.containers().await?.is_empty() {
             // Another botyard may have written the first journal since the read above.
             if let Some(journal) = self.stored_journal().await? {
@@ -71,7 +70,7 @@ impl HostConnection<'_> {
     /// A full or read-only lab directory must not keep `drain` and `down` from working, so a failure here is
     /// only reported.
     pub fn back_up(&self, journal: &Journal) {
-        let saved = self.backups.save(self.address, &self.engine.name, &self.lab.name, journal);
+        let saved = self.backups.save(self.address, &self.lab.name, journal);
         saved.doing("back up the journal").unwrap_or_else(ui::warn);
     }
 

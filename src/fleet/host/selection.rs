@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::connection::HostConnection;
 use super::fleet::Fleet;
-use crate::config::{Address, Lab, Loaded, WorkerName};
+use crate::config::{Address, Directory, Lab, Loaded, WorkerName};
 use crate::error::{Error, Result};
+use crate::fleet::state::JournalBackups;
 use crate::ui;
 
 /// The workers that a command is for. They include workers that have left `lab.toml` but have a container.
@@ -69,15 +70,21 @@ impl<'a> WorkerSelection<'a> {
             .map(|selected| selected.names.clone())
     }
 
-    /// Returns the hosts on which `lab.toml` lists the typed workers. Returns None if a worker is not listed,
-    /// or if no worker was typed, since every host must then be asked.
-    pub fn hosts_of(lab: &Loaded<Lab>, typed: &[String]) -> Result<Option<BTreeSet<Address>>> {
-        let lists = |lab: &Lab, word: &String| lab.names().any(|name| is_called(name, word));
-        if typed.is_empty() || !typed.iter().all(|word| lists(lab, word)) {
-            return Ok(None);
-        }
+    /// Returns the hosts on which `lab.toml` lists the typed workers. Returns None if every host must be asked,
+    /// because no worker was typed, or a worker is not listed, or a worker last ran on another host.
+    pub fn hosts_of(
+        directory: &Directory,
+        lab: &Loaded<Lab>,
+        typed: &[String],
+    ) -> Result<Option<BTreeSet<Address>>> {
+        let is_typed = |name: &WorkerName| typed.iter().any(|word| is_called(name, word));
         let mut hosts = lab.hosts()?;
-        hosts.retain(|host| typed.iter().any(|word| lists(&lab.part_on(host), word)));
-        Ok(Some(hosts))
+        hosts.retain(|host| lab.part_on(host).names().any(is_typed));
+        let are_listed = typed.iter().all(|word| lab.names().any(|name| is_called(name, word)));
+        let mut backups = JournalBackups::of(directory).all().into_iter();
+        let has_moved = backups.any(|backup| {
+            !hosts.contains(&backup.host) && backup.journal.images.keys().any(is_typed)
+        });
+        Ok(Some(hosts).filter(|_| !typed.is_empty() && are_listed && !has_moved))
     }
 }

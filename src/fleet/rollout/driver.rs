@@ -95,12 +95,14 @@ impl Driver<'_> {
     }
 
     /// Takes the mutexes in the hosts' order, so that one of two concurrent commands gets them all. Fails if
-    /// a host's rollouts are no longer those in `proposed_from`.
+    /// a host's rollouts or images are no longer those in `proposed_from`.
     async fn take_mutexes(&self, proposed_from: &[Journal]) -> Result<()> {
         for (DesiredHost { connection: host, .. }, before) in self.hosts.iter().zip(proposed_from) {
             let take = async || {
                 host.take_rollout_mutex().await?;
-                host.journal().await
+                let mut journal = host.journal().await?;
+                journal.record_images(host.containers().await?.iter());
+                Ok::<_, Error>(journal)
             };
             let now = match take().await {
                 Err(_) if !host.engine.link.is_up() => {
@@ -109,9 +111,13 @@ impl Driver<'_> {
                 }
                 now => now?,
             };
-            if (&now.rollout, &now.history) != (&before.rollout, &before.history) {
+            let has_other_image =
+                |(name, image)| before.images.get(name).is_some_and(|earlier| earlier != image);
+            if (&now.rollout, &now.history) != (&before.rollout, &before.history)
+                || now.images.iter().any(has_other_image)
+            {
                 return Err(Error::environment(
-                    "another rollout has changed the lab since this command began",
+                    "another command has changed the workers' images since this command began",
                 )
                 .hint("look at `botyard status`, and run the command again"));
             }
@@ -264,7 +270,7 @@ impl Driver<'_> {
                 self.save(rollout).await?;
                 session.unless_interrupted(self.mover.reconcile(rollout, names)).await?;
                 let hint = "the rollout is paused; run the same command again to resume, or `botyard rollback` to end the rollout";
-                return Err(error.hint(hint)).doing("run the gate");
+                return Err(error.also_hint(hint)).doing("run the gate");
             }
         };
         match &result.failure {

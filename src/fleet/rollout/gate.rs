@@ -128,6 +128,7 @@ impl<'a> GateRun<'a> {
             new: new.record_path,
             difference,
             failure: failure(&verdict),
+            is_inconclusive: matches!(verdict, GateVerdict::RedInBoth { .. } | GateVerdict::NoTest),
             flakes,
         })
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join_all, try_join_all};
 
 use crate::config::WorkerName;
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, Result};
 use crate::fleet::desired::DesiredHost;
 use crate::fleet::plan::WorkerState;
 use crate::fleet::reconcile::DrainPolicy;
@@ -51,11 +51,12 @@ impl<'a> Mover<'a> {
                 // The host is down, and its next `up` takes the old image from the journal.
                 return Ok(Default::default());
             }
+            host.connection.record(&request).await?;
             host.connection.reconcile(&request, self.drain).await.map_err(|error| {
-                error.hint(format!(
-                    "the rollout is paused, with {} detached; run the same command again to resume",
-                    ui::list(names)
-                ))
+                let names = ui::list(names);
+                let hint = format!("the rollout is paused, with {names} detached; run the same command again to resume");
+                // The hint of a missed deadline mentions --kill, which a rollout does not have.
+                if error.fault == Fault::Work { error.hint(hint) } else { error.also_hint(hint) }
             })
         };
         let results = join_all(self.requests(names).into_iter().map(reconcile)).await;

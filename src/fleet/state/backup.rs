@@ -4,11 +4,12 @@
 //! backup also shows that a host's journal has been deleted, and takes that journal's place.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::format;
 use super::journal::{Journal, JournalBackup};
-use crate::config::{Address, Directory, LAB_FILE, Name};
+use crate::config::{Address, Directory, Name};
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
 use crate::store::Digest;
@@ -38,14 +39,16 @@ impl JournalBackups {
         Some(self.path(host, lab)).filter(|path| path.exists()).and_then(|path| self.read(&path))
     }
 
-    pub fn save(&self, host: &Address, engine: &str, lab: &Name, journal: &Journal) -> Result<()> {
-        let text = format::backup_text(&JournalBackup {
-            directory: self.lab_directory.to_string_lossy().into_owned(),
+    pub fn save(&self, host: &Address, lab: &Name, journal: &Journal) -> Result<()> {
+        let (directory, inode) = self.identity()?;
+        let backup = JournalBackup {
+            directory,
+            inode,
             lab: lab.clone(),
             host: host.clone(),
-            engine: engine.to_owned(),
             journal: journal.clone(),
-        });
+        };
+        let text = format::backup_text(&backup);
         // In a clone of the lab's repository, `local` may be another machine.
         write_if_changed(&self.lab_directory.join(FOLDER).join(".gitignore"), "*\n")?;
         write_if_changed(&self.path(host, lab), &text)
@@ -82,10 +85,16 @@ impl JournalBackups {
         let backup =
             read().doing(format_args!("read {}", path.display())).map_err(ui::warn).ok()?;
         // A copy of a lab's directory must not take the original's workers for its own former ones.
-        let original = Path::new(&backup.directory);
-        let is_copy = original.canonicalize().is_ok_and(|original| original != self.lab_directory)
-            && original.join(LAB_FILE).exists();
-        (!is_copy).then_some(backup)
+        let (directory, inode) = self.identity().ok()?;
+        (backup.directory == directory || backup.inode == inode).then_some(backup)
+    }
+
+    fn identity(&self) -> Result<(String, u64)> {
+        let machine = sysinfo::System::host_name().unwrap_or_default();
+        Ok((
+            format!("{machine}:{}", self.lab_directory.display()),
+            self.lab_directory.metadata()?.ino(),
+        ))
     }
 }
 

@@ -19,9 +19,9 @@ stored_struct! {
     struct JournalBackup for journal::JournalBackup {
         const version: u32 = BACKUP_VERSION;
         "directory" => directory: String,
+        "inode" => inode: u64,
         "lab" => lab: Name,
         "host" => host: Address,
-        "engine" => engine: String,
         "journal" => journal: Journal,
     }
 }
@@ -131,6 +131,8 @@ stored_struct! {
         "new" => new: PathBuf,
         "difference" => difference: PathBuf,
         "failure" => failure: Option<String>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "inconclusive" => is_inconclusive: bool,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "flakes" => flakes: Vec<String>,
     }

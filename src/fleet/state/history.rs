@@ -70,10 +70,23 @@ impl Display for HistoryEntry {
     }
 }
 
-/// Whether the last upgrade to this lock was reverted.
+/// Whether the last upgrade to this lock was reverted, other than because its gate proved nothing.
 pub fn was_rejected(history: &[HistoryEntry], image: &Name, lock: Digest) -> bool {
     let last = history.iter().rfind(|entry| entry.image == *image && entry.to.lock == lock);
-    last.is_some_and(|entry| entry.result == RolloutResult::Reverted)
+    last.is_some_and(|entry| {
+        entry.result == RolloutResult::Reverted
+            && entry.gates.iter().all(|gate| !gate.is_inconclusive)
+    })
+}
+
+/// Whether the last finished rollout that involved this lock moved the workers away from the lock.
+pub(super) fn was_replaced(history: &[HistoryEntry], image: &Name, lock: Digest) -> bool {
+    let mut finished = history
+        .iter()
+        .filter(|entry| entry.image == *image && entry.result != RolloutResult::Reverted);
+    finished
+        .rfind(|entry| [entry.from.lock, entry.to.lock].contains(&lock))
+        .is_some_and(|entry| entry.to.lock != lock)
 }
 
 /// Returns the version to which `rollback` returns: the last one, other than `current`, that every worker

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::history::HistoryEntry;
+use super::history::{HistoryEntry, was_replaced};
 use super::rollout::{RollbackCause, Rollout};
 use crate::config::{Address, Lab, Name, WorkerName};
 use crate::engine::{ContainerInfo, ContainerState, Label};
@@ -36,12 +36,12 @@ pub struct Journal {
 
 /// The last journal that a lab's directory wrote to one host.
 pub struct JournalBackup {
-    /// The path that the lab's directory had at the time.
+    /// `MACHINE:PATH` of the lab's directory at the time.
     pub directory: String,
+    /// The inode of the lab's directory, which stays the same when the directory is moved.
+    pub inode: u64,
     pub lab: Name,
     pub host: Address,
-    /// The name of the engine that the address led to.
-    pub engine: String,
     pub journal: Journal,
 }
 
@@ -131,12 +131,46 @@ impl Journal {
             .map(|deployed| deployed.lock)
     }
 
-    /// Returns the lock that the lab's workers have for an image. A worker that is held, drained or no longer
-    /// in the lab may have an older lock, so such a worker counts only if there is no other.
+    /// Returns the lock that the lab's workers have for an image. Some workers may have an older lock, so a
+    /// lock counts last if its worker is held or has left the lab, or if a rollout has replaced the lock.
+    /// Among the other locks, the most common one wins.
     pub fn lock_in_service(&self, lab: &Lab, image: &Name) -> Option<Digest> {
-        let workers = self.images.iter().filter(|(_, deployed)| deployed.image == *image);
-        let rank = |name| (!lab.has(name), lab.holds(name), self.drained.contains(name));
-        workers.min_by_key(|(name, _)| rank(name)).map(|(_, deployed)| deployed.lock)
+        let mut counts = BTreeMap::new();
+        for (name, deployed) in self.images.iter().filter(|(_, deployed)| deployed.image == *image)
+        {
+            let is_current = !was_replaced(&self.history, image, deployed.lock);
+            *counts
+                .entry(((lab.has(name), !lab.holds(name), is_current), deployed.lock))
+                .or_insert(0) += 1;
+        }
+        counts
+            .into_iter()
+            .max_by_key(|((rank, _), count)| (*rank, *count))
+            .map(|((_, lock), _)| lock)
+    }
+
+    /// Takes over the image and the drain of each of these workers that has moved here from another host.
+    pub fn adopt<'a>(&mut self, names: impl Iterator<Item = &'a WorkerName>, all_hosts: &Self) {
+        for name in names {
+            if let Some(image) =
+                all_hosts.images.get(name).filter(|_| !self.images.contains_key(name))
+            {
+                self.images.insert(name.clone(), image.clone());
+                self.drained.extend(all_hosts.drained.get(name).cloned());
+            }
+        }
+    }
+
+    /// Forgets the workers that `host` no longer has, so that a name which returns later does not bring an
+    /// old image back. An image's last worker is kept, because a new worker of that image gets the same lock.
+    pub fn forget_departed(&mut self, host: &Lab, whole_lab: &Lab) {
+        let staying = self.images.iter().filter(|(name, _)| host.has(name));
+        let images_in_use =
+            BTreeSet::from_iter(staying.map(|(_, deployed)| deployed.image.clone()));
+        self.images.retain(|name, deployed| {
+            host.has(name) || !whole_lab.has(name) && !images_in_use.contains(&deployed.image)
+        });
+        self.drained.retain(|name| host.has(name) || !whole_lab.has(name));
     }
 
     /// Whether a gate is using this worker's device.
@@ -148,6 +182,58 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn lab(names: &str) -> Lab {
+        let group = format!("[[workers]]\nprofile = 'hip'\npassword-file = 'p'\nnames = [{names}]");
+        toml::from_str(&format!("admin = 'me'\nmaster = 'master:1'\n{group}")).unwrap()
+    }
+
+    /// Each worker is `NAME:LOCK`, with the image `hip`.
+    fn journal(workers: &str) -> Journal {
+        let entry = |(name, lock): (&str, &str)| {
+            (
+                name.parse().unwrap(),
+                Deployment { image: "hip".parse().unwrap(), lock: Digest::of(lock.as_bytes()) },
+            )
+        };
+        Journal {
+            images: workers.split(' ').flat_map(|text| text.split_once(':')).map(entry).collect(),
+            ..Journal::default()
+        }
+    }
+
+    #[test]
+    fn a_worker_that_is_behind_does_not_decide_the_lock_in_service() {
+        for (names, workers, has_upgraded, expected) in [
+            ("'a', 'b'", "a:old b:new", true, "new"),
+            ("'a', 'b', 'c'", "a:old b:old c:new", true, "new"),
+            ("'a', 'b', 'c'", "a:old b:new c:new", false, "new"),
+            ("'b'", "a:old b:new c:old", false, "new"),
+            ("'b'", "a:old", true, "old"),
+        ] {
+            let history = Vec::from_iter(has_upgraded.then(|| Rollout::example(Vec::new()).into()));
+            let lock = Journal { history, ..journal(workers) }
+                .lock_in_service(&lab(names), &"hip".parse().unwrap());
+            assert_eq!(lock, Some(Digest::of(expected.as_bytes())), "{workers}");
+        }
+    }
+
+    #[test]
+    fn a_worker_that_moves_to_another_host_takes_its_image_and_its_drain_along() {
+        let drained = BTreeSet::from(["a".parse().unwrap()]);
+        let mut source = Journal { drained: drained.clone(), ..journal("a:old b:new gone:old") };
+        let mut target = journal("c:new");
+        target.adopt(lab("'a', 'c', 'fresh'").names(), &source);
+        source.forget_departed(&lab("'b'"), &lab("'a', 'b', 'c', 'fresh'"));
+        assert_eq!(
+            (source, target),
+            (journal("b:new"), Journal { drained, ..journal("a:old c:new") })
+        );
+
+        let mut emptied = journal("gone:old");
+        emptied.forget_departed(&lab("'b'"), &lab("'b'"));
+        assert_eq!(emptied, journal("gone:old"));
+    }
 
     #[test]
     fn an_upgrade_that_was_reverted_without_a_host_does_not_resume_when_the_host_returns() {

@@ -59,6 +59,9 @@ pub struct GateResult {
     pub difference: PathBuf,
     /// The reason why the new image did not pass.
     pub failure: Option<String>,
+    /// The gate failed because it proved nothing about the new image.
+    #[serde(skip)]
+    pub is_inconclusive: bool,
     /// The tests that failed in the new image, but passed in most attempts.
     pub flakes: Vec<String>,
 }
