@@ -221,7 +221,7 @@ impl Directory {
     /// Lists the images that have a lock, including any whose TOML file has been deleted.
     pub fn locked_images(&self) -> Result<Vec<Name>> {
         let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
-        Ok(self.folder(ConfigKind::Image)?.iter().filter_map(name).collect())
+        Ok(self.list_folder(ConfigKind::Image)?.iter().filter_map(name).collect())
     }
 
     /// Resolves a path from an image or profile, relative to that file's folder or to the working
@@ -255,7 +255,7 @@ impl Directory {
 
     fn local_files(&self, kind: ConfigKind) -> Result<BTreeMap<Name, PathBuf>> {
         let mut files = BTreeMap::new();
-        for path in self.folder(kind)? {
+        for path in self.list_folder(kind)? {
             if let Some(Ok(name)) = name_of(&path)
                 && files.insert(name.clone(), path).is_some()
             {
@@ -273,10 +273,10 @@ impl Directory {
             let problem = name_of(path)?.err()?;
             Some(Error::input(format!("{}: {}", self.shown(path), problem.replace('\n', "; "))))
         };
-        Ok(self.folder(kind)?.iter().filter_map(name_error).collect())
+        Ok(self.list_folder(kind)?.iter().filter_map(name_error).collect())
     }
 
-    fn folder(&self, kind: ConfigKind) -> Result<Vec<PathBuf>> {
+    fn list_folder(&self, kind: ConfigKind) -> Result<Vec<PathBuf>> {
         match fs::read_dir(self.root.join(kind.folder())) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
             entries => entries
@@ -351,7 +351,7 @@ impl Directory {
     fn unknown_name_hint(&self, kind: ConfigKind, name: &Name) -> Result<String> {
         Ok(match kind {
             ConfigKind::Profile if self.names(ConfigKind::Image)?.contains_key(name) => {
-                format!("that is an image; to use it, give a profile `image = \"{name}\"`")
+                format!("that is an image; to use it, set `image = \"{name}\"` in a profile")
             }
             ConfigKind::Image if self.names(ConfigKind::Profile)?.contains_key(name) => {
                 "that is a profile; `botyard list` shows the images too".to_owned()

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::image::Policy;
 use crate::{deployed, ui};
 
-/// How a command treats the workers that it has to stop.
+/// Whether a command only reports its changes, or applies them.
 #[derive(Clone, Copy)]
 pub enum Execution {
     /// Only report the changes.
@@ -25,7 +25,7 @@ pub enum Execution {
 pub struct UpOptions {
     /// Refuse a lock file that is missing or stale.
     pub is_locked: bool,
-    /// Give every worker that is not held the lock in its image's lock file.
+    /// Deploy each image's lock file without a test. Held workers keep their image.
     pub skips_gate: bool,
     pub accepts_lost_journal: bool,
 }
@@ -67,7 +67,8 @@ impl Fleet {
         };
         self.each(&hosts, record).await?;
 
-        // The containers that the file has left behind go first, since they hold the workers' names and GPUs.
+        // First remove the containers on former hosts or under a former lab name, because those
+        // containers occupy the workers' names and GPUs.
         let down = ReconcileRequest::for_all(Operation::Down);
         let mut reports = self
             .each(&self.hosts_to_retire(), async |host| host.execute(&down, execution).await)
@@ -93,7 +94,9 @@ impl Fleet {
         Ok(self.combine(reports, execution, None).await)
     }
 
-    /// A host that does not answer may be a mistyped former host, whose workers must then keep running.
+    /// Returns the former hosts whose workers `up` should remove. While a listed host is failing, the
+    /// hosts that have left `lab.toml` are spared, because the failing address may be a typo for one of
+    /// them.
     fn hosts_to_retire(&self) -> Vec<HostConnection<'_>> {
         let mut former = self.former_hosts();
         if !self.failures().is_empty() {
@@ -111,7 +114,8 @@ impl Fleet {
     async fn forget_departed(&self) -> Result<()> {
         let forget = async |host: &HostConnection<'_>| {
             if host.lab.name != self.lab.name {
-                // The new name has inherited this journal, which would mislead a later rename back.
+                // The lab was renamed, and its journal was copied to the new name. The old journal
+                // would be stale if the lab were renamed back, so the old journal is removed.
                 return host.with_mutex(host.remove_journal()).await;
             }
             let stored = host.journal().await?;

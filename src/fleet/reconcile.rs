@@ -60,7 +60,8 @@ impl HostConnection<'_> {
                 async { self.write_journal(&mut request.plan(self).await?.observed.journal).await };
             self.with_mutex(write).await?;
         } else if plan.journal().serial > 0 {
-            // Another directory, or an earlier release, may have written the journal.
+            // The local backup is missing or out of date if the journal was written from another copy
+            // of the lab's directory, or by an earlier release.
             self.back_up(plan.journal());
         }
         let Some(desired) = request.desired_host() else { return Ok(()) };

@@ -33,7 +33,8 @@ const LARGEST_NOTE: u64 = 1 << 16;
 
 /// The directory of files, each named by its SHA-256.
 const BLOBS: &str = "sha256";
-/// The directory of cache entries. Each is named by the digest of a task's inputs, and names the result.
+/// The cached results of tasks. An entry's file name is the digest of a task's inputs, and the file
+/// holds the result's digest and size.
 const DERIVED: &str = "derived";
 /// The directory with an empty marker file for each blob that can be downloaded or built again.
 const REPLACEABLE: &str = "replaceable";

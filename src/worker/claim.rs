@@ -41,8 +41,8 @@ pub async fn claim_any(
     claim(engine, &mut last.clone(), make_spec).await
 }
 
-/// Returns the new container, or as the inner error the container that holds the name. A stale holder
-/// is removed first.
+/// Returns the new container. If another container already has the name, returns that container as the
+/// inner `Err`.
 pub async fn try_claim(
     engine: &Engine,
     mut spec: ContainerSpec,

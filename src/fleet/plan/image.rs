@@ -12,7 +12,7 @@ pub struct ImageFacts<'a> {
     pub worker: &'a WorkerName,
     /// The image that the worker's profile names.
     pub image: &'a Name,
-    /// The lock in that image's lock file.
+    /// The digest of the lock in `images/NAME.lock`, or None if that file does not exist.
     pub lock_file: Option<Digest>,
     /// The image's file, or a local input, has changed since the lock file was written.
     pub is_lock_file_stale: bool,

@@ -14,7 +14,8 @@ use crate::store::Digest;
 pub struct Journal {
     /// The number of times that the journal has been written.
     pub serial: u64,
-    /// The salt of the passwords' digests, which keeps a label from helping anyone to guess a password.
+    /// The salt for the password digests in the containers' labels. The salt makes a password hard to
+    /// guess from its label.
     pub salt: String,
     /// The host's own journal disappeared, and no user has accepted this replacement yet.
     pub was_lost: bool,
@@ -23,7 +24,8 @@ pub struct Journal {
     pub last_up: Option<Digest>,
     pub devices: Bindings,
     pub drained: BTreeSet<WorkerName>,
-    /// The ids of the containers that botyard has asked to leave the master. A request cannot be withdrawn.
+    /// The ids of the containers that botyard has asked to leave the master. Such a container always
+    /// stops, even if its worker is wanted again.
     pub leaving: BTreeSet<String>,
     /// The image that each worker has, whether or not the worker has a container.
     pub images: BTreeMap<WorkerName, Deployment>,
@@ -94,7 +96,8 @@ impl Journal {
         }
         merged.history.sort_by_key(|entry| entry.ended);
         merged.rollout = Rollout::merge(&rollouts).map(|mut rollout| {
-            // A host that was unreachable while an upgrade was reverted still has a copy that moves forward.
+            // A host that was unreachable while an upgrade was reverted still records the upgrade as in
+            // progress.
             let entry = merged.history.iter().find(|entry| entry.began == rollout.began);
             let failure = entry.and_then(|entry| entry.why.clone());
             rollout.rollback =
@@ -104,8 +107,8 @@ impl Journal {
         merged
     }
 
-    /// Replaces any earlier entry for the same rollout. A command that was killed between two hosts' last
-    /// writes ends its rollout a second time.
+    /// Replaces any earlier entry for the same rollout. If a command is killed after recording a
+    /// rollout's end on only some hosts, the next command records the end again.
     pub fn add_to_history(&mut self, entry: HistoryEntry) {
         self.history.retain(|earlier| earlier.began != entry.began);
         self.history.push(entry);
@@ -131,9 +134,9 @@ impl Journal {
             .map(|deployed| deployed.lock)
     }
 
-    /// Returns the lock that the lab's workers have for an image. Some workers may have an older lock, so a
-    /// lock counts last if its worker is held or has left the lab, or if a rollout has replaced the lock.
-    /// Among the other locks, the most common one wins.
+    /// Returns the lock that the lab's workers have for an image. If the workers differ, this function
+    /// prefers workers that are still in the lab, then workers that are not held, and then locks that
+    /// no rollout has replaced. The most common lock breaks a tie.
     pub fn lock_in_service(&self, lab: &Lab, image: &Name) -> Option<Digest> {
         let mut counts = BTreeMap::new();
         for (name, deployed) in self.images.iter().filter(|(_, deployed)| deployed.image == *image)
@@ -161,16 +164,17 @@ impl Journal {
         }
     }
 
-    /// Forgets the workers that `host` no longer has, so that a name which returns later does not bring an
-    /// old image back. An image's last worker is kept, because a new worker of that image gets the same lock.
-    pub fn forget_departed(&mut self, host: &Lab, whole_lab: &Lab) {
-        let staying = self.images.iter().filter(|(name, _)| host.has(name));
+    /// Removes the entries of the workers that are no longer on this host, so that a name which returns
+    /// later does not bring an old image back. An entry stays if no remaining worker here has its
+    /// image, so that a future worker of that image gets the same lock.
+    pub fn forget_departed(&mut self, host_part: &Lab, whole_lab: &Lab) {
+        let staying = self.images.iter().filter(|(name, _)| host_part.has(name));
         let images_in_use =
             BTreeSet::from_iter(staying.map(|(_, deployed)| deployed.image.clone()));
         self.images.retain(|name, deployed| {
-            host.has(name) || !whole_lab.has(name) && !images_in_use.contains(&deployed.image)
+            host_part.has(name) || !whole_lab.has(name) && !images_in_use.contains(&deployed.image)
         });
-        self.drained.retain(|name| host.has(name) || !whole_lab.has(name));
+        self.drained.retain(|name| host_part.has(name) || !whole_lab.has(name));
     }
 
     /// Whether a gate is using this worker's device.
