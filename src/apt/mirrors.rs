@@ -68,8 +68,10 @@ impl Mirrors {
             )),
         };
         if let (Some(archive), Some(seen)) = (archive, file.seen) {
-            // The service serves its last snapshot before the given time, which may predate the index.
-            // So a day later is tried first: a replaced file stays in the pool for several days.
+            // The service serves its last snapshot before the given time. The snapshot for `seen` may
+            // be older than the index, and so may lack the file. The snapshot for a day later is
+            // therefore tried first. That is safe because a replaced file stays in the pool for several
+            // days.
             let times = [seen.checked_add(SignedDuration::from_hours(24)).unwrap_or(seen), seen];
             let stamps = times.map(|time| time.strftime("%Y%m%dT%H%M%SZ").to_string());
             roots.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));

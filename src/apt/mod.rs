@@ -68,8 +68,9 @@ impl Apt {
         self.note_if_archived(file, signer)
     }
 
-    /// No snapshot service archives a third-party repository, or a mirror that signs its own indexes.
-    /// The store's copy of such a file may be the last.
+    /// Marks the file as replaceable if a snapshot service archives it. No such service archives a
+    /// third-party repository, or a mirror that signs its own indexes. For a file from either, the
+    /// store may have the last copy.
     fn note_if_archived(&self, file: &RemoteFile, signer: Signer) -> Result<()> {
         match (&file.repository, signer) {
             (Repository::Other(_), _) | (_, Signer::Other) => Ok(()),

@@ -1,10 +1,12 @@
-//! Divides packages into stages, so that each Pre-Depends is configured before its package unpacks.
+//! Divides packages into stages, so that a package's Pre-Depends are configured before the package is
+//! unpacked.
 
 use super::index::Id;
 use super::{Index, Package, relation};
 use crate::error::{Error, Result};
 
-/// A package above this size goes in stage 2 or later, so that dpkg has work during its download.
+/// A package above this size goes in stage 2 or later, so that dpkg can install smaller packages while
+/// the large package is downloaded.
 const LARGEST_EARLY: u64 = 4 << 20;
 
 /// Sets each package's stage, and sorts the packages by stage. Stage 0 is the Essential set and its

@@ -105,8 +105,8 @@ struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    /// Like apt, chooses every request before any dependency, so that requests decide among
-    /// alternatives.
+    /// Like apt, chooses every requested package before any dependency. So if a dependency has
+    /// alternatives and one of them was requested, the requested package satisfies the dependency.
     fn run(&mut self, roots: &[Vec<Id>]) -> Result<(), Incompatibility> {
         let mut fresh = Vec::new();
         for options in roots {
@@ -202,8 +202,8 @@ impl<'a> Attempt<'a> {
         Some(incompatibility)
     }
 
-    /// Returns the packages that `id` conflicts with. Its own name is excluded, because a package may
-    /// conflict with a name that it provides.
+    /// Returns the packages that `id` conflicts with. Packages of the same name as `id` are excluded,
+    /// because a package may both provide and conflict with a virtual package.
     fn conflicting(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
         let (index, package) = (self.index, &self.index[id]);
         let matching =

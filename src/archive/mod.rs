@@ -45,8 +45,8 @@ impl Entry {
         Self { path: path.into(), kind, mode, owner: (0, 0), xattrs: Vec::new() }
     }
 
-    /// Resets the metadata that git would not track: the owner, the xattrs and all of
-    /// the mode but `u+x`.
+    /// Resets the metadata that git would not track: the owner, the xattrs, and every mode bit except
+    /// `u+x`.
     pub fn plain(self) -> Self {
         let executable = matches!(self.kind, Kind::File { .. }) && self.mode & 0o100 != 0;
         let entry = Self::new(self.path, self.kind);

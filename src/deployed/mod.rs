@@ -1,5 +1,6 @@
-//! `deployed/`: every lock and profile that a worker has used, named by digest. A build's log names both
-//! digests, so anyone who can read this directory can recreate that build's environment.
+//! `deployed/`: every lock and profile that a worker has used, each in a file named after its digest. A
+//! build's log contains the digests of its lock and its profile, so anyone who can read this directory
+//! can recreate that build's environment.
 
 mod format;
 

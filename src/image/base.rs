@@ -1,4 +1,4 @@
-//! The base layer: the lock's packages, installed by the dpkg that is among them.
+//! The base layer: the lock's packages. dpkg is one of these packages, and it installs them all.
 //!
 //! Three steps run concurrently: packages are downloaded, downloaded packages are decompressed on this
 //! machine and sent to the installer, and dpkg installs each stage that has arrived in full.
@@ -112,8 +112,8 @@ impl Builder<'_> {
     }
 }
 
-/// Resets the owner and mode of `/dev`, `/proc` and `/sys`. tar sees the engine's mounts there, which
-/// belong to `nobody` under a rootless engine.
+/// Resets the owner and mode of `/dev`, `/proc` and `/sys`. The engine mounts file systems at these
+/// paths, so tar reports the mounts' owner, which is `nobody` under a rootless engine.
 fn reset_mount_point(entry: Entry) -> Entry {
     match entry.path.to_str() {
         Some("dev" | "proc") => Entry::new(entry.path, entry.kind),

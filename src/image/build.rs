@@ -29,7 +29,7 @@ pub struct Built {
 }
 
 impl Built {
-    /// Returns the description that is known before the build, which has no layers.
+    /// Describes the image before it is built. The result lists no layers.
     pub fn planned(name: &Name, lock: &Lock) -> Self {
         Self::of(tag(name, lock), lock, Vec::new())
     }
@@ -137,7 +137,8 @@ impl Builder<'_> {
     }
 }
 
-/// Chooses `own`, unless `own` would need qemu for the image and a peer would not.
+/// Chooses the host that builds the layers. That host is `own`, unless `own` would need qemu for the
+/// image and a peer would not.
 fn choose_build_host<T: Copy>(
     image: Arch,
     own: T,

@@ -11,8 +11,8 @@ use crate::error::{Error, Fault, Result};
 const PROBE: &str = "if linux32 true; then echo has-32-bit-mode; fi; echo runs";
 
 impl Builder<'_> {
-    /// Returns whether the image runs under qemu, and fails if the host cannot run the image at all. A
-    /// reboot can unregister qemu while the image stays, so the result is never cached.
+    /// Returns whether the image runs under qemu, and fails if the host cannot run the image at all.
+    /// The result is never cached, because qemu's binfmt_misc registration can be lost in a reboot.
     pub async fn is_emulated(&self, tag: &str, lock: &Lock) -> Result<bool> {
         let (arch, host) = (lock.arch(), self.engine.arch);
         if arch == host {
@@ -42,10 +42,12 @@ impl Builder<'_> {
     }
 }
 
-/// Blames the host's CPU or emulator for a failed probe, unless the engine itself failed.
+/// Converts the error of a failed probe into an error about the host's CPU or emulator. If the engine
+/// itself failed, the error is returned unchanged.
 pub fn explain_probe(error: Error, arch: Arch, host: Arch) -> Error {
     tracing::debug!("cannot run a program of the image: {error}");
-    // An engine reports a foreign program either as an exit status or as an error of its own.
+    // If a program is for an architecture that the host cannot run, the engine reports either an exit
+    // status or an error of its own.
     let is_foreign = error.fault == Fault::Work || error.to_string().contains("xec format error");
     if is_foreign { cannot_execute(arch, host) } else { error }
 }

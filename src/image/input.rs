@@ -142,7 +142,7 @@ async fn copy(store: &Store, path: PathBuf) -> Result<Blob> {
     .await
 }
 
-/// In a layer, the name `.wh.NAME` deletes `NAME`.
+/// Fails if a component of `path` starts with `.wh.`. In a layer, the name `.wh.NAME` deletes `NAME`.
 fn refuse_whiteout(path: &Path) -> Result<()> {
     if path.iter().any(|part| part.as_encoded_bytes().starts_with(b".wh.")) {
         let message =

@@ -60,8 +60,8 @@ pub struct Installer {
 impl Builder<'_> {
     pub(super) async fn start_base_installer(&self, lock: &Lock) -> Result<Installer> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
-        // The package is fetched even if the engine has the image, so that the store
-        // suffices for a rebuild.
+        // The package is fetched even if the engine already has the BusyBox image, so that a later
+        // rebuild finds everything it needs in the store.
         self.fetcher.apt.fetch_package(&busybox.file, lock.signer()).await?;
         if self.engine.image(&tag).await?.is_none() {
             self.load_busybox(&tag, busybox).await?;
@@ -71,7 +71,8 @@ impl Builder<'_> {
     }
 
     pub(super) async fn start_top_installer(&self, lock: &Lock, tag: &str) -> Result<Installer> {
-        // Under NVIDIA's runtime, the image's own value of this variable would request GPUs.
+        // If the image sets `NVIDIA_VISIBLE_DEVICES`, NVIDIA's runtime would take that as a request for
+        // GPUs. So the installer overrides the variable.
         let no_gpus = [("NVIDIA_VISIBLE_DEVICES", "void")];
         let sets_variable = lock.image.env.keys().any(|name| &**name == no_gpus[0].0);
         self.start(

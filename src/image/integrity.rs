@@ -30,12 +30,12 @@ const ESSENTIAL: [&str; 20] = [
     "tar",
     "util-linux",
 ];
-/// The packages that are also Essential in every supported distribution that has been released.
+/// Further packages that are Essential in every supported distribution except the unreleased Forky.
 const ESSENTIAL_IN_RELEASES: [&str; 2] = ["bsdutils", "sysvinit-utils"];
 
 impl Lock {
-    /// Returns the first item that the lock should pin and does not. This detects entries that a bad
-    /// merge dropped from a lock without a checksum.
+    /// Returns the first item that the lock should pin and does not. A bad merge can drop entries, and
+    /// in a lock without a checksum nothing else would detect the loss.
     pub(super) fn missing_part(&self) -> Option<String> {
         if self.version.has_checksum() {
             return None;

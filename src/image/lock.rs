@@ -130,7 +130,8 @@ impl Lock {
         self.image.rocm.iter().find(|keys| keys.version == sdk.keys.version)?.therock.clone()
     }
 
-    /// Returns `image` with the lock's GPU family filled in for each tarball that names no family.
+    /// Returns a copy of `image` in which each TheRock tarball that has no GPU family gets the family
+    /// from this lock.
     pub(super) fn with_locked_families(&self, image: &Image) -> Image {
         let mut filled = image.clone();
         for sdk in image.sdks().filter(Sdk::lacks_family) {

@@ -95,7 +95,7 @@ pub fn require_discardable(left_out: &BTreeSet<PathBuf>) -> Result<()> {
     let by_products = Regex::new(BY_PRODUCTS).expect("the pattern is valid");
     let mut paths = left_out.iter().peekable();
     while let Some(path) = paths.next() {
-        // A directory is judged by its contents, which follow it in the set.
+        // A directory with contents is skipped, because the loop checks each path inside it next.
         let has_contents = paths.peek().is_some_and(|next| next.starts_with(path));
         if !has_contents && !by_products.is_match(path.as_os_str().as_encoded_bytes()) {
             let reason = "every image leaves that path out, because it belongs to one machine, to a tool's cache or to the installer";

@@ -1,8 +1,9 @@
 //! Native tools for an emulated installation.
 //!
-//! Under qemu, starting `sed` or `ln` costs far more than the work that the program does. So builds of
-//! such tools for the host's architecture come first on the installer's `PATH`. They are from the
-//! image's distribution, and their results do not depend on the architecture.
+//! Under qemu, starting `sed` or `ln` costs far more than the work that the program does. So the
+//! installer's `PATH` starts with copies of such tools that are built for the host's architecture.
+//! These copies come from the image's distribution, and their results do not depend on the
+//! architecture.
 
 use std::io::Write;
 use std::path::Path;

@@ -1,4 +1,5 @@
-//! Pushes and pulls built images. Each image's lock is pushed beside it, as an image of one file.
+//! Pushes and pulls built images. An image's lock is pushed to the same repository, as a second image
+//! that contains only the lock file.
 
 use super::build::tag;
 use super::oci::{self, Manifest};

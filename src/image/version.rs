@@ -1,4 +1,5 @@
-//! The versions of the lock. A version fixes the bytes of every layer as well as the file's keys.
+//! The versions of the lock format. A version determines the keys of the lock file, and also the exact
+//! bytes of every layer that is built from the lock.
 //!
 //! A released version never changes. Code that builds a layer selects its behaviour through a method
 //! here, so this file lists every difference between the versions.
@@ -26,7 +27,7 @@ impl LockVersion {
         self >= Self::V2
     }
 
-    /// Whether a change that the top layer cannot keep fails the build. Version 1 leaves the change out.
+    /// Whether the build fails if the top layer cannot keep a change. Version 1 leaves the change out.
     pub fn refuses_lost_changes(self) -> bool {
         self >= Self::V2
     }

@@ -10,8 +10,10 @@ use super::names::{Expansion, is_literal, is_ordinary_word, is_secret};
 /// Decides whether a pattern's match is a credential.
 type Judge = fn(&Candidate) -> bool;
 
-/// In each pattern, `value` captures the text to mask, and `name` captures the word that announces it.
-/// `STOP` stands for the characters that end any word, and `QUOTED` and `BARE` for a shell word.
+/// In each pattern, `value` captures the text to mask, and `name` captures the variable, option or
+/// header that has this value. (In the pattern for `https://bob:PASS/WORD@host`, `name` captures the
+/// host.) `STOP` stands for the characters that end any word. `QUOTED` and `BARE` stand for a shell
+/// word with and without quotes.
 const FORMS: [(&str, Judge); 14] = [
     // https://TOKEN@host
     (r"(?i:https?):// (?<value> [^STOP/?\#]+ ) @ [\w\[]", is_login),
@@ -143,8 +145,9 @@ fn is_curl_login(it: &Candidate) -> bool {
     }
 }
 
-/// `https://host:8080/path@x` has no login. Such a URL counts as having one only if the part after the
-/// `@` is a full host name with a port, and the part before the `:` is not a full host name.
+/// `https://host:8080/path@x` has no login, because `8080` is a port and not the start of a password.
+/// If the password starts like a port, the URL counts as having a login only if the part after the `@`
+/// is a full host name with a port, and the part before the `:` is not a full host name.
 fn is_unescaped_login(it: &Candidate) -> bool {
     let (user, host) = (it.value.split(':').next().unwrap_or_default(), it.group("name"));
     let has_later_host = host.contains('.') && host.contains(':') && !user.contains('.');

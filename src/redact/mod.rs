@@ -28,8 +28,8 @@ static NETRC_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
 });
 static REGISTERED: RwLock<BTreeSet<Vec<u8>>> = RwLock::new(BTreeSet::new());
 
-/// Makes `mask` hide each line of `secret`, and each password within a line, that is long enough.
-/// Returns false if every line is too short.
+/// Makes `mask` hide each line of `secret`, and each password within a line. A line or password shorter
+/// than `MIN_SECRET_LENGTH` is not hidden. Returns false if every line is too short.
 pub fn register(secret: &[u8]) -> bool {
     let lines = secret.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii);
     let of_netrc = NETRC_PASSWORD.captures_iter(secret).flat_map(|it| it.get(1).or(it.get(2)));
@@ -82,8 +82,8 @@ fn mask_keys(value: &mut Value) {
     }
 }
 
-/// Returns the offset of the first credential that matches a pattern. Registered secrets are not
-/// searched.
+/// Returns the offset of the first credential that matches a pattern. This does not look for registered
+/// secrets.
 pub fn find(text: &str) -> Option<usize> {
     credentials(text.as_bytes(), Expansion::Shell).iter().map(|found| found.start).min()
 }
@@ -107,7 +107,9 @@ pub fn find_in_json(mut document: Value) -> Option<Vec<String>> {
 
 fn is_secret_setting(keys: &[String], value: &str) -> bool {
     let [.., table, name] = keys else { return false };
-    // A setting in which the shell's rules find a credential can be masked in part.
+    // `mask` follows the shell's rules, so it takes a password such as `$ecret` for a variable. If
+    // `mask` would miss a setting's credential in this way, the whole value counts as secret. If `mask`
+    // finds the credential, masking only that part is enough.
     let has_hidden_form = || find(value).is_none() && !find_all_in_setting(value).is_empty();
     ["env", "cmake"].contains(&&**table) && (is_secret_variable(name, value) || has_hidden_form())
 }

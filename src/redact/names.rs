@@ -19,14 +19,15 @@ pub fn is_secret_variable(name: &str, value: &str) -> bool {
 }
 
 pub fn is_secret(name: &str, value: &str, expansion: Expansion) -> bool {
-    // A switch may be followed by an escape, as in `USE_TOKEN=1\n`.
+    // An on/off value is no secret, even if an escape sequence follows it, as in `USE_TOKEN=1\n`.
     let first = value.split("\\n").next().unwrap_or_default().to_lowercase();
     !is_among("0 1 on off true false yes no", &first)
         && names_a_secret(name, value)
         && is_literal(value, expansion)
 }
 
-/// A name such as `FOO_KEY` is ambiguous, and then the look of `value` decides.
+/// Returns whether `name` indicates a secret. For an ambiguous name such as `FOO_KEY`, the answer
+/// depends on whether `value` looks randomly generated.
 fn names_a_secret(name: &str, value: &str) -> bool {
     /// Each ending matches a whole word or the end of a word, as in `PGPASSWORD`.
     const ENDINGS: &str =
@@ -63,8 +64,9 @@ fn names_a_secret(name: &str, value: &str) -> bool {
     }
 }
 
-/// Returns whether the value switches between letters and digits more often than an identifier such
-/// as `AArch64A57FPLoadBalancing` does, and has both cases, unlike a hash.
+/// Returns whether the value looks randomly generated. Such a value has both upper and lower case,
+/// unlike a hash. It also switches between letters and digits more often than an identifier such as
+/// `AArch64A57FPLoadBalancing` does.
 fn looks_generated(value: &str) -> bool {
     let numbers = value.split(|c: char| !c.is_ascii_digit()).filter(|it| !it.is_empty());
     value.split(['-', '_', '/', '.', ',', ' ']).any(|part| {
@@ -90,7 +92,8 @@ pub fn is_ordinary_word(value: &str) -> bool {
 pub fn is_literal(value: &str, expansion: Expansion) -> bool {
     const PATHS: &str = "/botyard/ /home/ /etc/ /run/ /opt/ /srv/ /tmp/ /usr/ /var/ /work/ /dev/ \
         ~/ ./ ../ .ssh/";
-    /// These forms are references or placeholders wherever they stand. `$ecret` and `$3cret` are not.
+    /// Matches the forms that are references or placeholders whether or not a shell expands the value.
+    /// `$ecret` and `$3cret` do not match, because they may be passwords.
     static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
         let pattern =
             r"^(?:\$(?:[A-Z_][A-Z0-9_]*|[0-9@*])?(?:$|[/:$\\])|\$[({]|\{[0-9A-Za-z_.]*\}|\{\{)";

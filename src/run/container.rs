@@ -17,7 +17,8 @@ pub fn read_single_file(archive: &mut dyn Read) -> Result<String> {
     Ok(text)
 }
 
-/// Only warns on failure: a leftover container does not change a result, and the next run removes it.
+/// Removes the container. A failure is only a warning, because a leftover container does not change a
+/// result, and the next run removes the container.
 pub async fn remove_container(container: &Container) {
     if container.engine.link.is_up() {
         container.remove().await.unwrap_or_else(ui::warn);

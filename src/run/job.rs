@@ -178,8 +178,8 @@ impl<'a> Job<'a> {
             .filter(|_| self.shared_build.as_ref().is_none_or(|it| it.earlier_id.is_some()))
     }
 
-    /// Uploads the script as a file. A run receives its script on standard input, which an interactive
-    /// shell needs for the user's terminal.
+    /// Uploads the script as a file, for an interactive shell. A run receives its script on standard
+    /// input, but a shell's standard input is the user's terminal.
     pub async fn send_script(&self, container: &Container) -> Result<()> {
         container
             .put(EXCHANGE, &SCRIPT[EXCHANGE.len() + 1..], 0o755, self.script.text.clone())

@@ -58,8 +58,8 @@ impl VolumeOrigin {
         }
     }
 
-    /// Records in the work volume which stale steps the run has redone. A failure only warns, because a
-    /// step that stays stale cannot make a run pass.
+    /// Records in the work volume which stale steps the run has redone. A failure to write is only a
+    /// warning: the steps then stay marked as stale, which cannot make a later run pass by mistake.
     pub(super) async fn leave(&self, container: &Container, range: &Range, steps: &[Step]) {
         let origin = self.after(range, steps);
         if origin != *self {
@@ -67,7 +67,8 @@ impl VolumeOrigin {
         }
     }
 
-    /// A setting changes only if `range` has the steps that apply that setting.
+    /// Returns the volume's origin when this run follows the `earlier` run. A setting keeps its earlier
+    /// value, unless `range` starts afresh or has the steps that apply that setting.
     fn following(&self, earlier: Self, range: &Range) -> Result<Self> {
         if range.takes_earlier_work() {
             self.require_match(&earlier, range)?;
@@ -88,7 +89,8 @@ impl VolumeOrigin {
         Ok(origin)
     }
 
-    /// A step is redone if the step passed, or ran its tests, or the script went on to a later step.
+    /// Returns the origin after the run, in which the redone steps are no longer stale. A step counts
+    /// as redone if it passed, if it ran its tests, or if the script went on to a later step.
     fn after(&self, range: &Range, steps: &[Step]) -> Self {
         let mut origin = self.clone();
         let mut is_redone = false;
@@ -135,8 +137,8 @@ mod tests {
     use super::*;
     use crate::pipeline::{Part, PlannedStep, Script};
 
-    /// Plays runs on one volume, and returns whether the last run is accepted. A run is
-    /// `DIRECTORY TOOLCHAIN GPU_ARCH FROM FAILING_STEP`, with `-` for none.
+    /// Simulates a series of runs on one volume, and returns whether the last run is accepted. Each run
+    /// is written as `DIRECTORY TOOLCHAIN GPU_ARCH FROM FAILING_STEP`, with `-` for none.
     fn is_accepted(runs: &[&str]) -> bool {
         let planned =
             ["container", "sources", "configure", "build", "check"].map(|name| PlannedStep {

@@ -38,8 +38,9 @@ impl FinishedRun {
         }
     }
 
-    /// Reports a collected shared build. No GPU has tested that build, because botyard was not running to
-    /// start the workers when the build ended.
+    /// Returns an error if this run, which `collect` has fetched, is a shared build that installed a
+    /// toolchain. No GPU has tested such a build, because botyard was not running to start the workers
+    /// when the build ended.
     pub fn untested_build_error(&self) -> Option<Error> {
         let Self { title, record, record_path, .. } = self;
         (title == BUILD && record.installation.is_some()).then(|| {

@@ -32,8 +32,8 @@ pub struct PendingRun {
     pub(super) folder: PathBuf,
     /// The work volume that holds the toolchain, or `None` if the toolchain comes from elsewhere.
     pub(super) toolchain_volume: Option<String>,
-    /// The digest of the container's input. `None` if an earlier release started the run, because
-    /// such a run leaves no receipt.
+    /// The digest of the container's input, which is compared with the receipt that `launch.sh` writes.
+    /// `None` if an earlier botyard release started the run, because such a run leaves no receipt.
     pub(super) input: Option<Digest>,
     /// The paths of the secrets. `collect` reads the files again, to mask their values in the log.
     pub(super) secret_files: Vec<PathBuf>,

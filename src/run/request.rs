@@ -92,7 +92,8 @@ impl RunRequest {
         replace_sources(&mut profile.value, &options)?;
         profile.require_shareable()?;
         image.require_shareable()?;
-        // With --locked, the lock may describe an earlier release's image, so `prepare` checks the lock.
+        // With --locked, the lock may describe the image as an earlier botyard release defined it. So
+        // this check is left to `prepare`, which checks the locked image.
         if options.policy != Policy::Locked {
             pairs::require_none(pairs::conflicts(&profile, &image))?;
         }

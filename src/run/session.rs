@@ -48,7 +48,8 @@ impl Session {
         Self { folder: self.folder.join(name), ..self.clone() }
     }
 
-    /// Cancels `work` on a signal. A run handles signals itself, but any other work would ignore them.
+    /// Cancels `work` on a signal. A session replaces the default signal handling, and only a run
+    /// checks for signals itself. So any other work would ignore signals without this wrapper.
     pub async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.interrupt.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::interrupted()))
     }

@@ -121,8 +121,8 @@ impl Watcher {
         container.engine.link.retry_on_disconnect(interrupt, follow).await
     }
 
-    /// The engine may close a followed log before its last lines, so the output is complete only
-    /// after a read that began when the container had already exited.
+    /// When botyard follows a log, the engine may close the stream before it has sent the last lines.
+    /// So the output is complete only after a read that began when the container had already exited.
     async fn follow_once(
         &mut self,
         container: &Container,
@@ -175,7 +175,8 @@ impl Watcher {
         let Some(stopped) = self.read_until_stop(&mut feed, interrupt).await? else {
             return ending_of(container).await;
         };
-        // A container cannot stop while it is blocked on writing its output.
+        // The output is read while the container stops, because a container cannot stop while it is
+        // blocked on writing its output.
         let drain = async {
             while self.read_chunk(&mut feed).await? {}
             Ok(())

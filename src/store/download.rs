@@ -271,8 +271,8 @@ impl Transfer<'_> {
         })
     }
 
-    /// Returns the draft, opening it if needed. If the hash is known, an earlier
-    /// command's download resumes.
+    /// Returns the draft, opening it if needed. If the hash is known, the draft starts with any bytes
+    /// that an earlier command downloaded.
     fn draft(&mut self) -> Result<&mut Draft> {
         let store = &self.downloader.store;
         let draft = match (self.draft.take(), self.sha256) {

@@ -8,14 +8,15 @@ use super::{BLOBS, DERIVED, Digest, ORIGINALS, REPLACEABLE, Store, UNFINISHED};
 use crate::error::{Doing, Error, Result};
 use crate::files::replace_file;
 
-/// A kind of note. Several stores can share one engine, so each store prunes only what its notes name.
+/// A kind of note. A note records something that has used this store. Several stores can share one
+/// engine, so each store prunes only what is listed in its own notes.
 #[derive(Clone, Copy)]
 pub enum NoteKind {
     /// The paths of working directories.
     Labs,
     /// The tags of images.
     Images,
-    /// The names of profiles, which label their volumes.
+    /// The names of profiles. A profile's volumes are labelled with its name.
     Profiles,
 }
 
@@ -23,7 +24,7 @@ pub enum NoteKind {
 pub struct Unused {
     /// The files that can be downloaded or built again, and the unfinished files.
     pub replaceable: Vec<PathBuf>,
-    /// The store may have the last copy of each of these files.
+    /// The files of which the store may have the last copy.
     pub irreplaceable: Vec<PathBuf>,
 }
 

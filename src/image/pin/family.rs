@@ -1,4 +1,4 @@
-//! Chooses the GPU family of a TheRock tarball when the image names no family.
+//! Chooses the GPU family of a TheRock tarball when the image does not specify a family.
 
 use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
 use crate::error::Result;
@@ -51,8 +51,8 @@ impl ImageLocker<'_> {
         };
         let (path, own_text) = self.directory.image_file(&name)?;
         let file = self.directory.shown(&path);
-        // A local file shadows the shipped file with the SDK's table, so only the lock
-        // records the family.
+        // The SDK's table is in a shipped file, and a local file of the same name already exists.
+        // Copying the shipped file would overwrite the local file, so only the lock records the family.
         if is_shipped && own_text.is_some() {
             return Ok(());
         }

@@ -49,7 +49,8 @@ impl Policy {
 /// An image's current definition and its existing lock, for deciding whether the lock is stale.
 pub struct LockStatus {
     wanted: Image,
-    /// The definitions that the same files gave with the shipped images of earlier botyard releases.
+    /// The definitions that this image would have under earlier botyard releases. An image can build on
+    /// a shipped image, and shipped images change between releases.
     released: Vec<Image>,
     /// The inputs that are files or directories on this machine.
     local: BTreeMap<Location, PinnedInput>,
@@ -179,8 +180,8 @@ impl ImageLocker<'_> {
         Ok(LockStatus { wanted: self.image.canonical(self.host), released, local, lock, shown })
     }
 
-    /// Imports a local input. If the file is gone, the store's copy is used, as it may be the last copy
-    /// of a vendor's file.
+    /// Imports a local input. If the original file is gone, the store's copy is used. The original may
+    /// have been a vendor's file of which no other copy exists.
     async fn import(
         &self,
         path: &str,

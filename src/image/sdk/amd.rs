@@ -70,13 +70,14 @@ fn versioned_names<'a>(sdk: &'a Sdk, usual: impl IntoIterator<Item = &'a str>) -
     usual.into_iter().chain(asked).map(|it| format!("{it}{version}")).collect()
 }
 
-/// botyard 0.1.0 did not ask for hip-dev, so a lock may lack that package.
+/// Returns the packages that every lock of this SDK must have. hip-dev is not among them, because
+/// botyard 0.1.0 did not ask for it.
 pub(super) fn names_in_every_lock(sdk: &Sdk) -> Vec<String> {
     versioned_names(sdk, NEEDED.into_iter().filter(|name| *name != "hip-dev"))
 }
 
-/// Returns whether a root must have the dependency `name`. A copy of the repository that another key
-/// has signed may be incomplete.
+/// Returns whether a root must have the dependency `name`. If the SDK's key is not AMD's, the
+/// repository is a copy that may be incomplete, so no dependency is required.
 pub(super) fn is_certainly_pinned(sdk: &Sdk, name: &str) -> bool {
     let is_amds = |key: &Key| FINGERPRINT.parse().is_ok_and(|it| key.fingerprint == it);
     sdk.keys.key.as_ref().is_none_or(is_amds) && name.ends_with(&*sdk.keys.version.in_full())

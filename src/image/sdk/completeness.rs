@@ -1,7 +1,8 @@
 //! Finds a package that an SDK root has lost, in a lock that has no checksum.
 //!
-//! Pinning passes over a dependency that no repository has, and the lock does not record that. So a
-//! dependency is required only of a package from a repository that is known to have all dependencies.
+//! Pinning skips a dependency that no repository has, and the lock does not record the skip. So an
+//! absent dependency counts as lost only if the package that needs it comes from a repository that is
+//! known to have all dependencies.
 
 use std::collections::HashSet;
 
@@ -24,14 +25,16 @@ pub fn missing_package(lock: &Lock, sdk: &Sdk) -> Option<String> {
         return Some(name.clone());
     }
 
-    // Versions are not compared, because an edit of the image can move the base layer's packages
-    // while the root stays. Such an edit can also remove a package that provided a library under its
-    // name in an older release, so the libraries of such a release are not required.
+    // Only names are compared, because an edit of the image can change the versions of the base layer's
+    // packages while the root stays the same. An edit can also remove the base package that provided a
+    // library under the name that the library had in an older release. So if the root comes from such
+    // an older release, its libraries are not required.
     let (in_root, in_base) = (names_of(root), names_of(&lock.packages));
     let has_current_names =
         distro == lock.image.distro || !matches!(distro, Distro::Bookworm | Distro::Jammy);
     let follows_libraries = has_current_names && sdk.kind == SdkKind::Rocm;
-    // A name with no number and no version may be a virtual package that something else provides.
+    // A dependency with no digit in its name and no version may be a virtual package, which a package
+    // of another name provides.
     let is_library =
         |name: &str, need: &str| is_shared_library(name) && need.contains(char::is_numeric);
     let is_lost = |package: &Package, need: &str| {

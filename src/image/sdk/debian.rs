@@ -6,7 +6,8 @@ use crate::apt::{Index, Package};
 use crate::config::{Distro, Sdk, SdkKind, SdkVersion};
 use crate::error::Result;
 
-/// The first package determines the SDK's version. Older releases lack some of the other packages.
+/// The usual packages of an SDK. The first package in each list determines the SDK's version. Older
+/// distribution releases lack some of the other packages.
 const ROCM: [&str; 5] =
     ["libamdhip64-dev", "libamd-comgr-dev", "libhsa-runtime-dev", "hipify-perl", "rocminfo"];
 const CUDA: [&str; 5] =
@@ -37,13 +38,14 @@ impl SdkPinner<'_> {
         seeds.extend(named(&index, &self.sdk.keys.packages)?);
         match self.sdk.kind {
             SdkKind::Rocm => {
-                // hipcc's dependencies name the device libraries of the LLVM version
-                // that matches this HIP.
+                // The device libraries must be for the LLVM version that matches this HIP. hipcc
+                // depends on the right package, so the package is looked up among hipcc's dependencies.
                 let libraries = dependencies(&index, "hipcc", &["rocm-device-libs"]).next();
                 seeds.extend(libraries.or(index.candidate("rocm-device-libs")));
                 self.with_dependencies(&index, seeds, |it| starts_with_any(&it.name, &ROCM_RUNTIME))
             }
-            // The other dependencies are the driver and gigabytes of libraries that clang does not use.
+            // Only the runtime libraries are added. The other dependencies are the driver, and
+            // gigabytes of libraries that clang does not use.
             SdkKind::Cuda => {
                 seeds.extend(dependencies(&index, "nvidia-cuda-dev", &CUDA_RUNTIME));
                 Ok(seeds.into_iter().cloned().collect())

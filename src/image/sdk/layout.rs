@@ -91,9 +91,9 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
     ))
 }
 
-/// Links the root's table of GPU names to the absolute paths at which libdrm opens it, because libdrm
-/// prints a warning if the table is missing. Distributions look under `/usr`, and AMD under
-/// `/opt/amdgpu`.
+/// Creates links to the root's table of GPU names, at the absolute paths where libdrm opens the table.
+/// libdrm prints a warning if the table is missing. A distribution's libdrm looks under `/usr`, and
+/// AMD's libdrm looks under `/opt/amdgpu`.
 pub fn link_amdgpu_ids(tree: Tree, root: &str) -> Result<Tree> {
     const IDS: &str = "share/libdrm/amdgpu.ids";
 

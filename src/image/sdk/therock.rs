@@ -1,5 +1,5 @@
-//! ROCm from a TheRock tarball. The sites come from TheRock's `RELEASES.md`. They have moved twice, and
-//! old files stayed at the old sites.
+//! ROCm from a TheRock tarball. The download sites are those in TheRock's `RELEASES.md`. The downloads
+//! have moved to new sites twice, and old files stayed at the old sites.
 
 use super::{Inputs, SdkPinner};
 use crate::config::{Location, SdkVersion};
@@ -15,7 +15,8 @@ impl SdkPinner<'_> {
         let mut sites: Vec<_> = sites(&keys.version).iter().map(|it| self.site(it)).collect();
         sites.dedup();
         let start = format!("therock-dist-linux-{}-", therock_spelling(family));
-        // The lock records the URL, so with several candidate sites the store's copy is not enough.
+        // The lock must record which site has the tarball. So if there are several candidate sites, the
+        // tarball is downloaded even when the store has a copy.
         let stored = keys.sha256.filter(|_| sites.len() == 1);
         let (mut known, mut first_error) = (Vec::new(), None);
         for site in &sites {
@@ -26,7 +27,8 @@ impl SdkPinner<'_> {
                     return Ok([(Location::Url(url), input)].into());
                 }
                 Ok(None) => {}
-                // Object stores answer 403 for a file that they do not have.
+                // An object store answers 403 for a file that it does not have, so the next site is
+                // tried even after an error.
                 Err(error) => first_error = first_error.or(Some(error)),
             }
             known.extend(self.listed_versions(site, &start, ".tar.gz").await);
