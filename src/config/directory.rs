@@ -89,7 +89,7 @@ impl Directory {
         self.image_with_text(name, None)
     }
 
-    /// Loads the image, with `text`, if given, in place of the content of the image's file.
+    /// Loads the image. If `text` is given, it replaces the content of the image's file.
     pub fn image_with_text(&self, name: &Name, text: Option<&str>) -> Result<Loaded<Image>> {
         let image: Loaded<Image> = self.load(ConfigKind::Image, &IMAGES, name, text)?;
         image.validate(&image.document)?;

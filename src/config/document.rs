@@ -39,7 +39,8 @@ pub enum ListMerge {
 /// file as well as the position.
 #[derive(Clone, Debug)]
 pub struct Document {
-    /// Each file with its start offset. The text is padded with newlines up to that offset.
+    /// Each file with its start offset. The file's text is preceded by that many newlines, so the
+    /// parser's spans already include the offset.
     files: Vec<(usize, File)>,
     lists: ListMerge,
 }
@@ -150,7 +151,8 @@ impl Document {
     }
 }
 
-/// Merges two tables key by key, with the child taking precedence. `name` is the key of both tables.
+/// Merges two tables key by key, with the child taking precedence. `name` is the key under which both
+/// tables appear, or is empty at the top level.
 fn merge<'a>(
     mut parent: DeTable<'a>,
     child: DeTable<'a>,

@@ -73,7 +73,8 @@ pub struct Lab {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Group {
-    /// The group's index in the file. `part_on` records the index before it removes other groups.
+    /// The group's index in `lab.toml`. `part_on` sets this field before dropping the groups of other
+    /// hosts, so that errors still point at the right group.
     #[serde(skip)]
     position: Option<usize>,
     pub profile: Name,
@@ -157,8 +158,8 @@ impl Loaded<Lab> {
         error.at(place.or_else(|| self.place_of(&["workers", &index, "profile"])))
     }
 
-    /// Rejects credentials and oversized values in the settings that reach the files and logs of the
-    /// group at `index`. Also rejects an unknown `arch`.
+    /// Checks the settings that are copied into the files and logs of the group at `index`, and rejects
+    /// credentials and oversized values. Also rejects an unknown `arch`.
     pub(super) fn require_shareable_group(&self, index: usize) -> Result<()> {
         let group = &self.workers[index];
         let position = group.position.unwrap_or(index).to_string();
@@ -200,8 +201,8 @@ impl Loaded<Lab> {
         part
     }
 
-    /// Returns a copy of the lab that is called `name` and has no groups, for a host on which the file
-    /// lists no worker under that lab name.
+    /// Returns a copy of the lab with no groups, and with `name` as the lab's name. The copy is for a
+    /// host on which `lab.toml` lists no worker under that lab name.
     pub fn without_workers(&self, name: Name) -> Self {
         Self::detached(name, Lab { workers: Vec::new(), ..self.value.clone() })
     }
@@ -209,8 +210,8 @@ impl Loaded<Lab> {
     pub(super) fn validate(&self) -> Result<()> {
         let mut seen = HashSet::new();
         for (index, group) in self.workers.iter().enumerate() {
-            // A bare host name is valid only on that host, and the file may be read on any machine, so
-            // bare names are not checked here.
+            // A bare host name, without `ssh://`, parses only on the machine that has that name.
+            // `lab.toml` may be read on any machine, so bare names are not checked here.
             if group.host.as_ref().is_some_and(|host| host.contains([':', '@', '/'])) {
                 self.host_of(index)?;
             }

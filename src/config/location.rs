@@ -84,8 +84,8 @@ impl Display for Location {
 }
 
 checked_text!(
-    /// An absolute path in an image, outside the directories over which containers mount other
-    /// filesystems.
+    /// An absolute path in an image. The path cannot be under a directory such as `/tmp` or `/work`,
+    /// where a container mounts another filesystem.
     ImagePath,
     |text| {
         const MOUNTED: [&str; 7] = ["botyard", "ccache", "dev", "proc", "sys", "tmp", "work"];

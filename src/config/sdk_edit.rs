@@ -20,7 +20,8 @@ pub struct SdkEdit {
     pub new: Option<SdkVersion>,
     /// The source of the new version: `debian:RELEASE`, a URL or a path. Defaults to the old source.
     pub source: Option<Line>,
-    /// The GPU family to write if the new version is a TheRock tarball and its table names no family.
+    /// The GPU family to write as `therock`. The family is written only if the new version is a TheRock
+    /// tarball, and the SDK's table has no `therock` key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub family: Option<Line>,
 }
@@ -120,8 +121,8 @@ impl SdkEdit {
         Ok(())
     }
 
-    /// Adjusts the keys when the edit crosses between AMD's older releases, which are apt packages, and
-    /// the newer releases, which are tarballs and take different keys.
+    /// Adjusts the keys when the edit moves from an older ROCm release to a newer one, or back. AMD's
+    /// older releases are apt packages. The newer releases are tarballs, and take different keys.
     fn adjust_rocm_keys(&self, table: &mut dyn TableLike, was_tarball: bool, is_tarball: bool) {
         let is_archive = text(table, "url").is_some_and(|url| Compression::of_tar(&url).is_ok());
         if is_archive || has(table, "debian") || has(table, "path") {

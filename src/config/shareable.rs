@@ -38,7 +38,8 @@ pub(super) fn require_shareable(value: &impl Serialize) -> Result<(), (Vec<Strin
     })
 }
 
-/// The error names the key and quotes no source line, because the line would be as long as the value.
+/// Rejects a string or list that exceeds its size limit. The error gives the key but quotes no source
+/// line, because the line would be as long as the value.
 fn require_within_limits(
     value: &Value,
     keys: &mut Vec<String>,

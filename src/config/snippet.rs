@@ -31,7 +31,7 @@ pub fn masked_file(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Masks the credentials of the file `text` where a parser's message repeats them in quotes.
+/// Masks any credential that a parser's `message` quotes from `text`, the content of the parsed file.
 pub fn masked_message(message: &str, text: &str) -> String {
     credentials(text).into_iter().fold(message.to_owned(), |message, range| {
         let value = text.get(range).unwrap_or_default().trim_matches(['"', '\'']);
@@ -54,7 +54,8 @@ fn credentials(text: &str) -> Vec<Range<usize>> {
         let name = text.get(name.range()).unwrap_or_default();
         let words = text.get(value.range()).unwrap_or_default();
         let first = words.split([' ', '\n', ',', '"', '\'']).find(|word| !word.is_empty());
-        // No table of botyard's has the key `value`, which people try in `secrets`.
+        // botyard has no key called `value`, but people try that key in `secrets` to give a secret
+        // inline. Its value is therefore always masked.
         if name == "value" || redact::is_secret_variable(name, first.unwrap_or_default()) {
             found.push(value.range());
         }
@@ -64,7 +65,8 @@ fn credentials(text: &str) -> Vec<Range<usize>> {
     found
 }
 
-/// Adds each string in `secrets` that is not under one of an entry's proper keys.
+/// Adds to `found` the range of each string in `secrets`, except under the valid keys `from`,
+/// `variable` and `file`.
 fn add_inline_secrets(
     value: &DeValue,
     span: Range<usize>,

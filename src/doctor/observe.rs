@@ -16,7 +16,8 @@ use crate::link::Link;
 use crate::store::{Downloader, Store};
 use crate::worker::{self, Worker};
 
-/// The downloader's own retries would take much longer than this.
+/// The time limit for checking a mirror. Without the limit, the downloader's retries would take much
+/// longer.
 const MIRROR_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct ObservedMachine {

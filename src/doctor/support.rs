@@ -51,8 +51,8 @@ const AMD_DRIVERS: [([u32; 2], Version, Version); 8] = [
     ([6, 16], (6, 3), NO_MAXIMUM),
 ];
 
-/// The driver that shipped with each CUDA toolkit, from NVIDIA's release notes. The first driver of a
-/// major CUDA version runs any program of that version, but cannot compile a later toolkit's PTX.
+/// The driver that shipped with each CUDA toolkit, from NVIDIA's release notes. The driver of CUDA N.0
+/// runs programs built with any N.x toolkit, but cannot compile the PTX of a later toolkit.
 const NVIDIA_DRIVERS: [(Version, u32); 24] = [
     ((11, 0), 450),
     ((11, 1), 455),

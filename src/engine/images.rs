@@ -36,8 +36,9 @@ impl Engine {
     }
 
     /// Returns how many of these layers, counted from the bottom, the engine already has, so that an
-    /// archive can omit them. The containerd store accepts such archives from Docker 25 on. That store
-    /// identifies a layer by its stored bytes, so the compressed layers of pulled images do not count.
+    /// archive can omit them. Docker's containerd image store accepts such archives only from Docker 25
+    /// on. That store identifies a layer by its stored bytes. It keeps the layers of pulled images
+    /// compressed, so those layers do not count.
     pub async fn known_layers(&self, diff_ids: &[Digest]) -> Result<usize> {
         if self.has_containerd_store
             && self.docker.client_version().minor_version < API_OF_DOCKER_25

@@ -21,7 +21,7 @@ pub enum Label<'a> {
     Owner,
     /// The kernel's boot id when the owner created the container.
     Boot,
-    /// The number of the owner's connection to the engine.
+    /// The `Connection::number` of the connection over which the owner created the container.
     Connection,
     /// The directory that contains a pending run's note file.
     Notes,

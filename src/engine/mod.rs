@@ -41,8 +41,8 @@ const NO_TIMEOUT: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Engine {
     docker: Docker,
     pub link: Link,
-    /// The engine's host name and id. Together with `data_root`, the name distinguishes engines that
-    /// run on the same kernel.
+    /// The engine's host name, followed on Docker by the engine's id. This field and `data_root`
+    /// together distinguish engines that run on the same kernel.
     pub name: String,
     /// Limits the CPU-heavy requests in flight, since dozens at once slow each other down.
     heavy_requests: Arc<Semaphore>,

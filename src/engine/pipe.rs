@@ -35,7 +35,8 @@ pub fn channel() -> (BufWriter<Sender>, Body) {
 }
 
 /// Streams the bytes that `write` produces to `send`. A failure on either side makes the other side
-/// fail too, so the writer's error is returned unless `send` had already closed the stream.
+/// fail too, and only the original error is useful. The error from `write` is therefore returned,
+/// unless `send` had already closed the stream.
 pub async fn sending<T>(
     write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     send: impl AsyncFnOnce(Body) -> Result<T>,

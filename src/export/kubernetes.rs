@@ -102,7 +102,8 @@ impl Cluster<'_> {
         let pod = self.worker_pod(&bot, &name, &group.names)?;
 
         let labels = string_map([("botyard.kind", "worker"), ("botyard.group", &name)]);
-        // Kubernetes replaces a pod when its template changes, but not when its ConfigMap does.
+        // Kubernetes replaces a pod when its template changes, but not when its ConfigMap does. The
+        // template therefore includes a digest of the ConfigMap's files.
         let annotations = string_map([("botyard.files", &Digest::of_value(&files).to_string())]);
         let spec = StatefulSetSpec {
             replicas: group.names.len(),

@@ -20,7 +20,8 @@ use crate::image::{CCACHE, Lock, Pushed, USER, WORK};
 use crate::pipeline::Script;
 use crate::worker::{ContainerContext, Share, Worker};
 
-/// The defaults for a profile without limits, since there is no host whose resources could be divided.
+/// The cores and memory of a pod whose profile sets no limits. Other workers default to a share of
+/// their host, but a pod's host is unknown.
 const DEFAULT_CORES: usize = 8;
 const DEFAULT_MEMORY: u64 = 16 << 30;
 /// The mount point of the pod's ConfigMap.
@@ -85,7 +86,8 @@ impl Bot {
                 .hint("give the group an `arch`");
                 return Err(lab.error_at_group(index, "arch", error));
             }
-            // The device plugin chooses the GPU. NVIDIA's plugin passes its choice in this variable.
+            // The cluster's device plugin chooses the GPU. NVIDIA's plugin passes its choice in
+            // `NVIDIA_VISIBLE_DEVICES`, so the pod must not set that variable.
             container.env.remove("NVIDIA_VISIBLE_DEVICES");
             container.env.extend(
                 ["BOTYARD_GPU", "BOTYARD_GPU_NODES"].map(|name| (name.to_owned(), String::new())),
@@ -165,7 +167,7 @@ impl Bot {
 
     fn pod_container(&self) -> PodContainer {
         let ContainerSpec { image, command, env, .. } = &self.container;
-        // Kubernetes would expand `$(NAME)`, and reads `$$` as `$`.
+        // Kubernetes would expand `$(NAME)` in arguments and variables, so each `$` is escaped as `$$`.
         let escape = |text: &String| text.replace('$', "$$");
         let variable =
             |(name, value): (&String, _)| EnvVar { name: name.clone(), value: escape(value) };

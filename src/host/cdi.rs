@@ -43,7 +43,7 @@ struct Edits {
 struct Node {
     path: String,
     major: Option<u32>,
-    /// The file omits a minor of 0.
+    /// The node's minor number. A CDI file omits the key if the number is 0.
     #[serde(default)]
     minor: u32,
 }

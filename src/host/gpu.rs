@@ -114,7 +114,7 @@ impl Gpu {
         Self::matcher(word)(self)
     }
 
-    /// Returns `is_selected_by` for one word, which is parsed only once.
+    /// Returns a predicate that is equivalent to `is_selected_by(word)`, but parses `word` only once.
     pub fn matcher(word: &str) -> impl Fn(&Self) -> bool + use<> {
         let word = word.trim().to_lowercase();
         let (address, partition) = match word.split_once("-p") {

@@ -91,8 +91,8 @@ impl Host {
         if is_dry || minors.is_empty() {
             return Ok(host);
         }
-        // The script ignores failures: a GPU then keeps its problem, whose hint gives the same
-        // commands.
+        // The script ignores failures. If a node cannot be created, the GPU still has its `NoNode`
+        // problem, and the hint for that problem gives the user the same commands.
         let script = r#"for minor in $2; do "$1" -c="$minor"; done; "$1" -u -c=0; true"#;
         tracing::debug!(host = %link.address, ?minors, "creating missing NVIDIA device nodes");
         let modprobe = host.gpu_root.join(nvidia::MODPROBE);

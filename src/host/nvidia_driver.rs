@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::snapshot::{FileQuery, Snapshot};
 
-/// If this file exists, the libraries in `usr/lib` are 32-bit.
+/// The 64-bit libc on some distributions. If this file exists, the libraries in `usr/lib` are 32-bit.
 const LIB64: &str = "usr/lib64/libc.so.6";
 const SMI: &str = "usr/bin/nvidia-smi";
 

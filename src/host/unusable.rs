@@ -43,8 +43,9 @@ pub struct Unusable {
     pub gpu: Option<Gpu>,
 }
 
-/// Returns the host's GPUs that are not in `gpus`, the devices that a compute driver exposes.
-/// `has_hidden_nodes` tells whether any KFD node is unreadable, as in a job that is given only some GPUs.
+/// Returns the host's GPUs that are missing from `gpus`, which lists the devices that a compute driver
+/// exposes. `has_hidden_nodes` tells whether any KFD node is unreadable, as in a job that is given only
+/// some GPUs.
 pub fn find(snapshot: &Snapshot, gpus: &[Gpu], has_hidden_nodes: bool) -> Vec<Unusable> {
     let node = |path: &str, problem: &str, cure: &str| {
         snapshot.status(path)?;

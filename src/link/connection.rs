@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-/// A request can fail shortly before botyard notices that ssh has exited.
+/// How long to wait for ssh to exit after a request fails. The request can fail shortly before botyard
+/// notices the exit.
 const DROP_DETECTION_DELAY: Duration = Duration::from_millis(500);
 
 /// One uninterrupted ssh session of a link. A local link has a single connection, which never drops.

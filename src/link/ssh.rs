@@ -27,7 +27,7 @@ const OPTIONS: [&str; 9] = [
     "RemoteCommand=none",
     "RequestTTY=no",
 ];
-/// Covers a hanging proxy, to which ssh's `ConnectTimeout` may not apply.
+/// The time limit for a whole login. ssh's `ConnectTimeout` may not apply to a proxy that hangs.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(60);
 const LOGIN_MARKER: &str = "botyard-is-in";
 

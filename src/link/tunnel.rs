@@ -18,8 +18,9 @@ const RECONNECT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Tunnel {
     ssh: Arc<Ssh>,
-    /// The engine's address on the host. An error is deferred, because a host without an engine can
-    /// still be inspected through its shell.
+    /// The engine's address on the host, or the error from looking for the engine. The error is
+    /// reported only when the address is needed, because a host without an engine can still be
+    /// inspected through its shell.
     engine: Result<String>,
     connections: watch::Receiver<Connection>,
     _reconnect_task: AbortOnDropHandle<()>,

@@ -34,14 +34,16 @@ pub struct Test {
 }
 
 impl Test {
-    /// A test suite can define its own codes, such as llvm-test-suite's `NOEXE`, and a report does not
-    /// say which of those codes are failures. An unknown code is therefore a failure.
+    /// Returns whether the test failed. A test suite can define its own codes, such as
+    /// llvm-test-suite's `NOEXE`, and a report does not say which of those codes are failures. An
+    /// unknown code therefore counts as a failure.
     pub fn failed(&self) -> bool {
         let not_run = ["", "UNSUPPORTED", "SKIPPED", "EXCLUDED", "UNTESTED"];
         !self.passed() && !not_run.contains(&&*self.code)
     }
 
-    /// A suite's own code passes if it is named like lit's example, `CUSTOM_PASS`.
+    /// Returns whether the test passed. A result code that a suite defines counts as a pass if it ends
+    /// in `_PASS`, like lit's example `CUSTOM_PASS`, and does not contain `UNEXPECTED`.
     pub fn passed(&self) -> bool {
         ["PASS", "FLAKYPASS", "XFAIL", "KFAIL", "NOCHANGE"].contains(&&*self.code)
             || self.code.ends_with("_PASS") && !self.code.contains("UNEXPECTED")
@@ -61,7 +63,8 @@ impl Test {
     }
 }
 
-/// Keeps only the worst result of a test that one step ran more than once with the same SDK.
+/// Removes duplicate results. If one step ran a test more than once with the same SDK, only the worst
+/// result is kept.
 pub fn worst_of_each(tests: Vec<Test>) -> Vec<Test> {
     let mut worst: HashMap<_, usize> = HashMap::new();
     for (index, test) in tests.iter().enumerate() {

@@ -43,7 +43,8 @@ pub struct Step {
 }
 
 impl Step {
-    /// Compares names case-insensitively, because a report's file name may spell the step in any case.
+    /// Returns whether the step has this name. Case is ignored, because a test report's file name may
+    /// spell the step's name in upper or lower case.
     pub fn is_called(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name.trim())
     }

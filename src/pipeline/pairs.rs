@@ -97,7 +97,8 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
             conflicts.extend(rules_of_tests(profile).find_map(|it| it.conflict(clang, sdk, owner)));
         }
     }
-    // The probe needs only one working SDK, and does not use the SDK's device libraries.
+    // The device probe needs only one working SDK, so its conflicts count only if every SDK has one.
+    // The probe does not use the SDK's device libraries.
     if let Some(clang) = image_clang(image).filter(|_| profile.launches_kernel()) {
         let rules = || RULES.iter().filter(|rule| rule.part == SdkPart::Language);
         let conflict =

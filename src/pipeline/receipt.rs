@@ -13,7 +13,8 @@ pub struct Receipt {
     pub results: BTreeSet<Digest>,
     /// The names of the pipes and sockets in the results directory, which a download leaves out.
     pub special_files: Vec<String>,
-    /// Whether the launcher had to kill a filter that may have held some of the script's output.
+    /// Whether the end of the script's output may be missing, because the launcher had to kill a filter
+    /// that the output passes through.
     pub is_output_cut: bool,
     pub is_out_of_memory: bool,
     pub status: i64,

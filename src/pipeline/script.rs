@@ -26,8 +26,8 @@ pub struct Range {
     /// The command-line arguments that make the script run only these steps.
     pub arguments: Vec<String>,
     pub is_compile_only: bool,
-    /// Whether the whole run fetches its sources and configures. These steps may be only one container's
-    /// share of that run.
+    /// Whether the run as a whole fetches its sources and configures. When several containers share a
+    /// run, this is true even if another container runs those two steps.
     pub starts_afresh: bool,
     pub steps: Vec<PlannedStep>,
     /// The steps before `--from`, whose files an earlier run must have left in the work volume.

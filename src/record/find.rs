@@ -56,7 +56,8 @@ pub fn record_at(directory: &Directory, typed: &str) -> Result<PathBuf> {
     }
 }
 
-/// A worker's folder has a log from the start. A hidden file is a partly written record, and is ignored.
+/// Returns whether the folder contains only a log. A worker writes its log from the start, and its
+/// record at the end. A hidden file is a partly written record, and is ignored.
 fn is_unfinished(folder: &Path) -> bool {
     let names =
         std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());

@@ -201,7 +201,8 @@ impl super::Record {
         redact::find_in_json(json!(Record::store(self))).map(|keys| keys.join("."))
     }
 
-    /// Masks any credential, which a reproduction can inherit from a record of an earlier release.
+    /// Masks any credential in the record. A reproduction can inherit a credential from a record that
+    /// an earlier release wrote.
     pub fn without_credentials(self) -> Result<Self> {
         if self.find_credential().is_none() {
             return Ok(self);

@@ -9,7 +9,8 @@ use super::Record;
 use crate::pipeline::{Test, TestCounts};
 use crate::ui::printable;
 
-/// `unfinished` lists the folders of the workers that left a log and no record.
+/// Renders the XML document. `unfinished` lists the folders of the workers that left a log and no
+/// record.
 pub fn document<'a>(
     records: impl IntoIterator<Item = &'a Record>,
     unfinished: &[String],
@@ -27,7 +28,7 @@ pub fn document<'a>(
 fn suites(record: &Record) -> Markup {
     // Steps are reported as tests, because a broken build has no failed test and would appear to pass.
     let mut steps = record.steps_as_tests();
-    // A run can fail outside of any step, as the run of an unusable GPU does.
+    // A run can fail without a failed step, for example when its GPU is unusable.
     if !record.passed && !steps.iter().any(Test::failed) {
         steps.push(Test {
             step: "a step".into(),

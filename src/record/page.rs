@@ -25,7 +25,7 @@ struct Row<'a> {
     cells: BTreeMap<Column<'a>, &'a Test>,
 }
 
-/// `unfinished` lists the folders of the workers that left a log and no record.
+/// Renders the page. `unfinished` lists the folders of the workers that left a log and no record.
 pub fn document(runs: &[RecordWithPath], unfinished: &[String]) -> String {
     let (failed, others): (Vec<Row>, Vec<Row>) =
         rows(runs).partition(|row| row.cells.values().any(|test| test.failed()));

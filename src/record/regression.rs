@@ -10,7 +10,8 @@ use crate::pipeline::{PREAMBLE, Step, Test, failed_steps};
 /// The steps that a record has although the script printed no marker for them.
 const IMPLICIT_STEPS: [&str; 3] = [PREAMBLE, "probe", "verdict"];
 
-/// Returns the tests that passed and now fail or are gone, and the new tests that fail. Steps come last.
+/// Returns the tests that used to pass and now fail or are gone, and the new tests that fail. The
+/// entries that stand for steps come last.
 pub fn regressions(old: &Record, new: &Record) -> Vec<TestChange> {
     let (before, images) = (old.outcomes(), [&old.lock.image, &new.lock.image]);
     let version_changes = version_changes(images[0], images[1]);
@@ -29,7 +30,7 @@ pub fn regressions(old: &Record, new: &Record) -> Vec<TestChange> {
         };
         !has_failed(&test.old) && !old_versions.iter().filter(is_dropped).any(mentions)
     });
-    // An added SDK may fail the tests that the other versions failed.
+    // A failure with an added SDK is not a regression if the test already failed with another version.
     let blank = |name: &str| without_version(name, old, new);
     let known: HashSet<String> =
         before.iter().filter(|it| it.failed()).map(|it| blank(&it.name)).collect();
@@ -40,18 +41,20 @@ pub fn regressions(old: &Record, new: &Record) -> Vec<TestChange> {
     all
 }
 
-/// What the runs of an upgrade's gate say about the new image.
+/// The verdict of an upgrade's gate, which runs the tests in the new image before the image is
+/// deployed.
 #[derive(Debug)]
 pub enum GateVerdict {
-    /// The flakes failed in some attempts, and passed in most.
+    /// The new image passed. `flakes` lists the tests that failed in some attempts, but passed in most.
     Passed {
         flakes: Vec<TestChange>,
     },
-    /// These tests can no longer pass in most attempts.
+    /// These tests have failed so often that they cannot pass in a majority of the planned attempts.
     Regressed(Vec<TestChange>),
     /// These tests need another attempt.
     Undecided(Vec<TestChange>),
-    /// This step fails in both images, and no test shows that the step's work was done.
+    /// This step fails in both the old and the new image, and no passed test shows that the step did
+    /// its work.
     RedInBoth {
         step: String,
     },
@@ -59,7 +62,8 @@ pub enum GateVerdict {
 }
 
 impl GateVerdict {
-    /// `attempts` are the runs in the new image so far, out of at most `planned`. There is at least one.
+    /// Judges the new image against `old`, the run in the old image. `attempts` holds the runs in the
+    /// new image so far: at least one, and at most `planned`.
     pub fn of(old: &Record, attempts: &[Record], planned: usize) -> Self {
         let last = attempts.last().expect("the gate has run once");
         let key = |test: &TestChange| (test.step.clone(), without_version(&test.name, old, last));
@@ -83,7 +87,8 @@ impl GateVerdict {
                 .map(|test| (&test.step, &test.name))
                 .collect();
             for (test, passes) in suspects.iter().zip(&mut passes) {
-                // A test that had vanished is known by its old name, and has passed if it is no regression.
+                // A test that vanished in some attempt is listed under its old name, which `passed` may
+                // lack. Such a test counts as passed unless it is among this attempt's regressions.
                 let has_passed = test.new.is_none() || passed.contains(&(&test.step, &test.name));
                 *passes += usize::from(has_passed && !failed.contains(&key(test)));
             }
@@ -109,8 +114,9 @@ impl GateVerdict {
     }
 }
 
-/// A step is red whichever of its tests fails, so a step counts only if none of its tests has regressed. A
-/// test whose report is named after no step may belong to any step.
+/// Returns `failed` without the steps that a regressed test explains. Any failed test also fails its
+/// step, so a step is kept only if none of its tests has regressed. If the name of a test's report
+/// matches no step, the test may belong to any step, and so explains them all.
 fn without_explained_steps(attempt: &Record, failed: &[TestChange]) -> Vec<TestChange> {
     let reports = HashSet::<_>::from_iter(
         failed.iter().filter(|test| !test.is_step()).map(|test| &test.step),
@@ -122,8 +128,9 @@ fn without_explained_steps(attempt: &Record, failed: &[TestChange]) -> Vec<TestC
     failed.iter().filter(|test| !is_explained(test)).cloned().collect()
 }
 
-/// Finds a step that fails in both images, other than through some known failures among passing tests. A
-/// step without tests of its own, such as a compilation, is excused by a passed test of no earlier step.
+/// Finds a step that fails in both images, and is not excused. A step with tests is excused if one of
+/// them passed, because its failure then comes from known failures among passing tests. A step without
+/// tests, such as a compilation, is excused if any test passed that does not belong to an earlier step.
 fn step_red_in_both<'a>(old: &Record, new: &'a Record) -> Option<&'a Step> {
     let name = |step: &Step| without_version(&step.name, old, new);
     let failed_before = HashSet::<_>::from_iter(failed_steps(&old.steps).into_iter().map(name));
@@ -158,7 +165,7 @@ impl TestChange {
     }
 }
 
-/// The `step` of a test that stands for a step.
+/// The value of `Test::step` in the pseudo-tests that `steps_as_tests` makes from steps.
 const STEPS: &str = "a step";
 
 impl Record {
@@ -185,7 +192,8 @@ impl Record {
         [self.tests.clone(), self.steps_as_tests()].concat()
     }
 
-    /// A step counts only in a user's script without lit reports. A test that was only compiled never counts.
+    /// Returns whether any test passed. A passed step counts as a test only for a custom script that
+    /// reported no tests. A test that was only compiled never counts.
     fn has_passed_a_test(&self) -> bool {
         let counts_steps =
             matches!(self.profile.script, Some(ScriptFile::Own(_))) && self.tests.is_empty();
@@ -232,8 +240,8 @@ mod tests {
         }
     }
 
-    /// A run of a user's script. Each step is `NAME`, or `NAME!` if the step failed. The step `run` is
-    /// followed by the tests.
+    /// Builds the record of a custom script from `STEPS` or `STEPS: TESTS`. Each step is `NAME`, or
+    /// `NAME!` if the step failed. The tests belong to the step `run`.
     fn run(text: &str) -> Record {
         let (steps, tests) = text.split_once(": ").unwrap_or((text, ""));
         let mut record = record(&["6.4.3"], tests);

@@ -9,8 +9,9 @@ use crate::pipeline::{Status, Step};
 impl Record {
     /// Fails each step that has a failed test, unless the script has marked that step as a warning.
     pub fn judge_tests(&mut self) {
-        // An upstream script writes one report for all of its steps. LLVM's master reads only the
-        // markers, so any marker of that script is taken as its judgement of the failed tests.
+        // An upstream script writes one report for all of its steps, so a failed test cannot be matched
+        // to a step. LLVM's master reads only the markers. If the script has marked any step as a
+        // warning or a failure, that marker is therefore taken to cover the failed tests.
         let is_upstream = matches!(self.profile.script, Some(ScriptFile::Upstream(_)));
         if is_upstream && self.steps.iter().any(|step| step.status != Status::Success) {
             return;
@@ -37,8 +38,8 @@ impl Record {
             .unwrap_or_else(|| step.to_owned())
     }
 
-    /// Fails the last step with this name, and prefers a step that is not a warning. A report may match
-    /// no step, in which case a step is added for it.
+    /// Marks the last step with this name as failed. A step with warnings is chosen only if no other
+    /// step has the name. If no step has the name, as can happen for a test report, a step is added.
     pub fn fail_step(&mut self, name: &str, note: Option<String>) {
         let named = self.steps.iter().enumerate().filter(|(_, step)| step.is_called(name));
         let found = named.max_by_key(|(_, step)| step.status != Status::Warnings);
@@ -79,7 +80,7 @@ mod tests {
             report.split_once('@').map_or((report, None), |(step, sdk)| (step, Some(sdk.into())));
         record.tests =
             vec![Test { step: step.into(), sdk, code: "FAIL".into(), ..Test::default() }];
-        // `report` judges a stored record again, which must change nothing.
+        // The `report` command judges a stored record again, so a second call must change nothing.
         record.judge_tests();
         record.judge_tests();
         let steps = record.steps.iter().map(|it| format!("{}={:?}", it.name, it.status));

@@ -47,7 +47,8 @@ pub(super) struct BisectState {
 }
 
 impl BisectState {
-    /// Only a file that does not exist counts as an empty state, because the search overwrites the file.
+    /// Reads the saved state. A missing file yields an empty state. Any other failure is an error,
+    /// because the search would otherwise overwrite the saved results.
     fn read(path: &Path) -> Result<Self> {
         let state = match files::read(path, MAX_STATE_BYTES) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
@@ -132,7 +133,8 @@ impl Bisection<'_> {
         }
     }
 
-    /// The path does not depend on the range of commits, so searches over other ranges reuse the results.
+    /// Returns the path of the saved state. The path does not depend on the range of commits, so
+    /// searches over other ranges reuse the results.
     fn state_path(&self) -> PathBuf {
         let (Replay { case, job, worker, .. }, given) = (&self.replay, &self.options.replacements);
         let others = given.sources.iter().filter(|(name, _)| &**name != LLVM);

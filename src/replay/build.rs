@@ -63,7 +63,8 @@ impl BuildLookup<'_> {
         Ok(case)
     }
 
-    /// `logged` is the address of the lab's `deployed/`, as the build's log gives it.
+    /// Builds the case from the deployed lock and profile that have these digests. `logged` is the
+    /// address of the lab's `deployed/`, as the build's log gives it.
     async fn as_deployed(
         &self,
         logged: Option<&String>,

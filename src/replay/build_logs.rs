@@ -24,7 +24,8 @@ const HEADER_LINES: u64 = 300;
 const MAX_LOG_LINES: u64 = 1_000_000;
 
 impl FailedStep {
-    /// llvm-zorg adds `--jobs` to the command.
+    /// Returns whether the step ran botyard's script. Only the command's first word is compared,
+    /// because llvm-zorg appends `--jobs`.
     fn ran_the_script(&self) -> bool {
         self.command.as_deref().and_then(|it| it.split(' ').next()) == Some(SCRIPT)
     }
@@ -67,8 +68,8 @@ pub async fn read_build(master: &MasterApi<'_>, path: &str) -> Result<(MasterBui
     Ok((build, found["buildid"].as_u64().unwrap_or_default()))
 }
 
-/// Reads the failed steps' whole logs, and the other steps' headers until a header has variables.
-/// Also sets the build's revision and failed steps.
+/// Reads the whole log of each failed step. For the other steps, reads only the log's header, and only
+/// until the worker's variables have been found. Also sets the build's revision and failed steps.
 pub async fn read_steps(
     master: &MasterApi<'_>,
     id: u64,
@@ -118,8 +119,9 @@ async fn read_step(master: &MasterApi<'_>, step: &StepInfo, is_whole: bool) -> R
     Ok(step_log)
 }
 
-/// llvm-zorg names LLVM's step `checkout`. Other repositories' steps have `Checkout` in their names,
-/// or begin with `update-annotate`.
+/// Returns false if the build's last checkout was of a repository other than LLVM. In llvm-zorg, the
+/// step that checks out LLVM is called `checkout`. The steps for other repositories have `Checkout` in
+/// their names, or begin with `update-annotate`.
 fn is_llvm_checked_out_last(steps: &[StepInfo]) -> bool {
     let is_foreign = |name: &str| name.contains("Checkout") || name.starts_with("update-annotate");
     let mut names = steps.iter().map(|step| &*step.name);

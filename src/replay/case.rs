@@ -28,7 +28,7 @@ pub struct Case {
     pub sources: BTreeMap<Name, Revision>,
     pub gpu_arch: Option<GpuArch>,
     pub share: Option<Share>,
-    /// The original's network. The reproduction uses this value only if it is `none`.
+    /// The original run's network. The reproduction uses this value only if it is the network `none`.
     pub network: Option<String>,
     /// Whether the record is among the user's own records in `BOTYARD_HOME`.
     pub is_own: bool,
@@ -117,8 +117,9 @@ impl Case {
         )
     }
 
-    /// Drops a toolchain from an earlier run, which is on another machine and must be rebuilt. Then
-    /// makes `sources` list exactly the sources that the profile uses.
+    /// If the profile tests a toolchain that an earlier run built, drops that setting: the toolchain is
+    /// on another machine, and must be rebuilt. Then makes `sources` list exactly the sources that the
+    /// profile uses.
     pub(super) fn normalize(&mut self) {
         if self.profile.toolchain.take_if(|it| it.is_of_earlier_run()).is_some() {
             self.script = None;

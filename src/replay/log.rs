@@ -54,8 +54,9 @@ impl StepLog {
         }
     }
 
-    /// Returns the names of the failed steps among the log's markers. Call this only for a log whose
-    /// step failed on the master: if no marker reports a failure, the last step counts as failed.
+    /// Returns the names of the failed steps that the log's markers define. Call this only if the
+    /// master reports the log's own Buildbot step as failed: if no marker reports a failure, the last
+    /// of the markers' steps counts as failed.
     pub fn failed_steps(self) -> Vec<String> {
         let has_marked = self.markers.opened().iter().any(|step| step.status > Status::Warnings);
         let steps = self.markers.finish(!has_marked, 0.0);

@@ -22,7 +22,7 @@ pub struct LogInfo {
     logid: u64,
     pub name: String,
     pub num_lines: u64,
-    /// Each line of an `s` log begins with a letter for its stream.
+    /// The log's type. If the type is `s`, each line begins with a letter that identifies its stream.
     #[serde(rename = "type")]
     kind: String,
 }
@@ -74,8 +74,8 @@ impl<'a> MasterApi<'a> {
         }
     }
 
-    /// Calls `visit` for each line in the range. The first argument is true for a line of Buildbot's
-    /// header.
+    /// Calls `visit` for each line in the range. The first argument of `visit` is true if the line
+    /// belongs to the header that Buildbot adds to the log.
     pub async fn read(
         &self,
         log: &LogInfo,

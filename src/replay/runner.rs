@@ -190,7 +190,8 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// If all workers are busy, returns the first, so that the failed claim reports who holds its device.
+/// Returns the first worker whose device is free. If all are busy, returns the first worker anyway, so
+/// that claiming its device fails with an error that says who is using the device.
 async fn first_free(job: &Job<'_>, mut workers: Vec<Worker>) -> Result<Worker> {
     for worker in &workers {
         let name = job.container(worker)?.name.unwrap_or_default();

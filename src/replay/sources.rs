@@ -15,8 +15,8 @@ use crate::{files, ui};
 
 pub(super) const LARGEST_PATCH: u64 = 256 << 20;
 
-/// The sources, revisions and patches from the command line. botyard opens only paths from here, and
-/// never a path from the case.
+/// The sources, revisions and patches from the command line. botyard opens only the paths given here,
+/// and never a path from the case, which is untrusted.
 #[derive(Clone, Default)]
 pub struct Replacements {
     pub sources: Vec<(Name, Source)>,

@@ -20,7 +20,8 @@ const VENDORS: [&str; 3] = ["amd.com", "developer.download.nvidia.com", "repo.ra
 pub struct Consent {
     /// Whether the user passed `--trust`.
     pub is_given: bool,
-    /// A bisection fetches other revisions, so it needs the git servers even for a bundle.
+    /// Whether the command is a bisection. A bisection fetches other revisions, so it needs the git
+    /// servers even for a bundle.
     pub is_bisection: bool,
     pub is_dry: bool,
 }

@@ -39,7 +39,7 @@ pub struct ReplayFinding {
     pub verdict: ReplayVerdict,
     pub step: String,
     pub sdk: Option<String>,
-    /// `None` for a step that failed without a failed test.
+    /// The test's name, or `None` for a step that failed without a failed test.
     pub test: Option<String>,
 }
 

@@ -25,9 +25,10 @@ const HOST_ROOT: &str = "/host";
 #[derive(Clone)]
 pub struct SharedBuild {
     pub volume: String,
-    /// The id of an earlier run's build. The script checks that the volume still holds that build, and
-    /// the worker gets its own sources. `None` means a build of the current run, which the builder's
-    /// claim protects and whose sources are shared too.
+    /// The build's id, if an earlier run made the build. The script then checks that the volume still
+    /// holds that build, and the worker gets its own sources. `None` means that the current run makes
+    /// the build. The building container's claim then protects the volume, and the workers use its
+    /// sources too.
     pub earlier_id: Option<String>,
 }
 
@@ -109,7 +110,8 @@ impl Worker {
         format!("botyard-{kind}-{}", self.identity())
     }
 
-    /// A long-lived worker keeps its volumes when its profile or its device changes.
+    /// Returns the part of the volume names that identifies this worker. For a long-lived worker, that
+    /// part omits the profile and the device, so the worker keeps its volumes when either changes.
     fn identity(&self) -> String {
         match &self.registration {
             Some(registration) => format!("worker-{}.{}", registration.lab, registration.name),

@@ -44,7 +44,8 @@ pub fn devices<'a>(
     Ok(usable.into_iter().map(Some).collect())
 }
 
-/// An administrator has withheld such a GPU on purpose, so the GPU does not fail a run.
+/// Returns whether the driver excludes the GPU. An administrator excludes a GPU on purpose, so an
+/// excluded GPU does not fail a run.
 fn is_excluded(gpu: &Gpu) -> bool {
     matches!(gpu.problem, Some(Problem::Excluded))
 }

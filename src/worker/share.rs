@@ -11,7 +11,7 @@ use crate::ui;
 /// The typical peak memory of compiling one of LLVM's larger files, and of linking clang.
 pub const MEMORY_TO_COMPILE: u64 = 3 << 29;
 pub const MEMORY_TO_LINK: u64 = 8 << 30;
-/// The host keeps its total memory divided by this number for itself.
+/// The memory reserved for the host itself is the total memory divided by this number.
 const HOST_RESERVE_DIVISOR: u64 = 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -26,8 +26,8 @@ pub struct UpstreamScript {
     pub arguments: Vec<Setting>,
 }
 
-/// This is not derived, because an untagged enum loses the message and location of an error in the
-/// table.
+/// `Deserialize` is implemented by hand. If the table had an error, the derived code for an untagged
+/// enum would lose the error's message and location.
 impl<'de> Deserialize<'de> for ScriptFile {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(PathOrTable)

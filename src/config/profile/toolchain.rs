@@ -11,7 +11,7 @@ use crate::config::Line;
 pub enum Toolchain {
     /// The `clang` on the image's `PATH`.
     Image,
-    /// The toolchain that the profile's last build on this host installed.
+    /// The toolchain installed by the profile's last build on this host.
     Last,
     /// The toolchain installed by the run that this `record.json` describes.
     Record(Line),

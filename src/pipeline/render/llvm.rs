@@ -112,7 +112,8 @@ impl ScriptBuilder<'_> {
             cmake.set_text(key, list);
         }
         if build.back_ends().contains(&"SPIRV") {
-            // Before LLVM 20 the target was experimental, and a later LLVM accepts it in both lists.
+            // SPIRV was an experimental target before LLVM 20. Later versions accept it in both the
+            // normal and the experimental list.
             cmake.set("LLVM_EXPERIMENTAL_TARGETS_TO_BUILD", "SPIRV");
         }
         cmake.settings(&build.cmake);

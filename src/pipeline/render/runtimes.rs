@@ -10,8 +10,8 @@ use crate::pipeline::plan::Part;
 const TREE: &str = r#""$tree""#;
 
 impl<'a> ScriptBuilder<'a> {
-    /// Adds steps that install the GPU runtimes that the checks link with, if a prebuilt toolchain lacks
-    /// them.
+    /// The GPU checks link with GPU runtimes that a prebuilt toolchain may lack. Adds a step for each
+    /// such runtime, which installs the runtime if it is missing.
     pub(super) fn missing_gpu_runtimes(&mut self) {
         let profile = self.profile;
         let is_needed = |name: &&str| {

@@ -35,7 +35,8 @@ impl ScriptBuilder<'_> {
         let step = self.step(&format!("{name}-build"), Part::Test).wrapped_in(wrapper);
         let built = step.on_failure(on_failure).needs(needs).add(with_setup(vec![compile]));
 
-        // With `TEST_SUITE_RUN_BENCHMARKS=OFF`, llvm-test-suite reports which tests were built.
+        // A compile-only profile still gets a run step for a suite like llvm-test-suite. With
+        // `TEST_SUITE_RUN_BENCHMARKS=OFF`, the suite only reports which tests were built.
         if !self.profile.compile_only || suite.is_like_upstream() {
             let run = with_setup(self.run_suite(suite, &built));
             let step = self.step(&format!("{name}-run"), Part::Test).wrapped_in(wrapper);
@@ -66,7 +67,8 @@ impl ScriptBuilder<'_> {
         if suite.needs_sollve() {
             cmake.set("TEST_SUITE_SOLLVEVV_ROOT", &format!("$src/{SOLLVE}"));
         }
-        // The build type's flags come after CMAKE_C_FLAGS, so its -O3 would win over a -O0 there.
+        // The profile's flags replace the build type's flags. In CMAKE_C_FLAGS they would come first,
+        // and the build type's -O3 would override a -O0.
         if let Some(flags) = suite.flags.as_ref().map(ToString::to_string) {
             cmake.set("CMAKE_BUILD_TYPE", "Release");
             cmake.set_text("CMAKE_C_FLAGS_RELEASE", &flags);
@@ -109,9 +111,9 @@ fn targets(suite: &TestSuite) -> Option<(&'static str, &'static str)> {
     }
 }
 
-/// Sets the options of a GPU directory. The architecture must be explicit: the suite's default `native`
-/// can fail in a container that has one of several GPUs, and its default `sm_35` yields no tests with a
-/// recent toolkit.
+/// Sets the options for one of llvm-test-suite's GPU directories. The architecture must be explicit,
+/// because the suite's defaults do not work: `native` can fail in a container that has one of several
+/// GPUs, and `sm_35` yields no tests with a recent CUDA toolkit.
 fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
     cmake.set("TEST_SUITE_COLLECT_CODE_SIZE", "OFF").set("TEST_SUITE_COLLECT_COMPILE_TIME", "OFF");
     let arch_variable = match external {
