@@ -17,8 +17,8 @@ const PACKAGES: [&str; 11] = [
     "zlib1g-dev",
 ];
 
-/// From nothing until a container of the image has run. Both use the mirrors of this machine's apt,
-/// which must be Debian's; and mmdebstrap needs root.
+/// Times botyard and mmdebstrap, each from an empty cache until a container of its image has run. Both
+/// use the mirrors of this machine's apt, which must be Debian's. mmdebstrap needs root.
 pub fn beside_mmdebstrap(arch: &str, most: f64) {
     let lab = Lab::new().with_empty_store();
     let image = format!("distro = 'bookworm'\narch = '{arch}'\npackages = {PACKAGES:?}");
@@ -54,7 +54,7 @@ pub fn beside_mmdebstrap(arch: &str, most: f64) {
     judge("seconds with nothing changed", again, 0.3);
 }
 
-/// Each gigabyte is one file of 800 MB and 2,000 of 100 kB.
+/// Builds images with a large ROCm root. Each gigabyte is one file of 800 MB and 2,000 files of 100 kB.
 pub fn large_sdk() {
     let seconds_each = [2, 10].map(|gigabytes| {
         let lab = Lab::on_small("rocm = [{ version = '6.4.3', path = 'rocm' }]").with_empty_store();

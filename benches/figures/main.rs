@@ -1,5 +1,5 @@
-//! The figures of `docs/performance.md`, each measured beside its peer. `scripts/bench [WORD]` runs
-//! those whose name contains WORD. They need a quiet machine.
+//! Measures the figures of `docs/performance.md`, each beside the alternative that it is compared with.
+//! `scripts/bench [WORD]` runs the benchmarks whose name contains WORD. They need a quiet machine.
 
 mod images;
 mod records;
@@ -39,7 +39,7 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Does the work, and says and gives how many seconds that took.
+/// Runs `work` and prints how long it took. Returns the seconds and the result of `work`.
 fn timed<T>(what: &str, work: impl FnOnce() -> T) -> (f64, T) {
     let started = Instant::now();
     let value = work();
@@ -53,7 +53,7 @@ fn judge(what: &str, figure: f64, most: f64) {
     println!("  {what}: {figure:.3} (at most {most}: {verdict})");
 }
 
-/// Runs botyard, and gives its largest resident size in megabytes.
+/// Runs botyard, and returns its peak resident size in megabytes.
 fn peak_memory(lab: &Lab, arguments: &str) -> f64 {
     lab.sh(&format!("/usr/bin/time --format %M --output peak '{BOTYARD}' {arguments}"));
     lab.read("peak").trim().parse::<f64>().unwrap() * 1024.0 / 1e6

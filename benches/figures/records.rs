@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::Lab;
 use crate::{judge, timed};
 
-/// 100,000 tests, of which one in a hundred fails with 4 kB of output.
+/// Times `diff` and `report` on records of 100,000 tests. One test in 100 fails with 4 kB of output.
 pub fn large() {
     let lab = Lab::new();
     for (file, shift) in [("old.json", 0), ("new.json", 1)] {

@@ -8,7 +8,7 @@ use crate::{judge, peak_memory, timed};
 /// Eight partitioned MI300X give a host this many devices.
 const WORKERS: u32 = 63;
 
-/// What `quick` does, as a person would type it.
+/// The commands of the profile `quick`, as a person would type them.
 const BY_HAND: &str = r#"
     mkdir src && tar -xf $BOTYARD_LLVM_ARCHIVE -C src --strip-components=1 &&
     cmake -G Ninja -S src/llvm -B build -DCMAKE_BUILD_TYPE=Release -DLLVM_TARGETS_TO_BUILD=Native \
@@ -17,7 +17,8 @@ const BY_HAND: &str = r#"
     ninja -C build -j$BOTYARD_JOBS FileCheck count llvm-config not split-file &&
     build/bin/llvm-lit -j$BOTYARD_JOBS build/test/FileCheck"#;
 
-/// Each side has new volumes, and so a cold ccache. The image and the source are in the store.
+/// Compares `botyard run` with the same commands run by hand. Each has new volumes, and so a cold
+/// ccache. The image and the source are already in the store.
 pub fn pipeline() {
     let (ours, theirs) = (Lab::llvm(), Lab::llvm());
     for lab in [&ours, &theirs] {
@@ -33,14 +34,15 @@ pub fn pipeline() {
     let (seconds, report) = timed("botyard run", || ours.run("run @ --json").ok().json());
     judge("ratio", seconds / by_hand, 1.02);
 
-    // Two builds differ by chance. Within one run, the cost of botyard is known exactly.
+    // The times of two builds differ by chance. Comparing a run with its own steps gives botyard's
+    // overhead exactly.
     let record = Lab::record(&report["workers"][0]);
     let steps = record["steps"].as_array().unwrap().iter().skip(1);
     let in_steps: f64 = steps.map(|step| step["seconds"].as_f64().unwrap()).sum();
     judge("ratio to that run's own steps", seconds / in_steps, 1.02);
 }
 
-/// Until every container runs.
+/// Times how long `botyard run` and a loop of `docker run` each take to start all the containers.
 pub fn start() {
     let ours = Lab::scripted("echo started; sleep 1000", "gpu.vendor = 'amd'").with_empty_store();
     AmdHost::new(&ours, WORKERS);
@@ -75,7 +77,7 @@ pub fn start() {
     judge("ratio", seconds / in_a_loop, 0.7);
 }
 
-/// The slowest of five, with every worker attached.
+/// Times `status` with every worker attached, and judges the slowest of five runs.
 pub fn status() {
     let lab = Lab::with_workers(WORKERS as usize, "gpu.vendor = 'amd'");
     AmdHost::new(&lab, WORKERS);
@@ -103,7 +105,7 @@ pub fn plan() {
     }
 }
 
-/// Half of it in ordinary lines, and half in one line.
+/// Measures the memory used for a 2 GiB log. Half of the log is ordinary lines, and half is one line.
 pub fn log() {
     let script = "yes '[1/2] Building CXX object lib/Support/APInt.cpp.o' | head -c 1G
                   head -c 1G /dev/zero";

@@ -1,4 +1,4 @@
-//! Beyond the distribution: other repositories, files, archives, commands and variables.
+//! What an image adds to its distribution: other repositories, files, archives, commands and variables.
 
 use serde_json::Value;
 
@@ -98,8 +98,8 @@ fn an_oci_archive_holds_the_same_image() {
     assert_eq!(sh_in(tag, "ls /made"), "/made\n");
 }
 
-/// Ubuntu's layout, with Debian's packages in its pool: the main archive for amd64, and ports beside
-/// it for the rest. A package that has left both is at Launchpad.
+/// The server has Ubuntu's layout, but Debian's packages. The main archive serves amd64, and the ports
+/// archive serves the other architectures. A package that is in neither pool comes from Launchpad.
 #[test]
 fn ubuntu_is_read_from_its_archive_its_ports_and_launchpad() {
     let (source, server) = (Lab::small(), Server::start());

@@ -1,4 +1,4 @@
-//! A generated script under a master that reads its markers as llvm-zorg's does.
+//! A generated script, run by a master that reads the script's markers as llvm-zorg's master does.
 
 use crate::support::{AmdHost, GitServer, Lab, Master, Upstream, docker, wait_until};
 

@@ -1,10 +1,10 @@
-//! Other architectures than the host's, and `linux32` at every way in.
+//! Architectures other than the host's, and the use of `linux32` however a container is entered.
 
 use crate::images::AUDIT;
 use crate::reproducible::build_twice;
 use crate::support::{Lab, Repository, Server, Signer, docker, sh_in};
 
-/// What `uname -m` says through the entry point, `run` and `shell`.
+/// Returns the output of `uname -m` under the image's entry point, `botyard run` and `botyard shell`.
 fn machines(lab: &Lab, tag: &str) -> [String; 3] {
     lab.write("profiles/bot.sh", "uname -m");
     lab.write("profiles/@.toml", format!("image = '{}'\nscript = 'bot.sh'", lab.name));
@@ -15,7 +15,8 @@ fn machines(lab: &Lab, tag: &str) -> [String; 3] {
     ]
 }
 
-/// An image with this word as its `arch` is sound, and is that machine at every way in.
+/// Builds an image with `arch = machine`. Asserts that the image passes the package audit, and that
+/// `uname -m` prints `machine` however the container is entered.
 #[track_caller]
 fn is_sound_as(machine: &str) {
     let lab = Lab::new();
@@ -34,7 +35,8 @@ fn arm64_is_aarch64_at_every_way_in() {
     is_sound_as("aarch64");
 }
 
-/// Debian 12's armhf has 32-bit directory offsets, and so has the fault to avoid.
+/// The test uses Debian 12 because its armhf has 32-bit directory offsets. Under qemu, `readdir` can
+/// overflow those offsets, and botyard must avoid that fault.
 #[test]
 fn armhf_is_arm_at_every_way_in_builds_programs_and_is_reproducible() {
     let lab = Lab::new();
@@ -66,7 +68,7 @@ END
     assert_eq!(Lab::log(&report["workers"][0]), "500 files, 32 bits\n".repeat(2));
 }
 
-/// The image's one package has a `true` for a machine that no qemu knows.
+/// The image has only one package, whose `/usr/bin/true` is a binary that no qemu can run.
 #[test]
 fn an_architecture_that_cannot_run_names_the_way_out() {
     let (source, server) = (Lab::small(), Server::start());

@@ -118,7 +118,8 @@ fn a_suite_in_which_nothing_was_built_fails_even_if_it_only_warns() {
     let lab = Lab::with_empty_sdks();
     let suite = "test-suite = [{ name = 'hip', external = 'hip', on-failure = 'warn' }]";
     Upstream::new(&lab).gpu_profile("hip", suite);
-    // As llvm-test-suite's own format does, this one reports a program that is not there.
+    // This lit format reports every test's executable as missing, with the result code that
+    // llvm-test-suite's own format uses.
     let format = "
 import lit.formats, lit.Test
 NOEXE = lit.Test.ResultCode('NOEXE', 'Executable Missing', True)

@@ -45,7 +45,7 @@ fn another_workers_build_is_a_guess_at_its_revision_with_the_masters_command_bes
     author.sh("rm git/llvm-project/llvm/test/bad.test");
     upstream.commit("llvm-project");
 
-    // More steps than one page has, and none with botyard's variables.
+    // The build has more steps than fit on one page, and no step's log shows botyard's variables.
     let steps = r#"
 check = "echo 'FAIL: LLVM :: bad.test (1 of 2)'; false"
 BuildmasterConfig["builders"][0].factory = util.BuildFactory(

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::support::Lab;
 
-/// Each TOML block begins with a comment that names its file. A page's blocks make one lab.
+/// Each TOML block begins with a comment that names its file. The blocks of one page form one lab.
 #[test]
 fn every_toml_block_in_the_manual_is_valid() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));

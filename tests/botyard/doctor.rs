@@ -1,4 +1,4 @@
-//! `doctor`: each check, on a host that it finds fault with.
+//! Each check of `doctor`, run on a host that has the fault that the check looks for.
 
 use crate::gpus::nvidia_host;
 use crate::support::{AmdHost, Lab};
@@ -6,7 +6,8 @@ use crate::support::{AmdHost, Lab};
 const ROCM: &str = "rocm = [{ version = '5.7.1' }, { version = '6.4.3' }]";
 const CUDA: &str = "cuda = [{ version = '11.4' }, { version = '12.8' }, { version = '13.0' }]";
 
-/// With a profile of its own, whose image is Debian 13 and then `image`.
+/// Gives the lab its own image and profile. The image is Debian 13 plus the keys in `image`, and the
+/// profile is `quick` plus the keys in `profile`.
 fn with_bot(lab: Lab, image: &str, profile: &str) -> Lab {
     lab.write("images/@.toml", format!("distro = 'trixie'\n{image}"))
         .write("profiles/@.toml", format!("extends = 'quick'\nimage = '{}'\n{profile}", lab.name))
@@ -14,7 +15,8 @@ fn with_bot(lab: Lab, image: &str, profile: &str) -> Lab {
     lab
 }
 
-/// The findings of one check, a line each. Any that is not `ok` must have a cure.
+/// Returns the findings of one check as `VERDICT: TEXT`. Asserts that every finding that is not `ok` has
+/// a cure.
 fn findings(lab: &Lab, check: &str) -> Vec<String> {
     let outcome = lab.run("doctor @ --host-root host --json");
     let report = outcome.json();

@@ -36,7 +36,8 @@ fn a_file_with_the_wrong_hash_is_refused() {
 fn a_failed_download_is_tried_again_a_few_times_and_then_named() {
     let server = Server::start();
     let (lab, _) = toy_mirror(Lab::new(), &server);
-    // The lists have the same bytes, so none of them may get through.
+    // All the package lists have the same bytes, so one good download would supply them all. Every
+    // request must therefore fail.
     server.misbehave("Packages.gz", &[Answer::Truncated; 8]);
     lab.run("lock toy").exits(3).says("is cut short").says("4 attempts");
 

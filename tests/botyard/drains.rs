@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::{Lab, Master, Outcome, docker, wait_until};
 
-/// One worker, in the middle of the build of the request that is given.
+/// Starts one worker, and holds it in the middle of a build. The number returned is the build request's.
 fn at_work() -> (Lab, Master, u64) {
     let lab = Lab::with_workers(1, "");
     let master = Master::start(lab.edit("lab.toml", "127.0.0.1", "localhost"));
@@ -26,7 +26,8 @@ fn a_drain_lets_the_build_end_green_and_the_next_request_waits_for_undrain() {
     Outcome::from(follower.wait_with_output().unwrap()).ok().says("has let the worker go");
     master.passes(running);
 
-    // Neither the engine at a boot, nor `up`, nor `down` and `up`, brings it back.
+    // The worker stays drained when the engine starts its container, as at boot. It also stays drained
+    // after `up`, and after `down` followed by `up`.
     docker(&format!("start --attach {}", lab.container(0))).ok();
     for command in ["up", "down", "up"] {
         lab.run(command).ok();
@@ -117,7 +118,7 @@ fn a_changed_worker_is_drained_before_it_is_replaced_and_keeps_its_volumes() {
     assert!(master.passes(master.request(&lab.worker(0), "")).contains("version=1"));
     docker(&format!("exec {} ls /work/kept /ccache/kept", lab.container(0))).ok();
 
-    // Each file is named by its digest, and the first profile is still there.
+    // Each file in `deployed/` is named after its digest, and the old profile's file is still there.
     let named =
         lab.sh("cd deployed; ls *.lock | wc -l; sha256sum *.json | grep -Ec '^(.*)  \\1.json$'");
     assert_eq!(named, "1\n2\n");

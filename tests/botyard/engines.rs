@@ -9,7 +9,7 @@ use crate::gpus::nvidia_host;
 use crate::ssh::{AWKWARD, awkward_output};
 use crate::support::{AmdHost, Lab, Machines, ROCM, Registry, wait_until, write_root};
 
-/// Each kind of change that a top layer can hold.
+/// Commands that make each kind of change that an image's top layer can hold.
 const CHANGES: &str = "commands = [
     'touch /made /run/made; chmod 700 /usr/bin/tac; ln /made /same',
     'rm -r /usr/share/doc /usr/share/perl5 /usr/bin/rev; mkdir /usr/share/perl5; touch /usr/share/perl5/new',
@@ -23,7 +23,8 @@ fn changed_with_bot(script: &str, vendor: &str) -> Lab {
     lab
 }
 
-/// The lab's own image must come out there, from an empty store, as it does on this machine.
+/// Builds the lab's own image on this machine, and then from an empty store on the host that the options
+/// in `there` select. Asserts that the two images are the same.
 #[track_caller]
 fn builds_the_same(lab: Lab, there: &str) -> Lab {
     let here = lab.run("build @ --json").ok().json();

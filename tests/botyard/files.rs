@@ -1,10 +1,11 @@
-//! Image and profile files: `init`, `list`, `check`, `script`, and what is said of a wrong one.
+//! Image and profile files: `init`, `list`, `check`, `script`, and the errors for an invalid file.
 
 use insta::assert_snapshot;
 
 use crate::support::Lab;
 
-/// Writes the file with each wrong line in turn, and returns all that the command says about those files.
+/// For each of the wrong `lines`, writes it to `file` after `first_line`, and runs `command`. Returns
+/// the transcripts of all the runs.
 fn refusals(file: &str, first_line: &str, lines: &[&str], command: &str) -> String {
     let refusal = |line: &&str| {
         let transcript =

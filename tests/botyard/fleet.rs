@@ -200,7 +200,8 @@ fn an_agent_that_crashes_at_its_start_is_a_failure() {
 #[test]
 fn a_probe_that_leaves_a_process_behind_holds_nobody_up() {
     let lab = Lab::with_workers(1, "gpu = { vendor = 'amd', probe = 'sleep infinity &' }");
-    // The probe of a profile's own script would keep its output to itself.
+    // Use a generated pipeline. With a profile's own script, the probe's output is captured separately,
+    // so the leftover process would not hold the worker's output open.
     lab.edit(
         "profiles/@.toml",
         "script = 'bot.sh'",

@@ -1,4 +1,4 @@
-//! `gpus`, on trees with the kernel's formats.
+//! The `gpus` command, run on directory trees that imitate the kernel's `/sys` and `/proc`.
 
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ fn kfd_node(lab: &Lab, number: u32, location: u32, more: &str) {
     lab.write(&format!("{NODES}/{number}/properties"), text);
 }
 
-/// An H100 whose driver's libraries are installed.
+/// Writes a host tree with one H100 and its driver's libraries.
 pub fn nvidia_host(lab: &Lab, pci: &str) {
     let information = "Model: \t\t NVIDIA H100\nGPU UUID: \t GPU-1234\nDevice Minor: \t 3\n";
     lab.write(&format!("host/proc/driver/nvidia/gpus/{pci}/information"), information)

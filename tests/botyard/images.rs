@@ -44,7 +44,7 @@ fn packages_that_cannot_be_installed_together_are_named() {
     lab.run("lock small").exits(2).says("exim4 -> ").says("conflicts with postfix");
 }
 
-/// Every image is in that state for a moment while it is being removed.
+/// Every image is untagged for a moment while it is being removed.
 #[test]
 fn an_image_of_ours_that_has_lost_its_tag_is_not_in_the_way() {
     let lab = Lab::on_small("commands = ['touch /new']");

@@ -30,7 +30,8 @@ fn a_replacement_that_is_killed_after_any_action_is_finished_and_loses_no_build(
         );
         let doomed = Doomed::start(&lab, "up", *changes);
         wait_until("it waits", || doomed.1.is_tripped() || lab.is_asked_to_leave(0));
-        // If it was stopped short of asking, the next one has the running build to deal with.
+        // If `up` was stopped before it asked the worker to drain, the next `up` must deal with the
+        // running build.
         let (was_killed, up) = if doomed.1.is_tripped() {
             let (was_killed, up) = (doomed.kill(), lab.start("up"));
             wait_until("the worker has asked", || lab.is_asked_to_leave(0));

@@ -94,7 +94,7 @@ fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build_and_a_job_
     let log = master.passes(held);
     assert!(log.contains("BOTYARD_LOCK=sha256:") && log.contains(&format!("TEXT={TEXT}")), "{log}");
 
-    // The pod that takes its place has its name.
+    // The replacement pod attaches under the same worker name.
     master.passes(master.request(&worker, ""));
 
     cluster.ask("DELETE", &format!("apis/apps/v1/namespaces/lab/statefulsets/{worker}")).ok();

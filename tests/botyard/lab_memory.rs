@@ -110,7 +110,7 @@ fn up_stops_after_the_journal_was_deleted_and_the_backup_keeps_the_drains() {
     lab.run("undrain").exits(3).says("was deleted");
     lab.run("upgrade @").exits(3).says("was deleted");
 
-    // A reboot, whose `down` writes a journal, does not hide the loss.
+    // A reboot runs `down`, which writes a new journal. `up` must still report that the old one was lost.
     lab.run("down").ok();
     lab.run("up").exits(3).says("was deleted");
     lab.run("up --accept-lost-journal").ok();

@@ -67,7 +67,7 @@ fn a_lab_as_people_type_it_means_the_same() {
     assert_eq!(lab.write("lab.toml", typed).run("export buildbot --master").ok().stdout, clean);
 }
 
-/// With a git source, which the other tests' masters have not.
+/// This profile has a git source, which the masters of the other tests do not have.
 #[test]
 fn buildbot_accepts_the_master_of_a_shipped_bot_whatever_its_paths_hold() {
     let (lab, folder) = (Lab::new(), "a \"'\\ {} é");

@@ -6,7 +6,8 @@ use crate::support::{Lab, Repository, Server, Signer, TOY_LISTS, toy_mirror};
 
 const NOTHING: &[(&str, &str)] = &[];
 
-/// Locks `mine` as `toy` and then `more`, and gives the packages that this changed.
+/// Rewrites the image `mine` as `toy` plus the keys in `more`, and locks it. Returns the lines of `diff`
+/// for the packages that changed.
 fn moved(lab: &Lab, more: &str, flags: &str) -> Vec<String> {
     lab.write("before.lock", lab.read("images/mine.lock"));
     lab.write("images/mine.toml", format!("extends = 'toy'\n{more}"));

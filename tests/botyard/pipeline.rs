@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::scripts::steps;
 use crate::support::{Lab, Upstream};
 
-/// The one worker of a run.
+/// Runs the lab's own profile, asserts the exit status, and returns the JSON of the run's only worker.
 #[track_caller]
 pub fn run(lab: &Lab, arguments: &str, status: i32) -> Value {
     let outcome = lab.run(&format!("run @ --json --verbose {arguments}"));
@@ -66,7 +66,7 @@ fn llvm_fetches_from_git_and_tests_with_the_compiler_that_it_built() {
         "UNSUPPORTED LLVM :: other-target.test",
     ];
     assert_eq!(tests(&newest), wanted);
-    // The two compilations of the compiler, and none of the test-suite's.
+    // ccache sees the two compilations that build the compiler, and none of the test-suite's.
     let ccache = &newest["ccache"];
     assert_eq!(ccache["hits"].as_u64().unwrap() + ccache["misses"].as_u64().unwrap(), 2);
 
@@ -161,7 +161,7 @@ fn a_broken_build_halts_and_shows_the_compilers_words() {
         .says("step `build` failed")
         .says("it is broken")
         .never_says("check-all");
-    // The same repository at its last commit is sound.
+    // The error is not committed, so the repository's last commit still builds.
     lab.run("run @ --revision HEAD --to build").ok().says("passed (compile only)");
     let resumed = run(&lab, "--from check-all --to check-all", 0);
     assert_eq!(resumed["tests"]["passed"], 2);

@@ -1,4 +1,4 @@
-//! The device probe: one GPU, the intended one, and a kernel that runs on it.
+//! The device probe, which checks that a worker has only the intended GPU, and can run a kernel on it.
 
 use std::fs::OpenOptions;
 use std::io::Write;
@@ -8,8 +8,9 @@ use crate::pipeline::run;
 use crate::scripts::steps;
 use crate::support::{AmdHost, Lab, Outcome};
 
-/// Runs the profile, and makes a change after the host has been read and before the container starts.
-/// The lock is read in between, and a pipe in its place holds botyard there.
+/// Runs the profile, and runs the script `change` after botyard has read the host but before the
+/// container starts. botyard reads the lock file between those two points, so replacing the lock file
+/// with a pipe makes botyard wait there.
 fn run_after(lab: &Lab, change: &str) -> Outcome {
     let lock = lab.read("images/small.lock");
     lab.sh("rm images/small.lock; mkfifo images/small.lock");
@@ -64,7 +65,7 @@ fn a_profile_can_replace_the_kernel_launch() {
     assert!(Lab::log(&worker).contains("gfx90a is hot"));
 }
 
-/// The nodes are /dev/zero, so the real runtime finds no GPU behind them.
+/// The device nodes are really /dev/zero, so the real runtime finds no GPU behind them.
 #[test]
 fn the_kernel_is_built_with_each_sdk_and_fails_where_there_is_no_gpu() {
     let (amd, nvidia) = (Lab::hip_debian(), Lab::cuda_debian());

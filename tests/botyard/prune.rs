@@ -1,4 +1,4 @@
-//! `prune`
+//! What `prune` removes, and what it keeps.
 
 use serde_json::json;
 

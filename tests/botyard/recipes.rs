@@ -3,7 +3,7 @@
 use crate::pipeline::{run, tests};
 use crate::support::{AmdHost, Lab, ROCM, Upstream, write_root};
 
-/// The text of a shipped profile's script.
+/// Returns the text of a shipped profile's script.
 fn script(profile: &str) -> String {
     Lab::new().run(&format!("script {profile}")).ok().stdout
 }
@@ -97,7 +97,7 @@ fn a_pair_that_no_flag_helps_is_refused_before_the_build() {
             .says("take ROCm 7.2.4");
     }
 
-    // The version of a local source shows only once the source is there.
+    // The LLVM version of a local source is known only after the step `sources` has copied it in.
     Upstream::new(&lab).gpu_profile("hip", "");
     let version = "if(NOT DEFINED LLVM_VERSION_MAJOR)\n  set(LLVM_VERSION_MAJOR 23)\nendif()\n";
     lab.write("git/llvm-project/cmake/Modules/LLVMVersion.cmake", version);

@@ -1,4 +1,4 @@
-//! Records compared and reported, starting from one of the released format.
+//! Comparing and reporting records. Each test starts from a record in the released format.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Images by way of a real registry that wants a login.
+//! Pushing and pulling images through a real registry that requires a login.
 
 use serde_json::json;
 
@@ -23,7 +23,7 @@ fn a_pushed_image_is_pulled_by_digest_and_a_second_push_sends_only_what_is_new()
     assert_eq!(image["reference"], pushed["reference"]);
     let forget = || docker(&format!("rmi --force {}", image["config_digest"])).ok();
 
-    // Neither could build it.
+    // The next two labs have an empty store and no mirror, so they can get the image only by pulling it.
     forget();
     let offline = |lab: Lab| lab.with_empty_store().env("BOTYARD_MIRROR", "http://127.0.0.1:1");
     let author = offline(lab.stranger("record.json"))
@@ -36,7 +36,7 @@ fn a_pushed_image_is_pulled_by_digest_and_a_second_push_sends_only_what_is_new()
     let pulled = elsewhere.run(&format!("build {} --json", lab.name)).ok().says("Pulling").json();
     assert_eq!(pulled["diff_ids"], image["diff_ids"]);
 
-    // The root, and the links to it.
+    // Adding ROCm sends two new layers: one with the ROCm root, and one with the links to that root.
     write_root(&lab, "rocm", &ROCM, "");
     lab.extend_small("commands = ['touch /pushed']\nrocm = [{ version = '6.4.3', path = 'rocm' }]");
     assert_eq!(lab.run(&push).ok().json()["layers_sent"], 2);

@@ -9,7 +9,8 @@ rocm = [{ version = '6.4.3', path = 'rocm' }]
 cuda = [{ version = '12.8', path = 'cuda', link = '/opt/cuda' }]
 file = [{ path = 'cuda', to = '/data' }]";
 
-/// With an image whose ROCm has libdrm's table, as a ROCm made of packages has.
+/// Returns a lab with a locked image. Its ROCm root has libdrm's table of GPU names, as a root made from
+/// packages does.
 fn with_sdks() -> Lab {
     let lab = Lab::on_small(IMAGE);
     write_root(&lab, "rocm", &[&ROCM[..], &["share/libdrm/amdgpu.ids"]].concat(), "rocm");
@@ -18,7 +19,8 @@ fn with_sdks() -> Lab {
     lab
 }
 
-/// The digests are those that the released botyard gave. The other layers depend on the mirror's day.
+/// The expected digests come from the released botyard. The other layers are not compared, because they
+/// change whenever the mirror is updated.
 #[test]
 fn a_lock_of_version_1_builds_the_released_layers() {
     let lab = with_sdks();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::pipeline::tests;
 use crate::support::{AmdHost, GitServer, Lab, Outcome, Upstream, docker};
 
-/// Each as `VERDICT TEST`, or `VERDICT STEP`.
+/// Returns the report's verdicts, sorted, each as `VERDICT TEST` or `VERDICT STEP`.
 pub fn verdicts(report: &Value) -> Vec<String> {
     let line = |it: &Value| {
         let what = it["test"].as_str().or(it["step"].as_str()).unwrap();
@@ -61,7 +61,7 @@ fn each_failed_test_gets_a_verdict_and_a_patch_can_be_tried() {
     }
     upstream.commit("llvm-project");
     lab.fail("--network host");
-    // The branch moves on, and the record does not.
+    // The branch gets a new commit, but the record still pins the old one.
     lab.sh("cd git/llvm-project/llvm/test; sed -i s/false/true/ b.test; sed -i s/wrong/worse/ c.test; git diff >../../../../fix");
     upstream.commit("llvm-project");
 

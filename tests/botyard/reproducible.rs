@@ -1,4 +1,4 @@
-//! The same lock gives the same bytes, however the store is shared or the build cut short.
+//! The same lock gives the same bytes, even if builds share a store or a build is killed.
 
 use serde_json::Value;
 
@@ -6,8 +6,9 @@ use crate::support::{
     BOTYARD, Lab, Outcome, Repository, Server, Signer, docker, sh_in, wait_until,
 };
 
-/// Builds the lab's image; then again from its lock, with an empty store in another directory, and
-/// with another time zone, locale, umask and number of cores. Gives the first tag.
+/// Builds the lab's image twice, and asserts that the results are the same. The second build uses the
+/// first build's lock, but an empty store and a different directory, time zone, locale, umask and number
+/// of cores. Returns the tag of the first build.
 #[track_caller]
 pub fn build_twice(lab: &Lab, image: &str) -> String {
     let first = lab.write("images/@.toml", image).run("build @ --json").ok().json();
@@ -24,7 +25,7 @@ pub fn build_twice(lab: &Lab, image: &str) -> String {
     tag.to_owned()
 }
 
-/// An image with a package whose script gives another result each time that dpkg runs it.
+/// Returns an image file with a package whose install script gives a different result on every run.
 pub fn with_dice(lab: &Lab, server: &Server) -> String {
     let signer = Signer::new(lab, &server.path("key.asc"));
     let repository = Repository::new(lab, server, "games");
@@ -46,7 +47,7 @@ fn packages_that_keep_dates_caches_and_keys_give_the_same_bytes() {
         "distro = 'trixie'\ncommands = ['useradd lab; python3 -m compileall -qf /usr/lib/python3']\n\
          packages = ['python3', 'ca-certificates', 'git', 'openssh-client', 'man-db', 'fontconfig']",
     );
-    // Two builds on one day would agree on the date, so look for it.
+    // Two builds on the same day would embed the same date and still match, so search for today's date.
     let today = r#"grep -rlE "$(date +%F)|:$(($(date +%s) / 86400)):" /etc /var || true"#;
     assert_eq!(sh_in(&format!("--user 0 {tag}"), today), "");
 }

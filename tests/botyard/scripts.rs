@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::Lab;
 
-/// Each step of a record as `NAME STATUS`.
+/// Returns each step of the worker's record as `NAME STATUS`.
 pub fn steps(worker: &Value) -> Vec<String> {
     let step = |step: &Value| format!("{} {}", step["name"], step["status"]).replace('"', "");
     Lab::record(worker)["steps"].as_array().unwrap().iter().map(step).collect()

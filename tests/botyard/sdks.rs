@@ -26,7 +26,7 @@ fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {
             ),
         );
         assert!(!loaded.contains("not found"), "{loaded}");
-        // comgr is not among these: ROCm 6 opens it only once it has found a GPU.
+        // comgr is not checked here, because ROCm 6 loads comgr only after finding a GPU.
         for library in ["libamdhip64", "libhsa-runtime64"] {
             assert!(loaded.contains(&format!("=> {root}/lib/{library}.so")), "{loaded}");
         }

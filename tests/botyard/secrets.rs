@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Lab, Master, Outcome};
 
-/// Every secret value in these tests has it.
+/// Every secret value in these tests contains this text.
 const MARKER: &str = "M4RKER";
 
 const SECRETS: &str = "secrets = [
@@ -13,7 +13,8 @@ const SECRETS: &str = "secrets = [
     { from = 'secrets/key', file = '.ssh/id_ed25519' },
 ]";
 
-/// Prints each secret in every way that a script can, and passes only if it has the right values.
+/// A script that prints each secret in every way that it can. It prints `has its secrets` only if it
+/// received the right values.
 const CARELESS: &str = r#"echo "@@@BUILD_STEP use $API_TOKEN@@@"; echo "@@@STEP_TEXT@$API_TOKEN@@@"
 env; cat ~/.ssh/id_ed25519; printf %s "${API_TOKEN:0:3}"; sleep 0.2; printf %s "${API_TOKEN:3}"
 echo; echo "fetching https://bob:$(tr X 4 <<<MXRKER)@example.org"
@@ -58,7 +59,8 @@ fn a_marker_in_every_place_for_a_secret_is_in_nothing_that_botyard_writes_or_pri
         on_master.contains("has its secrets") && on_master.contains("\nOF_GROUP=****"),
         "{on_master}"
     );
-    // Only botyard knows the usual forms of a credential, and the master's log does not pass through it.
+    // The script prints a URL with a password that is not a declared secret. Only botyard recognises
+    // such credentials by their form, and the master's log does not pass through botyard.
     let on_master = on_master.replace(&format!("bob:{MARKER}"), "");
     assert!(!on_master.contains("  API_TOKEN="), "{on_master}");
 

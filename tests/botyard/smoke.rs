@@ -42,10 +42,10 @@ fn cuda_and_openmp_compile_for_nvidia() {
         .says("cuda-12.4: 2 tests compiled");
 }
 
-/// `scripts/setup` fills it with NVIDIA's own files.
+/// `scripts/setup` fills this directory with NVIDIA's own files.
 const NVIDIA_SITE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../nvidia");
 
-/// Makes the lab's own image a copy of a shipped one that takes its toolkits from the server.
+/// Writes the shipped image file `shipped` as the lab's own, changed to download CUDA from `server`.
 fn from_nvidias_site(lab: &Lab, server: &Server, shipped: &str) {
     server.link("redist", NVIDIA_SITE);
     lab.write(
@@ -64,7 +64,7 @@ fn the_image_cuda_compiles_with_nvidias_own_toolkits_and_has_what_upstreams_buil
         "cc --version && make --version && virtualenv /tmp/lnt && /tmp/lnt/bin/pip --version";
     sh_in(&lab.build("@"), tools);
 
-    // With upstream's default, the programs fail to link or hold no device code.
+    // With upstream's default for `CUDA_NEW_DRIVER`, the programs fail to link or hold no device code.
     let suite = "test-suite = [{ name = 'cuda', external = 'cuda', cmake.CUDA_NEW_DRIVER = true }]";
     lab.write("profiles/@.toml", format!("extends = 'cuda'\n{suite}"));
     assert_eq!(run(&lab, "--image @ --smoke --compile-only", 1)["tests"]["passed"], 0);
@@ -112,7 +112,7 @@ fn the_cpu_programs_run_on_armhf_through_global_isel_with_o0_last() {
     let wanted = ["exceptions", "floats", "integers"];
     assert_eq!(tests(&worker), wanted.map(|it| format!("PASS smoke :: SingleSource/{it}.test")));
 
-    // The driver hands on only the last level that it was given.
+    // The clang driver passes only the last `-O` level on to `-cc1`.
     let log = Lab::log(&worker).replace('"', "");
     let compilations = Vec::from_iter(log.lines().filter(|line| line.contains(" -cc1 ")));
     assert_eq!(compilations.len(), 3, "{log}");

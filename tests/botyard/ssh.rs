@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::support::{AmdHost, Lab, Machines, Outcome, wait_until};
 
-/// Its output has what an engine's log might change: bytes that are no text, and long or unended lines.
+/// A command whose output an engine's log might alter: bytes that are not text, very long lines, and a
+/// last line with no newline.
 pub const AWKWARD: &str =
     r"printf '@@@BUILD_STEP odd@@@\n\377\0 a\r\n\n%040000d\n%016384d\nend' 1 2";
 
@@ -113,7 +114,7 @@ fn a_run_over_ssh_outlives_its_connection_and_its_botyard() {
     is_whole(lab.run("collect --json"));
     lab.run("collect").ok().says("no run is waiting");
 
-    // Ctrl-C ends the wait for the host, and the run is still there when it is back.
+    // Ctrl-C stops the wait for the host. The run can still be collected once the host is back.
     let mut run = start();
     finish_unseen();
     let mut said = BufReader::new(run.stderr.take().unwrap()).lines();

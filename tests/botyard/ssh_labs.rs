@@ -7,7 +7,7 @@ use crate::support::{AmdHost, Lab, Machines, Outcome, ROCM, wait_until, write_ro
 const TREE: &str = "--host-root host";
 const UPGRADE: &str = "upgrade @ --host-root host --gate gate.sh --healthy-for 1s --rocm 7.1.1";
 
-/// What the two workers of each host have at /opt/rocm.
+/// Returns, for each host, the ROCm versions that its two workers have at /opt/rocm.
 fn versions(machines: &Machines) -> [String; 2] {
     let script = "sh -c 'for it in $(docker ps --quiet); do docker exec $it realpath /opt/rocm; done | cut -d- -f2 | sort | xargs'";
     [0, 1].map(|host| machines.exec(host, script).ok().stdout.trim().to_owned())
@@ -45,7 +45,8 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         );
     }
 
-    // The cut comes while a worker there is finishing its build, and the upgrade waits for the host.
+    // The connection to host 1 is cut while a worker there is finishing its build. The upgrade waits for
+    // that host to come back.
     let container = format!("botyard-gpu-{}", trees[1].id(0).replace(':', "-"));
     let in_worker = |command: &str| machines.exec(1, &format!("docker exec {container} {command}"));
     let hold = || {
@@ -80,7 +81,8 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
     assert_eq!(versions(&machines), ["7.1.1 7.1.1"; 2]);
     assert_eq!(lab.read("images/@.toml"), image.replace("6.4.3", "7.1.1"));
 
-    // A host that is away from the start holds up nothing but the files.
+    // If a host is unreachable from the start, the other host is still rolled back. Only the change to
+    // the lab's files waits for the missing host.
     machines.cut(0);
     lab.run("rollback @ --batch 2 --host-root host").exits(3).says("with ssh://host-0 still to do");
     assert_eq!(versions(&machines), ["7.1.1 7.1.1", "6.4.3 6.4.3"]);
@@ -109,7 +111,7 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
         .says(&format!("{} | ", lab.worker(2)));
     lab.run("export systemd").exits(2).says("workers on this machine");
 
-    // A host that is only late still says how its workers are.
+    // A host that only misses the drain's deadline still reports the states of its workers.
     let held = hold();
     lab.run("drain @-0").ok();
     let late = lab.run("drain --deadline 1s --json @-0 @-2").exits(1).json();
@@ -124,7 +126,7 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
     lab.run("down --volumes --host ssh://host-1").ok().says("removed 2 workers and 4 volumes");
     assert_eq!(lab.states(TREE), ["drained", "drained", "down", "down"]);
 
-    // Work that fails is no fault of a host's.
+    // A failed image build is not a host's fault, so the exit status is 1 and not 3.
     lab.run("down --volumes").ok();
     lab.write("images/@.toml", "extends = 'agent'\ncommands = ['false']");
     lab.run("up --host-root host").exits(1).says("cannot finish `false`");

@@ -89,7 +89,7 @@ fn a_toolchain_can_be_a_tree_on_this_machine_or_the_images_own() {
     let worker = run(&lab, "--toolchain mine", 0);
     assert_eq!(worker["tests"]["passed"], 1);
     assert!(Lab::record(&worker)["sources"]["toolchain"]["archive"].is_object());
-    // The suite's program compiles only with a clang that defines that.
+    // The suite's program needs `BY_NEW_CLANG`, which the image's own clang does not define.
     lab.run("run @ --toolchain image --to test-suite-build")
         .exits(1)
         .says("undeclared identifier 'BY_NEW_CLANG'");

@@ -1,11 +1,11 @@
-//! The gates that botyard brings, with real clang, CMake and lit.
+//! botyard's built-in upgrade gates, with real clang, CMake and lit.
 
 use serde_json::{Value, json};
 
 use crate::pipeline::tests;
 use crate::support::{Lab, Master, Upstream};
 
-/// The results of the only canary's run in the `old` or the `new` image.
+/// Returns the test results of the only canary. `side` chooses the `old` or the `new` image.
 fn results(report: &Value, side: &str) -> Vec<String> {
     tests(&json!({"record": report["gates"][0][side]}))
 }
@@ -32,7 +32,7 @@ fn an_upgrade_is_judged_by_the_smoke_suite_or_by_the_pipeline_at_a_revision() {
         smoke.map(|it| format!("PASS smoke :: SingleSource/{it}.test"))
     );
 
-    // Only the earlier revision has no test that minds the new file.
+    // The later revision has a test that fails if `/new` exists. The earlier revision has no such test.
     let earlier = upstream.commit("llvm-project");
     lab.write("git/llvm-project/llvm/test/minds.test", "RUN: test ! -e /new\n");
     let later = upstream.commit("llvm-project");

@@ -6,7 +6,8 @@ use crate::support::{AmdHost, Doomed, Lab, Master, Outcome, ROCM, docker, wait_u
 
 const IMAGE: &str = "extends = 'agent'\n\n# From the vendor's disk.\n[[rocm]]\nversion = \"6.4.3\" # since May\npath = \"rocm-6.4.3\"\n";
 
-/// A root's version file lists what is wrong with it: tests that fail, and GPUs that fail the probe.
+/// The gate script. Each test ROCm root lists its faults in its version file: the tests that should
+/// fail, and the GPUs that should fail the probe.
 const GATE: &str = r#"#!/bin/bash
 root=$(realpath /opt/rocm) faults=$(cat /opt/rocm/share/hip/version)
 if [[ $faults == *flaky* ]] && mkdir /ccache/flaked; then faults+=" copy"; fi
@@ -21,7 +22,7 @@ const PROBED: &str =
 const UPGRADE: &str = "upgrade @ --host-root host --gate gate.sh --healthy-for 1s";
 const TREE: &str = "--host-root host";
 
-/// With its workers up on ROCm 6.4.3, and a sound 7.1.1 at hand.
+/// Starts a lab whose workers run ROCm 6.4.3. A faultless ROCm 7.1.1 root is ready in the lab's directory.
 fn at_work(workers: u32) -> (Lab, AmdHost, Master) {
     let lab = Lab::with_workers(workers as usize, PROBED);
     let host = AmdHost::new(&lab, workers);
@@ -38,7 +39,7 @@ fn upgrade(lab: &Lab, more: &str) -> Outcome {
     lab.run(&format!("{UPGRADE} {more}"))
 }
 
-/// What each worker has at /opt/rocm, or its state if it is not at work.
+/// Returns each worker's ROCm version at /opt/rocm, or the worker's state if it is not on the master.
 fn versions(lab: &Lab) -> Vec<String> {
     let version = |(index, state): (usize, String)| match &*state {
         "attached" | "building" => {
@@ -145,7 +146,7 @@ fn an_upgrade_that_fails_at_the_third_worker_puts_the_first_two_back() {
         (vec!["6.4.3".into(); 4], image, last)
     );
 
-    // `lock` and `up` do not deploy the same lock either.
+    // Running `lock` and then `up` does not deploy the reverted lock either.
     lab.edit("images/@.toml", "6.4.3", "7.1.1").run("lock @").ok().says("Workers keep their image");
     assert_eq!(
         lab.run("up --json --host-root host").ok().says("botyard upgrade").json()["changes"],
@@ -218,7 +219,8 @@ fn an_upgrade_pauses_at_its_deadline_keeps_others_out_and_prune_keeps_its_way_ba
     assert_eq!(lab.run("prune --dry-run --json").ok().json()["images"], json!([]));
 }
 
-/// Trying every action takes half an hour, and `UPGRADE_STRIDE=1` asks for that.
+/// By default, the test kills botyard at every ninth action. `UPGRADE_STRIDE=1` tries every action,
+/// which takes half an hour.
 #[test]
 fn an_upgrade_that_is_killed_can_go_on_or_be_rolled_back_and_so_can_a_rollback() {
     let stride = std::env::var("UPGRADE_STRIDE").map_or(9, |it| it.parse().unwrap());
@@ -235,7 +237,8 @@ fn an_upgrade_that_is_killed_can_go_on_or_be_rolled_back_and_so_can_a_rollback()
             (vec![version.into()], IMAGE.replace("6.4.3", version))
         );
     };
-    // If it had ended, or not begun, there is nothing to undo.
+    // Exit status 2 means that there was nothing to undo: the upgrade had not begun, or the rollback had
+    // already finished.
     let undo = || assert!(matches!(lab.run(back), Outcome { status: Some(0 | 2), .. }));
     let killed = |changes: &isize| {
         Doomed::start(&lab, &forth, *changes).kill();

@@ -1,4 +1,4 @@
-//! AMD's, TheRock's and NVIDIA's downloads, from servers laid out as theirs are.
+//! Downloads from AMD, TheRock and NVIDIA, using test servers with the same layouts as the real ones.
 
 use serde_json::json;
 
@@ -6,7 +6,8 @@ use crate::support::{
     AmdHost, CUDA, Lab, Master, ROCM, Repository, Server, Signer, sh_in, write_root,
 };
 
-/// A release with its versioned packages, and an unversioned one that must not be taken.
+/// Publishes a ROCm release with its versioned packages, and one unversioned package that botyard must
+/// not install.
 fn amd_release(lab: &Lab, server: &Server, signer: &Signer, directory: &str, version: &str) {
     let release = Repository::new(lab, server, &format!("rocm/apt/{directory}"));
     let add = |name: &str, depends: &str, files: &[&str]| {
@@ -19,7 +20,7 @@ fn amd_release(lab: &Lab, server: &Server, signer: &Signer, directory: &str, ver
     add("hip-runtime-amd", "libc6, libnuma1, kmod", &ROCM[2..]);
     add("rocm-hip-runtime", &runtime, &[]);
     add("rocm-device-libs", "libc6", &["lib/llvm/lib/clang/19/lib/amdgcn/bitcode/ocml.bc"]);
-    // As in ROCm 7.1.0, the meta-package does not bring hip-dev.
+    // As in ROCm 7.1.0, the meta-package does not depend on hip-dev.
     add("rocm-hip-runtime-dev", &runtime, &[]);
     add("hip-dev", &runtime, &ROCM[..1]);
     add("rocblas", &runtime, &["lib/librocblas.so"]);
@@ -51,7 +52,7 @@ fn amds_repository_gives_each_release_its_own_root() {
     assert!(said.ends_with(" rocm-6.4.3/lib/librocblas.so */bin/kmod\n"), "{said}");
 
     lab.extend_small(&rocm("6.4.9")).run("lock @").exits(2).says("it has 6.3 and 6.4.3");
-    // Unless told otherwise, only AMD's own key will do.
+    // If the image gives no key, botyard accepts only AMD's own key.
     lab.extend_small(&format!("[[rocm]]\nversion = '6.4.3'\n{site}"));
     lab.run("lock @").exits(3).says("not CA8BB4727A47B4D09B4EE8969386B48A1A693C5C");
 }
@@ -110,7 +111,7 @@ fn a_release_after_the_repositorys_last_is_a_tarball_for_the_hosts_gpu_family() 
     assert!(lab.read("images/@.toml").ends_with("therock = \"gfx90a\"\n"));
 }
 
-/// Each component holds its own name, a licence, and its share of the files.
+/// Publishes a CUDA release. Each component holds its listed files, a licence, and `has/COMPONENT`.
 fn nvidia_release(lab: &Lab, server: &Server, version: &str, components: &[(&str, &[&str])]) {
     let mut manifest = json!({"release_date": "2026-01-01", "release_label": version});
     for (name, files) in components {

@@ -16,7 +16,7 @@ fn a_stream_that_is_cut_delayed_or_damaged_anywhere_gives_the_right_result_or_an
     let (mut strikes, mut errors) = (0, 0);
     for round in 0..40 {
         let (ending, wanted) = endings[round % endings.len()];
-        // Each stream, whether it is outbound, and about how long it is.
+        // Each entry is a request, whether the stream goes to the engine, and its rough length in bytes.
         let streams = [
             ("/attach", true, 330),
             ("/attach", false, 450),
@@ -43,7 +43,7 @@ fn a_stream_that_is_cut_delayed_or_damaged_anywhere_gives_the_right_result_or_an
     assert!(strikes >= 25 && errors >= 15, "{strikes} strikes and {errors} errors");
 }
 
-/// Runs each script at the same time, because some of them take the whole grace period.
+/// Runs all the scripts in parallel, because some of them take the whole grace period.
 fn run_together(cases: &[(&str, i32, &str)]) {
     std::thread::scope(|scope| {
         for (script, status, message) in cases {

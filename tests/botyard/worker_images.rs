@@ -9,7 +9,7 @@ use crate::support::{Lab, Master, Repository, Server, Signer, docker};
 
 const UPGRADE: &str = "upgrade @ --gate gate.sh --healthy-for 1s";
 
-/// Gives the lab an image of its own, with these further keys, and attaches the lab's workers.
+/// Gives the lab its own image with the extra keys in `more`, starts a master, and attaches the workers.
 fn start(lab: &Lab, more: &str) -> Master {
     lab.write("images/@.lock", lab.read("images/agent.lock"))
         .write("images/@.toml", format!("extends = 'agent'\nenv.MARK = 'old'\n{more}"))
@@ -24,7 +24,7 @@ fn run_in_worker(lab: &Lab, index: usize, command: &str) -> String {
     docker(&format!("exec {} {command}", lab.container(index))).ok().stdout.trim().to_owned()
 }
 
-/// Returns the image's mark in a worker, with the reason that `status` gives for the image.
+/// Returns a worker's `$MARK`, which identifies its image, followed by the `image_reason` from `status`.
 fn image_of(lab: &Lab, index: usize) -> String {
     let reason = lab.status("")[index]["image_reason"].as_str().unwrap().to_owned();
     format!("{} {reason}", run_in_worker(lab, index, "printenv MARK"))
@@ -56,7 +56,7 @@ fn no_relock_undrain_reboot_or_new_worker_brings_in_an_untested_image() {
         ["new current", "new current", "old held"]
     );
 
-    // Releasing a hold is no upgrade, and neither is naming another image.
+    // Neither releasing a hold nor naming another image in the profile changes a worker's image.
     lab.edit("lab.toml", "hold =", "# hold =").edit("profiles/@.toml", &lab.name, "agent");
     let report = lab.run("up --json").ok().says("`botyard up --no-gate` moves them").json();
     assert_eq!(report["changes"], json!([]));
@@ -134,7 +134,7 @@ fn a_gate_that_is_red_in_both_images_stops_the_upgrade() {
     assert_snapshot!(lab.transcript(&[UPGRADE, "status"]));
     assert_eq!(image_of(&lab, 0), "old kept");
 
-    // The gate has found no fault in the lock.
+    // The gate failed in both images, so it has not rejected the new lock, and `--no-gate` may deploy it.
     lab.run("up --no-gate").ok();
     assert_eq!(image_of(&lab, 0), "new current");
 }

@@ -1,4 +1,4 @@
-//! The containers of `run` and `shell`: what each gets, and who may hold a GPU.
+//! The containers of `run` and `shell`: what each container gets, and which one may use a GPU.
 
 use std::io::Write;
 use std::process::{Child, Stdio};

@@ -1,9 +1,10 @@
-"""The end of a test master's master.cfg: a builder that reads markers as llvm-zorg's master does.
+"""A builder that reads markers as llvm-zorg's master does, for a test's master.cfg.
 
-That master makes a step of each marker, and opens those steps one at a time, behind the output.
-A step forgets what was said of it before it was opened. The script's exit status goes to the step
-that the master has reached. The step before the script checks out llvm-zorg, so the property
-`got_revision` is a commit of llvm-zorg's.
+llvm-zorg's master makes a step for each marker. It opens those steps one at a time, so
+they lag behind the script's output. A failure that is reported before its step opens is
+lost from that step. The script's exit status goes to the latest step that has opened.
+The step before the script checks out llvm-zorg, so the property `got_revision` is a
+commit of llvm-zorg.
 """
 
 import time

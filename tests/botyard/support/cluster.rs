@@ -1,4 +1,4 @@
-//! A real Kubernetes: an API server, and for the test that needs one, a node.
+//! A real Kubernetes cluster: an API server, and a node if the test needs one.
 
 use std::process::Command;
 
@@ -9,7 +9,7 @@ use super::{Daemon, Lab, Machines, Outcome, Registry, free_port, wait_until};
 
 const TOKEN: &str = "token";
 
-/// It has the namespace `lab`, which enforces the `restricted` standard.
+/// A cluster with the namespace `lab`, which enforces the `restricted` Pod Security Standard.
 pub struct Cluster {
     url: String,
     _daemons: [Daemon; 2],
@@ -47,7 +47,7 @@ impl Cluster {
         cluster
     }
 
-    /// The first of the machines becomes its node, with this many volumes to claim.
+    /// Makes the first of `machines` the cluster's node, and creates `volumes` persistent volumes on it.
     pub fn add_node(&self, lab: &Lab, machines: &Machines, registry: &Registry, volumes: usize) {
         let access = json!({
             "clusters": [{"name": "it", "cluster": {"server": self.url, "insecure-skip-tls-verify": true}}],
@@ -77,7 +77,7 @@ impl Cluster {
         }
     }
 
-    /// In the namespace.
+    /// Creates the object in the namespace `lab`.
     pub fn create(&self, object: &Value) -> Outcome {
         let [api, kind] = ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap());
         let root = if api == "v1" { "api" } else { "apis" };
@@ -88,7 +88,8 @@ impl Cluster {
         self.curl(path, &["--request", method])
     }
 
-    /// Strictly, and with the answer's headers, which have its warnings.
+    /// Posts the object with strict validation. The output includes the response's headers, because they
+    /// carry the server's warnings.
     fn post(&self, path: &str, object: &Value) -> Outcome {
         let path = format!("{path}?fieldValidation=Strict");
         self.curl(&path, &["--include", "--json", &object.to_string()])

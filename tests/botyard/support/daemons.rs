@@ -1,4 +1,4 @@
-//! Real servers on loopback, from where `scripts/setup` puts them.
+//! Real servers on loopback, run from the directories where `scripts/setup` installs them.
 
 use std::fs::File;
 use std::net::TcpStream;
@@ -8,7 +8,7 @@ use super::{Lab, free_port, wait_until};
 
 pub(super) const TOOLS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/..");
 
-/// It is killed when this is dropped.
+/// A server process, which is killed when this value is dropped.
 pub struct Daemon(Child);
 
 impl Daemon {
@@ -36,7 +36,8 @@ impl Drop for Daemon {
     }
 }
 
-/// Debian's. It lets in `lab` with the password `secret`, which the lab's Docker settings have.
+/// Debian's `docker-registry`. It accepts the user `lab` with the password `secret`, and `start` writes
+/// that login to the lab's Docker settings.
 pub struct Registry {
     pub host: String,
     _daemon: Daemon,

@@ -1,4 +1,5 @@
-//! The engine as Docker's own client sees it, which is a witness that shares no code with botyard.
+//! Access to the engine through Docker's own client. The client shares no code with botyard, so it is an
+//! independent check.
 
 use std::process::Command;
 
@@ -8,14 +9,14 @@ pub fn docker(arguments: &str) -> Outcome {
     Outcome::of(Command::new("docker").args(shlex::split(arguments).unwrap()))
 }
 
-/// Runs a script in a plain container of the image, and gives what it printed.
+/// Runs a script in a plain container of the image, and returns the script's standard output.
 #[track_caller]
 pub fn sh_in(image: &str, script: &str) -> String {
     let script = shlex::try_quote(script).unwrap();
     docker(&format!("run --rm --network none {image} sh -ec {script}")).ok().stdout
 }
 
-/// Removes what a test left under its own name.
+/// Removes the containers, volumes and images that belong to the test lab called `name`.
 pub fn clean_up(name: &str) {
     let [of_reproductions, of_gates] = ["reproduce", "upgrade"]
         .map(|it| format!("--quiet --filter label=botyard.profile={it}-{name}"));

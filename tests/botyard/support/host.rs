@@ -1,19 +1,20 @@
-//! Hosts with GPUs, as trees for `--host-root`.
+//! Simulated hosts with GPUs, as directory trees for `--host-root`.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::{Lab, docker};
 
-/// A tree under `host/` in a lab. Its PCI domain is its own, since a run claims a GPU by address.
+/// A directory tree under `host/` in a lab. Each tree has its own PCI domain, because a run claims a GPU
+/// by its PCI address and tests must not claim each other's GPUs.
 pub struct AmdHost {
     domain: u32,
 }
 
 impl AmdHost {
-    /// Owns every node.
+    /// The group that owns every device node.
     pub const GROUP: u32 = 4242;
 
-    /// MI210s on buses 1, 2 and so on, with the render nodes 128, 129 and so on.
+    /// Creates MI210s on buses 1, 2 and so on, with the render nodes 128, 129 and so on.
     pub fn new(lab: &Lab, gpus: u32) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let domain = std::process::id() << 8 | NEXT.fetch_add(1, Ordering::Relaxed);
@@ -43,11 +44,11 @@ impl AmdHost {
         (index % 255 + 1) << 8 | (index / 255) << 3
     }
 
-    /// Gives each of the first two GPUs the other's node, as a reboot may.
+    /// A command that swaps the render nodes of the first two GPUs, as a reboot may.
     pub const SWAP_MINORS: &str =
         "sed -i 's/minor 128/minor 129/;t;s/minor 129/minor 128/' host/sys/*/*/*/*/*/*/properties";
 
-    /// Real character devices under `host/dev`, all of them /dev/zero.
+    /// Creates real character devices under `host/dev`. Each has the device numbers of /dev/zero.
     pub fn make_nodes(lab: &Lab, names: &str) {
         let group = Self::GROUP;
         lab.sh("mkdir -p host/dev/dri");
@@ -55,7 +56,8 @@ impl AmdHost {
         Self::change_nodes(lab, &script);
     }
 
-    /// Runs a script in `host/dev`. A container does that, so that the tests need not run as root.
+    /// Runs a script in `host/dev`. The script runs in a container, so that the tests need not run as
+    /// root.
     pub fn change_nodes(lab: &Lab, script: &str) {
         let (dev, image) = (lab.path("host/dev"), lab.and_small().build("small"));
         let options = format!("--rm --user 0 --volume '{}:/out' --workdir /out", dev.display());

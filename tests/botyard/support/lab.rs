@@ -16,13 +16,14 @@ const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
 
 pub struct Lab {
     directory: TempDir,
-    /// Of this lab's own image and profile. `@` stands for it in arguments and paths.
+    /// The name of this lab's own image and profile. In arguments and paths, `@` stands for this name.
     pub name: String,
     env: BTreeMap<String, String>,
 }
 
 impl Lab {
-    /// All labs share one store unless they ask otherwise, and none can reach a snapshot service.
+    /// Creates an empty lab. All labs share one store unless they call `with_empty_store`. By default, a
+    /// lab cannot reach a snapshot service.
     pub fn new() -> Self {
         fs::create_dir_all(SCRATCH).unwrap();
         let directory = tempfile::tempdir_in(SCRATCH).unwrap();
@@ -47,7 +48,7 @@ impl Lab {
         self
     }
 
-    /// With the image `small`, locked and built: Debian 13 and nothing more.
+    /// Returns a lab with the image `small` locked and built. That image is plain Debian 13.
     pub fn small() -> Self {
         let lab = Self::new();
         lab.and_small();
@@ -60,7 +61,7 @@ impl Lab {
         self
     }
 
-    /// With the shipped image `llvm`, locked and built, and lit added to it.
+    /// Returns a lab with the shipped image `llvm`, plus lit, locked and built.
     pub fn llvm() -> Self {
         let lab = Self::new();
         lab.and_llvm();
@@ -73,7 +74,8 @@ impl Lab {
         self
     }
 
-    /// With `llvm`, and the image `sdks`: that with two ROCm roots and a CUDA root of empty files.
+    /// Returns a lab with the images `llvm` and `sdks`. `sdks` is `llvm` plus two ROCm roots and a CUDA
+    /// root, all made of empty files.
     pub fn with_empty_sdks() -> Self {
         static LOCK: OnceLock<String> = OnceLock::new();
         let lab = Self::llvm();
@@ -86,19 +88,20 @@ impl Lab {
         lab
     }
 
-    /// With the shipped image `hip-debian`, locked and built.
+    /// Returns a lab with the shipped image `hip-debian` locked and built.
     pub fn hip_debian() -> Self {
         static LOCK: OnceLock<String> = OnceLock::new();
         Self::with_built("hip-debian", "extends = 'hip-debian'", &LOCK)
     }
 
-    /// With the shipped image `cuda-debian`, locked and built.
+    /// Returns a lab with the shipped image `cuda-debian` locked and built.
     pub fn cuda_debian() -> Self {
         static LOCK: OnceLock<String> = OnceLock::new();
         Self::with_built("cuda-debian", "extends = 'cuda-debian'", &LOCK)
     }
 
-    /// With an image of its own that is `small` and then `more`, and that starts from small's lock.
+    /// Returns a lab whose own image is `small` plus the keys in `more`. The image's lock starts as a
+    /// copy of the lock of `small`.
     pub fn on_small(more: &str) -> Self {
         let lab = Self::small();
         lab.write("images/@.lock", lab.read("images/small.lock")).extend_small(more);
@@ -125,7 +128,7 @@ impl Lab {
         self.write(&path, lock);
     }
 
-    /// With a profile that runs `script` in the image `small`. `more` is added to the profile.
+    /// Returns a lab whose profile runs `script` in the image `small`. `more` is added to the profile.
     pub fn scripted(script: &str, more: &str) -> Self {
         let lab = Self::small();
         lab.write("profiles/bot.sh", format!("#!/bin/bash\n{script}\n"));
@@ -148,7 +151,7 @@ impl Lab {
         fs::read_to_string(self.path(path)).unwrap()
     }
 
-    /// Runs a script on this machine, and gives what it printed.
+    /// Runs a script on this machine, and returns the script's standard output.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         Outcome::of(self.surround(Command::new("sh").args(["-ec", script]))).ok().stdout
@@ -162,7 +165,7 @@ impl Lab {
         command
     }
 
-    /// Gives a command the lab's directory and variables.
+    /// Sets a command's working directory and environment variables to the lab's.
     pub fn surround<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command.current_dir(&self.directory).envs(&self.env)
     }
@@ -180,7 +183,7 @@ impl Lab {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
-    /// Builds an image, and gives its tag.
+    /// Builds an image, and returns its tag.
     #[track_caller]
     pub fn build(&self, image: &str) -> String {
         self.run(&format!("build {image} --json")).ok().json()["tag"].as_str().unwrap().to_owned()
@@ -196,7 +199,7 @@ impl Lab {
         toml::from_str(&self.read(&format!("images/{image}.lock"))).unwrap()
     }
 
-    /// The text of an image's lock as version 1, which has no checksum and does not list its suites.
+    /// Returns an image's lock as text in format version 1, which has no checksum and no list of suites.
     pub fn lock_as_version_1(&self, image: &str) -> String {
         let text =
             self.read(&format!("images/{image}.lock")).replacen("version = 2", "version = 1", 1);
@@ -204,9 +207,9 @@ impl Lab {
         text.lines().filter(|line| !is_new(line)).flat_map(|line| [line, "\n"]).collect()
     }
 
-    /// Each package of a lock that an amd64 host needs, with its bytes.
+    /// Returns each package in the image's lock that an amd64 host needs, with the package's bytes.
     pub fn stored_packages(&self, image: &str) -> Vec<(Value, Vec<u8>)> {
-        // The engine may have had the image already, and then nothing was downloaded.
+        // A plain `build` downloads nothing if the engine already has the image, so ask for an archive.
         self.run(&format!("build {image} --output {image}.tar")).ok();
         let lock = self.lock(image);
         let lists = [&lock["package"], &lock["installer"]["amd64"]];
@@ -218,7 +221,7 @@ impl Lab {
         lists.iter().flat_map(|list| list.as_array().unwrap()).filter_map(stored).collect()
     }
 
-    /// The log of one of the `workers` in the JSON of a run.
+    /// Returns a worker's log. `worker` is an element of `workers` in the output of `run --json`.
     pub fn log(worker: &Value) -> String {
         String::from_utf8_lossy(&fs::read(worker["log"].as_str().unwrap()).unwrap()).into_owned()
     }
@@ -231,7 +234,8 @@ impl Lab {
         Self::record(worker)
     }
 
-    /// Someone else's directory, with an empty home and a copy of one of this lab's files.
+    /// Returns a lab that stands for another user. It has an empty `BOTYARD_HOME`, and a copy of this
+    /// lab's `file`.
     pub fn stranger(&self, file: &str) -> Self {
         let stranger = Self::new().with_empty_store();
         fs::copy(self.path(file), stranger.path(file)).unwrap();

@@ -1,5 +1,5 @@
-//! More hosts. Each is a container with its own network namespace, sshd, engine and GPU tree, and no
-//! botyard. They and this machine meet on a network that leads nowhere else.
+//! Extra hosts for the tests. Each host is a container with its own network namespace, sshd, engine and
+//! GPU tree, and without botyard. The hosts and this machine share a network with no outside route.
 
 use std::sync::OnceLock;
 
@@ -10,22 +10,23 @@ const IMAGE: &str = "distro = 'debian:trixie'
 const NEWEST_IMAGE: &str = "distro = 'debian:forky'
     packages = ['docker-cli', 'docker.io', 'mount', 'openssh-server', 'procps']";
 
-/// What an engine needs. `--privileged` would also ask for SYS_RESOURCE, which a CI machine may not have.
+/// The privileges that an engine needs inside a container. `--privileged` would also ask for
+/// SYS_RESOURCE, which a CI machine may not have.
 const POWERS: &str = "--user 0 --cap-add ALL --cap-drop SYS_RESOURCE --cgroupns host \
     --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
     --security-opt systempaths=unconfined --device-cgroup-rule 'a *:* rwm'";
 
 pub struct Machines {
-    /// Of the network, and the start of each container's.
+    /// The name of the network, which is also the prefix of each container's name.
     name: String,
-    /// This machine's address there.
+    /// This machine's address on that network.
     pub gateway: String,
     count: usize,
 }
 
 impl Machines {
-    /// `ssh://host-0` and so on, with these engines of `machine.sh`. What the lab has at `host-0/` is that
-    /// one's `host/`.
+    /// Starts `ssh://host-0` and so on, one host for each of `engines`, which are arguments of
+    /// `machine.sh`. Host N sees the lab's directory `host-N/` at the path of the lab's `host/`.
     pub fn start(lab: Lab, engines: &[&str]) -> (Lab, Self) {
         static LOCK: OnceLock<String> = OnceLock::new();
         lab.and_built("machine", IMAGE, &LOCK);
@@ -33,7 +34,7 @@ impl Machines {
         Self::start_in(lab, &image, engines)
     }
 
-    /// The same with the Docker of Debian's testing.
+    /// Like `start`, but with the Docker of Debian testing.
     pub fn start_newest(lab: Lab, engines: &[&str]) -> (Lab, Self) {
         let image = lab.write("images/newest-machine.toml", NEWEST_IMAGE).build("newest-machine");
         Self::start_in(lab, &image, engines)
@@ -70,7 +71,7 @@ impl Machines {
         );
         lab.write("ssh/config", config)
             .write("ssh/known_hosts", format!("lab {}", lab.read("ssh/host.pub")));
-        // ssh finds its user's files through the password database, whatever HOME says.
+        // ssh finds `~/.ssh` through the password database and ignores HOME, so a wrapper passes `-F`.
         let ssh = lab.sh("command -v ssh");
         lab.write(
             "bin/ssh",
@@ -95,19 +96,19 @@ impl Machines {
         (lab.with_own_programs(), machines)
     }
 
-    /// Runs a command there, and not through ssh.
+    /// Runs a command on a host through `docker exec`, without ssh.
     pub fn exec(&self, index: usize, command: &str) -> Outcome {
         docker(&format!("exec {} {command}", self.container(index)))
     }
 
-    /// The same, in the background. What it prints is in the container's log.
+    /// Like `exec`, but in the background. The command's output goes to the container's log.
     pub fn launch(&self, index: usize, command: &str) {
         let script =
             shlex::try_quote(&format!("{command} >/proc/1/fd/1 2>&1")).unwrap().into_owned();
         docker(&format!("exec --detach {} sh -c {script}", self.container(index))).ok();
     }
 
-    /// How many bytes reach it during `work`.
+    /// Returns how many bytes a host receives during `work`.
     pub fn traffic(&self, index: usize, work: impl FnOnce()) -> u64 {
         let count = || {
             self.exec(index, "cat /sys/class/net/eth0/statistics/rx_bytes")
@@ -122,7 +123,7 @@ impl Machines {
         count() - before
     }
 
-    /// Ends its sshd, with every login. All else goes on.
+    /// Kills a host's sshd and all its ssh sessions. Everything else on the host keeps running.
     pub fn cut(&self, index: usize) {
         self.exec(index, "pkill -KILL ^sshd").ok();
     }
@@ -150,7 +151,7 @@ impl Drop for Machines {
 }
 
 impl Lab {
-    /// Deals the lab's workers out, `each` to a host, and gives them a master on the hosts' network.
+    /// Assigns `each` of the lab's workers to every host, and starts a master on the hosts' network.
     pub fn spread(&self, machines: &Machines, each: usize) -> Master {
         let (file, mut groups) = (self.read("lab.toml"), String::new());
         for host in 0..machines.count {

@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::{Lab, Outcome, wait_until};
 
-/// `scripts/setup` puts it there.
+/// `scripts/setup` installs Buildbot at this path.
 const BUILDBOT: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../python/bin/buildbot");
 
-/// Below the ports that the kernel hands out, so it stays free until it is used.
+/// Returns a free port. The port is below the kernel's ephemeral range, so it stays free until the
+/// caller uses it.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
     let first = 12_000 + (std::process::id() % 100) as u16 * 200;
@@ -33,7 +34,7 @@ impl Master {
         Self::start_with(lab, "")
     }
 
-    /// `more` is added to the exported file.
+    /// Starts a master, with `more` appended to the exported `master.cfg`.
     pub fn start_with(lab: &Lab, more: &str) -> Self {
         let (folder, web) = (lab.path("master"), format!("127.0.0.1:{}", free_port()));
         lab.write(
@@ -46,7 +47,7 @@ impl Master {
         master
     }
 
-    /// As after a crash.
+    /// Kills the master and starts it again, as after a crash.
     pub fn restart(&mut self) {
         self.stop();
         self.process = Self::spawn(&self.folder);
@@ -63,7 +64,7 @@ impl Master {
         Command::new(BUILDBOT).args(["start", "--nodaemon"]).arg(folder).spawn().unwrap()
     }
 
-    /// Since its last start.
+    /// Returns the master's log since its last start.
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.join("twistd.log")).unwrap()
     }
@@ -82,12 +83,12 @@ impl Master {
         Outcome::of(curl.arg(format!("http://{}/api/v2/{path}", self.web))).ok().stdout
     }
 
-    /// Where a person would look at the only builder's build with this number.
+    /// Returns the quoted URL of a build's web page. `number` counts the builds of the only builder.
     pub fn page(&self, number: u64) -> String {
         format!("'http://{}/#/builders/1/builds/{number}'", self.web)
     }
 
-    /// One of the REST interface's collections.
+    /// Returns the items of a collection in the REST API.
     pub fn list(&self, path: &str) -> Vec<Value> {
         let answer: Value = serde_json::from_str(&self.curl(path, &[])).unwrap();
         answer[path.rsplit('/').next().unwrap().split('?').next().unwrap()]
@@ -100,12 +101,13 @@ impl Master {
         self.list("workers").into_iter().find(|worker| worker["name"] == name).unwrap()
     }
 
-    /// A master that has crashed goes on listing those that it had.
+    /// After a crash, a master still lists the workers that were attached before the crash.
     pub fn is_attached(&self, name: &str) -> bool {
         self.worker(name)["connected_to"] != json!([])
     }
 
-    /// Asks the only builder for a build on this worker, or on any if it is empty, and gives the request's number.
+    /// Requests a build from the only builder, and returns the request's number. The build runs on
+    /// `worker`, or on any worker if `worker` is empty.
     pub fn request(&self, worker: &str, revision: &str) -> u64 {
         let mut params = json!({"builderid": "1", "revision": revision});
         if !worker.is_empty() {
@@ -116,12 +118,12 @@ impl Master {
         serde_json::from_str::<Value>(&answer).unwrap()["result"][1]["1"].as_u64().expect(&answer)
     }
 
-    /// A request whose build is lost gets another.
+    /// Returns a request's builds. There can be several, because the master retries a build that is lost.
     pub fn builds(&self, request: u64) -> Vec<Value> {
         self.list(&format!("buildrequests/{request}/builds"))
     }
 
-    /// Waits for the request's first build to end. Gives Buildbot's result, where 0 is green, and the log.
+    /// Waits for the request's first build to end. Returns Buildbot's result (0 is green) and the log.
     pub fn finish(&self, request: u64) -> (u64, String) {
         wait_until("the build ends", || {
             self.builds(request).first().is_some_and(|it| it["complete"] == true)
@@ -134,8 +136,8 @@ impl Master {
         )
     }
 
-    /// Keeps a request waiting while `work` goes on, and every build must end green. Gives the fewest
-    /// workers that were attached at once.
+    /// Keeps a build request queued while `work` runs, and asserts that every build ends green. Returns
+    /// the smallest number of workers that were attached at any one time.
     #[track_caller]
     pub fn keeps_busy(&self, work: impl FnOnce() + Send) -> usize {
         let mut fewest = usize::MAX;
@@ -154,7 +156,8 @@ impl Master {
                 std::thread::sleep(Duration::from_millis(250));
             }
         });
-        // Between two looks, the request that is waiting may become a build.
+        // The queued request may become a build between two polls, so one poll both waits for the builds
+        // and reads their results.
         let mut results = Vec::new();
         wait_until("the builds have ended", || {
             results = self.list("builds").into_iter().map(|it| it["results"].clone()).collect();

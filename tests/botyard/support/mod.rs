@@ -1,4 +1,4 @@
-//! What the tests stand on: a lab directory, the real engine, and servers and hosts of their own.
+//! Test fixtures: a lab directory, the real engine, and servers and hosts that the tests start.
 
 mod cluster;
 mod daemons;
@@ -35,13 +35,13 @@ pub use server::{Answer, Server};
 pub use tripwire::Doomed;
 pub use upstream::{GitServer, Upstream};
 
-/// A name that no other test has, in this process or another.
+/// Returns a name that no other test has, in this process or another.
 pub fn unique_name() -> String {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     format!("test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// The deadline only keeps a broken build from hanging the suite.
+/// Polls until `holds` returns true. The deadline only keeps a broken botyard from hanging the suite.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     for _ in 0..6000 {

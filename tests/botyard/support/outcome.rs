@@ -1,4 +1,4 @@
-//! How a command ended, with assertions that show all that it printed when they fail.
+//! The result of a command, with assertions. A failed assertion shows all of the command's output.
 
 use std::process::{Command, Output, Stdio};
 
@@ -37,7 +37,7 @@ impl Outcome {
         self
     }
 
-    /// On either stream.
+    /// Asserts that standard output or standard error contains `words`.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
         assert!(self.all().contains(words), "`{words}` is not in:\n{}", self.all());

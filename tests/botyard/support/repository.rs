@@ -11,14 +11,14 @@ pub struct Repository<'a> {
     pub url: String,
 }
 
-/// A signing key. Its agent ends when its directory goes.
+/// A signing key. Its gpg-agent exits when the key's temporary directory is removed.
 pub struct Signer {
     home: tempfile::TempDir,
     pub fingerprint: String,
 }
 
 impl Signer {
-    /// Writes the public key to `file`.
+    /// Generates a key, and writes the public key to `file`.
     pub fn new(lab: &Lab, file: &Path) -> Self {
         let home = tempfile::tempdir().unwrap();
         fs::create_dir_all(file.parent().unwrap()).unwrap();
@@ -40,8 +40,8 @@ impl<'a> Repository<'a> {
         Self { lab, root: server.path(path), url: format!("{}/{path}", server.url) }
     }
 
-    /// `head` is `NAME VERSION`, then any fields on lines of their own. Files in `DEBIAN/` and `bin/`
-    /// can be executed.
+    /// Adds a package to the pool. `head` is `NAME VERSION`, followed by any control fields, one on each
+    /// line. Scripts in `DEBIAN/` and files in `bin/` are made executable.
     pub fn add(&self, head: &str, files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> &Self {
         let (first, fields) = head.split_once('\n').unwrap_or((head, "Section: misc"));
         let (name, version) = first.split_once(' ').unwrap();
@@ -61,13 +61,13 @@ impl<'a> Repository<'a> {
         self
     }
 
-    /// Indexes the pool as `suite`, for each `COMPONENT/binary-ARCH`.
+    /// Indexes the pool as `suite`, with one package list for each `COMPONENT/binary-ARCH` in `lists`.
     pub fn publish(&self, signer: &Signer, suite: &str, lists: &[&str]) {
         let sign = "gpg --clearsign --output InRelease Release";
         self.index(signer, &format!("dists/{suite}"), suite, &lists.join(" "), sign);
     }
 
-    /// With no `dists/`, and with the older kind of signature.
+    /// Indexes the pool as a flat repository, with no `dists/` and with the older, detached signature.
     pub fn publish_flat(&self, signer: &Signer) {
         self.index(
             signer,
@@ -99,7 +99,8 @@ impl<'a> Repository<'a> {
     }
 }
 
-/// A distribution small enough to lock in a moment, served as `debian:trixie`. It cannot be built.
+/// Serves a distribution as `debian:trixie`, and writes the image file `toy` that uses it. The
+/// distribution is small enough to lock in a moment, but no image can be built from it.
 pub fn toy_mirror(lab: Lab, server: &Server) -> (Lab, Signer) {
     let lab = lab.with_empty_store().env("BOTYARD_MIRROR", &format!("{}/debian", server.url));
     let signer = Signer::new(&lab, &lab.path("images/mirror.asc"));

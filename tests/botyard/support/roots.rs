@@ -2,7 +2,7 @@
 
 use super::Lab;
 
-/// The least that clang looks for.
+/// The smallest set of files that clang looks for in a ROCm root.
 pub const ROCM: [&str; 4] = [
     "share/hip/version",
     "amdgcn/bitcode/ocml.bc",
@@ -18,7 +18,7 @@ pub const CUDA: [&str; 6] = [
     "nvvm/libdevice/libdevice.10.bc",
 ];
 
-/// Each file holds `text`.
+/// Writes `files` under `directory`, each with `text` as its content.
 pub fn write_root(lab: &Lab, directory: &str, files: &[&str], text: &str) {
     for file in files {
         lab.write(&format!("{directory}/{file}"), text);

@@ -1,4 +1,4 @@
-//! A way to the engine that spoils one stream at a chosen byte.
+//! A proxy for the engine's socket that damages one stream at a chosen byte.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -17,7 +17,7 @@ pub enum Harm {
     /// Closes the connection.
     Cut,
     Delay,
-    /// Passes nothing more on, and keeps the connection open.
+    /// Stops forwarding, but keeps the connection open.
     Hang,
     /// Changes one bit.
     Flip,
@@ -27,11 +27,11 @@ pub enum Harm {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sabotage {
-    /// Only the requests whose first line has this text count.
+    /// Only requests whose first line contains this text are affected.
     pub request: &'static str,
-    /// Otherwise the bytes that come from the engine count.
+    /// If true, the bytes sent to the engine are affected. If false, the bytes from the engine are.
     pub is_outbound: bool,
-    /// How many of those bytes pass unharmed.
+    /// The number of bytes that pass before the harm is done.
     pub after: usize,
     pub harm: Harm,
 }
@@ -74,7 +74,7 @@ impl Saboteur {
         Self { folder, left }
     }
 
-    /// For `DOCKER_HOST`.
+    /// Returns the proxy's address, for `DOCKER_HOST`.
     pub fn address(&self) -> String {
         format!("unix://{}/socket", self.folder.path().display())
     }
@@ -89,7 +89,7 @@ struct Pump {
     plan: Sabotage,
     is_outbound: bool,
     left: Arc<AtomicIsize>,
-    /// The connection's current request is one that counts.
+    /// Whether the connection's current request matches `plan.request`.
     is_chosen: Arc<AtomicBool>,
 }
 
@@ -122,7 +122,8 @@ impl Pump {
                     Harm::Flip => bytes[place] ^= 1,
                     Harm::Skip => drop(bytes.remove(place)),
                 }
-                // With a spoilt length, either side would wait minutes for bytes that never come.
+                // If the damage hit a length field, one side could wait minutes for bytes that never
+                // come. So close both sockets soon.
                 if self.plan.harm != Harm::Delay {
                     let sockets = [from.try_clone()?, to.try_clone()?];
                     thread::spawn(move || {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 #[derive(Clone, Copy)]
 pub enum Answer {
     Status(u16),
-    /// Sends half of the file, as if that were all.
+    /// Sends half of the file, and claims that this half is the whole file.
     Truncated,
     /// Sends half of the file, and then nothing.
     Stalled,
@@ -25,11 +25,11 @@ pub enum Answer {
 struct State {
     asked: Vec<String>,
     resumed: usize,
-    /// Each is used once, on the first request whose path has the text.
+    /// Each fault is used once, on the first request whose path contains the fault's text.
     faults: Vec<(String, Answer)>,
 }
 
-/// Once this is dropped, it has no files to serve.
+/// A running server. Dropping this value deletes the served files, but the server keeps listening.
 pub struct Server {
     pub url: String,
     root: TempDir,
@@ -52,7 +52,7 @@ impl Server {
         server
     }
 
-    /// Serves a folder of this machine under this name.
+    /// Serves `folder`, a directory on this machine, at the path `name`.
     pub fn link(&self, name: &str, folder: &str) {
         std::os::unix::fs::symlink(folder, self.path(name)).unwrap();
     }
@@ -71,12 +71,12 @@ impl Server {
         self.state.lock().unwrap().faults.extend(faults);
     }
 
-    /// How many requests asked for the rest of a file.
+    /// Returns how many requests asked for the rest of a file.
     pub fn times_resumed(&self) -> usize {
         self.state.lock().unwrap().resumed
     }
 
-    /// How many requests had this text in their path.
+    /// Returns how many requests had `text` in their path.
     pub fn times_asked(&self, text: &str) -> usize {
         self.state.lock().unwrap().asked.iter().filter(|path| path.contains(text)).count()
     }

@@ -1,5 +1,5 @@
-//! A way to the engine that lets only so many changes through, so that botyard can be killed between
-//! any two of them.
+//! A proxy for the engine's socket that lets only a set number of changes through, so that botyard can
+//! be killed between any two changes. A change is a POST, PUT or DELETE request.
 
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
@@ -32,18 +32,18 @@ impl Tripwire {
         Self { folder, left }
     }
 
-    /// For `DOCKER_HOST`.
+    /// Returns the proxy's address, for `DOCKER_HOST`.
     pub fn address(&self) -> String {
         format!("unix://{}/socket", self.folder.path().display())
     }
 
-    /// A change has been held back.
+    /// Returns whether the proxy has blocked a change.
     pub fn is_tripped(&self) -> bool {
         self.left.load(Ordering::SeqCst) < 0
     }
 }
 
-/// A command that can make only so many changes to the engine.
+/// A botyard command that can make only a set number of changes to the engine.
 pub struct Doomed(Child, pub Tripwire);
 
 impl Doomed {
@@ -53,7 +53,7 @@ impl Doomed {
         Self(command.spawn().unwrap(), wire)
     }
 
-    /// Kills it where it stands. False if it has come to its end by itself.
+    /// Waits until the command is blocked, and kills it. Returns false if the command finished first.
     pub fn kill(mut self) -> bool {
         wait_until("it can go no further", || {
             self.1.is_tripped() || self.0.try_wait().unwrap().is_some()
@@ -84,6 +84,6 @@ fn relay(mut client: UnixStream, left: &AtomicIsize) -> io::Result<()> {
         }
         engine.write_all(&buffer[..length])?;
     }
-    // A container's output goes on after its input has ended.
+    // Close only the writing half, because a container's output continues after its input has ended.
     engine.shutdown(Shutdown::Write)
 }

@@ -1,7 +1,7 @@
 //! Small git repositories with the shape of llvm-project and llvm-test-suite.
 //!
-//! Their "clang" is a program that starts the image's with `BY_NEW_CLANG` defined. The test-suite's
-//! program does not compile without that.
+//! The "clang" in this llvm-project is a wrapper that runs the image's clang with `BY_NEW_CLANG`
+//! defined. The test-suite's program does not compile without that macro.
 
 use super::{Daemon, Lab, docker, free_port};
 
@@ -21,7 +21,8 @@ add_custom_target(check-all COMMAND bin/llvm-lit -s test COMMAND bin/llvm-lit -s
 add_custom_target(check-openmp COMMAND bin/llvm-lit -s test)
 "#;
 
-/// As in the real one, there is a lit suite for the host, and one for a GPU that is found or forced.
+/// As in the real llvm-project, there is one lit suite for the host, and another for a GPU that is
+/// detected or forced.
 const RUNTIMES: &str = r#"
 cmake_minimum_required(VERSION 3.20)
 project(Runtimes C)
@@ -47,7 +48,7 @@ int main(int count, char **words) {
 }
 "#;
 
-/// As the real one does, it builds a tool of its own with `cc` unless it is told of another compiler.
+/// Like the real test-suite, this one builds its own tool with `cc`, unless `TEST_SUITE_HOST_CC` is set.
 const SUITE: &str = r#"
 cmake_minimum_required(VERSION 3.20)
 project(test-suite C)
@@ -72,7 +73,7 @@ endif()
 file(WRITE ${CMAKE_BINARY_DIR}/SingleSource/hello.test "RUN: ${CMAKE_BINARY_DIR}/hello\n")
 "#;
 
-/// Serves a lab's `git/` on loopback, which a container reaches on the network `host`.
+/// Serves a lab's `git/` on loopback. A container on the network `host` can reach the server.
 pub struct GitServer {
     pub url: String,
     _daemon: Daemon,
@@ -81,7 +82,7 @@ pub struct GitServer {
 impl GitServer {
     pub fn start(lab: &Lab) -> Self {
         let port = free_port();
-        // `git daemon` would be a child of the process that is killed.
+        // Run `git-daemon` directly. `git daemon` would start it as a child, which would survive the kill.
         let daemon = format!("{}/git-daemon", lab.sh("git --exec-path").trim());
         let options = format!("--export-all --listen=127.0.0.1 --port={port} --base-path=git");
         let daemon = Daemon::start(lab, &format!("{daemon} {options}"), port);
@@ -126,7 +127,7 @@ impl<'a> Upstream<'a> {
         upstream
     }
 
-    /// Commits all that has changed, and gives the commit.
+    /// Commits all changes, and returns the commit's hash.
     pub fn commit(&self, repository: &str) -> String {
         let script = format!(
             "cd git/{repository}; git add --all
@@ -136,19 +137,20 @@ impl<'a> Upstream<'a> {
         self.0.sh(&script).trim().to_owned()
     }
 
-    /// A profile that is the shipped `llvm` with these checkouts as its sources, and then `more`.
+    /// Writes the lab's own profile: the shipped `llvm` with these checkouts as its sources, plus `more`.
     pub fn profile(&self, more: &str) {
         self.profile_on("llvm", more);
     }
 
-    /// The same with the server's LLVM, and no test-suite.
+    /// Like `profile`, but fetches LLVM from `server`, and has no test-suite.
     pub fn profile_from(&self, server: &GitServer) {
         let source =
             format!("sources.llvm = {{ git = '{}/llvm-project', revision = 'main' }}", server.url);
         self.0.write("profiles/@.toml", format!("extends = 'llvm'\ntest-suite = []\n{source}"));
     }
 
-    /// The same from a shipped GPU profile, in the image `sdks` and with a probe that launches nothing.
+    /// Like `profile`, but extends the shipped GPU profile `parent`. The profile uses the image `sdks`,
+    /// and its probe launches no kernel.
     pub fn gpu_profile(&self, parent: &str, more: &str) {
         self.profile_on(parent, &format!("image = 'sdks'\ngpu.probe = 'true'\n{more}"));
     }
@@ -159,7 +161,8 @@ impl<'a> Upstream<'a> {
         self.0.write("profiles/@.toml", format!("extends = '{parent}'\n{sources}\n{more}"));
     }
 
-    /// Runs `test` while `git://upstream/` serves both, on a closed network with the lab's name.
+    /// Runs `test` while `git://upstream/` serves both repositories. The server is on an internal
+    /// network that has the lab's name.
     pub fn serving<T>(&self, test: impl FnOnce() -> T) -> T {
         struct Network<'a>(&'a str);
         impl Drop for Network<'_> {

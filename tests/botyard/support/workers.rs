@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{Lab, Master, docker, free_port, wait_until};
 
-/// A build of the revision `held` goes on until it is released. It has no `#!` line, as a user's may not.
+/// The workers' script. A build of the revision `held` runs until `release` is called. The script has no
+/// `#!` line, because a user's script may lack one.
 const SCRIPT: &str = r#"echo "machine=$(uname -m) nodes=$(echo /dev/dri/*) version=$VERSION"
 if [[ $BUILDBOT_BUILDERNAME ]]; then python -c 'import psutil' && ccache --version || exit; fi
 if [[ $BUILDBOT_REVISION == held ]]; then
@@ -20,7 +21,8 @@ if [[ $BUILDBOT_REVISION == red ]]; then echo @@@STEP_FAILURE@@@; fi
 impl Lab {
     pub const WORKER_PACKAGES: &str = "packages = ['buildbot-worker', 'ccache', 'python3-psutil']";
 
-    /// With the workers `@-0` and so on in `lab.toml`, and their passwords. `profile` is added to theirs.
+    /// Returns a lab whose `lab.toml` lists the workers `@-0` and so on, each with a password file. The
+    /// keys in `profile` are added to the workers' profile.
     pub fn with_workers(count: usize, profile: &str) -> Self {
         static LOCK: OnceLock<String> = OnceLock::new();
         let lab = Self::new();
@@ -60,7 +62,7 @@ impl Lab {
         self.write(path, text.replace(old, new))
     }
 
-    /// The ids of its workers' containers, running or not.
+    /// Returns the ids of the lab's worker containers, running or not.
     pub fn containers(&self) -> Vec<String> {
         let mine =
             format!("--filter label=botyard.kind=worker --filter label=botyard.lab={}", self.name);
@@ -72,7 +74,7 @@ impl Lab {
         docker(&its).ok().stdout.trim().to_owned()
     }
 
-    /// `workers` of `status --json`.
+    /// Returns the array `workers` from the output of `status --json`.
     pub fn status(&self, options: &str) -> Vec<Value> {
         self.run(&format!("status --json {options}")).ok().json()["workers"]
             .as_array()
@@ -84,7 +86,7 @@ impl Lab {
         self.status(options).iter().map(|it| it["state"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Has the master start a build that goes on until `release`, and gives the request's number.
+    /// Starts a build on a worker, and returns the request's number. The build runs until `release`.
     pub fn hold(&self, master: &Master, index: usize) -> u64 {
         let request = master.request(&self.worker(index), "held");
         let began = format!("exec {} rm /tmp/held", self.container(index));
