@@ -20,7 +20,7 @@ pub fn problems(directory: &Directory) -> Result<Vec<Error>> {
         problems.extend(check_lab(directory));
     }
 
-    // An error in one file is reported again for every file that builds on that file.
+    // An error in one file recurs in every file that builds on that file, so remove the duplicates.
     let mut seen = BTreeSet::new();
     problems.retain(|problem| seen.insert(problem.report()));
     Ok(problems)

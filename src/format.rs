@@ -1,9 +1,9 @@
 //! The code that all stored formats share: the version check, and the macros that declare a stored type.
 //!
-//! Each file that botyard keeps is described by stored types, in the `format.rs` of the module that owns
-//! the file. A stored type spells out every key, and converts to and from a working type. Renaming a
-//! working field therefore cannot change a file, and a new working field does not compile until the
-//! stored type declares how to store it.
+//! Each file that botyard keeps is described by stored types, in the `format.rs` of the module that
+//! owns the file. A stored type spells out every key. It converts to and from a working type, which
+//! the rest of the code uses. Renaming a working field therefore cannot change a file, and a new
+//! working field does not compile until the stored type declares how to store it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -37,11 +37,13 @@ pub fn fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Resu
     try_fetch(repository, url, revision, option)?
 }
 
-/// The inner error is git's own failure. After the outer error, another fetch would be pointless.
+/// The inner error means that `git fetch` itself failed. The outer error is a timeout or a local
+/// failure, after which another fetch would be pointless.
 fn try_fetch(repository: &Path, url: &str, revision: &str, option: &str) -> Result<Result<()>> {
     git(repository, &["init", "--quiet", "--bare"])?;
     git(repository, &["config", "remote.origin.url", url])?;
-    // git reports the bytes that it receives only when it keeps them as a pack.
+    // Make git keep every download as a pack, because only then does git report the bytes that it
+    // receives.
     git(repository, &["config", "fetch.unpackLimit", "1"])?;
     let fetch = command(repository, &["fetch", "--progress", option, "--", "origin", revision]);
     let wait = Wait::new(url, WARN_AFTER, FETCH_TIMEOUT);

@@ -4,7 +4,7 @@ use crate::config::{ConfigKind, Directory, LAB_FILE, Origin};
 use crate::error::Result;
 use crate::files::replace_file;
 
-/// The files' paths, relative to the directory.
+/// The paths of the files that `init` wrote or kept, relative to the lab's directory.
 pub struct StarterFiles {
     pub written: Vec<String>,
     /// The files that existed already, which are never overwritten.

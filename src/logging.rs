@@ -14,8 +14,8 @@ use tracing_subscriber::prelude::*;
 use crate::error::{Doing, Error, Result};
 use crate::{redact, ui};
 
-/// The target of events that repeat while botyard waits. The file leaves them out, because an upgrade
-/// can wait for hours.
+/// The target of events that repeat while botyard waits. The log file omits these events, because an
+/// upgrade can wait for hours.
 pub const POLLING: &str = "botyard::polling";
 
 static FILE: OnceLock<File> = OnceLock::new();
@@ -23,7 +23,7 @@ static FILE: OnceLock<File> = OnceLock::new();
 pub fn start() -> Result<()> {
     let level = level_of_terminal()?;
     let is_own = |event: &Metadata| event.target().starts_with("botyard");
-    // The terminal has shown botyard's messages already.
+    // Skip the messages from `ui::say`, which the terminal has already shown.
     let terminal = fmt::layer().with_writer(|| Sink::Terminal).with_filter(dynamic_filter_fn(
         move |event, _| {
             is_own(event) && event.target() != ui::LOG_TARGET && *event.level() <= level

@@ -1,4 +1,5 @@
-//! Finds the store's files, and the engine's images and volumes, that botyard made and that nothing uses.
+//! Finds what botyard has made and nothing uses any more: files in the store, and images and volumes
+//! in the engine.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use crate::record::Record;
 use crate::run::PendingRun;
 use crate::store::{Digest, NoteKind, Store};
 
-/// The files, images and profiles that the store's labs and records use.
+/// The files, images and profiles that are used by a record, or by a lab that the store knows.
 #[derive(Default)]
 pub struct InUse {
     files: HashSet<Digest>,
@@ -37,7 +38,7 @@ impl InUse {
                 .await
                 .doing(format_args!("tell what {} uses", lab.display()))?;
         }
-        // A record keeps its inputs, from which its image can be built again.
+        // A record's inputs count as in use, because they are needed to rebuild the record's image.
         if records.exists() {
             for found in walkdir::WalkDir::new(records) {
                 let found = found.map_err(Error::environment)?;

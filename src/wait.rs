@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::ui;
 
 pub struct Wait {
-    /// The object of the phrase "waiting for" in messages.
+    /// The text that follows "waiting for" in messages.
     subject: String,
     /// The time without progress after which a warning is printed. After `limit`, the wait fails.
     notice: Duration,

@@ -45,7 +45,7 @@ impl Context {
         Host::read(self.link().await?, &self.host_root).await
     }
 
-    /// Reads the host for a command that starts workers. `is_dry` says that no worker will really start.
+    /// Reads the host's hardware for a command that starts workers. `is_dry` is true in a dry run.
     pub async fn host_for_workers(&self, is_dry: bool) -> Result<Host> {
         Host::read_for_workers(self.link().await?, &self.host_root, is_dry).await
     }
@@ -77,13 +77,14 @@ impl Context {
         Ok(self.home()?.join("records"))
     }
 
-    /// Returns the directory with a state file for each remote run whose results have not been fetched.
+    /// Returns the directory that holds one state file for each remote run. A run's file stays there
+    /// until the run's results have been fetched.
     pub fn pending_runs_dir(&self) -> Result<PathBuf> {
         Ok(self.home()?.join("underway"))
     }
 
-    /// The default is under the data directory and not the cache directory, because the store may
-    /// hold the last copy of a vendor's file.
+    /// Returns botyard's home. The default is under the user's data directory and not the cache
+    /// directory, because the store may hold the last copy of a vendor's file.
     pub fn home(&self) -> Result<PathBuf> {
         match std::env::var_os("BOTYARD_HOME").filter(|home| !home.is_empty()) {
             Some(home) => Ok(path::absolute(home)?),

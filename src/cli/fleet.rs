@@ -46,7 +46,8 @@ impl Context {
         self.fleet_for(&[]).await
     }
 
-    /// Connects only to the hosts of the typed workers, if `lab.toml` lists those workers.
+    /// Connects only to the hosts of `workers`, the names from the command line, if `lab.toml` lists
+    /// them all.
     pub async fn fleet_for(&self, workers: &[String]) -> Result<Fleet> {
         let lab = self.directory.lab()?;
         let hosts = match &self.address {

@@ -1,4 +1,5 @@
-//! The command line. Each command has a file that parses, calls and prints.
+//! The command line. Each command has a file that parses the arguments, calls the module that does
+//! the work, and prints the result.
 
 mod bisect;
 mod build;

@@ -21,8 +21,8 @@ impl Output {
         self.file(&redact::masked(text), document)
     }
 
-    /// Prints a generated file without masking, which would change the file's meaning. The file's
-    /// inputs must have passed the check for credentials.
+    /// Prints a generated file. Credentials are not masked, because masking would change the file's
+    /// meaning. The file's inputs must therefore have passed the check for credentials.
     pub fn file(&self, text: &str, mut document: Value) -> Result<ExitCode> {
         document["version"] = VERSION.into();
         let written = match text {

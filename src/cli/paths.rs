@@ -6,8 +6,8 @@ use super::Context;
 use crate::error::{Error, Result};
 
 impl Context {
-    /// Resolves the path of an output file. The file is written by a rename, which would replace a
-    /// device or a symbolic link, so those are refused.
+    /// Resolves the path of an output file. botyard writes the file by a rename, which would replace
+    /// a device or a symbolic link. A path to either is therefore refused.
     pub fn output_file(&self, path: PathBuf, inputs: &[PathBuf]) -> Result<PathBuf> {
         let path = self.directory.root.join(path);
         if path.symlink_metadata().is_ok_and(|status| !status.is_file()) {

@@ -60,7 +60,8 @@ pub fn run(context: &Context, Arguments { records, html, junit }: Arguments) -> 
     )
 }
 
-/// Judges the tests again, because an earlier release could record `passed` despite a failed test.
+/// Reads a record and judges its tests again, because an earlier release of botyard could record
+/// `passed` despite a failed test.
 fn read(path: &Path) -> Result<RecordWithPath> {
     let mut record = Record::read(path)?;
     record.judge_tests();

@@ -25,7 +25,7 @@ pub enum Execution {
 pub struct UpOptions {
     /// Refuse a lock file that is missing or stale.
     pub is_locked: bool,
-    /// Deploy each image's lock file without a test. Held workers keep their image.
+    /// Deploy each image's lock file without a test. Workers that `lab.toml` holds back keep their image.
     pub skips_gate: bool,
     pub accepts_lost_journal: bool,
 }
@@ -110,7 +110,8 @@ impl Fleet {
         former
     }
 
-    /// Forgets the workers, hosts and lab names that have left the file. `up` has removed their containers.
+    /// Forgets the workers, hosts and lab names that have left `lab.toml`. `up` has already removed
+    /// their containers.
     async fn forget_departed(&self) -> Result<()> {
         let forget = async |host: &HostConnection<'_>| {
             if host.lab.name != self.lab.name {
@@ -121,7 +122,8 @@ impl Fleet {
             let stored = host.journal().await?;
             let mut pruned = stored.clone();
             pruned.forget_departed(host.lab, &self.lab);
-            // An absent host has not yet adopted the workers that have moved there.
+            // A worker may have moved to an absent host. Keep the entries until that host has copied
+            // them into its own journal.
             if pruned == stored || !self.absent_hosts().is_empty() {
                 return Ok(());
             }
@@ -204,7 +206,8 @@ impl Fleet {
     }
 }
 
-/// After `up --no-gate`, a worker that is drained or has no device gets the new image when it next starts.
+/// Records the image from `up --no-gate` for each worker that is drained or has no device, so that
+/// the worker gets the new image when it next starts.
 async fn store_images_of_stopped_workers(host: &DesiredHost<'_>) -> Result<()> {
     let plan = ReconcileRequest::for_all(Operation::Up(host)).replan(&host.connection).await?;
     let mut images = plan.assignments.images.clone();
@@ -257,7 +260,8 @@ impl HostConnection<'_> {
         Ok(FleetReport { changes: changes.into_values().collect(), workers, volumes: Vec::new() })
     }
 
-    /// Refuses to start workers from a journal that was lost, unless the user accepts the recovered journal.
+    /// Refuses to start workers if the host's journal was lost, unless the user accepts the recovered
+    /// journal.
     async fn check_journal(&self, options: &UpOptions, execution: Execution) -> Result<()> {
         match execution {
             _ if !self.journal().await?.was_lost => Ok(()),

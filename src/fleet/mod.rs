@@ -1,7 +1,7 @@
-//! Long-lived Buildbot workers. The desired state and the observed state go into a pure plan, and one
-//! reconciler applies the plan.
+//! Long-lived Buildbot workers. Pure functions compare the desired state with the observed state and
+//! return a plan, which the reconciler applies.
 //!
-//! Imports point down this list.
+//! Each module imports only from the modules below it in this table.
 //!
 //! | Module | Job |
 //! |---|---|

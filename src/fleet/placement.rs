@@ -1,4 +1,5 @@
-//! The GPU architecture and the number of jobs that each of a lab's names has, or would get from `up`.
+//! Reports each worker's GPU architecture and number of jobs: the current values, or those that `up`
+//! would assign.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,7 +19,8 @@ pub struct Placement {
 pub type Placements = BTreeMap<WorkerName, Placement>;
 
 impl Fleet {
-    /// Leaves out the spare names, and the names on a host that does not answer. Changes nothing.
+    /// Omits spare workers, which have no device, and the workers of a host that does not answer.
+    /// Changes nothing.
     pub async fn placements(&self, directory: &Directory, gpu_root: &Path) -> Result<Placements> {
         let place = async |host: &HostConnection<'_>| host.placements(directory, gpu_root).await;
         Ok(self.each(&self.hosts(), place).await?.into_iter().flatten().collect())

@@ -51,8 +51,9 @@ impl HostConnection<'_> {
         Ok(request.plan(self).await?.changes(&BTreeSet::new()))
     }
 
-    /// Writes the request to the journal. This write comes before any wait or build, so that a later request
-    /// supersedes an earlier one.
+    /// Writes the request to the journal. The write comes before any wait or image build, so that
+    /// requests are recorded in the order in which they were made, and a later request supersedes an
+    /// earlier one.
     pub async fn record(&self, request: &ReconcileRequest<'_>) -> Result<()> {
         let plan = request.plan(self).await?;
         if plan.has_unsaved_journal {
@@ -164,7 +165,8 @@ impl<'a> Reconciler<'a> {
             plan.journal().rollout.as_ref().is_some_and(|rollout| rollout.rollback.is_some());
         for spec in pending.iter().flat_map(|change| plan.spec_to_run(&change.name)) {
             let Entry::Vacant(slot) = self.jobs.entry(spec.job_key()) else { continue };
-            // A rollback must work without a mirror, and the worker's volume already has its source package.
+            // A rollback must work without a mirror, so it does not fetch Debian source packages. The
+            // worker's volume already has them.
             let mut job = Job::clone(&spec.job);
             let is_in_volume = |_: &_, revision: &mut Revision| {
                 is_rollback && matches!(revision.source, Source::Debian { .. })

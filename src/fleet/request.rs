@@ -29,7 +29,8 @@ pub struct ReconcileRequest<'a> {
 
 /// One observation of a host, with the state that a request wants for each worker.
 pub struct HostPlan<'a> {
-    /// The journal in here includes the request and any new device bindings.
+    /// The observed host. Its journal has been updated in memory with the request and any new device
+    /// bindings.
     pub observed: ObservedHost,
     /// The journal in `observed` differs from the one on the host.
     pub has_unsaved_journal: bool,

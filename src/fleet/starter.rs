@@ -57,7 +57,7 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     array.to_string()
 }
 
-/// Returns the longest start of a machine's name that is legal in a worker's name.
+/// Returns the longest prefix of a machine's name that is legal in a worker's name.
 fn prefix(host: &str) -> String {
     let first = host.trim_start_matches(|c: char| !c.is_ascii_alphabetic()).chars();
     let legal: String =

@@ -16,14 +16,15 @@ use crate::ui;
 pub struct WorkerStatus {
     pub name: WorkerName,
     pub host: Address,
-    /// Set for a container that `lab.toml` has left behind, on a former host or under a former lab name. The
-    /// value is the container's lab name.
+    /// Set if the container is on a host that `lab.toml` no longer lists, or was started under a
+    /// former lab name. The value is the container's lab name.
     pub former_lab: Option<Name>,
     pub profile: Option<String>,
     pub gpu: Option<String>,
     /// The image of the worker's container.
     pub image: Option<String>,
-    /// Why `up` would select the image that it would. None if the lab's files were not compared.
+    /// The reason for the image that `up` would give the worker. None if the lab's files were not
+    /// compared.
     pub image_reason: Option<ImageReason>,
     /// `lab.toml` holds the worker on its image.
     pub is_held: bool,
@@ -37,7 +38,7 @@ pub struct WorkerStatus {
 }
 
 impl WorkerStatus {
-    /// The status as far as `lab.toml` alone tells it.
+    /// Returns a status with only the facts that `lab.toml` gives.
     fn unknown(name: &WorkerName, host: &Address, lab: &Lab) -> Self {
         let group = lab.workers.iter().find(|group| group.names.contains(name));
         Self {
@@ -77,7 +78,8 @@ impl Fleet {
         Ok(self.complete_status(workers, |_| true).await)
     }
 
-    /// Adds the wanted workers of the hosts that have failed, and sorts all workers in the lab's order.
+    /// Adds the workers of failed hosts that `is_wanted` accepts, and sorts all workers in the order
+    /// of `lab.toml`.
     pub(super) async fn complete_status(
         &self,
         mut workers: Vec<WorkerStatus>,
@@ -85,7 +87,7 @@ impl Fleet {
     ) -> Vec<WorkerStatus> {
         for (address, part) in &self.parts {
             let Some(failure) = self.failure(address) else { continue };
-            // A host on which only the work has failed, at a deadline for example, still answers.
+            // After a failure such as a missed deadline, the host still answers and can be observed.
             let observed = match self.host(address).filter(|_| failure.fault == Fault::Work) {
                 Some(host) => host.status(None).await.map_err(ui::warn).ok(),
                 None => None,
@@ -100,7 +102,8 @@ impl Fleet {
             );
         }
 
-        // A worker whose only container was left behind is listed once, with that container.
+        // If a worker's only container is on a former host or under a former lab name, list the
+        // worker once, with that container.
         let left_behind = workers.iter().filter(|worker| worker.former_lab.is_some());
         let left_behind = BTreeSet::from_iter(left_behind.map(|worker| worker.name.clone()));
         workers.retain(|worker| {
@@ -115,7 +118,8 @@ impl Fleet {
 }
 
 impl HostConnection<'_> {
-    /// A lab that `up` would refuse still has workers to show.
+    /// Returns the workers' status, compared with `desired`. If the comparison fails, for example
+    /// because the lab's files have an error, the workers are still listed.
     async fn compare(&self, desired: &Result<DesiredHost<'_>>) -> Result<Vec<WorkerStatus>> {
         let compared = async { self.status(Some(desired.as_ref().map_err(Clone::clone)?)).await };
         let error = match compared.await {
@@ -130,7 +134,7 @@ impl HostConnection<'_> {
     }
 
     async fn status(&self, desired: Option<&DesiredHost<'_>>) -> Result<Vec<WorkerStatus>> {
-        // A request to drain no named worker only observes.
+        // A `Drain` request with no names drains nothing, so it serves to observe the host.
         let request = ReconcileRequest::for_all(desired.map_or(Operation::Drain, Operation::Up));
         let plan = request.plan(self).await?;
         if plan.journal().was_lost {
@@ -141,7 +145,8 @@ impl HostConnection<'_> {
 }
 
 impl HostPlan<'_> {
-    /// Returns the lab's names in the file's order, followed by the containers that the file no longer lists.
+    /// Returns the status of each worker in the order of `lab.toml`, followed by the containers that
+    /// `lab.toml` no longer lists.
     pub(super) fn statuses(&self, host: &HostConnection) -> Vec<WorkerStatus> {
         let listed = BTreeSet::from_iter(host.lab.names());
         let unlisted = self.observed.workers.keys().filter(|name| !listed.contains(name));

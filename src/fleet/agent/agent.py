@@ -1,8 +1,8 @@
-"""A long-lived worker's main process: the device probe, then Buildbot's own worker.
+"""A long-lived worker's main process. Probes the device, then runs Buildbot's worker.
 
-It tells botyard how it is doing in lines of its log. The file `drain` asks it to
-leave. It exits with 0 only when it is to stay down, since the engine restarts it
-after any other status.
+The agent reports its state to botyard in lines of its log. botyard creates the file
+`drain` to ask the agent to leave the master. The agent exits with 0 only when it should
+stay down, because the engine restarts the container after any other status.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ BASE = Path(SETTINGS["base"])
 SECRETS = Secrets(SETTINGS)
 MASTER = f"{SETTINGS['host']}:{SETTINGS['port']}"
 
-# In seconds.
+# These durations are in seconds.
 TICK = 0.5
 PAUSE_BETWEEN_STEPS = 2
 RETRY_LOGIN = 15
@@ -50,7 +50,8 @@ KEEPALIVE = 200
 
 
 class Log:
-    """Standard output. There is always a report among its last lines."""
+    """Writes the log to standard output, and repeats the status report often enough
+    that the log's last lines always include one."""
 
     def __init__(self) -> None:
         self.phase: dict[str, str] = {}
@@ -89,7 +90,8 @@ class Log:
 
 
 def mark_attached(is_attached: bool) -> None:
-    """For Kubernetes, which reads no logs. Under an engine the folder is root's."""
+    """Creates or removes the file `attached` for Kubernetes, which reads no logs.
+    Under Docker or Podman the folder belongs to root, so nothing is written."""
     if os.access(HERE, os.W_OK):
         if is_attached:
             ATTACHED.touch()
@@ -108,15 +110,18 @@ def cache_use() -> dict[str, int] | None:
 
 
 def wait(seconds: float, is_over: Callable[[], bool] = lambda: False) -> None:
-    """A drain cuts it short."""
+    """Sleeps for `seconds`, or until `is_over()` is true or a drain is requested."""
     end = time.monotonic() + seconds
     while not is_over() and time.monotonic() < end and not DRAIN.exists():
         time.sleep(0.05)
 
 
 def probe(log: Log) -> str | None:
-    """What is wrong with the device. A process that is stuck on a GPU cannot even be
-    killed, so none is waited for."""
+    """Runs the device probe, and returns the problem that it found, or None.
+
+    A process that is stuck on a GPU cannot even be killed, so this function does not
+    wait for a killed probe to exit.
+    """
     with tempfile.TemporaryFile() as output:
         command, env = ["/bin/bash", str(HERE / "probe.sh")], os.environ | SECRETS.variables
         process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
@@ -132,8 +137,11 @@ def probe(log: Log) -> str | None:
 
 
 class Agent:
-    """Watches the worker's connection. Left alone, the worker would only log a refused
-    login, and would forget a drain when the master restarts."""
+    """Watches the connection from Buildbot's worker to the master.
+
+    On its own, Buildbot's worker would only log a refused login, and would forget a
+    drain when the master restarts.
+    """
 
     def __init__(self, log: Log) -> None:
         self.log = log
@@ -148,7 +156,7 @@ class Agent:
         password = (HERE / "password").read_text(encoding="utf-8")
         address = SETTINGS["host"], SETTINGS["port"]
         self.worker = Worker(*address, SETTINGS["name"], password, str(BASE), KEEPALIVE)
-        # Its own count ignores the container's cpuset.
+        # Buildbot's own count of the cores ignores the container's cpuset.
         self.worker.bot.numcpus = SETTINGS["cores"]
         self.worker.bot.remote_shutdown = self.dismissed
         self.client = next(it for it in self.worker if isinstance(it, ClientService))
@@ -176,7 +184,9 @@ class Agent:
             self.log.measure()
 
     def watch_builders(self, now: float) -> None:
-        """A worker is told of commands, and not of the end of a build."""
+        """Infers whether a build is running. The master sends a worker commands, but
+        never says that a build has ended, so a pause between commands counts as the
+        end."""
         busy = [name for name, it in self.worker.bot.builders.items() if it.protocol_command]
         if busy:
             self.last_command = now
@@ -200,7 +210,8 @@ class Agent:
             reactor.callLater(LONGEST_LOGIN, self.give_up, outcome)
 
     def give_up(self, connection: Any) -> None:
-        """Before the login there is no keepalive to end a silent connection."""
+        """Closes a connection whose login has not succeeded. Keepalives begin only
+        after the login, so nothing else would end a silent connection."""
         if not self.is_attached:
             connection.transport.loseConnection()
 
@@ -233,8 +244,13 @@ class Agent:
         self.log.enter("failed", reason=reason, detail=detail)
 
     def drain(self, now: float) -> None:
-        """Only the master knows whether a build is running, so it decides when. A worker
-        that it has not got has no build. One that is logging in may be about to get one."""
+        """Leaves the master without losing a build.
+
+        Only the master knows whether a build is running, so the master decides when an
+        attached worker leaves. A worker that has failed to attach has no build, and
+        leaves at once. A worker that is logging in waits, because it may be about to
+        get a build.
+        """
         if self.log.phase["state"] == "failed" and not self.is_logging_in:
             self.leave()
         elif self.is_attached and now >= self.next_drain_request:
@@ -243,14 +259,19 @@ class Agent:
             self.worker.gracefulShutdown()
 
     def dismissed(self) -> None:
-        """A master that has chosen this worker for a build still takes it for idle, for a
-        moment. It chooses it for no other once it has been asked, so it is asked twice."""
+        """Handles the master's permission to shut down.
+
+        Just after choosing this worker for a build, the master still considers the
+        worker idle, so an early permission is unsafe. After the first shutdown request,
+        the master chooses the worker for no further build. The agent therefore ignores
+        an early permission, and asks again.
+        """
         if self.earliest_leave and time.monotonic() < self.earliest_leave:
             self.next_drain_request = self.earliest_leave
             return
         self.log.say("the master has let the worker go")
         self.status = 0
-        # The master gets its answer first.
+        # Delay the exit, so that the reply to this call reaches the master.
         reactor.callLater(0.2, self.leave)
 
     def leave(self) -> None:
@@ -282,5 +303,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    # Python would wait for ever for the thread that has looked up the master's name.
+    # A normal exit would wait for ever for the thread that resolved the master's name.
     os._exit(main())

@@ -1,5 +1,5 @@
-//! The agent, `agent.py`, which runs Buildbot's worker in each container, and the agent's settings and
-//! variables. A Kubernetes pod gets the same settings as a container that `up` starts.
+//! The agent's files, settings and environment variables. The agent is `agent.py`, which runs Buildbot's
+//! worker in each container. A Kubernetes pod gets the same settings as a container that `up` starts.
 
 mod protocol;
 
@@ -27,7 +27,8 @@ pub const MODULES: [(&str, &str); 2] =
     [("agent.py", include_str!("agent.py")), ("step_secrets.py", include_str!("step_secrets.py"))];
 pub const PYTHON: &str = "/usr/bin/python3";
 /// The shell command that starts the agent, with `PYTHON` as `$0`. Upstream's builders call `python`,
-/// which Debian puts in a separate package, so `/botyard/bin` has a link of that name.
+/// which Debian puts in a separate package. The command therefore adds `/botyard/bin`, which has a
+/// `python` link, to `PATH`.
 pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
 
 /// Pairs of a name and a text: variables, or the files of Buildbot's `info/` directory.
@@ -76,15 +77,15 @@ pub fn provenance(
     facts
 }
 
-/// Turns the variables of a run's container into those of a long-lived worker. The master prints the
-/// variables at the top of each step's log, and keeps that log permanently.
+/// Adapts `env`, the environment of a one-off run's container, for a long-lived worker. The master
+/// prints the variables at the top of each step's log, and keeps that log permanently.
 pub fn add_worker_variables(
     env: &mut BTreeMap<String, String>,
     share: &Share,
     (profile, image): (&Profile, &Image),
     provenance: NamedTexts,
 ) {
-    // In a long-lived worker, this log would grow without limit.
+    // In a long-lived worker, ccache's statistics log would grow without limit.
     env.remove("CCACHE_STATSLOG");
     let usual = [
         ("BUILDBOT_JOBS", share.jobs.to_string()),
@@ -114,7 +115,8 @@ fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> N
         let extra = gpu.extra_arch.iter().map(|it| &**it).filter(|it| *it != own);
         variables.push(("AMDGPU_ARCHS", Vec::from_iter([own].into_iter().chain(extra)).join(";")));
     }
-    // OpenMP's plugin opens libhsa by name. A HIP program must find the ROCm that it was linked with.
+    // OpenMP's plugin opens libhsa by name, and so needs a library path. But a HIP program must find the
+    // ROCm that it was linked with. With several ROCm versions, the path is set only for OpenMP builds.
     if image.rocm.len() == 1 || (image.rocm.len() > 1 && profile.build.has_openmp()) {
         variables.push(("LD_LIBRARY_PATH", "/opt/rocm/lib".to_owned()));
     }

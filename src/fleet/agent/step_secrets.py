@@ -1,8 +1,9 @@
-"""Gives each step the worker's secret variables, and keeps every secret from the master.
+"""Gives each step the worker's secret variables, and hides every secret from the
+master.
 
-Buildbot's worker sends the master its own environment at login, and lists a step's
-environment at the top of the step's log. So the variables are in neither: they are
-added as the step's process is started.
+Buildbot's worker sends its own environment to the master at login, and lists a step's
+environment at the top of the step's log. The secret variables must be in neither
+environment, so they are added only at the moment when the step's process starts.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ NETRC_PASSWORD = re.compile(rb'(?:^|\s)(?:password|account)\s+(?:"([^"\n]*)"|(\S
 
 
 class Mask:
-    """Replaces secrets in a stream. It holds back an end that may be the start of one."""
+    """Replaces the secrets in a stream with asterisks. If a chunk ends with what may
+    be the start of a secret, those bytes are held back until the next chunk."""
 
     def __init__(self, secrets: list[bytes]) -> None:
         self.secrets = secrets

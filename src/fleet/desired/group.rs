@@ -11,10 +11,10 @@ use crate::error::{Error, Result};
 use crate::pipeline::Script;
 
 pub struct WorkerGroup<'a> {
-    /// The group's index in its host's part of the lab.
+    /// The group's index among the groups of the same host.
     pub index: usize,
     pub config: &'a Group,
-    /// The profile, with the group's edits.
+    /// The profile, with the group's overrides applied.
     pub profile: Loaded<Profile>,
     pub script: Script,
     pub image: Loaded<Image>,
@@ -25,7 +25,8 @@ pub struct WorkerGroup<'a> {
 }
 
 impl<'a> WorkerGroup<'a> {
-    /// Reads everything but the lock file, which all groups with the same image share.
+    /// Reads the group's files, except the lock file. All groups with the same image share one lock
+    /// file, so the caller loads it.
     pub(super) fn read(
         directory: &Directory,
         lab: &'a Loaded<Lab>,
@@ -53,8 +54,8 @@ impl<'a> WorkerGroup<'a> {
     }
 }
 
-/// Returns the profile, the image and the script of the group with this index, after the checks that need
-/// no host.
+/// Returns the profile, the image and the script of the group with this index. Also runs the checks
+/// that are possible without contacting the host.
 pub fn read_group_files(
     directory: &Directory,
     lab: &Loaded<Lab>,

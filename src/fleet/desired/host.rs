@@ -1,4 +1,5 @@
-//! What the lab's files ask of one host, and the workers that follow from those files and the journal.
+//! The desired state of one host. The lab's files and the host's journal together decide each
+//! worker's device, image and container.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -38,7 +39,7 @@ pub struct DesiredHost<'a> {
     pub(super) finished_rollouts: usize,
 }
 
-/// The device, the image and the container of each of a host's names.
+/// The device, the image and the container of each worker on one host.
 #[derive(Default)]
 pub struct WorkerAssignments<'a> {
     pub devices: DeviceAssignments,
@@ -54,7 +55,8 @@ impl<'a> AsRef<HostConnection<'a>> for DesiredHost<'a> {
 }
 
 impl<'a> DesiredHost<'a> {
-    /// Also adds to `journal` each new device binding, and each worker that has moved here from another host.
+    /// Assigns each worker a device, an image and a container. Also adds to `journal` each new device
+    /// binding, and each worker that has moved here from another host.
     pub fn assign(&self, journal: &mut Journal) -> Result<WorkerAssignments<'_>> {
         if journal.history.len() != self.finished_rollouts {
             return Err(Error::work("an upgrade has ended since this command began")
@@ -150,13 +152,13 @@ impl<'a> DesiredHost<'a> {
         group.config.names.iter().map(select).collect()
     }
 
-    /// Plans the job of the group's workers that have this image.
+    /// Plans the job that is shared by the group's workers whose image is `deployment`.
     fn job(&self, group: &WorkerGroup, deployment: &Deployment) -> Result<Job<'a>> {
         let HostConnection { engine, peers, .. } = self.connection;
         let lock = group.lock_file.resolve(self.directory, deployment.lock)?;
         let mut profile = group.profile.clone();
         if profile.image != deployment.image {
-            // The files name another image than the one that the workers keep.
+            // The profile now names a different image, but the workers keep the image that they have.
             let kept = Loaded::detached(deployment.image.clone(), lock.image.clone());
             let hint = format!(
                 "`botyard up --no-gate` moves the workers to the image `{}`",
@@ -165,7 +167,8 @@ impl<'a> DesiredHost<'a> {
             profile.fits(&kept, engine.arch).map_err(|error| error.hint(hint))?;
             profile.value.image = kept.name;
         }
-        // A script checks the container's architecture, which an older lock may have differently.
+        // A script checks the container's architecture. An older lock may have a different
+        // architecture from the image's file, and then needs its own script.
         let described = group.image.canonical(engine.arch);
         let script = match (described.arch, described.personality)
             == (lock.image.arch, lock.image.personality)
@@ -185,8 +188,8 @@ impl<'a> DesiredHost<'a> {
         BTreeMap::from_iter(by_name).into_values().collect()
     }
 
-    /// Returns the text of each image's file whose lock is fresh, by the lock's digest. `rollback` restores
-    /// those texts.
+    /// Returns the lock's digest and the text of the image's file, for each image whose lock is
+    /// fresh. `rollback` restores those texts.
     pub fn image_files(&self) -> impl Iterator<Item = (Digest, Option<String>)> {
         self.groups.iter().filter(|group| !group.lock_file.is_stale).flat_map(|group| {
             let (_, text) = self.directory.image_file(&group.image.name).ok()?;
@@ -194,7 +197,7 @@ impl<'a> DesiredHost<'a> {
         })
     }
 
-    /// Two commands with the same digest want the same workers.
+    /// Returns a digest of the desired state. Two commands with the same digest want the same workers.
     pub fn digest(&self, salt: &str) -> Digest {
         let groups = Vec::from_iter(self.groups.iter().map(|group| {
             let passwords = Vec::from_iter(group.passwords.values().map(Password::reveal));

@@ -34,7 +34,8 @@ impl Fleet {
         inputs: LabInputs<'a>,
         mode: LoadMode,
     ) -> Result<Vec<DesiredHost<'a>>> {
-        // On a host that the file lacks or spells differently, the desired state would be no worker at all.
+        // Refuse a host that `lab.toml` lacks or spells differently, because its desired state would
+        // be to run no workers.
         let listed = self.lab.hosts()?;
         if let Some(unlisted) = self.parts.keys().find(|host| !listed.contains(host)) {
             return Err(Error::input(format!("lab.toml has no worker on {unlisted}"))
@@ -83,7 +84,8 @@ impl Fleet {
         Ok(hosts)
     }
 
-    /// For a host that is absent or has left the file, the backup tells which images and drains the workers had there.
+    /// Merges the journals of all hosts. If a host was not reached or has left `lab.toml`, the local
+    /// backup of its journal supplies its workers' images and drains.
     fn merge_journals(&self, observed: &[(HostConnection, Host, Journal)]) -> Journal {
         let mut merged =
             Journal::merge(observed.iter().map(|(host, _, journal)| (&host.lab.value, journal)));
@@ -145,7 +147,7 @@ impl<'a> Loader<'a> {
             lab_journal: Rc::clone(&self.lab_journal),
             finished_rollouts: journal.history.len(),
         };
-        // ImageLocker takes time and writes a file, so a wrong list of devices is refused first.
+        // Locking an image is slow and writes a file, so check the list of devices first.
         desired.assign_devices(&mut journal)?;
         for group in &mut desired.groups {
             group.lock_file = self.lock_file(&group.image, engine.arch).await?;

@@ -1,4 +1,5 @@
-//! Reads an image's lock file for the lab. The file is written only if a worker is to get its lock.
+//! Reads an image's lock file for the lab. The file is created or updated only when its lock is about
+//! to be deployed to a worker.
 
 use crate::config::{Directory, Image, Loaded};
 use crate::deployed;
@@ -52,7 +53,8 @@ impl LockFile {
         };
         let in_service = journal.lock_in_service(&fleet.lab, &image.name);
         let existing = Lock::of(directory, &image.name)?;
-        // The workers of an absent host may have the lock, although no journal here says so.
+        // The lock may already be deployed on a host that was not reached, and only that host's
+        // journal would say so.
         let may_be_in_service = !fleet.absent_hosts().is_empty()
             && existing.as_ref().is_some_and(|lock| lock.deployed_path(directory).exists());
         let is_deploying = skips_gate || in_service.is_none() && !may_be_in_service;

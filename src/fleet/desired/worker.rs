@@ -1,4 +1,4 @@
-//! A long-lived worker's container, which is a run's container with the agent as its command.
+//! A long-lived worker's container. It is the container of a one-off run, with the agent as its command.
 
 use std::io::Write;
 use std::rc::Rc;
@@ -83,7 +83,7 @@ impl WorkerSpec<'_> {
         spec.labels.extend(self.fingerprint(&self.container(&self.job)?, salt).labels());
         for mount in &spec.mounts {
             if let Mount::Volume { name, .. } = mount {
-                // This call fails for a volume of the same name that is not botyard's.
+                // This call fails if a volume with this name exists and does not belong to botyard.
                 job.engine.has_own_volume(name).await?;
             }
         }
@@ -95,7 +95,7 @@ impl WorkerSpec<'_> {
         container.start_detached().await
     }
 
-    /// The password goes into the container's own files, and nowhere else.
+    /// Uploads the agent and its files. The worker's password is written only to a file in the container.
     async fn send_agent(&self, job: &Job<'_>, container: &Container) -> Result<()> {
         let probe = self.worker.gpu.as_ref().and(job.script.probe.clone()).unwrap_or_default();
         let modules = MODULES.map(|(name, text)| (name, text.to_owned()));

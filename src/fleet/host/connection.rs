@@ -14,9 +14,9 @@ pub struct HostConnection<'a> {
     pub peers: &'a [Engine],
     /// The lab, with only this host's groups.
     pub lab: &'a Loaded<Lab>,
-    /// `lab.toml` no longer has this host, or no longer has this lab name.
+    /// True if `lab.toml` no longer lists this host, or if `lab` has a name that the lab no longer uses.
     pub is_former: bool,
-    /// The lab under the name that it had on this host before a rename.
+    /// If the lab was renamed, this is the lab with the name that it had on this host before.
     pub(super) renamed_from: Option<&'a Loaded<Lab>>,
     pub(super) backups: &'a JournalBackups,
 }
@@ -28,8 +28,8 @@ impl<'a> AsRef<HostConnection<'a>> for HostConnection<'a> {
 }
 
 impl HostConnection<'_> {
-    /// Specifies a container that never starts. Such a container serves as a mutex or holds a volume, which
-    /// needs nothing on the host but the engine's API.
+    /// Specifies a container that never starts. Such a container serves as a mutex, or gives access
+    /// to a volume. Both uses need nothing on the host but the engine's API.
     pub(super) async fn placeholder(&self, kind: &str, name: String) -> Result<ContainerSpec> {
         Ok(ContainerSpec {
             name: Some(name),

@@ -16,12 +16,13 @@ use crate::ui;
 
 pub struct Fleet {
     pub lab: Loaded<Lab>,
-    /// The hosts that the command is for, each with its part of the lab.
+    /// The hosts that the command is for. Each host has its "part": a copy of the lab that has only
+    /// that host's groups.
     pub parts: BTreeMap<Address, Loaded<Lab>>,
-    /// The pairs of a host and a lab name that have had workers, and that `lab.toml` no longer has. Each lab
-    /// here has the former name, and no groups.
+    /// Where workers used to run. An entry means that the host has left `lab.toml`, or that the lab
+    /// has been renamed. Each lab here has the name that was used on that host, and no groups.
     former: Vec<(Address, Loaded<Lab>)>,
-    /// The former addresses that lead to the engine of a current host, each with that host's address.
+    /// Maps each former address that reaches the engine of a current host to that host's current address.
     aliases: BTreeMap<Address, Address>,
     pub backups: JournalBackups,
     /// The hosts that answered, and their engines in the same order.
@@ -65,7 +66,8 @@ impl Fleet {
 
     async fn connect_to(&self, host: &Address) -> Result<Option<(Address, Engine)>> {
         match async { Engine::connect(&Link::open(host).await?).await }.await {
-            // A host is often removed from the file because it has died, which must not fail every command.
+            // A host is often removed from `lab.toml` because it has died. Such a host must not make
+            // every later command fail.
             Err(error) if !self.parts.contains_key(host) => {
                 ui::warn(format_args!(
                     "{host} has left lab.toml, and may still run workers: {error}\n\
@@ -77,8 +79,8 @@ impl Fleet {
         }
     }
 
-    /// Finds addresses that lead to one engine. Under each address, botyard would take the workers of the
-    /// other address for workers that have left the file, and would remove them.
+    /// Finds addresses that reach the same engine. Without this check, botyard would connect through
+    /// one address, see the other address's workers as no longer listed, and remove them.
     async fn find_aliases(&self) -> Result<BTreeMap<Address, Address>> {
         let (mut first_addresses, mut aliases) = (BTreeMap::new(), BTreeMap::new());
         if self.engines.len() < 2 {
@@ -170,7 +172,8 @@ impl Fleet {
         self.failures.borrow().clone()
     }
 
-    /// Returns the hosts of `lab.toml` that have failed, or that the command is not for.
+    /// Returns the absent hosts: those that `lab.toml` lists, but that have failed or that the
+    /// command is not for.
     pub fn absent_hosts(&self) -> BTreeSet<Address> {
         let hosts = self.lab.workers.iter().flat_map(|group| group.address());
         hosts
@@ -201,8 +204,9 @@ impl Fleet {
 
     /// Reports and records a host's failure, and returns None so that the command goes on without the host.
     ///
-    /// Bad input ends the command, and so does the failure of the command's only host. The exception is a
-    /// remote host that has never answered, whose workers are still reported as unknown.
+    /// Bad input ends the command, and so does the failure of the command's only host. But if that
+    /// host is remote and has never answered, the command continues, and reports the host's workers
+    /// as unknown.
     pub fn tolerate<T>(&self, host: &Address, outcome: Result<T>) -> Result<Option<T>> {
         let has_answered = self.answered.contains(host);
         let is_only_host = self.parts.len() == 1 && self.parts.contains_key(host);

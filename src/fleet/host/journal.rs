@@ -1,5 +1,5 @@
 //! Reads and writes a host's journal. The journal is in a volume, which botyard reaches through a
-//! container that never starts. That container also keeps `docker volume prune` away from the volume.
+//! container that never starts. That container also stops `docker volume prune` from deleting the volume.
 
 use std::io::{self, Read};
 
@@ -76,7 +76,7 @@ impl HostConnection<'_> {
 
     /// The caller must hold the host mutex.
     pub async fn remove_journal(&self) -> Result<()> {
-        // A backup without a journal would look like a lost journal, so the backup goes first.
+        // A backup without a journal would look like a lost journal, so the backup is removed first.
         self.backups.remove(self.address, &self.lab.name)?;
         let name = self.journal_name();
         if self.engine.has_own_volume(&name).await? {
@@ -128,7 +128,7 @@ fn read_files(archive: &mut dyn Read) -> Result<Vec<String>> {
     let mut files = Vec::new();
     read_tar(archive, |entry, content| {
         if matches!(entry.kind, Kind::File { .. }) {
-            // A write can be cut off in the middle of a character.
+            // An interrupted write can leave invalid UTF-8. Such a file is read as empty.
             files.push(io::read_to_string(content).unwrap_or_default());
         }
         Ok(())

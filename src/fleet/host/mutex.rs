@@ -1,4 +1,5 @@
-//! The lab's two mutexes on a host. A mutex is the name of a container, which the engine keeps unique.
+//! The lab's two mutexes on a host. A command takes a mutex by creating a container with a fixed
+//! name, which works because the engine keeps container names unique.
 //!
 //! The host mutex guards the journal and the workers' containers, and is held for seconds. The rollout
 //! mutex keeps a second `upgrade` or `rollback` out, and is held for as long as workers are moving.
@@ -38,7 +39,7 @@ impl HostConnection<'_> {
         mutex.remove().await.and(outcome)
     }
 
-    /// `release_mutexes` releases this mutex.
+    /// Takes the rollout mutex. Call `release_mutexes` to release it.
     pub async fn take_rollout_mutex(&self) -> Result<()> {
         let spec = self.placeholder(KIND, self.rollout_mutex()).await?;
         let claim = worker::try_claim(self.engine, spec).await?;
@@ -69,7 +70,8 @@ impl HostConnection<'_> {
         format!("botyard-rollout-{}", self.lab.name)
     }
 
-    /// botyard can tell that a holder has ended only on the holder's own machine.
+    /// Returns the error for a mutex that another process holds. botyard cannot tell whether a
+    /// process on another machine has ended, so the hint says how to remove the mutex by hand.
     fn held_by(&self, activity: &str, holder: &ContainerInfo) -> Error {
         let owner = holder.label(Label::Owner).unwrap_or_default();
         Error::environment(format!("{activity}, in the process {owner}")).hint(format!(

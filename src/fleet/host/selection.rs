@@ -32,7 +32,7 @@ fn is_called(name: &WorkerName, typed: &str) -> bool {
 }
 
 impl<'a> WorkerSelection<'a> {
-    /// Selects the typed workers, or every worker if `typed` is empty.
+    /// Selects the workers whose names the user typed, or every worker if `typed` is empty.
     pub async fn find(fleet: &'a Fleet, typed: &[String]) -> Result<Self> {
         let list = async |&connection: &HostConnection<'a>| {
             let unlisted =
@@ -70,8 +70,8 @@ impl<'a> WorkerSelection<'a> {
             .map(|selected| selected.names.clone())
     }
 
-    /// Returns the hosts on which `lab.toml` lists the typed workers. Returns None if every host must be asked,
-    /// because no worker was typed, or a worker is not listed, or a worker last ran on another host.
+    /// Returns the hosts on which `lab.toml` lists the workers in `typed`. Returns None if every host
+    /// must be asked: `typed` is empty, or one of its workers is not listed, or last ran on another host.
     pub fn hosts_of(
         directory: &Directory,
         lab: &Loaded<Lab>,

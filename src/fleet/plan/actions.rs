@@ -1,5 +1,5 @@
-//! Compares the desired workers with the observed ones, and gives the changes and the steps that are
-//! possible now.
+//! Compares the desired workers with the observed workers. `plan` lists the changes that are needed,
+//! and `steps` picks what can be done now.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,9 +15,9 @@ use crate::ui;
 pub enum DesiredWorker {
     /// The worker runs in the container of this name.
     Running { container: String, fingerprint: Fingerprint },
-    /// The worker is stopped for this reason. The container stays, with its log.
+    /// The worker is stopped, and the string says why. The container stays, with its log.
     Stopped(String),
-    /// The worker has no container, for this reason.
+    /// The worker has no container, and the string says why.
     Absent(String),
 }
 
@@ -29,8 +29,8 @@ pub type DesiredWorkers = BTreeMap<WorkerName, DesiredWorker>;
 pub struct Fingerprint(pub BTreeMap<String, String>);
 
 impl Fingerprint {
-    /// The aspect that covers the whole container. This digest changes together with most of the others,
-    /// so it is reported only when no other has changed.
+    /// The aspect that covers the whole container. A change to almost any other aspect also changes
+    /// this digest, so this aspect is reported only when no other aspect has changed.
     pub const EVERYTHING: &str = "set-up";
 
     pub fn labels(&self) -> Labels {
@@ -70,8 +70,9 @@ pub struct Change {
     pub why: String,
 }
 
-/// Returns one change for each desired worker. `leaving` holds the ids of the containers that have been asked
-/// to leave. `started` holds the workers that this command has tried to start, which are not started again.
+/// Returns one change for each desired worker. `leaving` holds the ids of the containers that have
+/// been asked to leave the master. `started` holds the workers that this command has already tried to
+/// start. Those workers are not started again.
 pub fn plan(
     desired: &DesiredWorkers,
     observed: &ObservedWorkers,
@@ -106,7 +107,8 @@ fn action_for(
             }
         }
         (Stopped(why), Some(worker)) if worker.is_running() => (Action::Drain, why.clone()),
-        // After any other exit status, the engine would start the container again at the next boot.
+        // Keep the container only if it exited with 0. After any other status, the engine would start
+        // the container again at the next boot.
         (Stopped(why), Some(worker)) if worker.container.state == ContainerState::Exited(0) => {
             (Action::Keep, why.clone())
         }
@@ -134,7 +136,8 @@ fn reason_to_replace(
     }
 }
 
-/// The steps that can be taken now, in the order of the fields. Every other step waits for a worker to leave.
+/// The steps that can be taken now: first `drain`, then `remove`, then `start`. Every other step must
+/// wait until a worker has left the master.
 #[derive(Debug, Default)]
 pub struct Steps<'a> {
     pub drain: Vec<&'a Change>,
@@ -220,7 +223,7 @@ mod tests {
         }
     }
 
-    /// Names change their devices and images at random, and `up` is cut off at random.
+    /// Workers get random new devices and images, and `up` is interrupted at random points.
     #[test]
     fn any_fleet_converges_and_no_running_worker_is_removed_or_doubled() {
         fastrand::seed(1);

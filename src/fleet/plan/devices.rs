@@ -1,5 +1,5 @@
-//! Assigns a device and a share of the host to each of a lab's names. A name keeps its device, even while
-//! the device is missing.
+//! Assigns a device, and a share of the host's cores and memory, to each worker name in a lab. A name
+//! keeps its device, even while the device is missing.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -22,8 +22,8 @@ pub enum DeviceAssignment {
 
 pub type DeviceAssignments = BTreeMap<WorkerName, DeviceAssignment>;
 
-/// Assigns the names of `groups`, each of which is an index in the lab with that group's profile. A name
-/// that gets a GPU for the first time is added to `bindings`.
+/// Assigns a device to each worker name in `groups`. Each entry of `groups` is a group's index in `lab`,
+/// with that group's profile. A name that gets a GPU for the first time is added to `bindings`.
 pub fn assign_devices(
     lab: &Loaded<Lab>,
     groups: &[(usize, &Profile)],
@@ -69,7 +69,7 @@ pub fn assign_devices(
     Ok(assignments)
 }
 
-/// An error, with the key of the group that the error is about.
+/// An error in a group of `lab.toml`, paired with the TOML key that the error should point at.
 type KeyError = (&'static str, Error);
 
 /// The host's GPUs, matched against one group.
@@ -80,7 +80,8 @@ struct GroupGpus<'a> {
     /// The host's GPUs. A GPU whose driver reports no architecture has the group's `arch`.
     gpus: Vec<Gpu>,
     positions: HashMap<&'a str, usize>,
-    /// For each entry of the group's `device`, the positions of the GPUs that the entry names.
+    /// For each entry of the group's `device` list, the indices in `gpus` of the GPUs that match the
+    /// entry.
     listed: Vec<Vec<usize>>,
     /// For each GPU, whether the group takes the GPU.
     is_selected: Vec<bool>,
@@ -133,7 +134,8 @@ impl<'a> GroupGpus<'a> {
     }
 
     fn bind(&self, bindings: &mut Bindings) -> Result<(), KeyError> {
-        // A broken GPU may not report its architecture, so such a GPU stays bound although it does not match.
+        // A broken GPU may not report its architecture, and then does not match the group's selector.
+        // Such a GPU stays bound anyway.
         let is_deselected =
             |(gpu, is_selected): (&Gpu, bool)| gpu.problem.is_none() && !is_selected;
         for name in &self.group.names {
@@ -147,7 +149,7 @@ impl<'a> GroupGpus<'a> {
         self.require_listed_gpus(bindings)
     }
 
-    /// A `device` list with one GPU for each name binds the names in the list's order.
+    /// If the `device` list has one GPU for each name, binds the first name to the first GPU, and so on.
     fn bind_in_listed_order(&self, bindings: &mut Bindings) -> Result<(), KeyError> {
         let names = &self.group.names;
         if self.listed.len() != names.len() || self.listed.iter().any(|gpus| gpus.len() > 1) {
@@ -164,7 +166,7 @@ impl<'a> GroupGpus<'a> {
         Ok(())
     }
 
-    /// Gives each usable GPU that has no name the first free name.
+    /// Binds each usable GPU that is still unbound to the group's first free name.
     fn bind_new_gpus(&self, bindings: &mut Bindings) -> Result<(), KeyError> {
         let names = &self.group.names;
         let bound: HashSet<String> = names
@@ -181,7 +183,8 @@ impl<'a> GroupGpus<'a> {
         Ok(())
     }
 
-    /// An entry of `device` that names no GPU is a mistake, unless a bound GPU has disappeared.
+    /// Fails if an entry of `device` matches no GPU. One such entry is allowed for each bound GPU
+    /// that has disappeared.
     fn require_listed_gpus(&self, bindings: &Bindings) -> Result<(), KeyError> {
         let bound = Vec::from_iter(self.group.names.iter().flat_map(|name| bindings.get(name)));
         let has_gone = |binding: &&&Binding| !matches!(self.find(binding), Some((_, true)));
@@ -228,8 +231,8 @@ mod tests {
     use super::*;
     use crate::config::Directory;
 
-    /// Returns the bus of each of the names `a`, `b` and `c`, on a host with a GPU on each of `buses`. A
-    /// name whose GPU is missing shows as `!`, and a spare name as `-`.
+    /// Returns the PCI bus of the GPU that each of the workers `a`, `b` and `c` gets, on a host with a
+    /// GPU on each of `buses`. A worker whose GPU is missing shows as `!`, and a spare worker as `-`.
     fn assign(more: &str, buses: &[u8], bindings: &mut Bindings) -> String {
         let folder = tempfile::tempdir().unwrap();
         let text = format!(

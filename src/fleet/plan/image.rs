@@ -36,7 +36,7 @@ pub struct ImageSelection {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(into = "&str")]
 pub enum ImageReason {
-    /// An unfinished upgrade or rollback decides.
+    /// An unfinished upgrade or rollback decides the image.
     Rollout,
     /// `lab.toml` holds the worker on its image.
     Held,
@@ -44,7 +44,8 @@ pub enum ImageReason {
     NoGate,
     /// The worker has the image that the lab's files describe.
     Current,
-    /// The lab's files describe another image, which has not been through an upgrade.
+    /// The worker keeps its image. The lab's files describe a different image, which `upgrade` has
+    /// not yet tested and deployed.
     Kept,
     /// No worker has had the image yet, so the lock file is deployed.
     First,

@@ -1,4 +1,4 @@
-//! What botyard has seen on a host, and the state of a worker that follows from the observation.
+//! The observed state of a host, and the rules that derive each worker's state from it.
 
 use std::collections::BTreeMap;
 

@@ -9,15 +9,15 @@ pub enum RolloutStep {
     SetProgress(Vec<WorkerName>, Progress),
     /// Run the gate on this canary's device.
     RunGate(WorkerName),
-    /// Reconcile these workers with the journal, and then give them this progress.
+    /// Reconcile these workers with the journal, and then record this progress for them.
     Reconcile(Vec<WorkerName>, Progress),
     /// All remaining work is on unreachable hosts.
     WaitForHosts,
     Finish,
 }
 
-/// A worker that has begun to move finishes before another begins, so at most `batch` workers are ever
-/// detached. A detached worker on an unreachable host counts towards that limit.
+/// Workers that have begun to move finish before others begin, so at most `batch` workers are ever
+/// detached from the master. A detached worker on an unreachable host counts towards that limit.
 pub fn next_step(
     rollout: &Rollout,
     batch: usize,
@@ -108,7 +108,8 @@ mod tests {
             simulation
         }
 
-        /// Takes one action of `up`, or of a rollout on these workers. Returns false if no action is left.
+        /// Takes one action of `up`, or of a rollout if `only` lists its workers. Returns false if no
+        /// action is left.
         fn act(&mut self, only: Option<&[WorkerName]>) -> bool {
             let wanted = |name: &WorkerName| match self.drained.contains(name)
                 || self.rollout.is_testing(name)
@@ -165,7 +166,8 @@ mod tests {
             true
         }
 
-        /// Takes one action of a command that knows only the journal, as a command does after a kill.
+        /// Takes one action of the rollout using only the journal, like a command that resumes after
+        /// a kill.
         fn advance(&mut self, fails: bool) -> bool {
             let failure = fails.then(|| RollbackCause::Failure { why: String::new() });
             match next_step(&self.rollout, self.batch, |name| !self.unreachable.contains(name)) {

@@ -1,5 +1,5 @@
-//! Takes a rollout's steps. Each step is in the journals before it begins, so a step that a dropped
-//! connection has spoilt is taken again.
+//! Takes a rollout's steps. The rollout is saved in the journals before each step, so a step can be
+//! taken again if a connection drops during it.
 
 use std::collections::BTreeSet;
 
@@ -26,15 +26,15 @@ pub struct RolloutOptions {
     /// The number of workers that may be detached at once.
     pub batch: usize,
     pub drain: DrainPolicy,
-    /// The most times that the gate is repeated in the new image.
+    /// The maximum number of times that the gate is repeated in the new image.
     pub repeat: usize,
     pub pauses_after_canaries: bool,
 }
 
 struct Driver<'a> {
-    /// The hosts that have the image, and that answered when the command began.
+    /// The hosts whose workers use the image, and that answered when the command began.
     hosts: Vec<&'a DesiredHost<'a>>,
-    /// The other hosts that have the image.
+    /// The other hosts whose workers use the image.
     absent: BTreeSet<Address>,
     /// Moves the workers of the hosts that were connected when the present step began.
     mover: Mover<'a>,
@@ -61,7 +61,8 @@ impl Proposal<'_> {
         let mover = Mover { hosts: Vec::new(), drain: options.drain };
         let mut driver =
             Driver { hosts, absent, mover, to: to.map(|(_, lock)| lock), options, session };
-        // A build can take an hour. A command that is killed meanwhile must leave no mutex behind.
+        // Building the image can take an hour. It comes before the mutexes are taken, so that a
+        // command that is killed during the build leaves no mutex behind.
         driver.session.unless_interrupted(Box::pin(driver.build_image(&rollout))).await?;
         let outcome = match driver.take_mutexes(&journals).await {
             Ok(()) => Box::pin(driver.run(rollout)).await,
@@ -75,7 +76,8 @@ impl Proposal<'_> {
 }
 
 impl Driver<'_> {
-    /// A host whose connection drops meanwhile gets the image when its workers move.
+    /// Builds or pulls the new image on each host. If a host's connection drops, that host gets the
+    /// image later, when its workers move.
     async fn build_image(&self, rollout: &Rollout) -> Result<()> {
         let build =
             async |DesiredHost { connection: host, fetcher, directory, .. }: &DesiredHost<'_>| {
@@ -94,8 +96,9 @@ impl Driver<'_> {
         join_all(self.hosts.iter().map(|host| build(host))).await.into_iter().collect()
     }
 
-    /// Takes the mutexes in the hosts' order, so that one of two concurrent commands gets them all. Fails if
-    /// a host's rollouts or images are no longer those in `proposed_from`.
+    /// Takes each host's rollout mutex. The order is fixed, so two concurrent commands cannot each
+    /// get only some of the mutexes. Fails if a host's rollouts or images differ from those in
+    /// `proposed_from`.
     async fn take_mutexes(&self, proposed_from: &[Journal]) -> Result<()> {
         for (DesiredHost { connection: host, .. }, before) in self.hosts.iter().zip(proposed_from) {
             let take = async || {
@@ -231,7 +234,8 @@ impl Driver<'_> {
         .await
     }
 
-    /// One host's failure does not cancel another host's write, which would leave that host's mutex held.
+    /// Waits for every host's write, even if one write fails. A cancelled write would leave its
+    /// host's mutex held.
     async fn update_journals(&self, change: impl Fn(&DesiredHost, &mut Journal)) -> Result<()> {
         let update = async |host: &&DesiredHost<'_>| {
             host.connection.update_journal(|journal| change(host, journal)).await
@@ -264,7 +268,8 @@ impl Driver<'_> {
             Err(error) if error.fault == Fault::Work || !host.connection.engine.link.is_up() => {
                 return Err(error);
             }
-            // This error says nothing about the image, so the canary returns to the master until it is repaired.
+            // This error says nothing about the new image. The canary returns to the master with its
+            // old image, and the rollout pauses until the user has fixed the cause.
             Err(error) => {
                 rollout.set_progress(names, Progress::Old);
                 self.save(rollout).await?;
@@ -287,7 +292,8 @@ impl Driver<'_> {
         Ok(())
     }
 
-    /// The files are written before the journals, so a command that is killed in between ends the rollout again.
+    /// Ends the rollout. The lab's files are written before the journals. If the command is killed in
+    /// between, the journals still have the rollout, and the next command ends it again.
     async fn finish(&self, rollout: Rollout) -> Result<HistoryEntry> {
         let directory = self.hosts[0].directory;
         let journals =

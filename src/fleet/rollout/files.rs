@@ -10,7 +10,8 @@ use crate::fleet::state::{Journal, RollbackCause, Rollout};
 use crate::image::Lock;
 use crate::ui;
 
-/// Returns the text of the image's file after the edit. A shipped image starts from the shipped text.
+/// Returns the text of the image's file after the edit. If the lab has no file for the image, the
+/// edit is applied to the text that botyard ships.
 pub fn edited(directory: &Directory, image: &Name, edit: &SdkEdit) -> Result<String> {
     edited_text(directory.image_file(image)?.1, image, edit)
 }
@@ -22,7 +23,7 @@ fn edited_text(own: Option<String>, image: &Name, edit: &SdkEdit) -> Result<Stri
     edit.apply(&own.or_else(shipped).unwrap_or_default())
 }
 
-/// A second call changes nothing more.
+/// Writes the image's file and lock file to match the rollout's outcome. The function is idempotent.
 pub fn write_result(directory: &Directory, rollout: &Rollout, journal: &Journal) -> Result<()> {
     let Rollout { image, from, to, edit, rollback, .. } = rollout;
     let lock = match rollback {
@@ -55,8 +56,9 @@ fn describes_new_image(directory: &Directory, Rollout { image, to, .. }: &Rollou
     Ok(lock.matches_image(&image, lock.arch()))
 }
 
-/// Restores the image's old file. Text that botyard did not write is saved beside the file. If the old
-/// text is unknown, or the images that it extends have changed, the file is generated from the lock.
+/// Restores the image's old file. If the user has edited the current file, a copy is first saved
+/// beside it. The file is generated from the lock if the old text is unknown, or if an image that the
+/// old text extends has changed since.
 fn restore(
     directory: &Directory,
     Rollout { image, edit, .. }: &Rollout,

@@ -14,8 +14,8 @@ use crate::worker::Worker;
 
 const MOST_NAMES: usize = 10;
 
-/// Returns the profile and the script that the gate runs in place of a worker's. The profile has a name of
-/// its own, so the gate has its own volumes and records.
+/// Returns the profile and the script that the gate runs, derived from the worker's `original`
+/// profile. The new profile has a different name, so the gate has its own volumes and records.
 pub fn profile_for(
     gate: &Gate,
     directory: &Directory,
@@ -91,7 +91,8 @@ impl<'a> GateRun<'a> {
         Ok(Self { old, new, worker })
     }
 
-    /// The new image gets up to `repeat` more attempts, until every test that failed has a majority either way.
+    /// Runs the gate in both images. The run in the new image is repeated up to `repeat` times, until
+    /// each test that failed has either passed or failed in a majority of the attempts.
     pub async fn run(mut self, repeat: usize, session: &Session) -> Result<GateResult> {
         let old = self.run_once(&self.old, session, "old").await?;
         self.new.sources = old.record.sources.clone();

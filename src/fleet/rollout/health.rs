@@ -48,7 +48,8 @@ impl<'a> Mover<'a> {
     ) -> Result<Vec<(WorkerName, Error)>> {
         let reconcile = async |(host, request): (&DesiredHost<'_>, ReconcileRequest<'_>)| {
             if rollout.rollback.is_some() && host.connection.journal().await?.last_up.is_none() {
-                // The host is down, and its next `up` takes the old image from the journal.
+                // `down` has stopped this host's workers. The next `up` takes the old image from the
+                // journal.
                 return Ok(Default::default());
             }
             host.connection.record(&request).await?;
@@ -64,8 +65,9 @@ impl<'a> Mover<'a> {
         Ok(results.into_iter().flat_map(|result| result.errors).collect())
     }
 
-    /// Returns the failure of a worker that was healthy before the rollout. If the connection to that
-    /// worker's host dropped meanwhile, the result is an error instead, since the worker may be fine.
+    /// Moves the workers, and watches their health. Returns a description of the failure if a worker
+    /// that was healthy before the rollout fails. If the connection to that worker's host dropped
+    /// meanwhile, the result is an error instead, since the worker may be fine.
     pub async fn move_and_watch(
         &self,
         rollout: &Rollout,
@@ -110,7 +112,7 @@ impl<'a> Mover<'a> {
         let (requests, is_rollback) = (self.requests(names), rollout.rollback.is_some());
         let observe =
             async |(host, request): &(&DesiredHost<'a>, ReconcileRequest<'a>)| match is_rollback {
-                // A rollback also runs on a host that is down, which `replan` would refuse.
+                // A rollback must also work after `down`, when `replan` would fail.
                 true => request.plan(&host.connection).await,
                 false => request.replan(&host.connection).await,
             };

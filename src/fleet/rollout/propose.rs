@@ -30,9 +30,9 @@ pub struct UpgradeRequest {
     pub updates_packages: bool,
     /// The names of the workers that the user chose as canaries.
     pub canaries: Vec<String>,
-    /// None takes the gate of the unfinished rollout, or else the smoke suite.
+    /// If None, the unfinished rollout's gate is used, or else the smoke suite.
     pub gate: Option<Gate>,
-    /// None takes the time of the unfinished rollout, or else one minute.
+    /// If None, the unfinished rollout's value is used, or else one minute.
     pub healthy_for: Option<Timeout>,
 }
 
@@ -42,11 +42,11 @@ pub struct Proposal<'a> {
     /// The new image and its lock. None if the workers are returning to `from`.
     pub to: Option<(Loaded<Image>, Lock)>,
     pub held: Vec<WorkerName>,
-    /// The reachable hosts that have the image.
+    /// The reachable hosts whose workers use the image.
     pub hosts: Vec<&'a DesiredHost<'a>>,
-    /// The other hosts that have the image.
+    /// The other hosts whose workers use the image.
     pub absent: BTreeSet<Address>,
-    /// The journal of each of `hosts` from which the proposal was made.
+    /// The journal of each of `hosts`, as it was when the proposal was made.
     pub(super) journals: Vec<Journal>,
 }
 
@@ -110,7 +110,8 @@ impl<'a> RolloutTargets<'a> {
         self.choose_canaries(&mut members, &request.canaries)?;
         self.require_master(&members)?;
 
-        // If the lab already has the new lock, this upgrade is for the workers that missed the last one.
+        // If the lab already has the new lock, this upgrade is for the workers that missed the last
+        // upgrade.
         let left_behind = members.first().filter(|_| in_service == to.digest());
         let from = deployed::lock(
             self.any_host().directory,
@@ -160,7 +161,7 @@ impl<'a> RolloutTargets<'a> {
             rollout
                 .members
                 .retain(|member| member.progress != Progress::Old || !self.lab.holds(&member.name));
-            // A host that was absent when the rollout began brings new members.
+            // Add the workers of any host that was absent when the rollout began.
             rollout.add_members(self.members(rollout.to.lock)?);
             self.choose_canaries(&mut rollout.members, &request.canaries)?;
             // A moved worker that failed during a pause has to pass the health check again.
@@ -177,7 +178,8 @@ impl<'a> RolloutTargets<'a> {
         let to = match deployed::find_lock(self.any_host().directory, rollout.to.lock)? {
             _ if rollout.rollback.is_some() => None,
             Some(lock) => Some((Loaded::detached(rollout.image.clone(), lock.image.clone()), lock)),
-            // No worker has had the new lock yet, so the lock is made again and may come out newer.
+            // No worker has had the new lock yet, so the image is locked again and may get newer
+            // packages.
             None => Some(
                 self.lock_new_image(rollout.edit.as_ref(), &rollout.gate, rollout.updates_packages)
                     .await?,

@@ -1,4 +1,5 @@
-//! The workers that have one image: which of them a rollout moves, and which are the canaries.
+//! Finds the workers that use an image, and decides which of them a rollout moves and which are the
+//! canaries.
 
 use std::collections::BTreeSet;
 
@@ -18,9 +19,10 @@ use crate::ui;
 pub struct RolloutTargets<'a> {
     pub lab: &'a Lab,
     pub image: &'a Loaded<Image>,
-    /// The reachable hosts that have the image, each with one observation. The list is never empty.
+    /// The reachable hosts whose workers use the image, each with its observed state. The list is
+    /// never empty.
     pub hosts: Vec<(&'a DesiredHost<'a>, HostPlan<'a>)>,
-    /// The hosts that have the image, and that this command cannot or should not reach.
+    /// The hosts whose workers use the image, but that are unreachable or that `--host` excludes.
     pub absent: BTreeSet<Address>,
     /// The merged journal of `hosts`.
     pub journal: Journal,
@@ -123,7 +125,7 @@ impl<'a> RolloutTargets<'a> {
     /// Returns the workers that a rollout to this lock must move.
     pub fn members(&self, target: Digest) -> Result<Vec<Member>> {
         let (image, in_service) = (&self.image.name, self.lock_in_service()?);
-        // A worker that still has an image of another name has no old lock of this image to return to.
+        // Skip a worker that still runs a different image. It has no old lock of this image to return to.
         let needs_target = |name: &&WorkerName| {
             let current = self.journal.images.get(*name);
             !self.lab.holds(name)
@@ -141,7 +143,8 @@ impl<'a> RolloutTargets<'a> {
         };
         let mut members = Vec::from_iter(self.names().filter(needs_target).map(member));
         if in_service == target {
-            // A worker that has never run gets the lock in service without a rollout.
+            // A worker that has never run needs no rollout, because it starts with the lock that the
+            // other workers have.
             members.retain(|member| self.journal.images.contains_key(&member.name));
         }
         Ok(members)
@@ -195,7 +198,8 @@ impl<'a> RolloutTargets<'a> {
         Ok(())
     }
 
-    /// Without a master, nothing shows whether a moved worker is healthy.
+    /// Fails if a member cannot reach its master, because nothing would then show whether the worker
+    /// is healthy after its move.
     pub fn require_master(&self, members: &[Member]) -> Result<()> {
         for Member { name, .. } in members {
             if let WorkerState::Failed(FailureReason::Unreachable, why) = self.state_of(name) {

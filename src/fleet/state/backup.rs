@@ -49,7 +49,8 @@ impl JournalBackups {
             journal: journal.clone(),
         };
         let text = format::backup_text(&backup);
-        // In a clone of the lab's repository, `local` may be another machine.
+        // Keep the backups out of git. In a clone of the lab's repository, the host `local` may be a
+        // different machine.
         write_if_changed(&self.lab_directory.join(FOLDER).join(".gitignore"), "*\n")?;
         write_if_changed(&self.path(host, lab), &text)
     }
@@ -84,7 +85,8 @@ impl JournalBackups {
         let read = || format::parse_backup(&files::read(path, LARGEST)?);
         let backup =
             read().doing(format_args!("read {}", path.display())).map_err(ui::warn).ok()?;
-        // A copy of a lab's directory must not take the original's workers for its own former ones.
+        // Ignore a backup that was copied along with the lab's directory. Otherwise the copy would
+        // treat the original's workers as its own former workers.
         let (directory, inode) = self.identity().ok()?;
         (backup.directory == directory || backup.inode == inode).then_some(backup)
     }

@@ -183,7 +183,8 @@ pub(super) fn backup_text(backup: &journal::JournalBackup) -> String {
 }
 
 impl journal::Journal {
-    /// Writes alternate between two files, so a write that is cut off leaves the previous journal whole.
+    /// Returns the name of the journal's file. Successive writes alternate between two files, so an
+    /// interrupted write leaves the previous journal intact.
     pub fn file_name(&self) -> String {
         format!("{}.json", self.serial % 2)
     }

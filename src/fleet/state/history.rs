@@ -70,7 +70,8 @@ impl Display for HistoryEntry {
     }
 }
 
-/// Whether the last upgrade to this lock was reverted, other than because its gate proved nothing.
+/// Whether the last upgrade to this lock was reverted. An upgrade whose gate was inconclusive does
+/// not count as a rejection.
 pub fn was_rejected(history: &[HistoryEntry], image: &Name, lock: Digest) -> bool {
     let last = history.iter().rfind(|entry| entry.image == *image && entry.to.lock == lock);
     last.is_some_and(|entry| {
@@ -89,8 +90,8 @@ pub(super) fn was_replaced(history: &[HistoryEntry], image: &Name, lock: Digest)
         .is_some_and(|entry| entry.to.lock != lock)
 }
 
-/// Returns the version to which `rollback` returns: the last one, other than `current`, that every worker
-/// has had and that has not been rolled back since.
+/// Returns the version that `rollback` restores. That is the latest version, other than `current`,
+/// that every worker has had and that has not been rolled back since.
 pub fn previous_version(
     history: &[HistoryEntry],
     image: &Name,
@@ -101,7 +102,7 @@ pub fn previous_version(
         history.iter().filter(|entry| entry.image == *image)
     {
         match result {
-            // This upgrade moved only workers that had missed the previous one.
+            // This upgrade moved only workers that had missed the previous upgrade.
             RolloutResult::Upgraded if versions.last() == Some(&to) => {}
             RolloutResult::Upgraded => versions.extend([from, to]),
             RolloutResult::RolledBack => while versions.pop_if(|last| *last != to).is_some() {},

@@ -19,8 +19,8 @@ pub struct Journal {
     pub salt: String,
     /// The host's own journal disappeared, and no user has accepted this replacement yet.
     pub was_lost: bool,
-    /// The digest of the desired state of the last `up`, or None after `down`. A waiting command
-    /// stops when this digest is no longer its own.
+    /// The digest of the desired state of the last `up`, or None after `down`. An `up` that is still
+    /// waiting stops if a later command changes this value.
     pub last_up: Option<Digest>,
     pub devices: Bindings,
     pub drained: BTreeSet<WorkerName>,
@@ -36,9 +36,9 @@ pub struct Journal {
     pub history: Vec<HistoryEntry>,
 }
 
-/// The last journal that a lab's directory wrote to one host.
+/// A copy of the last journal that botyard wrote to one host from a lab's directory.
 pub struct JournalBackup {
-    /// `MACHINE:PATH` of the lab's directory at the time.
+    /// `MACHINE:PATH` of the lab's directory when the backup was written.
     pub directory: String,
     /// The inode of the lab's directory, which stays the same when the directory is moved.
     pub inode: u64,
@@ -53,7 +53,8 @@ pub type Bindings = BTreeMap<WorkerName, Binding>;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Binding {
     pub gpu: String,
-    /// The node is stored so that the other workers keep their cores while this GPU is missing.
+    /// The GPU's NUMA node. It is stored so that the other workers keep their cores while this GPU is
+    /// missing.
     pub numa_node: Option<u32>,
 }
 
@@ -65,7 +66,8 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    /// A container inherits the lock's label from its image.
+    /// Reads a container's image and lock. The container inherits the label with the lock's digest
+    /// from its image.
     fn of(container: &ContainerInfo) -> Option<Self> {
         let (image, _) = container.image.strip_prefix("botyard/")?.split_once(':')?;
         Some(Self { image: image.parse().ok()?, lock: container.label(Label::Lock)?.parse().ok()? })
@@ -152,7 +154,8 @@ impl Journal {
             .map(|((_, lock), _)| lock)
     }
 
-    /// Takes over the image and the drain of each of these workers that has moved here from another host.
+    /// For each of `names` that has moved here from another host, copies the worker's image and its
+    /// drained state from `all_hosts`.
     pub fn adopt<'a>(&mut self, names: impl Iterator<Item = &'a WorkerName>, all_hosts: &Self) {
         for name in names {
             if let Some(image) =
@@ -164,9 +167,9 @@ impl Journal {
         }
     }
 
-    /// Removes the entries of the workers that are no longer on this host, so that a name which returns
-    /// later does not bring an old image back. An entry stays if no remaining worker here has its
-    /// image, so that a future worker of that image gets the same lock.
+    /// Removes the entries of the workers that are no longer on this host, so that a worker that returns
+    /// later does not bring back an old image. If a worker has left the lab and no remaining worker here
+    /// has its image, its entry stays, so that a future worker with that image gets the same lock.
     pub fn forget_departed(&mut self, host_part: &Lab, whole_lab: &Lab) {
         let staying = self.images.iter().filter(|(name, _)| host_part.has(name));
         let images_in_use =

@@ -82,7 +82,8 @@ pub struct Member {
     /// The worker's old lock, which differs from the rollout's if the worker missed an earlier upgrade.
     pub from: Digest,
     pub is_canary: bool,
-    /// A worker that was failing before the upgrade cannot fail the upgrade.
+    /// Whether the worker was healthy before the upgrade. If it was not, its failure does not revert
+    /// the upgrade.
     pub was_healthy: bool,
     pub progress: Progress,
 }
@@ -117,7 +118,8 @@ impl Rollout {
         Some(merged)
     }
 
-    /// A user may have begun the same change twice, each time with different hosts unreachable.
+    /// Whether two rollouts make the same change. Their start times can differ, because a user may
+    /// have begun the change twice, each time with different hosts unreachable.
     pub fn is_same_as(&self, other: &Self) -> bool {
         self.began == other.began
             || (&self.image, &self.from, &self.to) == (&other.image, &other.from, &other.to)
