@@ -42,7 +42,9 @@ checked_text!(Fingerprint, |text| {
     if [40, 64].contains(&digits.len()) && digits.chars().all(|c| c.is_ascii_hexdigit()) {
         return Ok(digits);
     }
-    Err(format!("`{text}` is not a whole fingerprint\n`gpg --show-keys FILE` prints one"))
+    Err(format!(
+        "`{text}` is not a whole fingerprint\n`gpg --show-keys FILE` prints a key's fingerprint"
+    ))
 });
 
 /// A file, a directory, or an archive to unpack.

@@ -142,7 +142,7 @@ impl Directory {
         }
         let mut document = Document::new(ListMerge::Replace);
         let file = File { name: LAB_FILE.to_owned(), text: read_text(&self.root.join(LAB_FILE))? };
-        if let Some((_, place)) = document.add_parent(file)? {
+        if let Some((_, place)) = document.add_file(file)? {
             return Err(Error::input("a lab file cannot use `extends`").at(place));
         }
         let value: Lab = document.parse()?;
@@ -243,7 +243,10 @@ impl Directory {
             .hint("rename one of them, or give an absolute path")),
             (Ok(found), _) | (_, Ok(found)) => Ok(Ok(found)),
             (Err(error), _) => Ok(Err(Error::input(format!("cannot find `{path}`: {error}"))
-                .hint(format!("a path starts from {}/ or the working directory", kind.folder())))),
+                .hint(format!(
+                    "a relative path is looked up in {}/ and in the working directory",
+                    kind.folder()
+                )))),
         }
     }
 
@@ -310,7 +313,7 @@ impl Directory {
             file.text = own_text.take().map_or(file.text, normalize_text);
             tracing::debug!("loading the {kind} `{name}` from {}", file.name);
             chain.push(file.name.clone());
-            next = document.add_parent(file)?;
+            next = document.add_file(file)?;
         }
         Ok(Loaded { name: name.clone(), value: document.parse()?, document })
     }

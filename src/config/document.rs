@@ -52,7 +52,7 @@ impl Document {
 
     /// Adds `file` as the parent of the files added so far. Returns the value and location of the file's
     /// own `extends` key, if present.
-    pub fn add_parent(&mut self, file: File) -> Result<Option<(String, Option<Place>)>> {
+    pub fn add_file(&mut self, file: File) -> Result<Option<(String, Option<Place>)>> {
         let start = self.files.last().map_or(0, |(_, file)| file.text.len() + 1);
         let text = "\n".repeat(start) + &file.text;
         self.files.push((start, File { text: text.clone(), ..file }));

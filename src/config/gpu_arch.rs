@@ -21,7 +21,7 @@ checked_text!(
         if number.starts_with(|c: char| c.is_ascii_digit()) && number.chars().all(char::is_alphanumeric) {
             return Ok(arch);
         }
-        Err(format!("`{text}` is not a GPU architecture\nthey look like `gfx90a` and `sm_90`"))
+        Err(format!("`{text}` is not a GPU architecture\nan architecture looks like `gfx90a` or `sm_90`"))
     }
 );
 

@@ -197,7 +197,7 @@ impl FromStr for Request {
             return Ok(Self { name, version });
         }
         Err(format!(
-            "`{text}` is not a package\nwrite each as its own string: \"NAME\" or \"NAME=VERSION\""
+            "`{text}` is not a package\nwrite each package as its own string: \"NAME\" or \"NAME=VERSION\""
         ))
     }
 }

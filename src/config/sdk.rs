@@ -125,7 +125,7 @@ checked_text!(
         let version = text.to_lowercase().trim_start_matches('v').to_owned();
         match split(&version) {
             Some(_) => Ok(version),
-            None => Err(format!("`{text}` is not a version\nthey look like \"6.4.3\" and \"7.10.0rc2\"")),
+            None => Err(format!("`{text}` is not a version\na version looks like \"6.4.3\" or \"7.10.0rc2\"")),
         }
     }
 );

@@ -63,7 +63,9 @@ impl Fleet {
             self.load(inputs, LoadMode::Start { policy, skips_gate: options.skips_gate }).await?;
         let record = async |host: &DesiredHost<'_>| {
             host.connection.check_journal(&options, execution).await?;
-            host.connection.begin(&ReconcileRequest::for_all(Operation::Up(host)), execution).await
+            host.connection
+                .record_request(&ReconcileRequest::for_all(Operation::Up(host)), execution)
+                .await
         };
         self.each(&hosts, record).await?;
 
@@ -76,7 +78,7 @@ impl Fleet {
         let up = async |host: &&DesiredHost<'_>| {
             let report = host
                 .connection
-                .finish(&ReconcileRequest::for_all(Operation::Up(host)), execution)
+                .carry_out(&ReconcileRequest::for_all(Operation::Up(host)), execution)
                 .await?;
             if options.skips_gate && matches!(execution, Execution::Apply(_)) {
                 store_images_of_stopped_workers(host).await?;
@@ -94,9 +96,10 @@ impl Fleet {
         Ok(self.combine(reports, execution, None).await)
     }
 
-    /// Returns the former hosts whose workers `up` should remove. While a listed host is failing, the
-    /// hosts that have left `lab.toml` are spared, because the failing address may be a typo for one of
-    /// them.
+    /// Returns the hosts whose old workers `up` should remove. There are two kinds: hosts that have
+    /// left `lab.toml`, and listed hosts under a former lab name. The first kind is skipped while any
+    /// listed host is failing, because the failing address may be a typo for a host that seems to have
+    /// left.
     fn hosts_to_retire(&self) -> Vec<HostConnection<'_>> {
         let mut former = self.former_hosts();
         if !self.failures().is_empty() {
@@ -227,11 +230,15 @@ impl HostConnection<'_> {
         request: &ReconcileRequest<'_>,
         execution: Execution,
     ) -> Result<FleetReport> {
-        self.begin(request, execution).await?;
-        self.finish(request, execution).await
+        self.record_request(request, execution).await?;
+        self.carry_out(request, execution).await
     }
 
-    async fn begin(&self, request: &ReconcileRequest<'_>, execution: Execution) -> Result<()> {
+    async fn record_request(
+        &self,
+        request: &ReconcileRequest<'_>,
+        execution: Execution,
+    ) -> Result<()> {
         if let Execution::Apply(_) = execution {
             self.release_mutexes().await?;
             self.record(request).await?;
@@ -239,7 +246,7 @@ impl HostConnection<'_> {
         Ok(())
     }
 
-    async fn finish(
+    async fn carry_out(
         &self,
         request: &ReconcileRequest<'_>,
         execution: Execution,

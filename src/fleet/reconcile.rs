@@ -28,7 +28,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// What happens while a worker that must stop is still building.
 #[derive(Clone, Copy)]
 pub enum DrainPolicy {
-    /// Ask the worker to leave, and return.
+    /// Ask the worker to leave the master, and do not wait for the worker.
     NoWait,
     Wait,
     GiveUpAfter(Duration),

@@ -142,7 +142,7 @@ pub(super) async fn as_recorded(
             let changes = if recorded.modified { " with changes" } else { "" };
             let commit = String::from_iter(commit);
             let elsewhere = Error::input(format!(
-                "the source was {path} on the machine that ran it{commit}{changes}"
+                "the source was {path} on the machine that made the record{commit}{changes}"
             ));
             let hint = format!("give your copy with --source {name}=PATH, or ask for a bundle");
             return Err(damage.unwrap_or(elsewhere).hint(hint));

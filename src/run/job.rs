@@ -142,7 +142,7 @@ impl<'a> Job<'a> {
             host: &self.host,
             shared_build: self.shared_build.as_ref(),
         })?;
-        for (name, revision) in self.own_sources() {
+        for (name, revision) in self.sources_to_send() {
             let mut set = |suffix, value| {
                 spec.env.insert(format!("{}_{suffix}", source_variable(name)), value)
             };
@@ -172,7 +172,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn own_sources(&self) -> impl Iterator<Item = (&Name, &Revision)> {
+    /// Returns no sources if the job only tests a build that another worker of this run has made.
+    fn sources_to_send(&self) -> impl Iterator<Item = (&Name, &Revision)> {
         self.sources
             .iter()
             .filter(|_| self.shared_build.as_ref().is_none_or(|it| it.earlier_id.is_some()))
@@ -189,7 +190,7 @@ impl<'a> Job<'a> {
     /// Sends the secrets, and each source archive that the work volume does not have yet.
     pub async fn send_inputs(&self, container: &Container) -> Result<()> {
         secrets::send(&self.secrets, container).await?;
-        for (name, revision) in self.own_sources() {
+        for (name, revision) in self.sources_to_send() {
             if let Some(archive) = revision.archive {
                 self.send_archive(container, name, archive).await?;
             }

@@ -268,7 +268,7 @@ fn transfer_error(
             Some("the container's results were cut off or damaged")
         }
         Some(receipt) if receipt.is_output_cut => Some(
-            "a process that the script left running had to be killed before it had passed on the script's output",
+            "a process that the script left running was killed while it still held some of the script's output",
         ),
         Some(_) => None,
     }

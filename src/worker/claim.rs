@@ -10,8 +10,8 @@ use crate::engine::Label;
 use crate::engine::{Container, ContainerInfo, ContainerSpec, ContainerState, Engine};
 use crate::error::{Error, Result};
 
-/// Creates the worker's container, or fails if the device is in use. A run's worker that has no GPU
-/// moves to the first free slot instead.
+/// Creates the worker's container, or fails if the container's name is taken. If the worker has no GPU
+/// and is not a long-lived worker, this function tries the next slot number instead of failing.
 pub async fn claim(
     engine: &Engine,
     worker: &mut Worker,
@@ -62,8 +62,8 @@ pub async fn try_claim(
         owner && boot && !connection && is_temporary(holder)
     };
     let name = spec.name.clone().unwrap_or_default();
-    // Retry, because the engine reserves a name briefly before a container can be inspected, and
-    // briefly after its removal.
+    // The loop retries because, for a short time during creation and after removal, the name is taken
+    // but no container can be inspected.
     for _ in 0..50 {
         if let Some(container) = engine.try_create(&spec).await? {
             return Ok(Ok(container));

@@ -40,7 +40,9 @@ impl HostConnection<'_> {
             Label::Lab.value_in(&volume.labels) == Some(&self.lab.name)
                 && Label::Worker.value_in(&volume.labels).is_some()
         });
-        Ok(volumes.into_iter().map(|volume| volume.name).collect())
+        let mut names = Vec::from_iter(volumes.into_iter().map(|volume| volume.name));
+        names.sort();
+        Ok(names)
     }
 
     async fn observe_worker(&self, container: ContainerInfo) -> Result<ObservedWorker> {

@@ -43,7 +43,7 @@ pub enum ImageReason {
     /// The user deploys the lock file without a test.
     NoGate,
     /// The worker has the image that the lab's files describe.
-    Current,
+    UpToDate,
     /// The worker keeps its image. The lab's files describe a different image, which `upgrade` has
     /// not yet tested and deployed.
     Kept,
@@ -68,8 +68,8 @@ pub fn select_image(facts: ImageFacts) -> Option<ImageSelection> {
     } else if facts.skips_gate {
         (lock_file?, ImageReason::NoGate)
     } else if let Some(deployed) = current.or(facts.in_service.map(with_lock)) {
-        let is_current = Some(&deployed) == lock_file.as_ref() && !facts.is_lock_file_stale;
-        (deployed, if is_current { ImageReason::Current } else { ImageReason::Kept })
+        let is_up_to_date = Some(&deployed) == lock_file.as_ref() && !facts.is_lock_file_stale;
+        (deployed, if is_up_to_date { ImageReason::UpToDate } else { ImageReason::Kept })
     } else {
         (lock_file?, ImageReason::First)
     };
@@ -82,7 +82,7 @@ impl From<ImageReason> for &str {
             ImageReason::Rollout => "rollout",
             ImageReason::Held => "held",
             ImageReason::NoGate => "no-gate",
-            ImageReason::Current => "current",
+            ImageReason::UpToDate => "current",
             ImageReason::Kept => "kept",
             ImageReason::First => "first",
         }

@@ -17,7 +17,8 @@ pub struct Journal {
     /// The salt for the password digests in the containers' labels. The salt makes a password hard to
     /// guess from its label.
     pub salt: String,
-    /// The host's own journal disappeared, and no user has accepted this replacement yet.
+    /// This journal replaces one that disappeared from the host, and no user has accepted the
+    /// replacement yet.
     pub was_lost: bool,
     /// The digest of the desired state of the last `up`, or None after `down`. An `up` that is still
     /// waiting stops if a later command changes this value.
@@ -167,9 +168,9 @@ impl Journal {
         }
     }
 
-    /// Removes the entries of the workers that are no longer on this host, so that a worker that returns
-    /// later does not bring back an old image. If a worker has left the lab and no remaining worker here
-    /// has its image, its entry stays, so that a future worker with that image gets the same lock.
+    /// Removes the entries of workers that are no longer on this host, so that a returning worker does
+    /// not get an old lock. There is one exception: if a worker has left the lab and was the last user
+    /// of its image on this host, the entry stays. A future user of that image then gets the same lock.
     pub fn forget_departed(&mut self, host_part: &Lab, whole_lab: &Lab) {
         let staying = self.images.iter().filter(|(name, _)| host_part.has(name));
         let images_in_use =

@@ -5,7 +5,7 @@ use regex::Regex;
 use super::{Lab, Outcome};
 
 /// The parts of the output that change from run to run, each with its placeholder.
-const VOLATILE: [(&str, &str); 9] = [
+const VOLATILE: [(&str, &str); 10] = [
     (r"(?-u:\b)[0-9a-f]{12}(?:[0-9a-f]{52})?(?-u:\b)", "[DIGEST]"),
     (r"[0-9]{8}T[0-9]{6}Z-[0-9]+", "[RUN]"),
     (
@@ -16,6 +16,8 @@ const VOLATILE: [(&str, &str); 9] = [
     (r"(?-u:\b)[0-9]+\.[0-9] [KMGT]iB(?-u:\b)", "[SIZE]"),
     (r"127\.0\.0\.1:[0-9]+", "127.0.0.1:[PORT]"),
     (r"(?m)^Waiting for .*\n", ""),
+    // This warning depends on the umask.
+    (r"(?m)^warning: other users can read .*\n", ""),
     (r"(?m) +$", ""),
     // The widths of a table's columns depend on the lab's name.
     (r"([^ \n│])  +", "$1  "),
