@@ -34,7 +34,7 @@ pub async fn run(context: &Context, Arguments { profiles, image }: Arguments) ->
             .await?;
     let (mut bots, mut skipped) = (Vec::new(), BTreeMap::new());
     for name in &names {
-        match directory.profile_in(name, image.as_ref()) {
+        match directory.profile_and_image(name, image.as_ref()) {
             Ok((profile, image)) if are_chosen || machine.suits(&profile, &image) => {
                 bots.push(ObservedProfile::observe(&machine, directory, profile, image));
             }

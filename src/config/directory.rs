@@ -203,7 +203,7 @@ impl Directory {
     }
 
     /// Loads a profile and its image. `image`, if given, overrides the image that the profile names.
-    pub fn profile_in(
+    pub fn profile_and_image(
         &self,
         name: &Name,
         image: Option<&Name>,
@@ -298,7 +298,7 @@ impl Directory {
         kind: ConfigKind,
         shipped: ShippedFolder,
         name: &Name,
-        mut own_text: Option<&str>,
+        mut replacement_text: Option<&str>,
     ) -> Result<Loaded<T>> {
         let mut document = Document::new(if kind == ConfigKind::Image {
             ListMerge::Add
@@ -310,7 +310,7 @@ impl Directory {
         while let Some((wanted, place)) = next {
             let mut file =
                 self.file(kind, shipped, &wanted, &chain).map_err(|error| error.at(place))?;
-            file.text = own_text.take().map_or(file.text, normalize_text);
+            file.text = replacement_text.take().map_or(file.text, normalize_text);
             tracing::debug!("loading the {kind} `{name}` from {}", file.name);
             chain.push(file.name.clone());
             next = document.add_file(file)?;

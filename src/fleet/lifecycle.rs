@@ -73,7 +73,9 @@ impl Fleet {
         // containers occupy the workers' names and GPUs.
         let down = ReconcileRequest::for_all(Operation::Down);
         let mut reports = self
-            .each(&self.hosts_to_retire(), async |host| host.execute(&down, execution).await)
+            .each(&self.hosts_to_retire(), async |host| {
+                host.record_and_carry_out(&down, execution).await
+            })
             .await?;
         let up = async |host: &&DesiredHost<'_>| {
             let report = host
@@ -81,7 +83,7 @@ impl Fleet {
                 .carry_out(&ReconcileRequest::for_all(Operation::Up(host)), execution)
                 .await?;
             if options.skips_gate && matches!(execution, Execution::Apply(_)) {
-                store_images_of_stopped_workers(host).await?;
+                record_images_of_stopped_workers(host).await?;
             }
             Ok(report)
         };
@@ -96,10 +98,11 @@ impl Fleet {
         Ok(self.combine(reports, execution, None).await)
     }
 
-    /// Returns the hosts whose old workers `up` should remove. There are two kinds: hosts that have
-    /// left `lab.toml`, and listed hosts under a former lab name. The first kind is skipped while any
-    /// listed host is failing, because the failing address may be a typo for a host that seems to have
-    /// left.
+    /// Returns the hosts from which `up` should remove old workers. These are the hosts that have left
+    /// `lab.toml`, and the listed hosts that still have workers under a former lab name.
+    ///
+    /// A typo in a host's address makes the new address fail, and makes the real host look as if it had
+    /// left. So the hosts that have left are skipped while any listed host is failing.
     fn hosts_to_retire(&self) -> Vec<HostConnection<'_>> {
         let mut former = self.former_hosts();
         if !self.failures().is_empty() {
@@ -151,7 +154,7 @@ impl Fleet {
             };
             connection.check_journal(&UpOptions::default(), execution).await?;
             connection
-                .execute(
+                .record_and_carry_out(
                     &ReconcileRequest { operation: Operation::Undrain(host), names },
                     execution,
                 )
@@ -168,7 +171,7 @@ impl Fleet {
     ) -> Result<FleetReport> {
         let drain = async |SelectedHost { connection, names }: &SelectedHost<'_>| {
             let request = ReconcileRequest { operation: Operation::Drain, names: names.clone() };
-            connection.execute(&request, execution).await
+            connection.record_and_carry_out(&request, execution).await
         };
         let reports = self.each(&selection.hosts, drain).await?;
         Ok(self.combine(reports, execution, Some(selection)).await)
@@ -176,8 +179,10 @@ impl Fleet {
 
     pub async fn down(&self, removes_volumes: bool, execution: Execution) -> Result<FleetReport> {
         let down = async |host: &HostConnection<'_>| {
-            let changes =
-                host.execute(&ReconcileRequest::for_all(Operation::Down), execution).await?.changes;
+            let changes = host
+                .record_and_carry_out(&ReconcileRequest::for_all(Operation::Down), execution)
+                .await?
+                .changes;
             let volumes = match execution {
                 _ if !removes_volumes => Vec::new(),
                 Execution::DryRun => host.volumes().await?,
@@ -211,7 +216,7 @@ impl Fleet {
 
 /// Records the image from `up --no-gate` for each worker that is drained or has no device, so that
 /// the worker gets the new image when it next starts.
-async fn store_images_of_stopped_workers(host: &DesiredHost<'_>) -> Result<()> {
+async fn record_images_of_stopped_workers(host: &DesiredHost<'_>) -> Result<()> {
     let plan = ReconcileRequest::for_all(Operation::Up(host)).replan(&host.connection).await?;
     let mut images = plan.assignments.images.clone();
     images.retain(|name, image| {
@@ -225,7 +230,7 @@ async fn store_images_of_stopped_workers(host: &DesiredHost<'_>) -> Result<()> {
 }
 
 impl HostConnection<'_> {
-    async fn execute(
+    async fn record_and_carry_out(
         &self,
         request: &ReconcileRequest<'_>,
         execution: Execution,

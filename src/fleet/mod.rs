@@ -9,6 +9,7 @@
 //! | `lifecycle` | `up`, `drain` and `down` across all hosts |
 //! | `reconcile` | Observe, plan, apply and repeat, on one host |
 //! | `status`, `placement` | Reports that change nothing |
+//! | `starter` | The first `lab.toml` that `init` writes |
 //! | `request` | What a command asks of a host, combined with one observation |
 //! | `desired` | The lab's files, read and checked for one host |
 //! | `host` | The connections to the hosts, with their journals and mutexes |

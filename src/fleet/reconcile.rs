@@ -1,7 +1,8 @@
 //! The reconciler: observe the host, plan, apply the steps that are possible now, and repeat.
 //!
-//! The reconciler holds the host's mutex only while it applies steps. A command can therefore be killed at
-//! any point, and a command that waits for a long build does not block other commands.
+//! Each round plans from a fresh observation, so a command can be killed at any point and run again.
+//! The reconciler holds the host's mutex only while it applies steps, so waiting for a long build does
+//! not block other commands.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};

@@ -165,8 +165,9 @@ mod tests {
             crate::files::replace_file(&folder.path().join(path), text.as_bytes()).unwrap();
         }
         let directory = Directory::open(folder.path()).unwrap();
-        let (profile, image) =
-            directory.profile_in(&"p".parse().unwrap(), Some(&"i".parse().unwrap())).unwrap();
+        let (profile, image) = directory
+            .profile_and_image(&"p".parse().unwrap(), Some(&"i".parse().unwrap()))
+            .unwrap();
         let profile = if is_smoke { profile.smoke() } else { profile.value };
         let pair = |error: Error| error.to_string().split(':').next().unwrap().to_owned();
         conflicts(&profile, &image).into_iter().map(pair).collect()
@@ -208,7 +209,7 @@ mod tests {
         for (name, _) in ConfigKind::Profile.shipped() {
             let folder = tempfile::tempdir().unwrap();
             let (profile, image) =
-                Directory::open(folder.path()).unwrap().profile_in(&name, None).unwrap();
+                Directory::open(folder.path()).unwrap().profile_and_image(&name, None).unwrap();
             assert!(conflicts(&profile, &image).is_empty(), "{name}");
             assert!(conflicts(&profile.smoke(), &image).is_empty(), "{name}");
         }

@@ -159,7 +159,8 @@ impl<'a> Job<'a> {
         Ok(spec)
     }
 
-    /// An emulated 32-bit container keeps its build tree in memory, so the tree is lost when it exits.
+    /// Returns whether the image is 32-bit and runs under emulation. A container of such an image keeps its
+    /// build tree in memory, and loses the tree on exit.
     pub fn is_emulated_32_bit(&self) -> bool {
         self.is_emulated && self.lock.arch().is_32_bit()
     }

@@ -33,7 +33,7 @@ impl ProfileOverrides {
         directory: &Directory,
         name: &Name,
     ) -> Result<(Loaded<Profile>, Loaded<Image>)> {
-        let (mut profile, image) = directory.profile_in(name, self.image.as_ref())?;
+        let (mut profile, image) = directory.profile_and_image(name, self.image.as_ref())?;
         let edited = &mut profile.value;
         edited.toolchain = self.toolchain.or(edited.toolchain.take());
         edited.compile_only |= self.compile_only;

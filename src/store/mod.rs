@@ -38,7 +38,7 @@ const BLOBS: &str = "sha256";
 const DERIVED: &str = "derived";
 /// The directory with an empty marker file for each blob that can be downloaded or built again.
 const REPLACEABLE: &str = "replaceable";
-/// The directory that records the original path of each blob that was copied from this machine.
+/// The directory that records the original path of each blob that was copied into the store from a file on this machine.
 const ORIGINALS: &str = "originals";
 const UNFINISHED: &str = "tmp";
 

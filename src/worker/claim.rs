@@ -57,9 +57,9 @@ pub async fn try_claim(
     // Matches a container that this process created on an earlier connection, and could not remove
     // because that connection dropped.
     let is_left_over = |holder: &ContainerInfo| {
-        let [owner, boot, connection] =
+        let [same_owner, same_boot, same_connection] =
             details.each_ref().map(|(key, it)| holder.label(*key) == Some(it));
-        owner && boot && !connection && is_temporary(holder)
+        same_owner && same_boot && !same_connection && is_temporary(holder)
     };
     let name = spec.name.clone().unwrap_or_default();
     // The loop retries because, for a short time during creation and after removal, the name is taken

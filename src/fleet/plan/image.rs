@@ -21,7 +21,7 @@ pub struct ImageFacts<'a> {
     /// The lock that the lab's workers have for `image`.
     pub in_service: Option<Digest>,
     pub rollout: Option<&'a Rollout>,
-    /// `lab.toml` holds the worker on its image.
+    /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.
     pub is_held: bool,
     /// The command is `up --no-gate`.
     pub skips_gate: bool,
@@ -38,7 +38,7 @@ pub struct ImageSelection {
 pub enum ImageReason {
     /// An unfinished upgrade or rollback decides the image.
     Rollout,
-    /// `lab.toml` holds the worker on its image.
+    /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.
     Held,
     /// The user deploys the lock file without a test.
     NoGate,

@@ -119,6 +119,8 @@ impl Journal {
 
     /// Records the image of each running worker. An image whose container never ran is not recorded, so a
     /// first `up` that fails does not tie a worker to a broken image.
+    ///
+    /// After the journal was lost, stopped containers are recorded too, since nothing else remembers them.
     pub fn record_images<'a>(
         &mut self,
         containers: impl Iterator<Item = (&'a WorkerName, &'a ContainerInfo)>,
@@ -137,9 +139,13 @@ impl Journal {
             .map(|deployed| deployed.lock)
     }
 
-    /// Returns the lock that the lab's workers have for an image. If the workers differ, this function
-    /// prefers workers that are still in the lab, then workers that are not held, and then locks that
-    /// no rollout has replaced. The most common lock breaks a tie.
+    /// Returns the lock that the lab's workers have for an image. If the workers have different locks, these
+    /// criteria choose among the locks, with the most important first:
+    ///
+    /// 1. A worker that is still in the lab has the lock.
+    /// 2. That worker is not held.
+    /// 3. No rollout has replaced the lock.
+    /// 4. The lock is the most common one.
     pub fn lock_in_service(&self, lab: &Lab, image: &Name) -> Option<Digest> {
         let mut counts = BTreeMap::new();
         for (name, deployed) in self.images.iter().filter(|(_, deployed)| deployed.image == *image)
@@ -169,8 +175,9 @@ impl Journal {
     }
 
     /// Removes the entries of workers that are no longer on this host, so that a returning worker does
-    /// not get an old lock. There is one exception: if a worker has left the lab and was the last user
-    /// of its image on this host, the entry stays. A future user of that image then gets the same lock.
+    /// not get an old lock. There is one exception. The entry of a worker that has left the lab stays
+    /// if no remaining worker on this host uses the same image name. A worker that is later added with
+    /// that image name then gets the same lock.
     pub fn forget_departed(&mut self, host_part: &Lab, whole_lab: &Lab) {
         let staying = self.images.iter().filter(|(name, _)| host_part.has(name));
         let images_in_use =
