@@ -233,12 +233,12 @@ impl Directory {
     /// Like `locate`, but separates the failures: the outer error means that the path is ambiguous, and
     /// the inner error means that the path does not exist.
     pub fn try_locate(&self, kind: ConfigKind, path: &str) -> Result<Result<PathBuf>> {
-        let beside = self.root.join(kind.folder()).join(path).canonicalize();
-        match (beside, self.root.join(path).canonicalize()) {
-            (Ok(beside), Ok(above)) if beside != above => Err(Error::input(format!(
+        let in_folder = self.root.join(kind.folder()).join(path).canonicalize();
+        match (in_folder, self.root.join(path).canonicalize()) {
+            (Ok(in_folder), Ok(in_root)) if in_folder != in_root => Err(Error::input(format!(
                 "`{path}` could be {} or {}",
-                beside.display(),
-                above.display()
+                in_folder.display(),
+                in_root.display()
             ))
             .hint("rename one of them, or give an absolute path")),
             (Ok(found), _) | (_, Ok(found)) => Ok(Ok(found)),

@@ -41,7 +41,8 @@ pub struct Job<'a> {
     /// The directory for the state files that `collect` reads. Set only if the run can outlive botyard.
     pub pending_dir: Option<PathBuf>,
     pub secrets: Vec<Secret>,
-    /// Set only by `botyard run`, whose `--from` can continue an earlier run's work.
+    /// This run's settings, which are saved in the work volume. A later `botyard run --from` checks them
+    /// before it continues this run's work. Only `botyard run` sets this field.
     pub origin: Option<VolumeOrigin>,
 }
 
@@ -173,7 +174,10 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Returns no sources if the job only tests a build that another worker of this run has made.
+    /// Returns the sources that the container needs, which are normally all of the job's sources.
+    ///
+    /// A job that only tests a build by another worker of this run needs none, because it uses that
+    /// worker's sources. A job that tests an earlier run's build still needs its own.
     fn sources_to_send(&self) -> impl Iterator<Item = (&Name, &Revision)> {
         self.sources
             .iter()

@@ -110,8 +110,10 @@ impl Journal {
         merged
     }
 
-    /// Replaces any earlier entry for the same rollout. If a command is killed after recording a
-    /// rollout's end on only some hosts, the next command records the end again.
+    /// Adds a finished rollout to the history, and replaces any earlier entry for the same rollout.
+    ///
+    /// A rollout can be added twice: if a command is killed after recording a rollout's end on only some
+    /// hosts, the next command records the end again.
     pub fn add_to_history(&mut self, entry: HistoryEntry) {
         self.history.retain(|earlier| earlier.began != entry.began);
         self.history.push(entry);
@@ -175,9 +177,11 @@ impl Journal {
     }
 
     /// Removes the entries of workers that are no longer on this host, so that a returning worker does
-    /// not get an old lock. There is one exception. The entry of a worker that has left the lab stays
-    /// if no remaining worker on this host uses the same image name. A worker that is later added with
-    /// that image name then gets the same lock.
+    /// not get an old lock.
+    ///
+    /// One exception lets the host remember the lock of an image that none of its workers uses any more.
+    /// A worker that used such an image keeps its entry in `images`, if it has left the whole lab. A
+    /// worker that is later added with that image name then gets the same lock.
     pub fn forget_departed(&mut self, host_part: &Lab, whole_lab: &Lab) {
         let staying = self.images.iter().filter(|(name, _)| host_part.has(name));
         let images_in_use =
