@@ -34,12 +34,15 @@ pub async fn run(
     if drain.dry_run {
         return context.show_plan(&fleet, &report);
     }
-    let FleetReport { changes, volumes, .. } = report;
+    let (has_forgotten, FleetReport { changes, volumes, .. }) = (volumes, report);
     let mut text = format!(
         "removed {} and {}",
         ui::count(changes.len(), "worker"),
         ui::count(volumes.len(), "volume")
     );
+    if has_forgotten {
+        text += ", and the journal; the next `up` deploys each image's lock file without a test";
+    }
     let failed = fleet.failures();
     if !failed.is_empty() {
         text += &format!("; the workers on {} may still be running", ui::list(failed.keys()));

@@ -1,6 +1,6 @@
 //! Finds what a new image has made worse. Steps count as tests, since a script may have no other tests.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::compare::{swap_version, version_changes};
 use super::{Comparison, Record, TestChange};
@@ -188,6 +188,31 @@ impl Record {
         self.steps.iter().filter_map(as_test).collect()
     }
 
+    /// Whether a lit test fails both in this run and in `new`.
+    pub fn shares_a_failure_with(&self, new: &Self) -> bool {
+        let failed = |record: &Self| {
+            let tests = record.tests.iter().filter(|test| test.failed());
+            HashSet::<_>::from_iter(tests.map(|test| without_version(&test.name, self, new)))
+        };
+        !failed(self).is_disjoint(&failed(new))
+    }
+
+    /// Replaces each failed test with its result in `repeat`, if the test passed there.
+    pub fn take_passes_from(&mut self, repeat: &Self) {
+        let key = |test: &Test| (test.step.clone(), test.sdk.clone(), test.name.clone());
+        let passed: HashMap<_, _> = repeat
+            .tests
+            .iter()
+            .filter(|test| test.passed())
+            .map(|test| (key(test), test))
+            .collect();
+        for test in self.tests.iter_mut().filter(|test| test.failed()) {
+            if let Some(&pass) = passed.get(&key(test)) {
+                *test = pass.clone();
+            }
+        }
+    }
+
     fn outcomes(&self) -> Vec<Test> {
         [self.tests.clone(), self.steps_as_tests()].concat()
     }
@@ -253,6 +278,17 @@ mod tests {
         record.steps = steps.split(' ').map(step).collect();
         record.profile.script = Some(ScriptFile::Own("gate.sh".parse().unwrap()));
         record
+    }
+
+    #[test]
+    fn a_flake_in_the_old_image_does_not_hide_a_regression() {
+        let failing = run("run!: FAIL a, FAIL b, PASS c");
+        let mut old = failing.clone();
+        assert!(
+            old.shares_a_failure_with(&failing) && !old.shares_a_failure_with(&run("run!: FAIL c"))
+        );
+        old.take_passes_from(&run("run!: PASS a, FAIL b, FAIL c"));
+        assert_eq!(names(&regressions(&old, &failing)), "a");
     }
 
     #[test]

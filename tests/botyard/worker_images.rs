@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::support::{Lab, Master, Repository, Server, Signer, docker};
+use crate::support::{Lab, Master, Repository, Server, Signer, docker, wait_until};
 
 const UPGRADE: &str = "upgrade @ --gate gate.sh --healthy-for 1s";
 
@@ -159,4 +159,22 @@ fn an_upgrade_that_is_killed_while_it_builds_its_image_leaves_no_mutex() {
     assert_eq!(mutexes(), "");
     lab.run(UPGRADE).ok().says("upgraded");
     assert_eq!(mutexes(), "");
+}
+
+#[test]
+fn a_rollback_removes_the_gate_of_an_upgrade_that_was_killed() {
+    let lab = Lab::with_workers(1, "");
+    let _master = start(&lab, "");
+    let gates = || {
+        docker(&format!("ps --quiet --filter label=botyard.profile=upgrade-{}", lab.name))
+            .ok()
+            .stdout
+    };
+    let mut upgrade =
+        lab.edit("images/@.toml", "old", "new").write("gate.sh", "sleep infinity").start(UPGRADE);
+    wait_until("the gate is running", || !gates().is_empty());
+    upgrade.kill().unwrap();
+    upgrade.wait().unwrap();
+    lab.run("rollback @").ok();
+    assert_eq!((gates(), image_of(&lab, 0)), (String::new(), "old kept".to_owned()));
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use futures_util::future::{join_all, select_all, try_join_all};
 
 use super::files;
-use super::gate::GateRun;
+use super::gate::{self, GateRun};
 use super::health::Mover;
 use super::propose::Proposal;
 use crate::config::{Address, WorkerName};
@@ -100,9 +100,12 @@ impl Driver<'_> {
     /// get only some of the mutexes. Fails if a host's rollouts or images differ from those in
     /// `proposed_from`.
     async fn take_mutexes(&self, proposed_from: &[Journal]) -> Result<()> {
-        for (DesiredHost { connection: host, .. }, before) in self.hosts.iter().zip(proposed_from) {
+        for (desired @ DesiredHost { connection: host, .. }, before) in
+            self.hosts.iter().zip(proposed_from)
+        {
             let take = async || {
                 host.take_rollout_mutex().await?;
+                gate::remove_abandoned(desired).await?;
                 let mut journal = host.journal().await?;
                 journal.record_images(host.containers().await?.iter());
                 Ok::<_, Error>(journal)

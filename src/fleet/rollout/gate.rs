@@ -1,6 +1,7 @@
 //! Runs the gate on a canary's device, first in the old image and then in the new image.
 
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
+use crate::engine::{Label, labels};
 use crate::error::{Error, Result};
 use crate::files::replace_file;
 use crate::fleet::desired::{DesiredHost, WorkerSpec};
@@ -10,8 +11,9 @@ use crate::pipeline::Script;
 use crate::record::{Comparison, Ending, GateVerdict, Record, TestChange, regressions};
 use crate::run::{FinishedRun, Job, Session};
 use crate::ui;
-use crate::worker::Worker;
+use crate::worker::{self, Worker};
 
+const PROFILE_PREFIX: &str = "upgrade-";
 const MOST_NAMES: usize = 10;
 
 /// Returns the profile and the script that the gate runs, derived from the worker's `original`
@@ -35,10 +37,24 @@ pub fn profile_for(
     if let Some(gpu) = &mut profile.gpu {
         gpu.probe = Some(original.probe());
     }
-    let profile = Loaded::detached(original.name.with_prefix("upgrade-"), profile);
+    let profile = Loaded::detached(original.name.with_prefix(PROFILE_PREFIX), profile);
     profile.validate()?;
     let script = Script::of(directory, &profile, image)?;
     Ok((profile, script))
+}
+
+/// Removes the containers of gates whose command was killed. Such a gate would go on running beside its canary.
+pub async fn remove_abandoned(host: &DesiredHost<'_>) -> Result<()> {
+    let engine = host.connection.engine;
+    for group in &host.groups {
+        let profile = group.profile.name.with_prefix(PROFILE_PREFIX);
+        let containers =
+            engine.find_labelled(&labels("run", &[(Label::Profile, &profile)])).await?;
+        for container in containers.into_iter().filter(worker::is_reclaimable) {
+            engine.container(container.id).remove().await?;
+        }
+    }
+    Ok(())
 }
 
 fn at_revision(profile: &Profile, revision: &Line) -> Result<Profile> {
@@ -94,7 +110,7 @@ impl<'a> GateRun<'a> {
     /// Runs the gate in both images. The run in the new image is repeated up to `repeat` times, until
     /// each test that failed has either passed or failed in a majority of the attempts.
     pub async fn run(mut self, repeat: usize, session: &Session) -> Result<GateResult> {
-        let old = self.run_once(&self.old, session, "old").await?;
+        let mut old = self.run_once(&self.old, session, "old").await?;
         self.new.sources = old.record.sources.clone();
         self.new.sources.values_mut().for_each(|revision| revision.pin());
 
@@ -106,6 +122,15 @@ impl<'a> GateRun<'a> {
                 format!("new-{}", attempts.len())
             };
             let new = self.run_once(&self.new, session, &folder).await?;
+            if attempts.is_empty() && repeat > 0 && old.record.shares_a_failure_with(&new.record) {
+                // A test that was only flaky in the old image must not count as a known failure.
+                ui::say(
+                    "Repeating the gate in the old image, for the tests that failed in both images",
+                );
+                self.old.sources = self.new.sources.clone();
+                old.record
+                    .take_passes_from(&self.run_once(&self.old, session, "old-1").await?.record);
+            }
             attempts.push(new.record.clone());
             match GateVerdict::of(&old.record, &attempts, repeat.saturating_add(1)) {
                 GateVerdict::Undecided(tests) => {

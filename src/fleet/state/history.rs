@@ -70,14 +70,12 @@ impl Display for HistoryEntry {
     }
 }
 
-/// Whether the last upgrade to this lock was reverted. An upgrade whose gate was inconclusive does
-/// not count as a rejection.
+/// Whether the last conclusive upgrade to this lock was reverted.
 pub fn was_rejected(history: &[HistoryEntry], image: &Name, lock: Digest) -> bool {
-    let last = history.iter().rfind(|entry| entry.image == *image && entry.to.lock == lock);
-    last.is_some_and(|entry| {
-        entry.result == RolloutResult::Reverted
-            && entry.gates.iter().all(|gate| !gate.is_inconclusive)
-    })
+    let mut conclusive =
+        history.iter().filter(|entry| entry.gates.iter().all(|gate| !gate.is_inconclusive));
+    let last = conclusive.rfind(|entry| entry.image == *image && entry.to.lock == lock);
+    last.is_some_and(|entry| entry.result == RolloutResult::Reverted)
 }
 
 /// Whether the last finished rollout that involved this lock moved the workers away from the lock.
@@ -110,4 +108,44 @@ pub fn previous_version(
         }
     }
     versions.into_iter().rfind(|version| version.lock != current).cloned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_inconclusive_gate_neither_rejects_a_lock_nor_lifts_a_rejection() {
+        let entry = |outcome: &str| {
+            let (old, new, difference, failure, flakes) = Default::default();
+            let gate = GateResult {
+                old,
+                new,
+                difference,
+                failure,
+                flakes,
+                is_inconclusive: outcome == "inconclusive",
+            };
+            let rollback =
+                (outcome != "passed").then(|| RollbackCause::Failure { why: String::new() });
+            HistoryEntry::from(Rollout {
+                gates: vec![gate],
+                rollback,
+                ..Rollout::example(Vec::new())
+            })
+        };
+        for (outcomes, is_rejected) in [
+            ("failed", true),
+            ("inconclusive", false),
+            ("failed inconclusive", true),
+            ("failed passed", false),
+        ] {
+            let history = Vec::from_iter(outcomes.split(' ').map(entry));
+            assert_eq!(
+                was_rejected(&history, &history[0].image, history[0].to.lock),
+                is_rejected,
+                "{outcomes}"
+            );
+        }
+    }
 }

@@ -142,7 +142,9 @@ impl ImageLocker<'_> {
             if old
                 .is_some_and(|old| old.deployed_path(self.directory).exists() && is_replaced(&old))
             {
-                ui::say("Workers keep their image until `botyard upgrade` has tested the new lock");
+                ui::say(
+                    "Workers keep their image until `botyard upgrade` or `botyard up --no-gate` deploys the new lock",
+                );
             }
         }
         Ok(lock)
