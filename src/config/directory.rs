@@ -182,7 +182,8 @@ impl Directory {
         self.image(&profile.image).map_err(|error| error.at(profile.place_of(&["image"])))
     }
 
-    /// Reads the profile's custom script. Returns `None` if the script is generated or upstream's.
+    /// Reads the profile's custom script. Returns `None` if the profile has no custom script. In that
+    /// case, the profile runs either a generated pipeline or a script from llvm-project or llvm-zorg.
     pub fn script_of(&self, profile: &Loaded<Profile>) -> Result<Option<String>> {
         let Some(ScriptFile::Own(script)) = &profile.script else { return Ok(None) };
         let read = || match read_text(&self.locate(ConfigKind::Profile, script)?)? {

@@ -179,9 +179,9 @@ impl Journal {
     /// Removes the entries of workers that are no longer on this host, so that a returning worker does
     /// not get an old lock.
     ///
-    /// One exception lets the host remember the lock of an image that none of its workers uses any more.
-    /// A worker that used such an image keeps its entry in `images`, if it has left the whole lab. A
-    /// worker that is later added with that image name then gets the same lock.
+    /// A worker's entry in `images` is kept if the worker has left the whole lab and no remaining worker
+    /// on this host uses its image. The host thus remembers the image's lock. If a worker with that
+    /// image name is added later, it gets the same lock.
     pub fn forget_departed(&mut self, host_part: &Lab, whole_lab: &Lab) {
         let staying = self.images.iter().filter(|(name, _)| host_part.has(name));
         let images_in_use =
