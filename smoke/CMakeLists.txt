@@ -1,5 +1,5 @@
-# botyard's smoke suite: a few programs with known output, behind the variables
-# and targets of llvm-test-suite. So one script can run either.
+# botyard's smoke suite: a few programs with known output. The suite has the
+# same variables and targets as llvm-test-suite, so one script can run either.
 cmake_minimum_required(VERSION 3.20)
 project(smoke C CXX)
 
@@ -19,7 +19,8 @@ set(CMAKE_CXX_STANDARD 17)
 string(APPEND CMAKE_C_FLAGS " ${TEST_SUITE_EXTRA_C_FLAGS}")
 string(APPEND CMAKE_CXX_FLAGS " ${TEST_SUITE_EXTRA_CXX_FLAGS}")
 
-# Like upstream's timeit, this tool is built by another compiler.
+# Like upstream's timeit, this tool is built by the host's compiler, not by the
+# compiler under test.
 set(HAS_SECTION "${PROJECT_BINARY_DIR}/has-section")
 add_custom_command(
   OUTPUT "${HAS_SECTION}"
@@ -38,14 +39,15 @@ config.suffixes = ['.test']
 config.test_format = lit.formats.ShTest()
 ")
 
-# Adds a program, and a test that its stdout and stderr together are the file
-# beside its source. DEVICE_SECTION names the section that has a GPU's code.
+# Adds a program and its test. The program's stdout and stderr together must
+# match the .reference_output file beside the source. If DEVICE_SECTION is set,
+# the program must also have that ELF section, which holds the GPU code.
 function(smoke_program name source)
   get_filename_component(source "${source}" ABSOLUTE)
   add_executable(${name} "${source}")
   add_dependencies(${name} tools)
   set(program "'${CMAKE_CURRENT_BINARY_DIR}/${name}'")
-  # Given a command that is not there, lit waits out its whole timeout.
+  # Check first: if the program is missing, lit waits for its whole timeout.
   set(commands "RUN: test -x ${program}\n")
   if(DEVICE_SECTION)
     string(APPEND commands

@@ -1,4 +1,4 @@
-# As upstream does, this passes over a directory whose Externals are missing.
+# Like upstream's suite, this file skips HIP or CUDA if Externals lacks the SDK.
 
 # Adds the kernels for one SDK, as dependencies of the target.
 function(smoke_kernels target suffix compile_options link_options)

@@ -1,4 +1,4 @@
-// Unwinding, destructors and virtual calls.
+// Tests unwinding, destructors and virtual calls.
 #include <cstdio>
 
 namespace {

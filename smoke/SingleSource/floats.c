@@ -1,4 +1,4 @@
-// Floating-point arguments, alone and in structures, and the maths library.
+// Tests floating-point arguments, alone and in structs, and the maths library.
 #include <math.h>
 #include <stdio.h>
 
@@ -6,7 +6,7 @@ struct point {
   float x, y;
 };
 
-// The compiler must not work out the answers.
+// `volatile` keeps the compiler from computing the answers at compile time.
 static volatile float three = 3;
 
 static struct point scale(struct point point, double factor) {

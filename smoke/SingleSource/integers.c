@@ -1,9 +1,9 @@
-// What a 32-bit machine does in pairs of registers or in library calls.
+// Tests arithmetic that a 32-bit CPU does in register pairs or library calls.
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-// The compiler must not work out the answers.
+// `volatile` keeps the compiler from computing the answers at compile time.
 static volatile uint64_t large = 0x0123456789abcdef;
 static volatile int32_t small = -1000;
 

@@ -1,5 +1,5 @@
 // usage: has-section PROGRAM NAME
-// Succeeds if the ELF program has a section of this name with something in it.
+// Succeeds if the ELF file PROGRAM has a nonempty section called NAME.
 #include <link.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
 # usage: gather.sh ROOT LARGEST [text|link|status GLOB]...
-# Prints three fields for each file, each ended by a NUL: a kind, the file's path, and what was found.
+# Prints three fields for each file under ROOT that matches a GLOB, each ended by a NUL: a kind, the
+# file's path, and what was found. LARGEST is the most bytes to read from a `text` file.
 cd -P -- "$1" 2>/dev/null || exit 0
 printf 'root\0%s\0\0' "$PWD"
 largest=$2

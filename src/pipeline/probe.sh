@@ -1,13 +1,15 @@
 # shellcheck shell=bash
-# The device probe. $BOTYARD_GPU is the device that the worker is for: DOMAIN:BUS:SLOT.FUNCTION[-pN].
-# It is empty where Kubernetes chooses the device.
-# Up to the launch it runs no other program, so it costs a container's start next to nothing.
+# The device probe. $BOTYARD_GPU is the worker's GPU, written as DOMAIN:BUS:SLOT.FUNCTION[-pN].
+# The variable is empty if Kubernetes chooses the GPU.
+# The probe runs no other program before it launches a kernel or the profile's probe command, so the
+# earlier checks add almost nothing to a container's start time.
 set -u
 shopt -s nullglob
 
 fail() { echo "error: $*"; exit 1; }
 
-# one_node NODE... leaves its number in $minor.
+# one_node NODE... fails unless there is exactly one NODE, and the user can open the GPU's device nodes.
+# It sets $minor to the number at the end of NODE.
 one_node() {
   local node
   (($# == 1)) || fail "the container must see one GPU, and sees $#${1:+: $*}"
@@ -17,7 +19,8 @@ one_node() {
   minor=${1##*[!0-9]}
 }
 
-# KFD puts a partition's number where the function would be. It hides other containers' GPUs.
+# In a partition's location_id, KFD puts the partition's number in place of the PCI function.
+# KFD also hides the GPUs of other containers.
 identify_amd() {
   local domain bus slot function partition file key value
   one_node /dev/dri/renderD*
@@ -45,11 +48,12 @@ identify_nvidia() {
     fail "/dev/nvidia$minor is not the node of $BOTYARD_GPU; nodes can move when the host restarts"
 }
 
-# A GPU in trouble hangs as often as it fails.
+# A faulty GPU hangs as often as it reports an error, so each launch has a time limit.
 launch() { timeout --verbose --kill-after=5 120 "$@"; }
 
-# launch_kernel VENDOR SOURCE. It is the GPU that is in question, so any one SDK will do. The kernel
-# needs no device library, and the image's clang may be too old to read a ROCm's.
+# launch_kernel VENDOR SOURCE compiles and runs a kernel. The probe tests the GPU, not the SDKs, so
+# success with any one SDK is enough. On AMD, the kernel is built without device libraries: it needs
+# none, and the image's clang may be too old to read them.
 launch_kernel() {
   local externals=${BOTYARD_EXTERNALS:-/Externals} program=/tmp/botyard-probe sdk sdks language options flags
   if [[ $1 == amd ]]; then sdks=("$externals"/hip/rocm-*); else sdks=("$externals"/cuda/cuda-*); fi

@@ -1,30 +1,31 @@
 # shellcheck shell=bash disable=SC2317,SC2329 # Some functions are called by name.
-# The command of a run's container: launch.sh ARGUMENT..., with the script's path as $0.
+# The command of a run's container: launch.sh ARGUMENT..., where $0 is the path for the pipeline's script.
 #
-# Its input has the probe, the script and the work volume's origin, each ended by a NUL, so that half
-# a script never runs. The input costs the engine far less than an upload would.
+# Standard input holds the probe, the script and the work volume's origin. Each ends with a NUL, so a
+# truncated script never runs. Sending them as input costs the engine far less than an upload would.
 #
-# At the end it leaves a receipt in the results directory, with the digests of its input, its output and
-# the results. botyard trusts nothing that does not match the receipt.
+# At the end, launch.sh writes a receipt to the results directory. The receipt has the digests of the
+# input, the output and the results. botyard trusts nothing that does not match the receipt.
 exec 2>&1
 results=/botyard/results
 IFS= read -rd '' probe && IFS= read -rd '' script && IFS= read -rd '' origin || exit
-# The image's own PATH need not have the usual tools.
+# The usual tools may be missing from the image's own PATH.
 tool() { PATH=/usr/bin:/bin "$@"; }
 printf %s "$script" >"$0" && tool chmod +x "$0" && tool mkfifo "$0.output" "$0.copy" || exit
 if [[ $origin ]]; then tool rm -f /work/.origin && printf %s "$origin" >/work/.origin || exit; fi
 
-# These two outlast a script that signals its whole process group.
+# The copier and the hasher ignore TERM and HUP, to survive a script that signals its whole process group.
 (trap '' TERM HUP; PATH=/usr/bin:/bin exec tee "$0.copy" <"$0.output") &
 copier=$!
 (trap '' TERM HUP; PATH=/usr/bin:/bin exec sha256sum <"$0.copy" >"$0.digest") &
 hasher=$!
 trap 'kill -TERM "$(<"$0.pid")"' TERM HUP INT
 exec 2>/dev/null
-# bash can lose a child's status when a signal interrupts `wait`, so a shell that ignores signals waits.
+# bash can lose a child's status when a signal interrupts `wait`. So a subshell that ignores signals
+# waits for the script, and writes the script's status to a file.
 (
   trap '' TERM HUP INT
-  # The script and every test would otherwise ignore these signals too.
+  # Restore the signals, or the script and every test would ignore them too.
   (trap - TERM HUP INT QUIT; echo "$BASHPID" >"$0.pid"; (eval "$probe") && exec "$0" "$@") >"$0.output" 2>&1
   echo "$?" >"$0.status"
 ) &
@@ -33,8 +34,9 @@ while kill -0 "$waiter"; do wait "$waiter"; done
 # The status is missing if SIGKILL has ended the waiting shell.
 read -r status <"$0.status" || status=137
 
-# Waits for the output to end. The wait fails after 10 quiet seconds. Output may never stop, so the wait
-# also fails after 60 seconds or 256 MiB. Time in which the output is held up by its reader does not count.
+# Waits for the output to end, and fails after 10 seconds without output. The output may never stop, so
+# the wait also fails after 60 seconds or 256 MiB. Time in which a slow reader blocks the output does
+# not count.
 await_output() {
   local quiet=0 elapsed=0 first before copied second
   read -r _ first <"/proc/$copier/io"
@@ -60,7 +62,7 @@ has_unread_data() { read -rt 0 <>"$1"; }
 # shellcheck disable=SC2094 # Descriptor 3 only keeps the second `open` from blocking.
 has_writer() (exec 3<>"$1" <"$1"; exec 3>&-; ! read -rt 0)
 
-# A filter, such as `tee` or `sed`, has a pipe as its input and has not reached the end of that input.
+# A filter is a process, such as `tee` or `sed`, that reads a pipe and has not reached the pipe's end.
 is_filter() {
   local input=/proc/$1/fd/0
   [[ -p $input && ! $input -ef /proc/$$/fd/0 ]] && { has_unread_data "$input" || has_writer "$input"; }
@@ -73,8 +75,8 @@ holds_output() {
   return 1
 }
 
-# kill_leftovers TEST kills the script's processes that pass TEST, and fails if there are none. All are
-# tested first, because the death of one process ends the input of another.
+# kill_leftovers TEST kills the script's processes that pass TEST, and fails if there are none. It tests
+# every process before it kills any, because killing one process can end the input of another.
 kill_leftovers() {
   local process chosen=()
   for process in /proc/[0-9]*; do
@@ -84,7 +86,8 @@ kill_leftovers() {
   kill -KILL "${chosen[@]}"
 }
 
-# A daemon keeps the filters' input open. Once the daemon is dead, the filters flush their output and exit.
+# A daemon that the script left running keeps the filters' input open. Once the daemon is killed, the
+# filters flush their output and exit.
 is_cut=0
 if ! await_output; then
   kill_leftovers is_not_filter
@@ -95,7 +98,8 @@ if ! await_output; then
 fi
 wait "$hasher"
 
-# No process may change a result after it is hashed. A process that is stuck in a driver never dies.
+# Kill every remaining process, so that none can change a result after the result is hashed. The loop
+# has a deadline, because a process that is stuck in a driver never dies.
 deadline=$((SECONDS + 5))
 while kill_leftovers true && ((SECONDS < deadline)); do tool sleep 0.01; done
 

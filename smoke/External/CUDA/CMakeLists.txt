@@ -1,5 +1,6 @@
-# The defaults are upstream's. No recent toolkit gets a test with the first, and
-# the second compiles for a link that it does not ask for.
+# These defaults are upstream's, and neither works. With sm_35, a recent toolkit
+# gets no tests. CUDA_NEW_DRIVER compiles code that needs a device link step,
+# but the link command does not ask for that step.
 set(CUDA_GPU_ARCH sm_35 CACHE STRING "The architectures to compile for")
 option(CUDA_NEW_DRIVER "Compile relocatable code with the new driver" ON)
 
@@ -12,7 +13,7 @@ endif()
 add_custom_target(cuda-tests-simple COMMENT "Building the CUDA programs")
 smoke_check(check-cuda-simple)
 
-# Upstream knows a toolkit by two numbers, and passes over any other name.
+# Upstream recognises a toolkit only as cuda-MAJOR.MINOR, and skips other names.
 file(GLOB roots "${TEST_SUITE_EXTERNALS_DIR}/cuda/cuda-*")
 foreach(root IN LISTS roots)
   if(NOT root MATCHES "/cuda-([0-9]+[.][0-9]+)$")

@@ -1,4 +1,4 @@
-# OpenMP offloading, in the place of SOLLVE's tests.
+# These OpenMP offloading programs stand in for SOLLVE's tests.
 set(TEST_SUITE_SYSTEM_GPU auto CACHE STRING "Ignored: these run on any GPU")
 set(DEVICE_SECTION .llvm.offloading)
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 
-# clang_version CLANG prints its major version, or nothing if it does not start.
+# clang_version CLANG prints the major version of CLANG, or nothing if CLANG cannot start.
 clang_version() { "$1" -dumpversion 2>/dev/null | cut -d. -f1 || true; }
 
 # sdk_flags CLANG SDK DIRECTORY prints, one to a line, the flags that this clang needs with this SDK.
@@ -8,7 +8,7 @@ clang_version() { "$1" -dumpversion 2>/dev/null | cut -d. -f1 || true; }
 sdk_flags() {
   local version flags=() header=$3/wavefront.h bitcode=$2/amdgcn/bitcode
   version=$(clang_version "$1")
-  # clang has made version 6 its default, and ROCm before 6.3 cannot load such code objects.
+  # From clang 19 on, the default code object version is 6, which ROCm before 6.3 cannot load.
   if ((version >= 19)) && [[ -e $bitcode/oclc_abi_version_500.bc && ! -e $bitcode/oclc_abi_version_600.bc ]]; then
     flags+=(-mcode-object-version=5)
   fi
@@ -24,7 +24,7 @@ sdk_flags() {
 END
     flags+=(--include="$header")
   fi
-  # For OpenMP on NVPTX, an older clang refuses the complex 128-bit type that glibc 2.41 declares.
+  # For OpenMP on NVPTX, clang before 22 rejects the complex 128-bit type that glibc 2.41 declares.
   if ((version < 22)) && [[ -e $2/bin/ptxas ]]; then
     flags+=(-Xopenmp-target=nvptx64-nvidia-cuda -D__TC__=__DC__)
   fi

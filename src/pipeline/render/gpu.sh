@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with the rest of the script.
 
-# take_gpu VENDOR sets $sdks, and $sdk to the default one.
+# take_gpu VENDOR sets $vendor, lists the vendor's SDKs in $sdks, and sets $sdk to the default SDK.
 take_gpu() {
   local externals=${BOTYARD_EXTERNALS:-/Externals} link
   vendor=$1
@@ -12,7 +12,7 @@ take_gpu() {
   if [[ -d $link ]]; then sdk=$(realpath -- "$link"); elif [[ ! -d $sdk ]]; then sdk=${sdks[0]}; fi
 }
 
-# take_archs ARCH... sets $gpu_archs to a CMake list of the worker's architecture and these.
+# take_archs ARCH... sets $gpu_archs to a CMake list of the worker's architecture and each ARCH.
 take_archs() {
   local arch
   gpu_archs=$gpu_arch
@@ -21,10 +21,11 @@ take_archs() {
   done
 }
 
-# llvm-test-suite would skip its tests without a word.
+# Without an SDK, llvm-test-suite would silently skip its GPU tests.
 require_sdks() { [[ -d ${sdks[0]} ]] || untested "there is no ${sdks[0]}, so no test can run"; }
 
-# Without this table, libdrm prints a complaint into the output that each HIP test compares.
+# amdgpu.ids is libdrm's table of GPU names. Without the table, libdrm prints a warning, and no HIP
+# test's output matches the expected output.
 require_amdgpu_ids() {
   [[ -e /usr/share/libdrm/amdgpu.ids ]] || ! compgen -G "${sdk%/*}/*/share/libdrm/amdgpu.ids" >/dev/null ||
     fail "the image has no /usr/share/libdrm/amdgpu.ids, so every HIP test would fail;" \
@@ -34,8 +35,9 @@ require_amdgpu_ids() {
 # The major version of the clang under test, if it is known, and the SDKs that it is tested with.
 tested_clang='' tested_sdks=()
 
-# require_pair KIND FIRST END OLDEST NEWEST PROBLEM. An SDK of this kind with a version from FIRST up
-# to END works only with a clang from OLDEST to NEWEST. Versions are written as 100 * major + minor.
+# require_pair KIND FIRST END OLDEST NEWEST PROBLEM fails with PROBLEM if clang cannot use a tested SDK.
+# An SDK of this KIND, with FIRST <= version < END, works only with clang OLDEST to NEWEST inclusive.
+# FIRST and END are written as 100 * major + minor.
 require_pair() {
   local clang=$tested_clang root version
   for root in "${tested_sdks[@]}"; do
@@ -47,7 +49,7 @@ require_pair() {
   done
 }
 
-# with_sdk COMMAND runs it with $sdk, under whose name its results are kept.
+# with_sdk COMMAND runs COMMAND with $sdk. It sets $sdk_name, which labels the command's results.
 with_sdk() {
   require_sdks
   [[ $gpu_arch ]] || fail "set BOTYARD_GPU_ARCH to the GPU's architecture"
@@ -56,7 +58,7 @@ with_sdk() {
   "$1"
 }
 
-# each_sdk COMMAND. A failure with one SDK does not keep it from the next.
+# each_sdk COMMAND runs COMMAND once with each SDK, and continues after a failure.
 each_sdk() {
   local status worst=0
   set +e
@@ -70,8 +72,8 @@ each_sdk() {
   return "$worst"
 }
 
-# Makes $tree/Externals, which has $sdk and none of its fellows: the suite has no other way to choose
-# one. The HIP tests write their downloads to `managed`, so each tree makes its own.
+# Creates $tree/Externals, which contains $sdk and no other SDK. The suite has no other way to select
+# an SDK. The HIP tests download into `managed`, so that directory is not linked: each tree makes its own.
 isolate_sdk() {
   local folder=${sdk%/*} entry
   mkdir -p -- "$tree/Externals/${folder##*/}"
@@ -85,8 +87,8 @@ isolate_sdk() {
 # Sets $flags to the flags that the compiler under test needs with $sdk.
 find_sdk_flags() { mapfile -t flags < <(sdk_flags "$install/bin/clang" "$sdk" "$tree"); }
 
-# The smoke suite asks whether the GPU works with $sdk. A ROCm that is newer than the image's clang
-# has device libraries which that clang cannot read, and has a clang of its own which can.
+# The smoke suite tests only whether the GPU works with $sdk. If the ROCm is newer than the image's
+# clang, that clang cannot read the ROCm's device libraries. The suite then uses the ROCm's own clang.
 prefer_clang_that_reads_sdk() {
   local own=$sdk/lib/llvm
   if [[ -x $own/bin/clang ]] && ! "$install/bin/clang" --target=amdgcn-amd-amdhsa -nogpulib -w \
@@ -96,15 +98,17 @@ prefer_clang_that_reads_sdk() {
   fi
 }
 
-# OpenMP's programs have no run path, and its AMD plugin opens libhsa by name.
+# OpenMP programs have no rpath, and OpenMP's AMD plugin opens libhsa by name, without a path.
 find_offload_libraries() {
   export LD_LIBRARY_PATH=$install/lib/$triple:$install/lib:$sdk/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 }
 
-# A worker may have a hundred cores, and has one GPU. Upstream's CUDA builder runs four tests at once.
+# Limits $jobs to four, because a worker may have a hundred cores but has only one GPU. Upstream's CUDA
+# builder also runs four tests at once.
 spare_the_gpu() { jobs=$((jobs < 4 ? jobs : 4)); }
 
-# check_external BUILD-STEP TARGET. Upstream's target starts no test unless all of them were built.
+# check_external BUILD-STEP TARGET runs the tests through upstream's TARGET. That target runs no test
+# unless every test builds, so if BUILD-STEP has failed, the function runs lit directly.
 check_external() {
   if [[ ${failed[$1]:-} ]]; then "$lit" "$tree/External"; else ninja -C "$tree" -k 0 "$2"; fi
 }

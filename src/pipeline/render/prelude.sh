@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2034 # The steps that follow this text use its variables.
 # usage: SCRIPT [--from STEP] [--to STEP] [--skip STEP]... [--jobs N] [--list]
 #
-# It works in $BOTYARD_WORK (the current directory), and leaves lit's reports in $BOTYARD_RESULTS.
+# The script works in $BOTYARD_WORK, which defaults to the current directory. It leaves lit's reports
+# in $BOTYARD_RESULTS.
 set -u -o pipefail
 exec 2>&1 </dev/null
 
@@ -13,12 +14,12 @@ gpu_arch=${BOTYARD_GPU_ARCH:-}
 src=${BOTYARD_SOURCES:-$work/src} build=$work/build install=$work/install
 lit=$build/bin/llvm-lit
 
-# Images clamp their timestamps, so only its content identifies a compiler. Nothing is edited during
-# a build, so a header that was generated a moment ago is as good as any other.
+# An image's timestamps are clamped, so ccache must identify a compiler by its content. Nothing is
+# edited during a build, so ccache can also trust a header that was generated a moment ago.
 export CCACHE_COMPILERCHECK=content CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime
 export CCACHE_STATSLOG=$results/ccache.log TERM=dumb
 
-# The status of a step that ran no test. That fails the run, even if the step only warns.
+# The exit status of a step that ran no test. This status fails the run, even in a `warn` step.
 no_tests=86
 
 fail() { echo "error: $*"; exit 1; }
@@ -37,11 +38,11 @@ check_container() {
   echo "machine $(uname -m), jobs $jobs, link jobs $link_jobs, GPU ${BOTYARD_GPU:-none} $gpu_arch"
 }
 
-# get_source NAME PREFIX [URL REVISION]. PREFIX_ARCHIVE, PREFIX_GIT and PREFIX_REVISION replace it,
-# and PREFIX_PATCH is applied to it.
+# get_source NAME PREFIX [URL REVISION] puts a source in $src/NAME. The variables PREFIX_ARCHIVE,
+# PREFIX_GIT and PREFIX_REVISION override URL and REVISION. PREFIX_PATCH is a patch file to apply.
 get_source() {
   local archive=$2_ARCHIVE url=$2_GIT revision=$2_REVISION patch=$2_PATCH
-  # A master that has no revision in mind says None.
+  # Buildbot sets BUILDBOT_REVISION to None if the build asks for no particular revision.
   if [[ $1 == llvm && ${BUILDBOT_REVISION:-None} != None ]]; then revision=BUILDBOT_REVISION; fi
   if [[ ${!archive:-} ]]; then
     [[ $revision != BUILDBOT_REVISION ]] || fail "the source $1 is not in git, so it has no ${!revision}"
@@ -55,7 +56,7 @@ get_source() {
   if [[ ${!patch:-} ]]; then show git -C "$src/$1" apply --verbose "${!patch}"; fi
 }
 
-# An archive's one top directory is dropped.
+# unpack DIRECTORY ARCHIVE. If the archive holds only one top-level directory, that level is stripped.
 unpack() {
   fresh "$1.new"
   rm -rf -- "$1"
@@ -69,7 +70,7 @@ unpack() {
 check_out() {
   local commit=FETCH_HEAD deepen=()
   git init --quiet "$1"
-  # A run that was stopped may have left these, and no other run has this directory.
+  # An interrupted run may have left lock files. Removing them is safe: no other run uses this directory.
   rm -f -- "$1"/.git/*.lock
   if ! show git -C "$1" fetch --progress --depth=1 -- "$2" "$3"; then
     echo "Fetching all of the history, in case $3 is an abbreviation."
@@ -81,8 +82,9 @@ check_out() {
   git -C "$1" clean --quiet -ffdx
 }
 
-# report_tests REPORT COMMAND... The command may start lit several times, and each would overwrite a
-# file; so they write to a pipe, and the report is their documents one after another.
+# report_tests REPORT COMMAND... runs COMMAND, and saves lit's JSON results in REPORT. The command may
+# start lit several times, and each lit would overwrite a regular file. So every lit writes to a pipe,
+# and REPORT holds the JSON documents one after another.
 report_tests() {
   {
     (
@@ -98,7 +100,8 @@ report_tests() {
 leave_out() { left_out=${left_out:+$left_out|}$1; }
 left_out=${LIT_FILTER_OUT:-}
 
-# No program can be given a variable of 128 KiB. From LLVM 15 on, lit also reads options from a file.
+# Linux limits an environment variable to 128 KiB, so a long filter goes into a file. lit can read
+# options from a file from LLVM 15 on.
 pass_filter_to_lit() {
   if (($(wc -c <<<"$left_out") > 120000)); then
     printf -- '--filter-out=%s\n' "$left_out" >"$results/lit-options"
@@ -108,7 +111,8 @@ pass_filter_to_lit() {
   fi
 }
 
-# run_tests TIMEOUT EXCLUDED COMMAND... Some test must run, in the lit suite $must_run if that is set.
+# run_tests TIMEOUT EXCLUDED COMMAND... fails unless at least one test runs. If $must_run is set, only
+# tests in the lit suite of that name count.
 run_tests() {
   local report=$results/$step${sdk_name:+@$sdk_name}.json status=0
   local ran='"(X?PASS|X?FAIL|FLAKYPASS|NOCHANGE|TIMEOUT|UNRESOLVED)"'
@@ -126,7 +130,8 @@ run_tests() {
   return "$status"
 }
 
-# step NAME halt|continue|warn COMMAND [NEEDS]. It is skipped if the step NEEDS has failed.
+# step NAME halt|continue|warn COMMAND [NEEDS] declares a step. The step is skipped if the step called
+# NEEDS has failed.
 steps=()
 declare -A on_failure action needs failed skipped
 step() {
@@ -134,11 +139,12 @@ step() {
   on_failure[$1]=$2 action[$1]=$3 needs[$1]=${4:-$1}
 }
 
-# llvm-zorg's AnnotatedCommand sets BUILDBOT_BLAMELIST, and lags behind the output: it queues the
-# steps, and opens one at a time. A step forgets each marker that came before the step was opened.
-# The script cannot ask the master, so it estimates. It allows $master_lag seconds for its output to
-# arrive, and the same again for each step in the queue. $opened_by is the value of $SECONDS at which
-# the current step is taken to be open.
+# BUILDBOT_BLAMELIST shows that llvm-zorg's AnnotatedCommand runs this script. AnnotatedCommand lags
+# behind the output: it queues the steps, and opens one at a time. A step ignores each marker that
+# arrived before the step was opened, so mark_step repeats its marker until the step is open.
+# The script cannot ask the master when that is, so it estimates. It allows $master_lag seconds for its
+# output to arrive, and the same again for each step in the queue. $opened_by is the value of $SECONDS
+# by which the current step is assumed to be open.
 is_annotated=${BUILDBOT_BLAMELIST:+1} master_lag=5 opened_by=0
 
 # A marker counts only at the start of a line.
@@ -157,10 +163,11 @@ mark_step() {
   done
 }
 
-# The cgroup's count of the processes that were killed for lack of memory.
+# Prints the cgroup's count of the processes that were killed for lack of memory.
 memory_kills() { grep -hs '^oom_kill ' /sys/fs/cgroup/{memory.events,memory/memory.oom_control}; }
 
-# Leaves its status in $status, because bash ignores `set -e` in anything whose status is tested.
+# Runs $step, and leaves the step's exit status in $status. The function does not return that status,
+# because bash ignores `set -e` inside any command whose status is tested.
 run_step() {
   local kills
   kills=$(memory_kills)
@@ -210,10 +217,11 @@ main() {
     red=1
     if [[ ${on_failure[$step]} == halt ]]; then break; fi
   done
-  # AnnotatedCommand gives the exit status to whichever step it has reached. The markers alone make
-  # the build red there.
+  # AnnotatedCommand applies the exit status to whichever step it has reached, which may be the wrong
+  # step. So the script exits with 0, and relies on the markers to make the build red.
   if [[ $is_annotated ]]; then exit 0; fi
-  # A failed script takes its open step with it, so that must not be one which passed.
+  # A nonzero exit status also fails the step that is open. If the last step passed, open another step
+  # to receive the failure.
   if ((red && !status)); then printf '\n@@@BUILD_STEP verdict@@@\nfailed: %s\n' "${!failed[*]}"; fi
   exit "$red"
 }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with the rest of the script.
 
-# What upstream has renamed or moved. Each answer is read from the source that is being built.
+# These functions handle what upstream has renamed or moved. Each inspects the source that is being built.
 
 gpu_triple() {
   if [[ $vendor == nvidia ]]; then
@@ -12,7 +12,7 @@ gpu_triple() {
   fi
 }
 
-# Until LLVM 19, offload was the directory libomptarget of openmp.
+# Before LLVM 19, offload was the directory openmp/libomptarget.
 has_offload() { [[ -d $src/llvm/offload ]]; }
 offload_target() { if has_offload; then echo check-offload; else echo check-libomptarget; fi; }
 
@@ -49,7 +49,7 @@ require_lit_in_libc() {
     fail "this revision's check-libc does not say which tests ran; it takes LLVM 23 or newer"
 }
 
-# first_target TARGET... The first that $tree has, or else the last.
+# first_target TARGET... prints the first TARGET that exists in $tree, or the last TARGET if none exists.
 first_target() {
   local target
   for target; do

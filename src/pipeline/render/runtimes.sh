@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with the rest of the script.
 
-# How LLVM's runtimes are configured and tested. Each LIST is a CMake list.
+# These functions configure and test LLVM's runtimes. Each LIST is a CMake list.
 
 # list ITEM...
 list() { local IFS=';'; echo "$*"; }
@@ -16,7 +16,7 @@ without() {
   echo "${list%;}"
 }
 
-# runtime_options HOST-LIST GPU-LIST sets $options.
+# runtime_options HOST-LIST GPU-LIST sets $options to the CMake options that enable the listed runtimes.
 runtime_options() {
   local host=$1 gpu=$2 prefix caches=
   has_offload || host=$(without offload "$host")
@@ -38,8 +38,8 @@ runtime_options() {
   fi
 }
 
-# lacks_gpu_runtime RUNTIME says whether the toolchain lacks openmp or libc for the GPU. Until LLVM 22,
-# the host's build made OpenMP's device runtime.
+# lacks_gpu_runtime openmp|libc succeeds if the toolchain lacks that runtime for the GPU. Until LLVM 22,
+# the host's build made OpenMP's device runtime, so an older toolchain never counts as lacking openmp.
 lacks_gpu_runtime() {
   case $1 in
     openmp) [[ -d $src/llvm/openmp/device && ! -e $install/lib/$(gpu_triple)/libompdevice.a ]] ;;
@@ -47,8 +47,8 @@ lacks_gpu_runtime() {
   esac
 }
 
-# Says whether compiler-rt has made tests for the GPU in $tree, and marks the step if it has not.
-# LLVM 23 renamed AMD's triple, and its compiler-rt builds nothing for the new name.
+# Succeeds if compiler-rt has configured GPU tests in $tree. Otherwise it gives the step a warning.
+# LLVM 23 renamed AMD's triple, and LLVM 23's compiler-rt builds nothing for the new triple.
 has_gpu_builtins() {
   compgen -G "$tree/compiler-rt/test/builtins/Unit/*/lit.site.cfg.py" >/dev/null && return
   echo "warning: this revision's compiler-rt does not support $(gpu_triple), so it has no tests to run"
@@ -65,7 +65,7 @@ leave_out_of_openmp() {
   done
 }
 
-# Some of OpenMP's tests take the whole host's CPUs for granted, and a worker has only its share.
+# Some of OpenMP's tests assume that they can use all the host's CPUs, but a worker has only its share.
 fit_openmp_tests_to_cpus() {
   local cpus
   cpus=$(python3 -c 'import os; print(len(os.sched_getaffinity(0)))')

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with the rest of the script.
 
-# Upstream's scripts fetch origin and reset to its main. So a source becomes its own origin, and they
-# stay on what this run was given.
+# pin DIRECTORY makes a source its own git origin. Upstream's scripts fetch origin and reset to
+# origin/main. In a pinned source, that reset keeps the revision that this run was given.
 pin() {
   cd -- "$1" || return
   if [[ ! -d .git ]]; then
@@ -16,7 +16,8 @@ pin() {
   git branch --quiet --set-upstream-to origin/main
 }
 
-# run_upstream SOURCE PATH ARGUMENT... as llvm-zorg's ScriptedBuilder and AnnotatedBuilder do.
+# run_upstream SOURCE PATH ARGUMENT... runs the script at PATH in SOURCE, in the way that llvm-zorg's
+# ScriptedBuilder and AnnotatedBuilder do.
 run_upstream() {
   local script=$src/$1/$2 command source
   [[ -f $script ]] || fail "the source $1 has no $2"
@@ -32,14 +33,15 @@ run_upstream() {
   export BUILDBOT_ROOT=$build BUILDBOT_REVISION=origin/main BUILDBOT_CLOBBER=
   export LLVM_ROOT=$src/llvm TESTSUITE_ROOT=$src/test-suite
   export EXTERNAL_DIR=${EXTERNAL_DIR:-${BOTYARD_EXTERNALS:-/Externals}}
-  # OpenMP's AMD plugin opens libhsa by name. A HIP program must find the ROCm that it was linked with.
+  # OpenMP's AMD plugin opens libhsa by name, so it needs LD_LIBRARY_PATH. But a HIP program must load the
+  # ROCm that it was linked with. So with several ROCm versions, only OpenMP's scripts get the variable.
   if [[ ${vendor:-} == amd ]] && { ((${#sdks[@]} == 1)) || [[ $2 == *openmp* ]]; }; then
     export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-$sdk/lib}
   fi
 
   if [[ $script == *.py ]]; then command=(python "$script"); else command=(bash "$script"); fi
   if [[ $1 == llvm ]]; then command+=(--workdir=.); else command+=(--jobs="$jobs"); fi
-  # The defaults of these are those of AMD's own machines.
+  # Set each of these options if the script accepts it. Their defaults suit only AMD's own machines.
   for option in --test-suite-src="$TESTSUITE_ROOT" --test-suite-externals="$EXTERNAL_DIR" \
     ${gpu_arch:+--amdgpu-arch="$gpu_arch"}; do
     if grep -qF -- "\"${option%%=*}\"" "$script"; then command+=("$option"); fi

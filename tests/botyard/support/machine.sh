@@ -1,5 +1,6 @@
 #!/bin/sh
-# usage: machine.sh docker|containerd|podman|rootless|none. What a test's host runs in place of an init system.
+# usage: machine.sh docker|containerd|podman|rootless|none
+# A test's host runs this script in place of an init system.
 set -eu
 mkdir -p /run/sshd /root/.ssh /etc/docker
 cp /keys/key.pub /root/.ssh/authorized_keys
@@ -12,7 +13,7 @@ done
 case $1 in
   none) exec sleep infinity ;;
   podman)
-    # Podman's own limits would be above those that it has been given.
+    # Podman's default ulimits would exceed the limits that Podman itself runs under.
     cat >/etc/containers/containers.conf <<END
 containers.default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
 engine.cgroup_manager = "cgroupfs"

@@ -1,11 +1,13 @@
 #!/bin/sh
-# Makes a test's host the one node of a cluster, with its controllers and scheduler. Beside this script are
-# their programs and a `kubeconfig`, and REGISTRY is where the pods' images are.
+# Makes a test's host the only node of a cluster, and starts the cluster's controllers and scheduler.
+# The Kubernetes programs and a `kubeconfig` must be beside this script. $REGISTRY is the registry that
+# holds the pods' images.
 set -eu
 cd "$(dirname "$0")"
 data=/var/lib/containers socket=/run/cri/containerd.sock
 
-# The kubelet would tune the kernel and read its log, and the kernel is not the test's own.
+# The kubelet would change kernel settings and read the kernel's log. The test shares the kernel with
+# the real machine, so the kubelet gets dummy files.
 ln -s /dev/null /dev/kmsg
 for setting in vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_maxkeys kernel/keys/root_maxbytes; do
   copy=$(mktemp)
@@ -33,7 +35,7 @@ tar -c -C /usr/bin catatonit | docker import --change 'ENTRYPOINT ["/catatonit",
 until [ -S $socket ]; do sleep 0.1; done
 docker save localhost/pause:1 | ctr --address $socket --namespace k8s.io image import -
 
-# The kubelet pulls with the logins that it finds in its folder.
+# The kubelet pulls images with the registry logins in the config.json of its root directory.
 mkdir -p $data/kubelet
 cp config.json $data/kubelet
 cat >/etc/kubelet.yaml <<END
