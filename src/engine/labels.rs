@@ -27,6 +27,12 @@ pub enum Label<'a> {
     Notes,
     /// The digest of this aspect of a worker's settings.
     Digest(&'a str),
+    /// On Kubernetes, the group of workers that a pod belongs to.
+    Group,
+    /// On Kubernetes, the digest of the files in a pod's ConfigMap.
+    Files,
+    /// On Kubernetes, the architecture of a node's GPUs.
+    GpuArch,
 }
 
 impl Label<'_> {
@@ -43,6 +49,9 @@ impl Label<'_> {
             Self::Boot => "botyard.boot",
             Self::Connection => "botyard.connection",
             Self::Notes => "botyard.notes",
+            Self::Group => "botyard.group",
+            Self::Files => "botyard.files",
+            Self::GpuArch => "botyard.gpu-arch",
             Self::Digest(aspect) => return format!("botyard.digest.{aspect}"),
         };
         key.to_owned()

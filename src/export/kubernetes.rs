@@ -11,6 +11,7 @@ use super::manifest::{
 use super::pod::Bot;
 use crate::config::{Directory, Lab, Loaded, Name, WorkerName};
 use crate::deployed;
+use crate::engine::{self, Label};
 use crate::error::{Error, Result};
 use crate::fleet::agent;
 use crate::run::secrets;
@@ -101,10 +102,10 @@ impl Cluster<'_> {
         let name = object_name(&group.names[0]);
         let pod = self.worker_pod(&bot, &name, &group.names)?;
 
-        let labels = string_map([("botyard.kind", "worker"), ("botyard.group", &name)]);
+        let labels = engine::labels("worker", &[(Label::Group, &name)]);
         // Kubernetes replaces a pod when its template changes, but not when its ConfigMap does. The
         // template therefore includes a digest of the ConfigMap's files.
-        let annotations = string_map([("botyard.files", &Digest::of_value(&files).to_string())]);
+        let annotations = [(Label::Files.key(), Digest::of_value(&files).to_string())].into();
         let spec = StatefulSetSpec {
             replicas: group.names.len(),
             service_name: name.clone(),

@@ -12,7 +12,7 @@ use crate::config::{
     Arch, Directory, GPU_ARCH, GpuArch, Lab, Loaded, Profile, Source, Vendor, local_path,
 };
 use crate::deployed;
-use crate::engine::ContainerSpec;
+use crate::engine::{ContainerSpec, Label};
 use crate::error::{Error, Result};
 use crate::fleet::read_group_files;
 use crate::host::{CpuSet, Host};
@@ -147,7 +147,7 @@ impl Bot {
         let arch = if self.lock.arch().native_host() == Arch::Arm64 { "arm64" } else { "amd64" };
         let mut labels = string_map([("kubernetes.io/os", "linux"), ("kubernetes.io/arch", arch)]);
         if let Some(gpu_arch) = self.profile.devices().and(self.gpu_arch.as_ref()) {
-            labels.insert("botyard.gpu-arch".to_owned(), gpu_arch.to_string());
+            labels.insert(Label::GpuArch.key(), gpu_arch.to_string());
         }
         labels
     }

@@ -39,7 +39,7 @@ static RULES: [Rule; 3] = [
         clangs: 0..=22,
         part: SdkPart::Language,
         reason: "HIP's headers before ROCm 7.2 call functions that clang 23 no longer declares",
-        cure: "take ROCm 7.2.4 or newer, or LLVM's release/22.x",
+        cure: "use ROCm 7.2.4 or newer, or LLVM's release/22.x",
     },
     Rule {
         kind: SdkKind::Rocm,
@@ -47,7 +47,7 @@ static RULES: [Rule; 3] = [
         clangs: 22..=LATEST,
         part: SdkPart::DeviceLibraries,
         reason: "the device libraries of ROCm 7.2 and newer are bitcode of LLVM 22 or newer",
-        cure: "take clang 22 or newer, or ROCm 6.4.3",
+        cure: "use clang 22 or newer, or ROCm 6.4.3",
     },
     Rule {
         kind: SdkKind::Cuda,
@@ -55,7 +55,7 @@ static RULES: [Rule; 3] = [
         clangs: 21..=LATEST,
         part: SdkPart::Language,
         reason: "CUDA 13 dropped a header and an option of fatbinary that older clangs use",
-        cure: "take CUDA 12.8, or an image with clang 22",
+        cure: "use CUDA 12.8, or an image with clang 22",
     },
 ];
 

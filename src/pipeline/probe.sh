@@ -71,6 +71,6 @@ launch_kernel() {
     launch $program && return
   done
   [[ -e $program ]] || fail "the image's clang compiles for $BOTYARD_GPU_ARCH with no SDK under" \
-    "$externals, so the GPU is untried; take a newer image, or set the profile's gpu.probe"
+    "$externals, so the GPU is untried; use a newer image, or set the profile's gpu.probe"
   fail "no kernel runs on $BOTYARD_GPU"
 }

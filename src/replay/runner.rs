@@ -117,7 +117,7 @@ impl<'a> Replay<'a> {
         let labels = engine::labels("work", &[(Label::Profile, &self.worker.profile)]);
         let volumes = self.job.engine.volumes().await?.into_iter().filter(|it| !it.is_in_use);
         for volume in volumes
-            .filter(|it| it.labels.iter().filter(|(key, _)| *key != "botyard.gpu").eq(&labels))
+            .filter(|it| it.labels.iter().filter(|(key, _)| **key != Label::Gpu.key()).eq(&labels))
         {
             tracing::debug!(volume = %volume.name, "removing the volume of an earlier reproduction");
             self.job.engine.remove_volume(&volume.name).await?;

@@ -71,7 +71,7 @@ fn the_recipes_follow_the_revision() {
         .ok()
         .says("compiler-rt;openmp;offload")
         .says("amdhsa_LLVM_ENABLE_RUNTIMES=compiler-rt'");
-    configure("libc-amdgpu").exits(1).says("it takes LLVM 23 or newer");
+    configure("libc-amdgpu").exits(1).says("botyard needs LLVM 23 or newer");
     change("mkdir -p openmp/device; touch openmp/device/CMakeLists.txt");
     configure("openmp-amdgpu")
         .ok()

@@ -64,18 +64,30 @@ fn kube_apiserver_takes_the_manifests_and_admits_their_pods_as_restricted() {
 
 #[test]
 fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build_and_a_job_runs() {
-    let profile = format!("limits = {{ cores = 1, memory = '1GiB' }}\nenv.TEXT = '{TEXT}'");
+    let profile = format!(
+        "limits = {{ cores = 1, memory = '1GiB' }}\nenv.TEXT = '{TEXT}'\n\
+         secrets = [{{ from = 'private', variable = 'GIVEN' }}, {{ from = 'private', file = '.given' }}]"
+    );
     let (lab, machines) = Machines::start(Lab::with_workers(1, &profile), &["docker"]);
+    let check = "[[ $GIVEN == marker-* && $(cat ~/.given) == $GIVEN ]] || exit 9";
+    lab.write("private", "marker-of-a-pod")
+        .write("profiles/bot.sh", format!("{check}\n{}", lab.read("profiles/bot.sh")));
     let (lab, registry) = Registry::start_at(lab, &machines.gateway);
     let master = lab.spread(&machines, 1);
     lab.run(&format!("push agent --host ssh://host-0 --registry {}", registry.host)).ok();
     let cluster = Cluster::start(&lab, &machines.gateway);
     cluster.add_node(&lab, &machines, &registry, 2);
 
-    let (worker, secret) = (lab.worker(0), format!("{}-passwords", lab.name));
-    let passwords = json!({&worker: lab.read("secrets/@-0")});
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": secret}, "stringData": passwords});
-    for object in [secret].into_iter().chain(manifests(&lab, "")) {
+    let worker = lab.worker(0);
+    let secret = |suffix: &str, data: Value| {
+        let metadata = json!({"name": format!("{}-{suffix}", lab.name)});
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data})
+    };
+    let secrets = [
+        secret("passwords", json!({&worker: lab.read("secrets/@-0")})),
+        secret("secrets", json!({"private": lab.read("private")})),
+    ];
+    for object in secrets.into_iter().chain(manifests(&lab, "")) {
         cluster.create(&object).ok();
     }
     let pod = format!("api/v1/namespaces/lab/pods/{worker}-0");
@@ -93,6 +105,7 @@ fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build_and_a_job_
     assert!(in_pod("setpriv --reuid 1000 touch /tmp/released"));
     let log = master.passes(held);
     assert!(log.contains("BOTYARD_LOCK=sha256:") && log.contains(&format!("TEXT={TEXT}")), "{log}");
+    assert!(!log.contains("marker-of-a-pod"), "{log}");
 
     // The replacement pod attaches under the same worker name.
     master.passes(master.request(&worker, ""));

@@ -11,7 +11,7 @@ fn script(profile: &str) -> String {
 #[test]
 fn the_profiles_build_and_test_what_upstreams_bots_do() {
     for (profile, wanted) in [
-        ("hip", "take_archs gfx908 gfx90a gfx1030 gfx1100"),
+        ("hip", "select_archs gfx908 gfx90a gfx1030 gfx1100"),
         ("hip", "runtime_options 'compiler-rt;libcxx;libcxxabi;libunwind' 'compiler-rt;libc'"),
         ("hip", "X86;AMDGPU;SPIRV"),
         ("cuda", "libcxx;libcxxabi;libunwind"),
@@ -94,7 +94,7 @@ fn a_pair_that_no_flag_helps_is_refused_before_the_build() {
         lab.run(&format!("{command} @ --host-root host"))
             .exits(status)
             .says("clang 24 cannot use ROCm 6.4.3")
-            .says("take ROCm 7.2.4");
+            .says("use ROCm 7.2.4");
     }
 
     // The LLVM version of a local source is known only after the step `sources` has copied it in.

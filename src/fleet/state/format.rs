@@ -235,6 +235,13 @@ mod tests {
     }
 
     #[test]
+    fn a_backup_of_version_1_opens_whole() {
+        format::assert_round_trip::<JournalBackup>(include_str!(
+            "../../../tests/formats/journal-backup-1.json"
+        ));
+    }
+
+    #[test]
     fn a_write_that_is_cut_off_anywhere_leaves_the_previous_journal() {
         let serial = |files: &[&str]| newest(files).unwrap().map(|journal| journal.serial);
         let next = PLAIN.trim().replace("\"serial\": 7", "\"serial\": 8");

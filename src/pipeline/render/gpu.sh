@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # It shares its variables with the rest of the script.
 
-# take_gpu VENDOR sets $vendor, lists the vendor's SDKs in $sdks, and sets $sdk to the default SDK.
-take_gpu() {
+# select_gpu VENDOR sets $vendor, lists the vendor's SDKs in $sdks, and sets $sdk to the default SDK.
+select_gpu() {
   local externals=${BOTYARD_EXTERNALS:-/Externals} link
   vendor=$1
   case $vendor in
@@ -12,8 +12,8 @@ take_gpu() {
   if [[ -d $link ]]; then sdk=$(realpath -- "$link"); elif [[ ! -d $sdk ]]; then sdk=${sdks[0]}; fi
 }
 
-# take_archs ARCH... sets $gpu_archs to a CMake list of the worker's architecture and each ARCH.
-take_archs() {
+# select_archs ARCH... sets $gpu_archs to a CMake list of the worker's architecture and each ARCH.
+select_archs() {
   local arch
   gpu_archs=$gpu_arch
   for arch; do
@@ -105,7 +105,7 @@ find_offload_libraries() {
 
 # Limits $jobs to four, because a worker may have a hundred cores but has only one GPU. Upstream's CUDA
 # builder also runs four tests at once.
-spare_the_gpu() { jobs=$((jobs < 4 ? jobs : 4)); }
+limit_gpu_jobs() { jobs=$((jobs < 4 ? jobs : 4)); }
 
 # check_external BUILD-STEP TARGET runs the tests through upstream's TARGET. That target runs no test
 # unless every test builds, so if BUILD-STEP has failed, the function runs lit directly.

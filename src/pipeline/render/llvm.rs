@@ -62,7 +62,7 @@ impl ScriptBuilder<'_> {
         }
         if !build.install.is_empty() {
             let mut install = vec![format!("show {}", ninja(TREE, &build.install))];
-            install.extend((stage != Stage::First).then(|| "sign_installation".to_owned()));
+            install.extend((stage != Stage::First).then(|| "write_build_id".to_owned()));
             self.step(&stage.step_name("install"), Part::Build).add(stage.with_setup(install));
         }
     }

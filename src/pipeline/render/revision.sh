@@ -46,7 +46,7 @@ require_openmp_project() {
 
 require_lit_in_libc() {
   [[ -e $src/llvm/libc/test/lit.cfg.py ]] ||
-    fail "this revision's check-libc does not say which tests ran; it takes LLVM 23 or newer"
+    fail "this revision's check-libc does not say which tests ran; botyard needs LLVM 23 or newer"
 }
 
 # first_target TARGET... prints the first TARGET that exists in $tree, or the last TARGET if none exists.

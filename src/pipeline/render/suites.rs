@@ -87,8 +87,8 @@ impl ScriptBuilder<'_> {
             None => format!(r#""$lit" {TREE}"#),
         };
         let setup = match suite.external {
-            Some(External::Sollve) => &["spare_the_gpu", "find_offload_libraries"][..],
-            Some(_) => &["spare_the_gpu"],
+            Some(External::Sollve) => &["limit_gpu_jobs", "find_offload_libraries"][..],
+            Some(_) => &["limit_gpu_jobs"],
             None => &[],
         };
         setup

@@ -7,7 +7,7 @@ toolchain=${BOTYARD_TOOLCHAIN:-$install}
 host_cc=$(command -v cc || command -v clang)
 
 # Gives the installation a random id, so that a later run can check that no build has replaced it.
-sign_installation() {
+write_build_id() {
   mkdir -p -- "$install"
   tee "$install/.build-id" "$results/build-id" </proc/sys/kernel/random/uuid
 }
