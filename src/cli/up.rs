@@ -43,8 +43,12 @@ pub fn show(
     FleetReport { changes, workers, .. }: &FleetReport,
 ) -> Result<ExitCode> {
     let mut reconciled = workers.iter().filter(|worker| fleet.failure(&worker.host).is_none());
-    let has_failed = reconciled
-        .any(|worker| matches!(worker.state, WorkerState::Failed(..) | WorkerState::Down));
+    let has_failed = reconciled.any(|worker| {
+        matches!(
+            worker.state,
+            WorkerState::Failed(..) | WorkerState::Quarantined(_) | WorkerState::Down
+        )
+    });
     let mut document = status::document(&fleet.lab.name, workers);
     document["passed"] = (!has_failed && fleet.failures().is_empty()).into();
     document["changes"] = json!(changes);

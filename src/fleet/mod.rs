@@ -30,7 +30,7 @@ pub mod starter;
 mod state;
 mod status;
 
-pub use agent::{FailureReason, is_report};
+pub use agent::{BuildResult, FailureReason, Quarantine, QuarantineReason, RecentBuild, is_report};
 pub use desired::{DesiredHost, LabInputs, LoadMode, read_group_files};
 pub use host::{Fleet, SelectedHost, WorkerSelection};
 pub use lifecycle::{Execution, FleetReport, UpOptions};

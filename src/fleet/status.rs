@@ -1,8 +1,8 @@
 //! The status of each of a lab's workers.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::agent::Phase;
+use super::agent::{Phase, RecentBuild};
 use super::desired::{DesiredHost, LabInputs, LoadMode};
 use super::host::{Fleet, HostConnection};
 use super::plan::{DesiredWorker, DeviceAssignment, ImageReason, WorkerState};
@@ -35,6 +35,12 @@ pub struct WorkerStatus {
     pub differences: Option<Vec<String>>,
     pub free_disk: Option<u64>,
     pub ccache: Option<CacheUse>,
+    /// The GPU's error counters, by name.
+    pub errors: BTreeMap<String, u64>,
+    /// How often the worker has been quarantined since its container was created.
+    pub quarantines: Option<u64>,
+    /// The worker's latest builds, newest first.
+    pub builds: Vec<RecentBuild>,
 }
 
 impl WorkerStatus {
@@ -55,6 +61,9 @@ impl WorkerStatus {
             differences: None,
             free_disk: None,
             ccache: None,
+            errors: BTreeMap::new(),
+            quarantines: None,
+            builds: Vec::new(),
         }
     }
 }
@@ -166,6 +175,7 @@ impl HostPlan<'_> {
             true => Some(vec!["name".to_owned()]),
             false => (!self.assignments.devices.is_empty()).then(|| self.differences(name)),
         };
+        let report = worker.map(|worker| worker.report.clone()).unwrap_or_default();
         WorkerStatus {
             former_lab: host.is_former.then(|| host.lab.name.clone()),
             profile: label(Label::Profile).or(listed.profile.clone()),
@@ -179,8 +189,11 @@ impl HostPlan<'_> {
             state: self.state_of(name),
             builder,
             differences,
-            free_disk: worker.and_then(|worker| worker.report.free_disk),
-            ccache: worker.and_then(|worker| worker.report.ccache),
+            free_disk: report.free_disk,
+            ccache: report.ccache,
+            errors: report.errors,
+            quarantines: report.quarantines,
+            builds: report.builds,
             ..listed
         }
     }

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 pub use protocol::{
-    AgentReport, FailureReason, LINES_BETWEEN_REPORTS, Phase, ask_to_leave, is_report,
+    AgentReport, BuildResult, FailureReason, LINES_BETWEEN_REPORTS, Phase, Quarantine,
+    QuarantineReason, RecentBuild, ask_to_leave, is_report,
 };
 use serde_json::{Value, json};
 

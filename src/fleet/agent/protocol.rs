@@ -1,6 +1,9 @@
 //! How botyard and an agent talk. The agent prints reports in its log, because the engine reads a log far
 //! faster than it runs a command. botyard answers with a file in the container.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Container, LogLine};
@@ -18,6 +21,14 @@ pub struct AgentReport {
     pub phase: Phase,
     pub free_disk: Option<u64>,
     pub ccache: Option<CacheUse>,
+    /// The GPU's error counters, by name.
+    #[serde(default)]
+    pub errors: BTreeMap<String, u64>,
+    /// How often the worker has been quarantined since its container was created.
+    pub quarantines: Option<u64>,
+    /// The worker's latest builds, newest first.
+    #[serde(default)]
+    pub builds: Vec<RecentBuild>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -33,6 +44,52 @@ pub enum Phase {
         reason: FailureReason,
         detail: String,
     },
+    Quarantined(Quarantine),
+}
+
+/// Why a worker has taken itself off the master.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quarantine {
+    pub reason: QuarantineReason,
+    pub detail: String,
+    /// The worker has failed too often, and does not return until its container is replaced.
+    pub stays_out: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum QuarantineReason {
+    Device,
+    Disk,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecentBuild {
+    pub builder: String,
+    /// None if no step named a revision.
+    pub revision: Option<String>,
+    pub started: Timestamp,
+    pub seconds: u64,
+    pub result: BuildResult,
+}
+
+/// A build's result as the worker saw it. The master never tells a worker its own verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum BuildResult {
+    Running,
+    /// No step failed.
+    Passed,
+    /// A step failed on a healthy machine.
+    Failed,
+    /// The machine was at fault, so the worker left and the master runs the build again.
+    Retried,
+    /// The build had already broken another GPU, so its failure stands.
+    Blamed,
+    /// The machine was at fault in every attempt, so the build ended with an exception.
+    Abandoned,
+    /// The connection to the master dropped during a step.
+    Lost,
 }
 
 /// Why a worker is not attached to its master.

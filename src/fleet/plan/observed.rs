@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::devices::DeviceAssignment;
 use crate::config::WorkerName;
 use crate::engine::{ContainerInfo, ContainerState, LogLine};
-use crate::fleet::agent::{AgentReport, FailureReason, Phase, is_report};
+use crate::fleet::agent::{AgentReport, FailureReason, Phase, Quarantine, is_report};
 use crate::fleet::state::Journal;
 
 pub struct ObservedHost {
@@ -33,6 +33,7 @@ pub enum WorkerState {
     Draining,
     Drained,
     Failed(FailureReason, String),
+    Quarantined(Quarantine),
     /// The worker is stopped until the next `up`.
     Down,
     /// No device is left for the worker's name.
@@ -78,6 +79,7 @@ impl ObservedHost {
                 Phase::Attached => WorkerState::Attached,
                 Phase::Building { .. } => WorkerState::Building,
                 Phase::Failed { reason, detail } => WorkerState::Failed(reason, detail),
+                Phase::Quarantined(quarantine) => WorkerState::Quarantined(quarantine),
             },
             _ if is_drained => WorkerState::Drained,
             (_, Some(DeviceAssignment::Unusable { reason, .. })) => {
@@ -97,8 +99,16 @@ impl ObservedHost {
 }
 
 impl WorkerState {
-    pub const WORDS: [&str; 9] = [
-        "starting", "attached", "building", "draining", "drained", "failed", "down", "spare",
+    pub const WORDS: [&str; 10] = [
+        "starting",
+        "attached",
+        "building",
+        "draining",
+        "drained",
+        "failed",
+        "quarantined",
+        "down",
+        "spare",
         "unknown",
     ];
 
@@ -110,6 +120,7 @@ impl WorkerState {
             Self::Draining => "draining",
             Self::Drained => "drained",
             Self::Failed(..) => "failed",
+            Self::Quarantined(_) => "quarantined",
             Self::Down => "down",
             Self::Spare => "spare",
             Self::Unknown => "unknown",

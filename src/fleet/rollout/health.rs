@@ -148,6 +148,9 @@ fn failure_of(name: &WorkerName, first: &HostPlan, now: &HostPlan) -> Option<Str
         |plan: &HostPlan| plan.observed.workers.get(name).map(|worker| worker.container.started);
     match now.state_of(name) {
         WorkerState::Failed(_, why) => Some(format!("{name} has failed: {why}")),
+        WorkerState::Quarantined(quarantine) => {
+            Some(format!("{name} is quarantined: {}", quarantine.detail))
+        }
         WorkerState::Down => Some(format!("{name} has stopped")),
         _ => (started(first) != started(now))
             .then(|| format!("{name} has crashed and started again")),

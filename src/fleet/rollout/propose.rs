@@ -168,7 +168,9 @@ impl<'a> RolloutTargets<'a> {
             for member in
                 rollout.members.iter_mut().filter(|member| member.progress == Progress::New)
             {
-                if let WorkerState::Failed(..) = self.state_of(&member.name) {
+                if let WorkerState::Failed(..) | WorkerState::Quarantined(_) =
+                    self.state_of(&member.name)
+                {
                     member.progress = Progress::Moving;
                 }
             }
