@@ -16,7 +16,7 @@ fn a_build_is_reproduced_as_it_ran_after_its_worker_has_moved_on() {
     let old = lab.run("build @ --json").ok().json();
     assert_eq!(master.finish(master.request("", "abc")).0, 2);
     lab.edit("images/@.toml", "old", "new").run("lock @").ok();
-    lab.run("up").ok().says("its image");
+    lab.run("up --no-gate").ok().says("its image");
 
     let author = Lab::new();
     let command = format!("reproduce {}", master.page(1));

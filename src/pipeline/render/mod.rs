@@ -91,7 +91,7 @@ fn gpu_variables(gpu: &GpuSelector, has_no_device: bool) -> String {
     let usual = gpu.arch.first().map_or(gpu.vendor.usual_arch(), |arch| arch);
     let extra: String = gpu.extra_arch.iter().map(|arch| format!(" {arch}")).collect();
     format!(
-        "select_gpu {}\ngpu_arch=${{BOTYARD_GPU_ARCH:-{}}}\ntake_archs{extra}\n",
+        "select_gpu {}\ngpu_arch=${{BOTYARD_GPU_ARCH:-{}}}\nselect_archs{extra}\n",
         gpu.vendor,
         if has_no_device { usual } else { "" },
     )
