@@ -1,7 +1,7 @@
 //! Finds what botyard has made and nothing uses any more: files in the store, and images and volumes
 //! in the engine.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use crate::config::{ConfigKind, DEPLOYED, Directory, Name};
@@ -13,6 +13,7 @@ use crate::image::{self, Lock};
 use crate::record::Record;
 use crate::run::PendingRun;
 use crate::store::{Digest, NoteKind, Store};
+use crate::ui;
 
 /// The files, images and profiles that are used by a record, or by a lab that the store knows.
 #[derive(Default)]
@@ -81,6 +82,8 @@ impl InUse {
 pub struct Garbage {
     pub images: Vec<String>,
     pub volumes: Vec<String>,
+    /// The bytes of each image and volume that the engine could measure.
+    pub sizes: BTreeMap<String, u64>,
     pub files: Vec<PathBuf>,
     /// Unused files that stay, because they may be impossible to download again.
     pub kept: Vec<PathBuf>,
@@ -105,12 +108,20 @@ impl Garbage {
         if takes_irreplaceable {
             files.append(&mut kept);
         }
-        Ok(Self {
-            images: idle(engine.images().await?, is_unused_image),
-            volumes: idle(engine.volumes().await?, is_unused_volume),
-            files,
-            kept,
-        })
+        let images = idle(engine.images().await?, is_unused_image);
+        let mut volumes = idle(engine.volumes().await?, is_unused_volume);
+        if !volumes.is_empty() {
+            let sizes = engine.volume_sizes().await.doing("measure the volumes").map_err(ui::warn);
+            for volume in &mut volumes {
+                volume.bytes =
+                    sizes.as_ref().ok().and_then(|sizes| sizes.get(&volume.name).copied());
+            }
+        }
+        let size = |it: &StoredObject| Some((it.name.clone(), it.bytes?));
+        let sizes = images.iter().chain(&volumes).filter_map(size).collect();
+        let [images, volumes] =
+            [images, volumes].map(|all| all.into_iter().map(|it| it.name).collect());
+        Ok(Self { images, volumes, sizes, files, kept })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -132,9 +143,11 @@ pub fn total_size(files: &[PathBuf]) -> u64 {
     files.iter().flat_map(|file| file.metadata()).map(|status| status.len()).sum()
 }
 
-fn idle(items: Vec<StoredObject>, is_unused: impl Fn(&StoredObject) -> bool) -> Vec<String> {
-    let idle = items.into_iter().filter(|item| !item.is_in_use && is_unused(item));
-    let mut names: Vec<String> = idle.map(|item| item.name).collect();
-    names.sort();
-    names
+fn idle(
+    mut items: Vec<StoredObject>,
+    is_unused: impl Fn(&StoredObject) -> bool,
+) -> Vec<StoredObject> {
+    items.retain(|item| !item.is_in_use && is_unused(item));
+    items.sort_by(|a, b| a.name.cmp(&b.name));
+    items
 }

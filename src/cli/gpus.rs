@@ -8,11 +8,12 @@ use serde_json::json;
 use super::Context;
 use super::output::{cell, table};
 use crate::error::Result;
-use crate::host::{Gpu, Unusable};
+use crate::host::{ErrorCounts, Gpu, Unusable};
 use crate::ui;
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
     let host = context.host().await?;
+    let errors = host.error_counts(context.link().await?).await?;
     host.warnings.iter().for_each(ui::warn);
     let driver = host.nvidia_driver.as_ref().map(|driver| &driver.version);
 
@@ -25,8 +26,12 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
     );
     text.extend(driver.map(|version| format!(", NVIDIA driver {version}")));
     if !host.gpus.is_empty() {
-        let heading = ["ID", "VENDOR", "ARCH", "NODE", "NUMA", "MODEL", "PROBLEM"];
-        text = format!("{}\n\n{text}", table(heading, host.gpus.iter().map(row)));
+        let heading = ["ID", "VENDOR", "ARCH", "NODE", "NUMA", "MODEL", "ERRORS", "PROBLEM"];
+        let rows = host.gpus.iter().map(|gpu| row(gpu, &errors[&gpu.pci]));
+        text = format!("{}\n\n{text}", table(heading, rows));
+    }
+    for (address, counts) in &errors {
+        text.extend(counts.describe().map(|counts| format!("\n{address} has counted: {counts}")));
     }
     for Unusable { id, problem, cure, .. } in &host.unusable {
         text += &format!("\nNo worker can use {id}: {problem}; {cure}");
@@ -37,8 +42,13 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
             "\nWithout CDI, no worker can use an NVIDIA GPU: the host has no libcuda.so.{version}"
         );
     }
+    let entry = |gpu: &Gpu| {
+        let mut entry = json!(gpu);
+        entry["errors"] = json!(errors[&gpu.pci]);
+        entry
+    };
     let document = json!({
-        "gpus": host.gpus,
+        "gpus": Vec::from_iter(host.gpus.iter().map(entry)),
         "unusable": host.unusable,
         "warnings": host.warnings,
         "cores": host.cpus.len(),
@@ -49,7 +59,7 @@ pub async fn run(context: &Context) -> Result<ExitCode> {
     context.output.report(&text, document)
 }
 
-fn row(gpu: &Gpu) -> [String; 7] {
+fn row(gpu: &Gpu, errors: &ErrorCounts) -> [String; 8] {
     let node = gpu
         .render_minor
         .map(|minor| format!("renderD{minor}"))
@@ -62,6 +72,7 @@ fn row(gpu: &Gpu) -> [String; 7] {
         cell(node),
         cell(gpu.numa_node),
         cell(model),
+        cell(errors.0.values().copied().reduce(u64::saturating_add)),
         cell(problem),
     ]
 }

@@ -5,11 +5,11 @@ use std::fmt::Write;
 const SECTIONS: [(&str, &[&str]); 6] = [
     ("Set up a machine", &["init", "list", "check", "gpus", "doctor"]),
     ("Make images", &["lock", "build", "push"]),
-    ("Run a bot once", &["run", "shell", "script", "collect", "report"]),
+    ("Run a bot once", &["run", "shell", "script", "collect", "records", "report"]),
     ("Investigate a failure", &["reproduce", "bisect", "bundle", "diff"]),
     (
         "Keep long-lived Buildbot workers",
-        &["up", "status", "logs", "drain", "undrain", "down", "upgrade", "rollback"],
+        &["up", "status", "logs", "drain", "undrain", "restart", "down", "upgrade", "rollback"],
     ),
     ("Other commands", &["export", "prune", "completions"]),
 ];

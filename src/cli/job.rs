@@ -10,15 +10,16 @@ use super::output::table;
 use crate::config::{
     Directory, GpuArch, Image, LLVM, Line, Loaded, Name, Profile, Source, Toolchain,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::Policy;
 use crate::run::{PlannedWorker, ProfileOverrides, RunOptions, RunRequest};
 use crate::worker::Worker;
 
 /// A profile's name, and the flags that override its settings.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct ProfileArguments {
-    profile: Name,
+    // `shell` also takes a worker's name here, which need not be a valid `Name`.
+    profile: String,
     /// Run botyard's own small programs with the image's clang, in place of the build and its tests
     #[arg(long)]
     smoke: bool,
@@ -36,11 +37,15 @@ pub struct ProfileArguments {
 impl ProfileArguments {
     pub fn load(self, directory: &Directory) -> Result<(Loaded<Profile>, Loaded<Image>)> {
         let Self { profile, smoke, image, toolchain, compile_only } = self;
+        let profile = profile.parse().map_err(|problem: String| {
+            let (message, hint) = problem.split_once('\n').unwrap_or((&problem, ""));
+            Error::input(message).hint(hint)
+        })?;
         ProfileOverrides { smoke, image, toolchain, compile_only }.load(directory, &profile)
     }
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[group(id = "job")]
 pub struct Arguments {
     #[command(flatten)]
@@ -72,6 +77,15 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn name(&self) -> &str {
+        &self.variant.profile
+    }
+
+    pub fn has_flags(&self) -> bool {
+        let variant = ProfileArguments { profile: self.name().to_owned(), ..Default::default() };
+        *self != Self { variant, ..Default::default() }
+    }
+
     pub async fn request(self, context: &Context) -> Result<RunRequest> {
         let options = RunOptions {
             gpus: self.gpu,

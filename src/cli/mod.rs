@@ -26,14 +26,18 @@ mod output;
 mod paths;
 mod prune;
 mod push;
+mod records;
 mod report;
 mod reproduce;
+mod restart;
 mod rollback;
 mod rollout;
 mod run;
 mod script;
 mod shell;
+mod soak;
 mod status;
+mod status_text;
 mod up;
 mod upgrade;
 
@@ -103,7 +107,7 @@ enum Command {
     Run(run::Arguments),
     /// Fetch the results of remote runs that continued after `run` had exited
     Collect(collect::Arguments),
-    /// Open a shell in the container that `run` would use
+    /// Open a shell in the container that `run` would use, or in a live worker
     Shell(shell::Arguments),
     /// Print a profile's script
     Script(script::Arguments),
@@ -113,6 +117,8 @@ enum Command {
     Bisect(bisect::Arguments),
     /// Write one file with a record and all of its inputs
     Bundle(bundle::Arguments),
+    /// List past runs
+    Records(records::Arguments),
     /// Write records as an HTML page and as JUnit XML
     Report(report::Arguments),
     /// Start, replace and remove workers to match lab.toml, without losing a build
@@ -125,6 +131,8 @@ enum Command {
     Drain(drain::Arguments),
     /// Start drained workers again
     Undrain(drain::Workers),
+    /// Let workers finish their builds, and give them new containers
+    Restart(restart::Arguments),
     /// Let all workers finish their builds, and remove their containers
     Down(down::Arguments),
     /// Test a new ROCm, CUDA or image on a canary, and move all workers to it
@@ -173,12 +181,14 @@ impl Command {
             Self::Reproduce(arguments) => reproduce::run(context, arguments).await,
             Self::Bisect(arguments) => bisect::run(context, arguments).await,
             Self::Bundle(arguments) => bundle::run(context, arguments).await,
+            Self::Records(arguments) => records::run(context, arguments),
             Self::Report(arguments) => report::run(context, arguments),
             Self::Up(arguments) => up::run(context, arguments).await,
             Self::Status(arguments) => status::run(context, arguments).await,
             Self::Logs(arguments) => logs::run(context, arguments).await,
             Self::Drain(arguments) => drain::run(context, arguments).await,
             Self::Undrain(workers) => drain::undrain(context, workers).await,
+            Self::Restart(arguments) => restart::run(context, arguments).await,
             Self::Down(arguments) => down::run(context, arguments).await,
             Self::Upgrade(arguments) => upgrade::run(context, arguments).await,
             Self::Rollback(arguments) => rollback::run(context, arguments).await,

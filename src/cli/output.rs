@@ -63,3 +63,20 @@ pub fn table<const N: usize>(
 pub fn cell(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| crate::ui::sanitize_line(&value.to_string()))
 }
+
+/// Returns `$COLUMNS`, or else the terminal's width, or else 80.
+pub fn line_width() -> usize {
+    let of_terminal = || Some(console::Term::stdout().size_checked()?.1.into());
+    let chosen = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+    chosen.or_else(of_terminal).unwrap_or(80)
+}
+
+/// Breaks each line that is longer than `line_width`, and indents the continuation.
+pub fn wrapped(text: &str) -> String {
+    let options = textwrap::Options::new(line_width())
+        .subsequent_indent("  ")
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    // Mask first, because a credential that is broken over two lines would not be recognized.
+    let lines = redact::masked(text);
+    Vec::from_iter(lines.split('\n').map(|line| textwrap::fill(line, &options))).join("\n")
+}

@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::Context;
+use super::output::cell;
 use crate::error::Result;
 use crate::prune::{Garbage, InUse, total_size};
 use crate::run::PendingRun;
@@ -52,8 +53,15 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
             ByteSize(total_size(&garbage.kept))
         ));
     }
-    garbage.images.iter().for_each(|tag| ui::say(format_args!("image   {tag}")));
-    garbage.volumes.iter().for_each(|name| ui::say(format_args!("volume  {name}")));
+    let show = |kind: &str, bytes: Option<u64>, name: &str| {
+        ui::say(format_args!("{kind:6}  {:>10}  {name}", cell(bytes.map(ByteSize))));
+    };
+    for (kind, names) in [("image", &garbage.images), ("volume", &garbage.volumes)] {
+        names.iter().for_each(|name| show(kind, garbage.sizes.get(name).copied(), name));
+    }
+    if !garbage.files.is_empty() {
+        show("store", Some(total_size(&garbage.files)), &ui::count(garbage.files.len(), "file"));
+    }
     let all = format!(
         "{}, {} and {} of the store ({})",
         ui::count(garbage.images.len(), "image"),
@@ -64,6 +72,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let mut document = json!({
         "images": garbage.images,
         "volumes": garbage.volumes,
+        "sizes": garbage.sizes,
         "files": garbage.files.len(),
         "bytes": total_size(&garbage.files),
         "kept": {"files": garbage.kept.len(), "bytes": total_size(&garbage.kept)},

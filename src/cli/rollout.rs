@@ -11,8 +11,7 @@ use super::output::table;
 use crate::config::Timeout;
 use crate::error::Result;
 use crate::fleet::rollout::{
-    GateResult, HistoryEntry, Progress, Proposal, Rollout, RolloutOptions, RolloutOverview,
-    RolloutResult,
+    GateResult, HistoryEntry, Proposal, Rollout, RolloutOptions, RolloutOverview, RolloutResult,
 };
 use crate::fleet::{DrainPolicy, Fleet};
 use crate::ui;
@@ -43,26 +42,12 @@ impl RolloutArgs {
     }
 }
 
-fn heading(Rollout { image, from, to, rollback, .. }: &Rollout) -> String {
-    match rollback {
-        None => format!("{image} from {from} to {to}"),
-        Some(_) => format!("{image} back from {to} to {from}"),
-    }
-}
-
 fn members(rollout: &Rollout) -> String {
     let rows = rollout.members.iter().map(|member| {
-        let progress = match member.progress {
-            Progress::Old => "has the old image",
-            Progress::Testing => "is stopped while the gate runs",
-            Progress::Moving => "is moving to the new image",
-            Progress::New => "has the new image",
-            Progress::Returning => "is going back to the old image",
-        };
         [
             member.name.to_string(),
             if member.is_canary { "yes" } else { "" }.to_owned(),
-            progress.to_owned(),
+            member.progress.describe().to_owned(),
         ]
     });
     table(["WORKER", "CANARY", "NOW"], rows)
@@ -70,7 +55,7 @@ fn members(rollout: &Rollout) -> String {
 
 /// Returns the plan as text and as JSON. `details` go between the heading and the workers.
 pub fn plan(Proposal { rollout, held, absent, .. }: &Proposal, details: &str) -> (String, Value) {
-    let mut text = format!("Rolling {}\n{details}\n{}", heading(rollout), members(rollout));
+    let mut text = format!("Rolling {}\n{details}\n{}", rollout.heading(), members(rollout));
     text.extend((!held.is_empty()).then(|| format!("\nHeld back by lab.toml: {}", ui::list(held))));
     text.extend((!absent.is_empty()).then(|| format!("\nLeft for later: {}", ui::list(absent))));
     let Rollout { image, from, to, members, rollback, .. } = rollout;
@@ -127,7 +112,7 @@ pub fn overview(
         let (who, began) = (&rollout.who, rollout.began.strftime("%F %R UTC"));
         text += &format!(
             "\n\nRolling {}: {state}, begun by {who} at {began}\n{}",
-            heading(rollout),
+            rollout.heading(),
             members(rollout)
         );
     }

@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::{Context, job};
+use super::{Context, job, soak};
+use crate::config::Timeout;
 use crate::error::Result;
 use crate::format::Stored;
 use crate::pipeline::TestCounts;
@@ -23,6 +24,9 @@ pub struct Arguments {
     /// End after this step
     #[arg(long, value_name = "STEP")]
     to: Option<String>,
+    /// Repeat the run on all GPUs for this long, such as `30m`, and name the flaky and the slow GPUs
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["from", "to", "compile_only", "build_each"])]
+    soak: Option<Timeout>,
     /// Show the script's output in place of the progress
     #[arg(long, short)]
     verbose: bool,
@@ -30,9 +34,12 @@ pub struct Arguments {
 
 pub async fn run(
     context: &Context,
-    Arguments { job, from, to, verbose }: Arguments,
+    Arguments { job, from, to, soak, verbose }: Arguments,
 ) -> Result<ExitCode> {
     let request = job.request(context).await?;
+    if soak.is_some() {
+        request.require_soakable()?;
+    }
     let range = request.range(from.as_deref(), to.as_deref())?;
     let engine = context.engine().await?;
     let fetcher = context.fetcher()?;
@@ -43,11 +50,15 @@ pub async fn run(
         return job::show_plan(context, build, &workers);
     }
 
+    let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
+    if let Some(time) = soak {
+        let results = request.soak(&job, &range, &session, time.duration()).await?;
+        return soak::report(context, &results, session.folder());
+    }
     let job = Job {
         pending_dir: Some(context.pending_runs_dir()?).filter(|_| engine.link.is_remote()),
         ..job
     };
-    let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;
     let outcome = request.run(&job, &range, &session).await?;
     report(context, &outcome, session.folder())
 }

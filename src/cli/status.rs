@@ -1,114 +1,116 @@
 //! `botyard status`
 
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use bytesize::ByteSize;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::output::{cell, table};
-use super::{Context, rollout};
-use crate::config::{Address, Name};
-use crate::error::Result;
-use crate::export::prometheus;
-use crate::fleet::{FailureReason, WorkerState, WorkerStatus};
-use crate::ui;
+use super::output::wrapped;
+use super::{Context, rollout, status_text};
+use crate::config::{LAB_FILE, Name};
+use crate::error::{Doing, Error, Result};
+use crate::export::{prometheus, status_page};
+use crate::files::replace_file;
+use crate::fleet::{Fleet, WorkerState, WorkerStatus};
+use crate::redact;
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Print Prometheus's text format
     #[arg(long, conflicts_with = "json")]
     prometheus: bool,
+    /// Also write the status to FILE, as one self-contained web page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Keep the status up to date until interrupted
+    #[arg(long, conflicts_with = "prometheus")]
+    watch: bool,
 }
 
-pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (fleet, fetcher) = (context.fleet().await?, context.fetcher()?);
-    let workers = fleet.status(context.lab_inputs(&fetcher)).await?;
-    let mut document = document(&fleet.lab.name, &workers);
-    let rollouts = rollout::overview(&fleet.rollouts().await?, &mut document);
-    let text = if arguments.prometheus {
-        prometheus::text(&fleet.lab.name, &workers)
-    } else {
-        text(&workers) + &rollouts
-    };
+pub async fn run(context: &Context, mut arguments: Arguments) -> Result<ExitCode> {
+    if arguments.watch && context.output.json {
+        return Err(Error::input("--watch cannot be used with --json"));
+    }
+    let inputs = [context.directory.root.join(LAB_FILE)];
+    arguments.html = arguments.html.map(|path| context.output_file(path, &inputs)).transpose()?;
+    let fleet = context.fleet().await?;
+    if arguments.watch {
+        return watch(context, fleet, &arguments).await;
+    }
+    let (text, document) = observe(context, &fleet, &arguments).await?;
     context.report_on(&fleet, &text, document)
 }
 
-pub fn text(workers: &[WorkerStatus]) -> String {
-    let has_hosts = workers.iter().any(|worker| worker.host != Address::Local);
-    let row = |worker: &WorkerStatus| {
-        let builder = worker.builder.iter().map(|name| format!(" ({})", ui::sanitize_line(name)));
-        [
-            worker.name.to_string(),
-            if has_hosts { worker.host.to_string() } else { String::new() },
-            cell(worker.gpu.as_ref()),
-            cell(worker.image.as_ref())
-                + &String::from_iter(image_reason(worker).map(|word| format!(" ({word})"))),
-            format!("{}{}", worker.state.word(), String::from_iter(builder)),
-            cell(
-                worker
-                    .differences
-                    .as_ref()
-                    .map(|it| if it.is_empty() { "no".to_owned() } else { it.join(",") }),
-            ),
-            cell(worker.free_disk.map(ByteSize)),
-            cell(hit_rate(worker).map(|rate| format!("{:.0}%", 100.0 * rate))),
-        ]
+/// Returns the status as text and as JSON, and writes the web page.
+async fn observe(
+    context: &Context,
+    fleet: &Fleet,
+    arguments: &Arguments,
+) -> Result<(String, Value)> {
+    let status = fleet.status(context.lab_inputs(&context.fetcher()?)).await?;
+    let (rollouts, workers) = (fleet.rollouts().await?, &status.workers);
+    if let Some(path) = &arguments.html {
+        let page = status_page::Page {
+            lab: &fleet.lab.name,
+            status: &status,
+            failures: &fleet.failures(),
+            rollouts: &rollouts,
+            time: Timestamp::now(),
+            reloads: arguments.watch,
+        };
+        replace_file(path, page.render().as_bytes())?;
+    }
+    let mut document = document(&fleet.lab.name, workers);
+    let rollouts = rollout::overview(&rollouts, &mut document);
+    let text = match arguments.prometheus {
+        true => prometheus::text(&fleet.lab.name, workers),
+        false => status_text::text(workers) + &wrapped(&rollouts),
     };
-    let heading = [
-        "WORKER",
-        if has_hosts { "HOST" } else { "" },
-        "DEVICE",
-        "IMAGE",
-        "STATE",
-        "DIFFERS",
-        "FREE",
-        "CCACHE",
-    ];
-    let mut text = table(heading, workers.iter().map(row));
-    for worker @ WorkerStatus { name, host, .. } in workers {
-        if let Some(lab) = &worker.former_lab {
-            text += &format!(
-                "\n\n{name} is left over from the lab `{lab}` on the host {host}, which lab.toml no longer describes\n\
-                 hint: `botyard up` or `botyard down` removes the worker"
-            );
-        } else if let WorkerState::Failed(reason, detail) = &worker.state {
-            text += &format!(
-                "\n\n{name}: {}\nhint: {}",
-                ui::sanitize_line(detail),
-                hint_for(*reason, name)
-            );
-        }
-    }
-    text
+    Ok((text, document))
 }
 
-fn image_reason(worker: &WorkerStatus) -> Option<&'static str> {
-    worker.image_reason.map(Into::into).or(worker.is_held.then_some("held"))
+/// Redraws a terminal. Any other output gets a new report whenever the status changes.
+async fn watch(context: &Context, fleet: Fleet, arguments: &Arguments) -> Result<ExitCode> {
+    let mut text = observe(context, &fleet, arguments).await?.0;
+    let (mut kept, mut shown) = (Some(fleet), String::new());
+    loop {
+        let is_terminal = io::stdout().is_terminal();
+        if is_terminal || text != shown {
+            let start = if is_terminal { CLEAR_SCREEN } else { "" };
+            let time = Timestamp::now().strftime("%F %T UTC");
+            match writeln!(io::stdout(), "{start}{time}\n\n{}\n", redact::masked(&text)) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    return Ok(ExitCode::SUCCESS);
+                }
+                written => written.doing("write to standard output")?,
+            }
+        }
+        shown = text;
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        text = refresh(context, &mut kept, arguments).await.unwrap_or_else(|error| error.report());
+    }
 }
 
-fn hint_for(reason: FailureReason, name: &str) -> String {
-    match reason {
-        FailureReason::Password => {
-            "check the name's spelling and its password file, then run `botyard up`".into()
-        }
-        FailureReason::NameInUse => {
-            "stop the other worker of that name; this worker keeps trying".into()
-        }
-        FailureReason::Unreachable => {
-            "check `master` and `network` in lab.toml; the worker keeps trying".into()
-        }
-        FailureReason::Probe => {
-            format!(
-                "`botyard up` looks for the GPU's node again; `botyard logs {name}` shows the probe's output"
-            )
-        }
-        FailureReason::Device => {
-            "find the cause with `botyard doctor`, repair the GPU, and run `botyard up`".into()
-        }
-        FailureReason::Container => {
-            format!("`botyard up` tries again; `botyard logs {name}` shows the container's output")
-        }
-    }
+/// Reuses the connections in `kept`, unless a host has failed or `lab.toml` has changed.
+async fn refresh(
+    context: &Context,
+    kept: &mut Option<Fleet>,
+    arguments: &Arguments,
+) -> Result<String> {
+    let lab = json!(context.directory.lab()?.value);
+    let fleet = match kept.take() {
+        Some(fleet) if fleet.failures().is_empty() && json!(fleet.lab.value) == lab => fleet,
+        _ => context.fleet().await?,
+    };
+    let (text, _) = observe(context, &fleet, arguments).await?;
+    *kept = Some(fleet);
+    Ok(text)
 }
 
 pub fn document(lab: &Name, workers: &[WorkerStatus]) -> Value {
@@ -116,6 +118,10 @@ pub fn document(lab: &Name, workers: &[WorkerStatus]) -> Value {
         let failure = match &worker.state {
             WorkerState::Failed(reason, detail) => json!({"reason": reason, "detail": detail}),
             _ => Value::Null,
+        };
+        let quarantine = match &worker.state {
+            WorkerState::Quarantined(quarantine) => Some(quarantine),
+            _ => None,
         };
         json!({
             "name": worker.name,
@@ -129,16 +135,15 @@ pub fn document(lab: &Name, workers: &[WorkerStatus]) -> Value {
             "state": worker.state.word(),
             "builder": worker.builder,
             "failure": failure,
+            "quarantine": quarantine,
+            "quarantines": worker.quarantines,
+            "errors": worker.errors,
+            "builds": worker.builds,
             "differs": worker.differences.as_ref().map(|aspects| !aspects.is_empty()),
             "differences": worker.differences,
             "free_disk": worker.free_disk,
-            "ccache": worker.ccache.map(|it| json!({"hits": it.hits, "misses": it.misses, "hit_rate": hit_rate(worker)})),
+            "ccache": worker.ccache.map(|it| json!({"hits": it.hits, "misses": it.misses, "hit_rate": worker.hit_rate()})),
         })
     };
     json!({"lab": lab, "workers": Vec::from_iter(workers.iter().map(entry))})
-}
-
-fn hit_rate(worker: &WorkerStatus) -> Option<f64> {
-    let used = worker.ccache.filter(|used| used.hits + used.misses > 0)?;
-    Some(used.hits as f64 / (used.hits + used.misses) as f64)
 }

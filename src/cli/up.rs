@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::fleet::DrainArgs;
-use super::{Context, status};
+use super::{Context, status, status_text};
 use crate::error::{Fault, Result};
 use crate::fleet::{Fleet, FleetReport, UpOptions, WorkerState};
 
@@ -36,7 +36,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     if drain.dry_run { context.show_plan(&fleet, &report) } else { show(context, &fleet, &report) }
 }
 
-/// Prints the result of `up` or `undrain`.
+/// Prints the result of `up`, `undrain` or `restart`.
 pub fn show(
     context: &Context,
     fleet: &Fleet,
@@ -52,6 +52,6 @@ pub fn show(
     let mut document = status::document(&fleet.lab.name, workers);
     document["passed"] = (!has_failed && fleet.failures().is_empty()).into();
     document["changes"] = json!(changes);
-    let done = context.report_on(fleet, &status::text(workers), document)?;
+    let done = context.report_on(fleet, &status_text::text(workers), document)?;
     Ok(if has_failed { Fault::Environment.into() } else { done })
 }

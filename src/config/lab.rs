@@ -15,8 +15,8 @@ use url::Url;
 use super::shareable::require_shareable;
 use super::values::checked_text;
 use super::{
-    Address, GpuArch, Line, Loaded, Name, Probe, Profile, PublicUrl, Registry, SecretSource,
-    Setting, Size, Variable,
+    Address, GpuArch, Line, Loaded, Name, Notify, Probe, Profile, PublicUrl, Registry,
+    SecretSource, Setting, Size, Variable,
 };
 use crate::error::{Error, Result};
 
@@ -65,6 +65,9 @@ pub struct Lab {
     pub network: Option<Line>,
     /// The registry to which `push` sends images.
     pub registry: Option<Registry>,
+    /// The webhook that is told when a worker is quarantined or returns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Notify>,
     #[serde(default)]
     pub workers: Vec<Group>,
 }
@@ -166,6 +169,10 @@ impl Loaded<Lab> {
         let of_lab =
             require_shareable(&json!({"admin": self.admin, "deployed-url": self.deployed_url}));
         of_lab.map_err(|(keys, error)| error.at(self.place_of(&keys)))?;
+        require_shareable(&json!({"notify": self.notify})).map_err(|(keys, error)| {
+            let hint = "put the URL in a file, and write `notify = { from = \"FILE\" }`";
+            error.hint(hint).at(self.place_of(&keys))
+        })?;
         require_shareable(&json!({"env": group.env, "probe": group.probe})).map_err(
             |(keys, error)| {
                 error.at(self.place_of(&[&["workers".to_owned(), position], &keys[..]].concat()))

@@ -11,6 +11,7 @@ mod image;
 mod lab;
 mod loaded;
 mod location;
+mod notify;
 mod password;
 mod platform;
 mod profile;
@@ -36,6 +37,7 @@ pub use image::{Image, NamedInput, Request};
 pub use lab::{DEPLOYED, Group, LAB_FILE, Lab, Master, WorkerName};
 pub use loaded::Loaded;
 pub use location::{ImagePath, Location, PublicUrl, web_url};
+pub use notify::Notify;
 pub use password::Password;
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{

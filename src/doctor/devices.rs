@@ -1,7 +1,7 @@
-//! Checks each GPU's driver, device nodes, permissions and CDI specification.
+//! Checks each GPU's driver, device nodes, error counters, permissions and CDI specification.
 
 use super::{Finding, ObservedMachine};
-use crate::host::{Gpu, Unusable};
+use crate::host::{ErrorCounts, Gpu, Unusable};
 use crate::worker;
 
 pub fn cards(ObservedMachine { host, .. }: &ObservedMachine) -> Vec<Finding> {
@@ -31,6 +31,20 @@ pub fn drivers_and_nodes(machine: &ObservedMachine) -> Vec<Finding> {
         [] => vec![Finding::ok("no driver offers a GPU")],
         gpus => gpus.iter().map(|gpu| check(gpu).about(&gpu.id)).collect(),
     }
+}
+
+/// Only warns, because the counters cover all the time since the driver was loaded.
+pub fn error_counters(machine: &ObservedMachine) -> Vec<Finding> {
+    let check = |counts: &ErrorCounts| match counts.describe() {
+        Some(found) if counts.nonzero().any(|(counter, _)| counter.is_fatal) => Finding::warning(
+            format!("the GPU has counted: {found}"),
+            "test the GPU with `botyard run PROFILE --smoke --soak 30m`, and replace it if the counts rise",
+        ),
+        Some(found) => Finding::ok(format!("the GPU has counted: {found}")),
+        None if counts.0.is_empty() => Finding::ok("the kernel has no error counter for the GPU"),
+        None => Finding::ok("all error counters are zero"),
+    };
+    machine.error_counts.iter().map(|(address, counts)| check(counts).about(address)).collect()
 }
 
 pub fn permissions(ObservedMachine { host, home, .. }: &ObservedMachine) -> Vec<Finding> {

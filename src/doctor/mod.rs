@@ -13,10 +13,11 @@ pub use finding::{Finding, Verdict};
 pub use observe::{ObservedMachine, ObservedProfile};
 
 /// The checks, in the order in which the user should fix their failures.
-const CHECKS: [(&str, Check); 14] = [
+const CHECKS: [(&str, Check); 15] = [
     ("engine", Check::Host(platform::engine)),
     ("cards", Check::Host(devices::cards)),
     ("devices", Check::Host(devices::drivers_and_nodes)),
+    ("errors", Check::Host(devices::error_counters)),
     ("permissions", Check::Host(devices::permissions)),
     ("cdi", Check::Host(devices::cdi)),
     ("workers", Check::Profile(resources::workers)),

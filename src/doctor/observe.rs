@@ -1,5 +1,6 @@
 //! Gathers the state that the checks need, without starting a container or leaving a file behind.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use crate::config::{Arch, Directory, Image, Loaded, Name, Profile};
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
-use crate::host::{Gpu, Host};
+use crate::host::{ErrorCounts, Gpu, Host, PciAddress};
 use crate::image::ImageLocker;
 use crate::link::Link;
 use crate::store::{Downloader, Store};
@@ -22,6 +23,7 @@ const MIRROR_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct ObservedMachine {
     pub host: Host,
+    pub error_counts: BTreeMap<PciAddress, ErrorCounts>,
     pub arch: Arch,
     pub has_32_bit_mode: bool,
     pub engine: Result<Engine>,
@@ -57,7 +59,16 @@ impl ObservedMachine {
             Err(_) => (link.arch().await?, None),
         };
         let has_32_bit_mode = has_32_bit_mode(link, arch).await?;
-        Ok(Self { host, arch, has_32_bit_mode, home: Disk::at(home)?, volumes, engine })
+        let error_counts = host.error_counts(link).await?;
+        Ok(Self {
+            host,
+            error_counts,
+            arch,
+            has_32_bit_mode,
+            home: Disk::at(home)?,
+            volumes,
+            engine,
+        })
     }
 
     /// Returns whether the machine has the profile's GPU vendor, and runs the image without emulation.

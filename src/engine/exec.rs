@@ -3,8 +3,9 @@
 use std::io::{self, Read, Write};
 use std::sync::{Arc, Mutex};
 
-use bollard::exec::StartExecResults;
+use bollard::exec::{StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
+use bollard::query_parameters::ResizeExecOptions;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future};
@@ -12,7 +13,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::error::disk_full_error;
 use super::timeout::{self, timed};
-use super::{Container, Output, Streams, pipe};
+use super::{Container, Input, Output, Streams, pipe};
 use crate::error::{Error, Result};
 use crate::wait::Wait;
 
@@ -54,7 +55,7 @@ impl OutputTail {
 impl Container {
     /// Runs a command, and passes its output to `watch` as the output arrives.
     pub async fn exec(&self, command: &[String], mut watch: impl FnMut(&[u8])) -> Result<()> {
-        let (id, Streams { output, .. }) = self.start_exec(command, false).await?;
+        let (id, Streams { output, .. }) = self.start_exec(command, Input::None).await?;
         let (wait, tail) = (wait_for_command(), OutputTail::default());
         let receive =
             wait.track_progress(output).map_ok(Output::into_bytes).try_for_each(|bytes| {
@@ -75,7 +76,7 @@ impl Container {
         write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (id, Streams { mut input, output }) =
-            self.start_exec(&with_end_mark(shell, command), true).await?;
+            self.start_exec(&with_end_mark(shell, command), Input::Pipe).await?;
         let (wait, stdout, stderr) =
             (wait_for_command(), OutputTail::default(), OutputTail::default());
         let send = async |body: pipe::Body| {
@@ -106,7 +107,7 @@ impl Container {
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (id, Streams { output, .. }) =
-            self.start_exec(&with_end_mark(shell, command), false).await?;
+            self.start_exec(&with_end_mark(shell, command), Input::None).await?;
         let (wait, stdout, stderr) =
             (wait_for_command(), OutputTail::default(), OutputTail::default());
         let bytes = wait.track_progress(standard_output(output, &stdout, &stderr));
@@ -120,16 +121,38 @@ impl Container {
         stdout.require_end_mark().map(|()| value)
     }
 
-    async fn start_exec(&self, command: &[String], has_input: bool) -> Result<(String, Streams)> {
+    /// Starts a command for the user to interact with. Unlike a container's main process, an exec
+    /// does not go through the image's entry point, which sets the personality. So this function adds
+    /// the entry point itself.
+    pub async fn exec_attached(
+        &self,
+        command: &[String],
+        input: Input,
+    ) -> Result<(Exec<'_>, Streams)> {
+        let config = timed(self.engine.docker.inspect_container(&self.id, None)).await?.config;
+        let entry_point = config.and_then(|config| config.entrypoint).unwrap_or_default();
+        let (id, streams) = self.start_exec(&[&entry_point, command].concat(), input).await?;
+        Ok((Exec { container: self, id }, streams))
+    }
+
+    async fn start_exec(&self, command: &[String], input: Input) -> Result<(String, Streams)> {
+        let tty = input == Input::Terminal;
         let config = ExecConfig {
             cmd: Some(command.to_vec()),
-            attach_stdin: Some(has_input),
+            tty: Some(tty),
+            attach_stdin: Some(input != Input::None),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
             ..Default::default()
         };
         let id = timed(self.engine.docker.create_exec(&self.id, config)).await?.id;
-        match timed(self.engine.docker.start_exec(&id, None)).await? {
+        match timed(
+            self.engine
+                .docker
+                .start_exec(&id, Some(StartExecOptions { tty, ..Default::default() })),
+        )
+        .await?
+        {
             StartExecResults::Attached { output, input } => {
                 let output = output.map_ok(Output::from).map_err(Error::from).boxed();
                 Ok((id, Streams { input, output }))
@@ -140,7 +163,7 @@ impl Container {
         }
     }
 
-    async fn require_success(&self, id: &str, tail: &OutputTail) -> Result<()> {
+    async fn exit_status(&self, id: &str) -> Result<i64> {
         let status = async {
             // The streams can close a moment before the engine has the status.
             loop {
@@ -151,12 +174,34 @@ impl Container {
                 }
             }
         };
-        let status = timed(status).await?;
+        Ok(timed(status).await?)
+    }
+
+    async fn require_success(&self, id: &str, tail: &OutputTail) -> Result<()> {
+        let status = self.exit_status(id).await?;
         if status == 0 {
             return Ok(());
         }
         let message = format!("exit status {status}\n{}", tail.text());
         Err(disk_full_error(&message).unwrap_or_else(|| Error::work(message)))
+    }
+}
+
+/// A command that is running in a container, attached to the user.
+pub struct Exec<'a> {
+    container: &'a Container,
+    id: String,
+}
+
+impl Exec<'_> {
+    pub async fn resize(&self, columns: u16, rows: u16) -> Result<()> {
+        let options = ResizeExecOptions { w: columns.into(), h: rows.into() };
+        Ok(timed(self.container.engine.docker.resize_exec(&self.id, options)).await?)
+    }
+
+    /// Returns the exit status. Call this after the output has ended.
+    pub async fn wait(&self) -> Result<i64> {
+        self.container.exit_status(&self.id).await
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use bollard::query_parameters as query;
+use serde_json::Value;
 
 use super::error::{if_found, retry_while_stopped};
 use super::timeout::{self, timed};
@@ -21,6 +22,8 @@ pub struct StoredObject {
     pub labels: Labels,
     /// Whether any container, running or stopped, uses the image or volume.
     pub is_in_use: bool,
+    /// An image's size, including the layers that it shares. `Engine::volume_sizes` measures volumes.
+    pub bytes: Option<u64>,
 }
 
 impl Engine {
@@ -34,8 +37,8 @@ impl Engine {
         let mut items = Vec::new();
         for image in images {
             let is_in_use = containers.iter().any(|it| it.image_id.as_ref() == Some(&image.id));
-            let labels = Labels::from_iter(image.labels);
-            let item = |name| StoredObject { name, labels: labels.clone(), is_in_use };
+            let (labels, bytes) = (Labels::from_iter(image.labels), image.size.try_into().ok());
+            let item = |name| StoredObject { name, labels: labels.clone(), is_in_use, bytes };
             items.extend(
                 image
                     .repo_tags
@@ -56,9 +59,31 @@ impl Engine {
         let item = |volume: bollard::models::Volume| StoredObject {
             is_in_use: mounted.contains(&volume.name),
             name: volume.name,
+            bytes: None,
             labels: Labels::from_iter(volume.labels),
         };
         Ok(volumes.volumes.into_iter().flatten().map(item).collect())
+    }
+
+    /// Has the engine measure its volumes, which can take minutes. bollard knows only the answer of API
+    /// 1.52, so this request goes straight to the engine's socket. An engine on TCP gives no sizes.
+    pub async fn volume_sizes(&self) -> Result<HashMap<String, u64>> {
+        let address = self.link.engine_address()?;
+        let Some(socket) = address.strip_prefix("unix://") else { return Ok(HashMap::new()) };
+        let request = async {
+            let client =
+                reqwest::Client::builder().unix_socket(socket).tls_certs_only([]).build()?;
+            let answer = client.get("http://engine/system/df?type=volume&verbose=1").send().await?;
+            answer.error_for_status()?.bytes().await
+        };
+        let answer =
+            timeout::for_long_operation("the engine to measure its volumes").until(request).await?;
+        let usage: Value = serde_json::from_slice(&answer.map_err(Error::environment)?)
+            .map_err(Error::environment)?;
+        let volumes = [&usage["Volumes"], &usage["VolumeUsage"]["Items"]];
+        let size =
+            |it: &Value| Some((it["Name"].as_str()?.to_owned(), it["UsageData"]["Size"].as_u64()?));
+        Ok(volumes.into_iter().filter_map(Value::as_array).flatten().filter_map(size).collect())
     }
 
     /// Returns whether the volume exists. Fails if the volume was not created by botyard, because a

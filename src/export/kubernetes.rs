@@ -9,7 +9,7 @@ use super::manifest::{
     StatefulSetSpec, Template, Volume, VolumeMount, VolumeSource, string_map, to_yaml,
 };
 use super::pod::Bot;
-use crate::config::{Directory, Lab, Loaded, Name, WorkerName};
+use crate::config::{Directory, Lab, Loaded, Name, Notify, WorkerName};
 use crate::deployed;
 use crate::engine::{self, Label};
 use crate::error::{Error, Result};
@@ -24,9 +24,10 @@ const PASSWORDS_PATH: &str = "/etc/botyard-passwords";
 
 /// Lays out the agent's files as in a worker on a container engine. The ordinal at the end of the pod's
 /// host name selects the settings and the password.
-const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin; rm -f agent/drain
+const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin shared; rm -f agent/drain
 ln -sf /etc/botyard/script .; ln -sf "$0" bin/python; ln -sf /etc/botyard/*.py /etc/botyard/probe.sh agent
 ln -sf "/etc/botyard/$number.json" agent/settings.json
+for file in /etc/botyard{,-passwords}/notify; do [[ ! -e $file ]] || ln -sf $file agent; done
 tr -d '\r\n' <"/etc/botyard-passwords/$number" >agent/password; cd /work
 "#;
 /// The `preStop` hook. The hook never returns: the container stops when the agent exits, which kills
@@ -95,8 +96,16 @@ impl Cluster<'_> {
 
         let mut files = bot.scripts();
         files.extend(string_map(agent::MODULES));
+        if let Some(Notify::Url(url)) = &lab.notify {
+            files.insert("notify".to_owned(), url.to_string());
+        }
         for (number, name) in group.names.iter().enumerate() {
-            let settings = agent::settings(name, master, (&bot.profile, &bot.share), info.clone());
+            let settings = agent::settings(
+                (&lab.name, name),
+                master,
+                (&bot.profile, &bot.share),
+                info.clone(),
+            );
             files.insert(format!("{number}.json"), settings.to_string());
         }
         let name = object_name(&group.names[0]);
@@ -127,16 +136,18 @@ impl Cluster<'_> {
     }
 
     /// Returns the pod of a long-lived worker. The passwords come from the Secret `LAB-passwords`, whose
-    /// keys are the workers' names.
+    /// keys are the workers' names. Its key `notify.url` holds a webhook's secret URL.
     fn worker_pod(&self, bot: &Bot, name: &str, workers: &[WorkerName]) -> Result<PodSpec> {
         let mut pod = self.pod(bot, name)?;
         let items = workers.iter().enumerate().map(|(number, worker)| KeyToPath {
             key: worker.to_string(),
             path: number.to_string(),
         });
+        let webhook = matches!(self.lab.notify, Some(Notify::File { .. }))
+            .then(|| KeyToPath { key: "notify.url".to_owned(), path: "notify".to_owned() });
         let source = VolumeSource::Secret {
             secret_name: object_name(&format!("{}-passwords", self.lab.name)),
-            items: items.collect(),
+            items: items.chain(webhook).collect(),
             default_mode: None,
         };
         pod.volumes.push(Volume { name: "passwords", source });

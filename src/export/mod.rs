@@ -6,4 +6,5 @@ pub mod kubernetes;
 mod manifest;
 mod pod;
 pub mod prometheus;
+pub mod status_page;
 pub mod systemd;

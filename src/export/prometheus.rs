@@ -2,6 +2,7 @@
 
 use crate::config::Name;
 use crate::fleet::{WorkerState, WorkerStatus};
+use crate::host::COUNTERS;
 
 type Samples = Vec<(Vec<(&'static str, String)>, u64)>;
 
@@ -12,7 +13,7 @@ struct Metric {
     samples: fn(&WorkerStatus) -> Samples,
 }
 
-const METRICS: [Metric; 6] = [
+const METRICS: [Metric; 9] = [
     Metric {
         name: "info",
         kind: "gauge",
@@ -57,6 +58,31 @@ const METRICS: [Metric; 6] = [
         kind: "counter",
         help: "Compilations that the worker's ccache lacked.",
         samples: |it| unlabelled(it.ccache.map(|used| used.misses)),
+    },
+    Metric {
+        name: "quarantines_total",
+        kind: "counter",
+        help: "Times that the worker has been quarantined since its container was created.",
+        samples: |it| unlabelled(it.quarantines),
+    },
+    Metric {
+        name: "stays_out",
+        kind: "gauge",
+        help: "1 if the worker stays quarantined until it is restarted.",
+        samples: |it| {
+            let stays_out = matches!(&it.state, WorkerState::Quarantined(why) if why.stays_out);
+            unlabelled(Some(stays_out.into()))
+        },
+    },
+    Metric {
+        name: "gpu_errors_total",
+        kind: "counter",
+        help: "Hardware errors that the worker's GPU has counted, by kind.",
+        samples: |it| {
+            let sample =
+                |name: &str| Some((vec![("kind", name.to_owned())], *it.errors.0.get(name)?));
+            COUNTERS.iter().filter_map(|counter| sample(counter.name)).collect()
+        },
     },
 ];
 

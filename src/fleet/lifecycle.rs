@@ -1,4 +1,4 @@
-//! `up`, `undrain`, `drain` and `down`, across a lab's current and former hosts.
+//! `up`, `undrain`, `restart`, `drain` and `down`, across a lab's current and former hosts.
 
 use futures_util::future::try_join_all;
 
@@ -7,9 +7,9 @@ use super::desired::{DesiredHost, LabInputs, LoadMode};
 use super::host::{Fleet, HostConnection, SelectedHost, WorkerSelection};
 use super::plan::{Change, ImageReason, WorkerState};
 use super::reconcile::{DrainPolicy, Reconciled};
-use super::request::{Operation, ReconcileRequest};
+use super::request::{Cleanable, Operation, ReconcileRequest};
 use super::status::WorkerStatus;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::image::Policy;
 use crate::{deployed, ui};
 
@@ -145,22 +145,53 @@ impl Fleet {
         selection: &WorkerSelection<'_>,
         execution: Execution,
     ) -> Result<FleetReport> {
+        self.start_selected(inputs, selection, None, execution).await
+    }
+
+    /// Replaces the workers' containers, and empties the volumes in `clean`.
+    pub async fn restart(
+        &self,
+        inputs: LabInputs<'_>,
+        selection: &WorkerSelection<'_>,
+        clean: &[Cleanable],
+        execution: Execution,
+    ) -> Result<FleetReport> {
+        for SelectedHost { connection, names } in &selection.hosts {
+            let journal = connection.journal().await?;
+            if let Some(name) = names.iter().find(|name| journal.drained.contains(*name)) {
+                return Err(Error::input(format!("the worker {name} is drained")).hint(format!(
+                    "`botyard undrain {name}` starts the worker in a new container"
+                )));
+            }
+            if let Some(name) = names.iter().find(|name| !self.lab.has(name)) {
+                return Err(Error::input(format!("the worker {name} is no longer in lab.toml"))
+                    .hint("`botyard up` removes the worker"));
+            }
+        }
+        self.start_selected(inputs, selection, Some(clean), execution).await
+    }
+
+    /// Restarts the workers if `restart` lists the volumes to empty, and otherwise undrains the workers.
+    async fn start_selected(
+        &self,
+        inputs: LabInputs<'_>,
+        selection: &WorkerSelection<'_>,
+        restart: Option<&[Cleanable]>,
+        execution: Execution,
+    ) -> Result<FleetReport> {
         let policy = Policy::of(false, matches!(execution, Execution::DryRun));
         let hosts = self.load(inputs, LoadMode::Start { policy, skips_gate: false }).await?;
-        let undrain = async |host: &DesiredHost<'_>| {
+        let start = async |host: &DesiredHost<'_>| {
             let connection = &host.connection;
             let Some(names) = selection.names_on(connection) else {
                 return Ok(FleetReport::default());
             };
             connection.check_journal(&UpOptions::default(), execution).await?;
-            connection
-                .record_and_carry_out(
-                    &ReconcileRequest { operation: Operation::Undrain(host), names },
-                    execution,
-                )
-                .await
+            let operation =
+                restart.map_or(Operation::Undrain(host), |clean| Operation::Restart(host, clean));
+            connection.record_and_carry_out(&ReconcileRequest { operation, names }, execution).await
         };
-        let reports = self.each(&hosts, undrain).await?;
+        let reports = self.each(&hosts, start).await?;
         Ok(self.combine(reports, execution, Some(selection)).await)
     }
 
@@ -262,7 +293,13 @@ impl HostConnection<'_> {
                 ..FleetReport::default()
             });
         };
-        let Reconciled { changes, errors, mut workers } = self.reconcile(request, policy).await?;
+        let Reconciled { changes, errors, started, mut workers } =
+            self.reconcile(request, policy).await?;
+        let not_started = request.names.iter().find(|name| !started.contains(*name));
+        if let Some(name) = not_started.filter(|_| !request.volumes_to_clean().is_empty()) {
+            return Err(Error::work(format!("the volumes of {name} were not emptied, because this command did not start the worker"))
+                .hint("`botyard status` shows whether the worker is stopped, or another command has started it"));
+        }
         for worker in &mut workers {
             if let Some(error) = errors.get(&worker.name) {
                 ui::say(error.report());

@@ -6,9 +6,10 @@
 //! | Module | Job |
 //! |---|---|
 //! | `rollout` | `upgrade`, its gate, and `rollback` |
-//! | `lifecycle` | `up`, `drain` and `down` across all hosts |
+//! | `lifecycle` | `up`, `drain`, `restart` and `down` across all hosts |
 //! | `reconcile` | Observe, plan, apply and repeat, on one host |
 //! | `status`, `placement` | Reports that change nothing |
+//! | `shell` | A shell in a running worker |
 //! | `starter` | The first `lab.toml` that `init` writes |
 //! | `request` | What a command asks of a host, combined with one observation |
 //! | `desired` | The lab's files, read and checked for one host |
@@ -26,6 +27,7 @@ mod plan;
 mod reconcile;
 mod request;
 pub mod rollout;
+mod shell;
 pub mod starter;
 mod state;
 mod status;
@@ -37,5 +39,6 @@ pub use lifecycle::{Execution, FleetReport, UpOptions};
 pub use placement::Placements;
 pub use plan::{Change, WorkerState};
 pub use reconcile::DrainPolicy;
+pub use request::Cleanable;
 pub use state::JournalBackups;
-pub use status::WorkerStatus;
+pub use status::{LabStatus, WorkerStatus};

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join_all, try_join_all};
 
 use super::agent::ask_to_leave;
+use super::desired::WorkerSpec;
 use super::host::HostConnection;
 use super::plan::{Action, Change, Steps, WorkerState, steps};
-use super::request::{HostPlan, ReconcileRequest};
+use super::request::{Cleanable, HostPlan, ReconcileRequest};
 use super::status::WorkerStatus;
 use crate::config::{Source, WorkerName};
 use crate::error::{Doing, Error, Result};
@@ -42,6 +43,8 @@ pub struct Reconciled {
     pub changes: BTreeMap<WorkerName, Change>,
     /// The errors of the workers that could not be started.
     pub errors: BTreeMap<WorkerName, Error>,
+    /// The workers that the reconciler has tried to start.
+    pub started: BTreeSet<WorkerName>,
     /// The request's workers, as they were at the end.
     pub workers: Vec<WorkerStatus>,
 }
@@ -80,8 +83,8 @@ impl HostConnection<'_> {
         request: &ReconcileRequest<'_>,
         policy: DrainPolicy,
     ) -> Result<Reconciled> {
-        let (jobs, asked, removed, started, result) = Default::default();
-        let reconciler = Reconciler { host: self, request, jobs, asked, removed, started, result };
+        let (jobs, asked, removed, result) = Default::default();
+        let reconciler = Reconciler { host: self, request, jobs, asked, removed, result };
         Box::pin(reconciler.run(policy)).await
     }
 }
@@ -95,8 +98,6 @@ struct Reconciler<'a> {
     asked: BTreeSet<String>,
     /// The ids of the containers that this reconciler has removed.
     removed: BTreeSet<String>,
-    /// The workers that this reconciler has tried to start.
-    started: BTreeSet<WorkerName>,
     result: Reconciled,
 }
 
@@ -147,7 +148,7 @@ impl<'a> Reconciler<'a> {
     /// Returns a fresh plan, and the plan's changes that are still to be made.
     async fn replan(&self) -> Result<(HostPlan<'a>, Vec<Change>)> {
         let plan = self.request.replan(self.host).await?;
-        let mut pending = plan.changes(&self.started);
+        let mut pending = plan.changes(&self.result.started);
         pending.retain(|change| change.action != Action::Keep);
         Ok((plan, pending))
     }
@@ -164,13 +165,14 @@ impl<'a> Reconciler<'a> {
         let Some(desired) = self.request.desired_host() else { return Ok(()) };
         let is_rollback =
             plan.journal().rollout.as_ref().is_some_and(|rollout| rollout.rollback.is_some());
+        let keeps_work = !self.request.volumes_to_clean().contains(&Cleanable::Work);
         for spec in pending.iter().flat_map(|change| plan.spec_to_run(&change.name)) {
             let Entry::Vacant(slot) = self.jobs.entry(spec.job_key()) else { continue };
             // A rollback must work without a mirror, so it does not fetch Debian source packages. The
             // worker's volume already has them.
             let mut job = Job::clone(&spec.job);
             let is_in_volume = |_: &_, revision: &mut Revision| {
-                is_rollback && matches!(revision.source, Source::Debian { .. })
+                is_rollback && keeps_work && matches!(revision.source, Source::Debian { .. })
             };
             let in_volume = BTreeMap::from_iter(job.sources.extract_if(.., is_in_volume));
             deployed::keep(desired.directory, &job.lock, &job.profile, &job.script)?;
@@ -219,12 +221,32 @@ impl<'a> Reconciler<'a> {
         // A worker whose job has not been prepared yet starts in the next round.
         let specs = start.iter().flat_map(|change| plan.spec_to_run(&change.name));
         let prepared = specs.flat_map(|spec| Some((spec, self.jobs.get(&spec.job_key())?)));
-        let starts =
-            prepared.map(async |(spec, job)| (spec.name, spec.start(job, &journal.salt).await));
+        let starts = prepared.map(async |(spec, job)| {
+            let start = async {
+                self.clean_volumes(spec).await?;
+                spec.start(job, &journal.salt).await
+            };
+            (spec.name, start.await)
+        });
         for (name, outcome) in join_all(starts).await {
-            self.started.insert(name.clone());
+            self.result.started.insert(name.clone());
             if let Err(error) = outcome.doing(format_args!("start {name}")) {
                 self.result.errors.insert(name.clone(), error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the volumes that the request wants emptied. The new container creates them again.
+    async fn clean_volumes(&self, WorkerSpec { name, worker, .. }: &WorkerSpec<'_>) -> Result<()> {
+        for kind in self.request.volumes_to_clean() {
+            let volume = match kind {
+                Cleanable::Work => worker.work_volume(),
+                Cleanable::Ccache => worker.ccache_volume(),
+            };
+            if self.host.engine.has_own_volume(&volume).await? {
+                ui::say(format_args!("Emptying {volume} for {name}"));
+                self.host.engine.remove_volume(&volume).await?;
             }
         }
         Ok(())

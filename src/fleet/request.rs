@@ -15,10 +15,19 @@ use crate::error::{Error, Result};
 pub enum Operation<'a> {
     Up(&'a DesiredHost<'a>),
     Undrain(&'a DesiredHost<'a>),
+    /// Replaces the workers' containers, and empties these volumes before the new containers start.
+    Restart(&'a DesiredHost<'a>, &'a [Cleanable]),
     /// Makes some workers match the rollout in the journal.
     Rollout(&'a DesiredHost<'a>),
     Drain,
     Down,
+}
+
+/// A volume that `restart` can empty.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Cleanable {
+    Work,
+    Ccache,
 }
 
 pub struct ReconcileRequest<'a> {
@@ -46,8 +55,18 @@ impl<'a> ReconcileRequest<'a> {
 
     pub fn desired_host(&self) -> Option<&'a DesiredHost<'a>> {
         match self.operation {
-            Operation::Up(host) | Operation::Undrain(host) | Operation::Rollout(host) => Some(host),
+            Operation::Up(host)
+            | Operation::Undrain(host)
+            | Operation::Restart(host, _)
+            | Operation::Rollout(host) => Some(host),
             Operation::Drain | Operation::Down => None,
+        }
+    }
+
+    pub fn volumes_to_clean(&self) -> &'a [Cleanable] {
+        match self.operation {
+            Operation::Restart(_, volumes) => volumes,
+            _ => &[],
         }
     }
 
@@ -59,7 +78,7 @@ impl<'a> ReconcileRequest<'a> {
     pub async fn plan(&self, host: &HostConnection<'_>) -> Result<HostPlan<'a>> {
         let mut observed = host.observe().await?;
         let stored = observed.journal.clone();
-        self.record_in(&mut observed.journal);
+        self.record_in(&mut observed);
         self.plan_for(observed, &stored)
     }
 
@@ -93,7 +112,7 @@ impl<'a> ReconcileRequest<'a> {
         Ok(HostPlan { has_unsaved_journal: journal != stored, observed, assignments, desired })
     }
 
-    fn record_in(&self, journal: &mut Journal) {
+    fn record_in(&self, ObservedHost { journal, workers }: &mut ObservedHost) {
         match self.operation {
             Operation::Up(host) => {
                 journal.last_up = Some(host.digest(&journal.salt));
@@ -102,6 +121,12 @@ impl<'a> ReconcileRequest<'a> {
             Operation::Undrain(host) => {
                 host.adopt_moved_workers(journal);
                 journal.drained.retain(|name| !self.names.contains(name));
+                journal.last_up.get_or_insert(host.digest(&journal.salt));
+            }
+            Operation::Restart(host, _) => {
+                // The plan replaces a container that is leaving, so any later `up` also finishes a restart.
+                let chosen = self.names.iter().filter_map(|name| workers.get(name));
+                journal.leaving.extend(chosen.map(|worker| worker.container.id.clone()));
                 journal.last_up.get_or_insert(host.digest(&journal.salt));
             }
             Operation::Rollout(_) => {}
@@ -113,7 +138,9 @@ impl<'a> ReconcileRequest<'a> {
     fn is_superseded(&self, journal: &Journal) -> bool {
         match self.operation {
             Operation::Up(host) => journal.last_up != Some(host.digest(&journal.salt)),
-            Operation::Undrain(_) | Operation::Rollout(_) => journal.last_up.is_none(),
+            Operation::Undrain(_) | Operation::Restart(..) | Operation::Rollout(_) => {
+                journal.last_up.is_none()
+            }
             Operation::Drain => false,
             Operation::Down => journal.last_up.is_some(),
         }

@@ -10,8 +10,15 @@ use super::request::{HostPlan, Operation, ReconcileRequest};
 use crate::config::{Address, Lab, Name, WorkerName};
 use crate::engine::Label;
 use crate::error::{Fault, Result};
+use crate::host::{ErrorCounts, Gpu};
 use crate::pipeline::CacheUse;
 use crate::ui;
+
+pub struct LabStatus {
+    pub workers: Vec<WorkerStatus>,
+    /// The GPUs of each host whose inventory could be read.
+    pub gpus: BTreeMap<Address, Vec<Gpu>>,
+}
 
 pub struct WorkerStatus {
     pub name: WorkerName,
@@ -35,8 +42,7 @@ pub struct WorkerStatus {
     pub differences: Option<Vec<String>>,
     pub free_disk: Option<u64>,
     pub ccache: Option<CacheUse>,
-    /// The GPU's error counters, by name.
-    pub errors: BTreeMap<String, u64>,
+    pub errors: ErrorCounts,
     /// How often the worker has been quarantined since its container was created.
     pub quarantines: Option<u64>,
     /// The worker's latest builds, newest first.
@@ -44,6 +50,16 @@ pub struct WorkerStatus {
 }
 
 impl WorkerStatus {
+    pub fn hit_rate(&self) -> Option<f64> {
+        let used = self.ccache.filter(|used| used.hits + used.misses > 0)?;
+        Some(used.hits as f64 / (used.hits + used.misses) as f64)
+    }
+
+    /// Returns the word that `status` shows beside the worker's image.
+    pub fn image_reason_word(&self) -> Option<&'static str> {
+        self.image_reason.map(Into::into).or(self.is_held.then_some("held"))
+    }
+
     /// Returns a status with only the facts that `lab.toml` gives.
     fn unknown(name: &WorkerName, host: &Address, lab: &Lab) -> Self {
         let group = lab.workers.iter().find(|group| group.names.contains(name));
@@ -61,7 +77,7 @@ impl WorkerStatus {
             differences: None,
             free_disk: None,
             ccache: None,
-            errors: BTreeMap::new(),
+            errors: ErrorCounts::default(),
             quarantines: None,
             builds: Vec::new(),
         }
@@ -70,7 +86,7 @@ impl WorkerStatus {
 
 impl Fleet {
     /// Returns the status of every worker, including those on former hosts.
-    pub async fn status(&self, inputs: LabInputs<'_>) -> Result<Vec<WorkerStatus>> {
+    pub async fn status(&self, inputs: LabInputs<'_>) -> Result<LabStatus> {
         let loaded = self.try_load(inputs, LoadMode::Compare).await?;
         let compare = async |host: &HostConnection<'_>| {
             let (_, desired) = loaded
@@ -84,7 +100,13 @@ impl Fleet {
         let left_behind =
             self.each(&self.former_hosts(), async |host| host.status(None).await).await?;
         workers.extend(left_behind.into_iter().flatten());
-        Ok(self.complete_status(workers, |_| true).await)
+        let gpus = loaded.iter().filter_map(|(host, desired)| {
+            Some((host.address.clone(), desired.as_ref().ok()?.inventory.gpus.clone()))
+        });
+        Ok(LabStatus {
+            workers: self.complete_status(workers, |_| true).await,
+            gpus: gpus.collect(),
+        })
     }
 
     /// Adds the workers of failed hosts that `is_wanted` accepts, and sorts all workers in the order

@@ -2,6 +2,7 @@
 
 mod amd;
 mod cdi;
+mod counters;
 mod cpus;
 mod emulators;
 mod gpu;
@@ -15,6 +16,7 @@ mod unusable;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use counters::{COUNTERS, ErrorCounts};
 pub use cpus::CpuSet;
 pub use emulators::Emulator;
 pub use gpu::Gpu;

@@ -8,7 +8,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use super::snapshot::{FileQuery, Snapshot};
 use crate::config::Vendor;
 
-const DEVICES: &str = "sys/bus/pci/devices/";
+pub const DEVICES: &str = "sys/bus/pci/devices/";
 
 pub const FILES: &[FileQuery] = &[
     FileQuery::Text("sys/bus/pci/devices/*/class"),

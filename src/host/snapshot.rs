@@ -18,13 +18,13 @@ const MAX_FILE_SIZE: u64 = 1 << 20;
 
 /// The files to include in a snapshot, as a glob relative to the root, and what to record about them.
 #[derive(Clone, Copy)]
-pub enum FileQuery {
+pub enum FileQuery<'a> {
     /// The file's content.
-    Text(&'static str),
+    Text(&'a str),
     /// The target of a symbolic link, recorded as the file's text.
-    Link(&'static str),
+    Link(&'a str),
     /// The file's status, without its content.
-    Status(&'static str),
+    Status(&'a str),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +44,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub async fn take(link: &Link, root: &Path, queries: &[FileQuery]) -> Result<Self> {
+    pub async fn take(link: &Link, root: &Path, queries: &[FileQuery<'_>]) -> Result<Self> {
         let taken = match link.is_remote() {
             true => Self::gather_by_script(link, root, queries).await?,
             false => root
@@ -65,7 +65,7 @@ impl Snapshot {
     async fn gather_by_script(
         link: &Link,
         root: &Path,
-        queries: &[FileQuery],
+        queries: &[FileQuery<'_>],
     ) -> Result<Option<Self>> {
         let (root, max_size) = (root.to_string_lossy(), MAX_FILE_SIZE.to_string());
         let mut arguments = vec![&*root, &max_size];

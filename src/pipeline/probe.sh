@@ -54,8 +54,14 @@ launch() { timeout --verbose --kill-after=5 120 "$@"; }
 # launch_kernel VENDOR SOURCE compiles and runs a kernel. The probe tests the GPU, not the SDKs, so
 # success with any one SDK is enough. On AMD, the kernel is built without device libraries: it needs
 # none, and the image's clang may be too old to read them.
+# A long-lived worker probes before every build, and so keeps the program in $BOTYARD_KEPT_KERNEL.
 launch_kernel() {
   local externals=${BOTYARD_EXTERNALS:-/Externals} program=/tmp/botyard-probe sdk sdks language options flags
+  local kept=${BOTYARD_KEPT_KERNEL:-}
+  if [[ -x $kept ]]; then
+    launch "$kept" || fail "no kernel runs on $BOTYARD_GPU"
+    return
+  fi
   if [[ $1 == amd ]]; then sdks=("$externals"/hip/rocm-*); else sdks=("$externals"/cuda/cuda-*); fi
   for sdk in "${sdks[@]}"; do
     if [[ $1 == amd ]]; then
@@ -68,7 +74,9 @@ launch_kernel() {
     mapfile -t flags < <(sdk_flags clang++ "$sdk" /tmp)
     clang++ -w -O1 "${flags[@]}" --offload-arch="$BOTYARD_GPU_ARCH" -x "$language" $program.cu \
       "${options[@]}" -o $program || continue
-    launch $program && return
+    launch $program || continue
+    [[ ! $kept ]] || { install -D $program "$kept.new" && mv "$kept.new" "$kept"; }
+    return 0
   done
   [[ -e $program ]] || fail "the image's clang compiles for $BOTYARD_GPU_ARCH with no SDK under" \
     "$externals, so the GPU is untried; use a newer image, or set the profile's gpu.probe"

@@ -31,6 +31,15 @@ pub fn runs_at(directory: &Directory, typed: &str) -> Result<Runs> {
         });
         return Err(Error::input(format!("there is no {typed}")).hint_if(hint));
     }
+    let runs = runs_under(&path)?;
+    if runs.records.is_empty() && runs.unfinished.is_empty() {
+        Err(no_record(typed))
+    } else {
+        Ok(runs)
+    }
+}
+
+pub(super) fn runs_under(path: &Path) -> Result<Runs> {
     let mut runs = Runs::default();
     for entry in WalkDir::new(path).sort_by_file_name() {
         let entry = entry.map_err(Error::input)?;
@@ -41,11 +50,7 @@ pub fn runs_at(directory: &Directory, typed: &str) -> Result<Runs> {
             runs.records.push(entry.into_path());
         }
     }
-    if runs.records.is_empty() && runs.unfinished.is_empty() {
-        Err(no_record(typed))
-    } else {
-        Ok(runs)
-    }
+    Ok(runs)
 }
 
 pub fn record_at(directory: &Directory, typed: &str) -> Result<PathBuf> {

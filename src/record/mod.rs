@@ -5,6 +5,7 @@ mod facts;
 mod find;
 pub mod format;
 pub mod junit;
+mod list;
 pub mod page;
 mod regression;
 mod summary;
@@ -17,6 +18,7 @@ pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
 pub use find::{record_at, records_at, runs_at};
 use jiff::Timestamp;
+pub use list::{FOLDER_TIME, PastRun};
 pub use regression::{GateVerdict, regressions};
 
 use crate::apt::RemoteFile;

@@ -15,6 +15,7 @@ pub mod secrets;
 mod session;
 mod shared_build;
 mod shell;
+mod soak;
 mod sources;
 mod watch;
 
@@ -25,4 +26,6 @@ pub use pending::{PendingRun, collect_from_host};
 pub use request::{ProfileOverrides, RunOptions, RunRequest};
 pub use session::Session;
 pub use shared_build::PlannedWorker;
+pub use shell::enter;
+pub use soak::{SoakResult, Symptom};
 pub use sources::SourceFetcher;

@@ -12,8 +12,7 @@ use crate::image::{EXCHANGE, HOME, USER};
 
 /// The directory under `EXCHANGE` that holds one file for each secret variable, named after the variable.
 const VARIABLES: &str = "secrets";
-const EXPORT_THEN_RUN: &str =
-    r#"for file in /botyard/secrets/*; do export "${file##*/}=$(<"$file")"; done; exec "$@""#;
+const EXPORT_THEN_RUN: &str = r#"shopt -s nullglob; for file in /botyard/secrets/*; do export "${file##*/}=$(<"$file")"; done; exec "$@""#;
 
 /// Returns the container's directory for a secret, and the secret's path under that directory.
 pub fn place(delivery: &Delivery) -> (&'static str, PathBuf) {
@@ -23,14 +22,19 @@ pub fn place(delivery: &Delivery) -> (&'static str, PathBuf) {
     }
 }
 
+/// Wraps `command` so that it runs with whichever secret variables its container has.
+pub(super) fn with_any_variables(command: Vec<String>) -> Vec<String> {
+    ["/bin/bash", "-c", EXPORT_THEN_RUN, "bash"]
+        .map(String::from)
+        .into_iter()
+        .chain(command)
+        .collect()
+}
+
 /// Wraps `command` so that it runs with the profile's secret variables.
 pub fn with_variables(profile: &Profile, command: Vec<String>) -> Vec<String> {
     match profile.secrets.iter().any(|secret| secret.variable.is_some()) {
-        true => ["/bin/bash", "-c", EXPORT_THEN_RUN, "bash"]
-            .map(String::from)
-            .into_iter()
-            .chain(command)
-            .collect(),
+        true => with_any_variables(command),
         false => command,
     }
 }

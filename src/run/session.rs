@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::interrupt::listen_for_interrupt;
 use crate::config::Name;
 use crate::error::{Error, Result};
+use crate::record::FOLDER_TIME;
 
 /// The state that all the containers of one run share.
 #[derive(Clone)]
@@ -21,8 +22,7 @@ pub struct Session {
 
 impl Session {
     pub fn begin(records: &Path, profile: &Name, echo: bool) -> Result<Self> {
-        let stamp =
-            format!("{}-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), std::process::id());
+        let stamp = format!("{}-{}", Timestamp::now().strftime(FOLDER_TIME), std::process::id());
         let folder = records.join(&**profile).join(stamp);
         Ok(Self { folder, ..Self::resume(echo)? })
     }

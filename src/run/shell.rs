@@ -20,16 +20,9 @@ const BROKEN_PIPE: i64 = 128 + 13;
 impl Job<'_> {
     pub fn shell_container(&self, worker: &Worker, command: &[String]) -> Result<ContainerSpec> {
         let mut spec = self.container(worker)?;
-        let command =
-            if command.is_empty() { vec!["/bin/bash".to_owned()] } else { command.to_vec() };
-        spec.command = secrets::with_variables(&self.profile, command);
+        spec.command = secrets::with_variables(&self.profile, or_bash(command));
         spec.input = input();
-        spec.env.extend(
-            std::env::var("TERM")
-                .ok()
-                .filter(|_| spec.input == Input::Terminal)
-                .map(|it| ("TERM".to_owned(), it)),
-        );
+        spec.env.extend(terminal_type().map(|it| ("TERM".to_owned(), it)));
         Ok(spec)
     }
 
@@ -42,12 +35,35 @@ impl Job<'_> {
         let session = async {
             self.send_script(&container).await?;
             self.send_inputs(&container).await?;
-            if attach_streams(&container).await? { container.wait().await } else { Ok(BROKEN_PIPE) }
+            let streams = container.start(input()).await?;
+            let resize = async |columns, rows| container.resize(columns, rows).await;
+            if attach(streams, resize).await? { container.wait().await } else { Ok(BROKEN_PIPE) }
         };
         let status = interrupt.run_until_cancelled(session).await;
         remove_container(&container).await;
         status.unwrap_or_else(|| Err(Error::work("interrupted")))
     }
+}
+
+/// Runs a command in a container that is already running, with the secret variables that the
+/// container has. `environment` is the start of a command line that prepares the other variables.
+pub async fn enter(container: &Container, environment: &[&str], command: &[String]) -> Result<i64> {
+    let mut words = Vec::from_iter(environment.iter().map(ToString::to_string));
+    words.extend(
+        terminal_type().into_iter().flat_map(|it| ["env".to_owned(), format!("TERM={it}")]),
+    );
+    words.extend(secrets::with_any_variables(or_bash(command)));
+    let (exec, streams) = container.exec_attached(&words, input()).await?;
+    let resize = async |columns, rows| exec.resize(columns, rows).await;
+    if attach(streams, resize).await? { exec.wait().await } else { Ok(BROKEN_PIPE) }
+}
+
+fn or_bash(command: &[String]) -> Vec<String> {
+    if command.is_empty() { vec!["/bin/bash".to_owned()] } else { command.to_vec() }
+}
+
+fn terminal_type() -> Option<String> {
+    std::env::var("TERM").ok().filter(|_| input() == Input::Terminal)
 }
 
 fn input() -> Input {
@@ -60,9 +76,8 @@ fn input() -> Input {
 
 /// Connects this process's standard streams to the container's until the container closes them.
 /// Returns false if this process's output pipe breaks first.
-async fn attach_streams(container: &Container) -> Result<bool> {
-    let kind = input();
-    let Streams { mut input, mut output } = container.start(kind).await?;
+async fn attach(streams: Streams, resize: impl AsyncFn(u16, u16) -> Result<()>) -> Result<bool> {
+    let (kind, Streams { mut input, mut output }) = (input(), streams);
     let _raw = (kind == Input::Terminal).then(RawMode::enter).transpose()?;
     let copy_output = async {
         while let Some(output) = output.try_next().await? {
@@ -88,7 +103,7 @@ async fn attach_streams(container: &Container) -> Result<bool> {
     let follow_size = async {
         while let (Input::Terminal, Ok((columns, rows))) = (kind, terminal::size()) {
             // Resizing fails once the command has exited.
-            container.resize(columns, rows).await.ok();
+            resize(columns, rows).await.ok();
             resized.recv().await;
         }
     };

@@ -18,7 +18,7 @@ pub const ARCHIVES: &str = "/work/.archives";
 
 /// The mount point of a shared build's work volume.
 const SHARED_BUILD: &str = "/built";
-/// The mount point of the GPUs' `sys` or `proc` tree, if the host's GPU root is not `/`.
+/// The mount point of the GPUs' `sys` and `proc` trees, if the host's GPU root is not `/`.
 const HOST_ROOT: &str = "/host";
 
 /// A build in another container's work volume.
@@ -106,6 +106,10 @@ impl Worker {
         self.volume("work")
     }
 
+    pub fn ccache_volume(&self) -> String {
+        self.volume("ccache")
+    }
+
     fn volume(&self, kind: &str) -> String {
         format!("botyard-{kind}-{}", self.identity())
     }
@@ -169,13 +173,18 @@ fn add_shared_build(
     };
 }
 
-/// Mounts the `sys` or `proc` tree that the device probe reads. A container already has these trees if
-/// `root` is `/`.
+/// Mounts the `sys` and `proc` trees from which a worker reads its GPU's identity and error counters.
+/// A container already has these trees if `root` is `/`.
 fn add_gpu_files(spec: &mut ContainerSpec, gpu: &Gpu, root: &Path) {
     if root != Path::new("/") {
-        let folder = if gpu.vendor == Vendor::Amd { "sys" } else { "proc" };
-        let (on_host, path) = (root.join(folder), format!("{HOST_ROOT}/{folder}"));
-        spec.mounts.push(Mount::ReadOnly { on_host, path });
+        let folders: &[&str] = match gpu.vendor {
+            Vendor::Amd => &["sys"],
+            Vendor::Nvidia => &["proc", "sys"],
+        };
+        spec.mounts.extend(folders.iter().map(|folder| Mount::ReadOnly {
+            on_host: root.join(folder),
+            path: format!("{HOST_ROOT}/{folder}"),
+        }));
         spec.env.insert("BOTYARD_HOST_ROOT".to_owned(), HOST_ROOT.to_owned());
     }
 }

@@ -55,9 +55,9 @@ fn four_workers_attach_and_each_builds_with_its_own_node_alone() {
     let volumes =
         || docker(&format!("volume ls -q --filter label=botyard.lab={}", lab.name)).stdout;
     lab.run("down").ok().says("removed 4 workers and 0 volumes");
-    assert_eq!((lab.containers().len(), volumes().lines().count()), (0, 9));
+    assert_eq!((lab.containers().len(), volumes().lines().count()), (0, 10));
     assert_eq!(lab.states(TREE), ["down"; 4]);
-    lab.run("down --volumes").ok().says("8 volumes");
+    lab.run("down --volumes").ok().says("9 volumes");
     assert_eq!(volumes(), "");
 }
 
@@ -69,6 +69,7 @@ fn an_i386_workers_step_says_i686() {
     let master = Master::start(&lab);
     lab.run("up").ok();
     assert!(master.passes(master.request(&lab.worker(0), "")).contains("machine=i686 "));
+    assert_eq!(lab.run("shell @-0 -- uname -m").ok().stdout, "i686\n");
 }
 
 #[test]

@@ -1,25 +1,35 @@
 //! The device probe, which checks that a worker has only the intended GPU, and can run a kernel on it.
 
-use std::fs::OpenOptions;
-use std::io::Write;
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::{io, thread};
 
 use crate::gpus::nvidia_host;
 use crate::pipeline::run;
 use crate::scripts::steps;
 use crate::support::{AmdHost, Lab, Outcome};
 
+const ENGINE: &str = "/var/run/docker.sock";
+
 /// Runs the profile, and runs the script `change` after botyard has read the host but before the
-/// container starts. botyard reads the lock file between those two points, so replacing the lock file
-/// with a pipe makes botyard wait there.
+/// container starts. botyard first connects to the engine between those two points.
 fn run_after(lab: &Lab, change: &str) -> Outcome {
-    let lock = lab.read("images/small.lock");
-    lab.sh("rm images/small.lock; mkfifo images/small.lock");
-    let child = lab.start("run @ --host-root host --locked");
-    let mut pipe = OpenOptions::new().write(true).open(lab.path("images/small.lock")).unwrap();
-    lab.sh(change);
-    pipe.write_all(lock.as_bytes()).unwrap();
-    drop(pipe);
-    child.wait_with_output().unwrap().into()
+    let folder = tempfile::tempdir().unwrap();
+    let socket = folder.path().join("engine");
+    let listener = UnixListener::bind(&socket).unwrap();
+    let mut command = lab.command("run @ --host-root host --locked");
+    command.env("DOCKER_HOST", format!("unix://{}", socket.display()));
+    thread::scope(|scope| {
+        let run = scope.spawn(|| Outcome::of(&mut command));
+        let (client, _) = listener.accept().unwrap();
+        lab.sh(&format!("{change}; ln -sf {ENGINE} '{}'", socket.display()));
+        let engine = UnixStream::connect(ENGINE).unwrap();
+        for (from, to) in [(&client, &engine), (&engine, &client)] {
+            let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut from, &mut to).and(to.shutdown(Shutdown::Write)));
+        }
+        run.join().unwrap()
+    })
 }
 
 #[test]

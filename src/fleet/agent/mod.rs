@@ -13,31 +13,63 @@ pub use protocol::{
 use serde_json::{Value, json};
 
 use crate::config::{
-    GPU_ARCH, Image, Lab, Loaded, Master, Profile, SecretSource, Vendor, WorkerName,
+    GPU_ARCH, Image, Lab, Loaded, Master, Name, Profile, SecretSource, Vendor, WorkerName,
 };
 use crate::deployed::profile_digest;
+use crate::host::COUNTERS;
 use crate::image::{Lock, WORK};
 use crate::pipeline::Script;
 use crate::redact::MIN_SECRET_LENGTH;
 use crate::run::secrets;
 use crate::store::Digest;
-use crate::worker::Share;
+use crate::worker::{ARCHIVES, Share};
+
+macro_rules! modules {
+    ($($name:literal,)*) => { [$(($name, include_str!($name))),*] };
+}
 
 /// The name and the text of each of the agent's Python files.
-pub const MODULES: [(&str, &str); 2] =
-    [("agent.py", include_str!("agent.py")), ("step_secrets.py", include_str!("step_secrets.py"))];
+pub const MODULES: [(&str, &str); 16] = modules![
+    "agent.py",
+    "breaker.py",
+    "commands.py",
+    "counters.py",
+    "device.py",
+    "disk.py",
+    "guard.py",
+    "history.py",
+    "leftovers.py",
+    "machine.py",
+    "notify.py",
+    "report.py",
+    "session.py",
+    "settings.py",
+    "step_secrets.py",
+    "tasks.py",
+];
 pub const PYTHON: &str = "/usr/bin/python3";
 /// The shell command that starts the agent, with `PYTHON` as `$0`. Upstream's builders call `python`,
 /// which Debian puts in a separate package. The command therefore adds `/botyard/bin`, which has a
 /// `python` link, to `PATH`.
 pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
 
+/// The start of a command line that runs the rest with the `PATH` of a build step.
+pub const WITH_STEP_PATH: [&str; 4] =
+    ["/bin/sh", "-c", r#"PATH=$PATH:/botyard/bin exec "$@""#, "sh"];
+
+/// The mount point of the volume that a lab's workers on one host share, and the directory there in
+/// which each worker stores its recent builds.
+pub const SHARED: &str = "/botyard/shared";
+pub const BUILDS: &str = "builds";
+/// The kind in the shared volume's labels.
+pub const SHARED_VOLUME: &str = "shared";
+
 /// Pairs of a name and a text: variables, or the files of Buildbot's `info/` directory.
 pub type NamedTexts = Vec<(&'static str, String)>;
 
 /// Returns the content of `settings.json`. `info` holds the files of Buildbot's `info/` directory.
 pub fn settings(
-    name: &WorkerName,
+    (lab, name): (&Name, &WorkerName),
     master: &Master,
     (profile, share): (&Profile, &Share),
     info: NamedTexts,
@@ -51,11 +83,16 @@ pub fn settings(
     json!({
         "secrets": Vec::from_iter(profile.secrets.iter().filter_map(secret)),
         "shortest_secret": MIN_SECRET_LENGTH,
+        "lab": lab,
         "name": name,
         "host": master.host,
         "port": master.port,
         "cores": share.cpus.0.len(),
-        "base": format!("{WORK}/buildbot"),
+        "memory": share.memory,
+        "work": WORK,
+        "archives": ARCHIVES,
+        "history": format!("{SHARED}/{BUILDS}"),
+        "counters": COUNTERS,
         "info": info,
         "report_prefix": protocol::REPORT_PREFIX,
         "lines_between_reports": LINES_BETWEEN_REPORTS,

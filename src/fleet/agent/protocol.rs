@@ -1,13 +1,12 @@
 //! How botyard and an agent talk. The agent prints reports in its log, because the engine reads a log far
 //! faster than it runs a command. botyard answers with a file in the container.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Container, LogLine};
 use crate::error::Result;
+use crate::host::ErrorCounts;
 use crate::image::EXCHANGE;
 use crate::pipeline::CacheUse;
 
@@ -21,9 +20,8 @@ pub struct AgentReport {
     pub phase: Phase,
     pub free_disk: Option<u64>,
     pub ccache: Option<CacheUse>,
-    /// The GPU's error counters, by name.
     #[serde(default)]
-    pub errors: BTreeMap<String, u64>,
+    pub errors: ErrorCounts,
     /// How often the worker has been quarantined since its container was created.
     pub quarantines: Option<u64>,
     /// The worker's latest builds, newest first.
@@ -88,7 +86,7 @@ pub enum BuildResult {
     Blamed,
     /// The machine was at fault in every attempt, so the build ended with an exception.
     Abandoned,
-    /// The connection to the master dropped during a step.
+    /// The worker left the master, or lost its connection, while no step had failed.
     Lost,
 }
 

@@ -22,6 +22,8 @@ pub struct WorkerGroup<'a> {
     pub passwords: BTreeMap<WorkerName, Password>,
     pub secrets: Vec<Secret>,
     pub network: Option<String>,
+    /// The webhook's URL, which may be a secret.
+    pub webhook: Option<String>,
 }
 
 impl<'a> WorkerGroup<'a> {
@@ -40,8 +42,10 @@ impl<'a> WorkerGroup<'a> {
             Ok(password) => Ok((name.clone(), password)),
             Err(error) => Err(lab.error_at_group(index, "password-file", error)),
         };
+        let webhook = lab.notify.as_ref().map(|notify| notify.url(directory)).transpose();
         Ok(Self {
             index,
+            webhook: webhook.map_err(|error| error.at(lab.place_of(&["notify"])))?,
             config,
             passwords: config.names.iter().map(read_password).collect::<Result<_>>()?,
             secrets: Secret::read_all(directory, &profile)?,

@@ -203,7 +203,7 @@ impl<'a> DesiredHost<'a> {
             let passwords = Vec::from_iter(group.passwords.values().map(Password::reveal));
             let secrets = Vec::from_iter(group.secrets.iter().map(Secret::reveal));
             let lock = group.lock_file.lock.as_ref().map(Lock::digest);
-            (&group.profile.value, &group.script.text, lock, passwords, secrets)
+            (&group.profile.value, &group.script.text, lock, passwords, secrets, &group.webhook)
         }));
         let lab = &self.connection.lab.value;
         Digest::of_value(&(salt, lab, groups, &self.inventory.gpus, self.mode.skips_gate()))

@@ -1,6 +1,6 @@
 //! A long-lived worker's container. It is the container of a one-off run, with the agent as its command.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::rc::Rc;
 
 use bytesize::ByteSize;
@@ -10,15 +10,17 @@ use super::group::WorkerGroup;
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Lab, Secret, WorkerName};
 use crate::deployed::profile_digest;
-use crate::engine::{Container, ContainerSpec, Mount};
+use crate::engine::{self, Container, ContainerSpec, Label, Mount};
 use crate::error::Result;
-use crate::fleet::agent::{self, LAUNCH, MODULES, NamedTexts, PYTHON};
+use crate::fleet::agent::{
+    self, BUILDS, LAUNCH, MODULES, NamedTexts, PYTHON, SHARED, SHARED_VOLUME,
+};
 use crate::fleet::plan::{DesiredWorker, Fingerprint};
 use crate::image::{EXCHANGE, USER};
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
-use crate::worker::{self, Worker};
+use crate::worker::{self, Registration, Worker};
 
 pub struct WorkerSpec<'a> {
     pub lab: &'a Lab,
@@ -34,6 +36,10 @@ impl WorkerSpec<'_> {
         let spec = self.container(&self.job)?;
         let fingerprint = self.fingerprint(&spec, salt);
         Ok(DesiredWorker::Running { container: spec.name.unwrap_or_default(), fingerprint })
+    }
+
+    fn registration(&self) -> &Registration {
+        self.worker.registration.as_ref().expect("a lab's worker has a registered name")
     }
 
     /// Workers that share a job have the same key.
@@ -53,7 +59,14 @@ impl WorkerSpec<'_> {
             ("password", json!((salt, self.group.passwords[self.name].reveal()))),
             (
                 Fingerprint::EVERYTHING,
-                json!((spec, self.settings(job), &job.script.probe, MODULES)),
+                json!((
+                    spec,
+                    self.settings(job),
+                    &job.script.probe,
+                    MODULES,
+                    salt,
+                    &self.group.webhook
+                )),
             ),
         ];
         let values = Vec::from_iter(job.secrets.iter().map(Secret::reveal));
@@ -66,6 +79,13 @@ impl WorkerSpec<'_> {
     fn container(&self, job: &Job) -> Result<ContainerSpec> {
         let mut spec = job.container(&self.worker)?;
         spec.is_service = true;
+        let lab = &self.registration().lab;
+        spec.mounts.push(Mount::Volume {
+            name: format!("botyard-shared-{lab}"),
+            path: SHARED.to_owned(),
+            labels: engine::labels(SHARED_VOLUME, &[(Label::Lab, lab)]),
+            read_only: false,
+        });
         spec.command = ["/bin/sh", "-c", LAUNCH, PYTHON].map(String::from).into();
         agent::add_worker_variables(
             &mut spec.env,
@@ -101,6 +121,7 @@ impl WorkerSpec<'_> {
         let modules = MODULES.map(|(name, text)| (name, text.to_owned()));
         let files = [
             ("probe.sh", probe),
+            ("notify", self.group.webhook.clone().unwrap_or_default()),
             ("settings.json", self.settings(job).to_string()),
             ("password", self.group.passwords[self.name].reveal().to_owned()),
         ];
@@ -117,12 +138,21 @@ impl WorkerSpec<'_> {
             }
             archive.finish().map(drop)
         };
-        container.upload(EXCHANGE, write).await
+        container.upload(EXCHANGE, write).await?;
+
+        // A new volume belongs to root.
+        let make_directory = |output: &mut dyn Write| {
+            let mut archive = Writer::new(output, 0);
+            let directory = Entry { owner: (USER, USER), ..Entry::new(BUILDS, Kind::Directory) };
+            archive.add(directory, &mut io::empty())?;
+            archive.finish().map(drop)
+        };
+        container.upload(SHARED, make_directory).await
     }
 
     fn settings(&self, job: &Job) -> Value {
         agent::settings(
-            self.name,
+            (&self.registration().lab, self.name),
             self.lab.master_of(self.group.config),
             (&job.profile, &self.worker.share),
             self.info(job),

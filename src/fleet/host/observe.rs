@@ -9,7 +9,7 @@ use super::connection::HostConnection;
 use crate::config::WorkerName;
 use crate::engine::{self, ContainerInfo, ContainerState, Label};
 use crate::error::Result;
-use crate::fleet::agent::LINES_BETWEEN_REPORTS;
+use crate::fleet::agent::{LINES_BETWEEN_REPORTS, SHARED_VOLUME};
 use crate::fleet::plan::{ObservedHost, ObservedWorker};
 
 impl HostConnection<'_> {
@@ -33,12 +33,13 @@ impl HostConnection<'_> {
         Ok(self.engine.find_labelled(&labels).await?.into_iter().filter_map(named).collect())
     }
 
-    /// Returns the names of the workers' work and ccache volumes.
+    /// Returns the names of the workers' work and ccache volumes, and of the volume that they share.
     pub async fn volumes(&self) -> Result<Vec<String>> {
         let mut volumes = self.engine.volumes().await?;
         volumes.retain(|volume| {
             Label::Lab.value_in(&volume.labels) == Some(&self.lab.name)
-                && Label::Worker.value_in(&volume.labels).is_some()
+                && (Label::Worker.value_in(&volume.labels).is_some()
+                    || Label::Kind.value_in(&volume.labels) == Some(SHARED_VOLUME))
         });
         let mut names = Vec::from_iter(volumes.into_iter().map(|volume| volume.name));
         names.sort();

@@ -128,7 +128,7 @@ fn reason_to_replace(
     } else if !worker.is_running() {
         Some("its container is not running".to_owned())
     } else if leaving.contains(&worker.container.id) {
-        Some("its container was asked to leave the master".to_owned())
+        Some("a restart or a drain was requested".to_owned())
     } else {
         // A failed worker has no build to lose, and a new container shows whether the failure persists.
         matches!(worker.report.phase, Phase::Failed { .. })

@@ -16,4 +16,4 @@ pub use driver::RolloutOptions;
 pub use overview::RolloutOverview;
 pub use propose::{Proposal, UpgradeRequest};
 
-pub use super::state::{Gate, GateResult, HistoryEntry, Progress, Rollout, RolloutResult};
+pub use super::state::{Gate, GateResult, HistoryEntry, Rollout, RolloutResult};

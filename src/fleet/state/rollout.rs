@@ -99,7 +99,29 @@ pub enum Progress {
     Returning,
 }
 
+impl Progress {
+    /// Completes a sentence whose subject is the worker.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Old => "has the old image",
+            Self::Testing => "is stopped while the gate runs",
+            Self::Moving => "is moving to the new image",
+            Self::New => "has the new image",
+            Self::Returning => "is going back to the old image",
+        }
+    }
+}
+
 impl Rollout {
+    /// Completes a sentence that starts with "Rolling".
+    pub fn heading(&self) -> String {
+        let Self { image, from, to, .. } = self;
+        match self.rollback {
+            None => format!("{image} from {from} to {to}"),
+            Some(_) => format!("{image} back from {to} to {from}"),
+        }
+    }
+
     /// Merges the hosts' copies of a rollout. Each copy comes with its host's part of the lab. A host that
     /// was unreachable has an old copy, which is still right about that host's own workers.
     pub(super) fn merge(copies: &[(&Lab, &Self)]) -> Option<Self> {

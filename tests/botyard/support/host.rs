@@ -39,6 +39,11 @@ impl AmdHost {
         format!("{:04x}:{:02x}:{:02x}.0", self.domain, location >> 8, (location & 0xff) >> 3)
     }
 
+    /// Writes a file in the sysfs directory of a GPU's PCI device.
+    pub fn write_pci_file(&self, lab: &Lab, index: u32, name: &str, content: impl AsRef<[u8]>) {
+        lab.write(&format!("host/sys/bus/pci/devices/{}/{name}", self.id(index)), content);
+    }
+
     /// Returns KFD's `location_id`. After 255 buses, the GPUs take the next device number.
     fn location(index: u32) -> u32 {
         (index % 255 + 1) << 8 | (index / 255) << 3

@@ -30,6 +30,8 @@ impl Lab {
         Self { directory, name: unique_name(), env: BTreeMap::new() }
             .env("BOTYARD_HOME", &format!("{SCRATCH}/home"))
             .env("BOTYARD_SNAPSHOT", "http://127.0.0.1:1")
+            // Otherwise the line breaks in `status` would depend on the length of the lab's name.
+            .env("COLUMNS", "300")
     }
 
     pub fn with_empty_store(self) -> Self {

@@ -30,6 +30,12 @@ pub struct Master {
 }
 
 impl Master {
+    /// Buildbot's numbers for a build's results.
+    pub const GREEN: u64 = 0;
+    pub const RED: u64 = 2;
+    pub const EXCEPTION: u64 = 4;
+    pub const RETRY: u64 = 5;
+
     pub fn start(lab: &Lab) -> Self {
         Self::start_with(lab, "")
     }
@@ -121,6 +127,27 @@ impl Master {
     /// Returns a request's builds. There can be several, because the master retries a build that is lost.
     pub fn builds(&self, request: u64) -> Vec<Value> {
         self.list(&format!("buildrequests/{request}/builds"))
+    }
+
+    /// Waits until the master has finished with a request, and returns the result of each attempt.
+    pub fn attempts(&self, request: u64) -> Vec<u64> {
+        wait_until("the request is complete", || {
+            self.list(&format!("buildrequests?buildrequestid={request}"))[0]["complete"] == true
+        });
+        self.builds(request).iter().map(|build| build["results"].as_u64().unwrap()).collect()
+    }
+
+    /// Requests ten builds at once, and asserts that each is green in the end.
+    #[track_caller]
+    pub fn passes_ten_builds(&self) {
+        for request in [(); 10].map(|()| self.request("", "")) {
+            let attempts = self.attempts(request);
+            let (last, earlier) = attempts.split_last().unwrap();
+            assert!(
+                *last == Self::GREEN && earlier.iter().all(|it| *it == Self::RETRY),
+                "{attempts:?}"
+            );
+        }
     }
 
     /// Waits for the request's first build to end. Returns Buildbot's result (0 is green) and the log.

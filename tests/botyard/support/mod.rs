@@ -3,6 +3,7 @@
 mod cluster;
 mod daemons;
 mod engine;
+mod faulty;
 mod host;
 mod lab;
 mod machines;
@@ -15,6 +16,7 @@ mod server;
 mod transcript;
 mod tripwire;
 mod upstream;
+mod webhook;
 mod workers;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -23,6 +25,7 @@ use std::time::Duration;
 pub use cluster::Cluster;
 pub use daemons::{Daemon, Registry};
 pub use engine::{docker, sh_in};
+pub use faulty::FaultyLab;
 pub use host::AmdHost;
 pub use lab::{BOTYARD, Lab};
 pub use machines::Machines;
@@ -34,6 +37,7 @@ pub use saboteur::{Harm, Sabotage, Saboteur};
 pub use server::{Answer, Server};
 pub use tripwire::Doomed;
 pub use upstream::{GitServer, Upstream};
+pub use webhook::Webhook;
 
 /// Returns a name that no other test has, in this process or another.
 pub fn unique_name() -> String {

@@ -1,0 +1,38 @@
+//! `notify`: the webhook that a lab's workers tell about quarantines.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::secret::warn_if_public;
+use super::text_file::read_text;
+use super::{Directory, Line, PublicUrl};
+use crate::error::{Error, Result};
+use crate::redact;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields)]
+#[serde(expecting = "expected an http or https URL with no login, or { from = \"FILE\" }")]
+pub enum Notify {
+    Url(PublicUrl),
+    /// A file that holds the URL. Many services' webhook URLs are secrets.
+    File {
+        from: Line,
+    },
+}
+
+impl Notify {
+    pub fn url(&self, directory: &Directory) -> Result<String> {
+        let from = match self {
+            Self::Url(url) => return Ok(url.to_string()),
+            Self::File { from } => from,
+        };
+        let path = directory.root.join(&**from);
+        let url: PublicUrl = read_text(&path)?.trim().parse().map_err(|_| {
+            Error::input(format!("the file {from} does not hold a webhook's URL"))
+                .hint("write one http or https URL in the file, with no login")
+        })?;
+        warn_if_public(&path, from);
+        redact::register(url.to_string().as_bytes());
+        Ok(url.to_string())
+    }
+}

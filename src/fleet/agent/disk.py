@@ -1,0 +1,105 @@
+"""Checks the disks that builds write to, and frees space on them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from breaker import Fault
+from settings import BASE, SETTINGS, WORK
+
+CCACHE = Path(os.environ["CCACHE_DIR"])
+TEMPORARY = Path("/tmp")
+DIRECTORIES = (WORK, CCACHE, TEMPORARY)
+# The sources that botyard uploaded cannot be fetched again from inside the container.
+ARCHIVES = Path(SETTINGS["archives"])
+GIB = 1 << 30
+
+
+def free_for_work() -> int:
+    """Returns the bytes that builds can still write. A tmpfs reports half of the host's
+    memory as its size, but its files count towards the worker's own memory limit."""
+    usage = shutil.disk_usage(WORK)
+    mounts = map(str.split, Path("/proc/mounts").read_text(errors="replace").splitlines())
+    if [str(WORK), "tmpfs"] in (fields[1:3] for fields in mounts):
+        return max(0, min(usage.free, int(SETTINGS["memory"]) - usage.used))
+    return usage.free
+
+
+def shortage(directory: Path) -> Fault | None:
+    """A disk is short if it has less free than both 1 GiB and a twentieth of its size."""
+    disk = os.statvfs(directory)
+    free, size = disk.f_bavail * disk.f_frsize, disk.f_blocks * disk.f_frsize
+    if free < min(GIB, size / 20):
+        return Fault("disk", f"the disk of {directory} has only {free >> 20} MiB free")
+    if disk.f_favail < min(1000, disk.f_files / 20):
+        return Fault("disk", f"the disk of {directory} has only {disk.f_favail} free inodes")
+    return None
+
+
+def any_shortage() -> Fault | None:
+    return next(filter(None, map(shortage, DIRECTORIES)), None)
+
+
+def could_have_filled() -> bool:
+    """Returns whether a step's "No space left on device" is credible. A linker deletes its
+    partial output, so the disk need not be full any more. But a test may also print that
+    message on a disk with plenty of room."""
+    return any(shutil.disk_usage(directory).free < 20 * GIB for directory in DIRECTORIES)
+
+
+def check_directory(directory: Path) -> Fault | None:
+    """Tries a write too, which finds an exhausted quota and a read-only file system."""
+    try:
+        if fault := shortage(directory):
+            return fault
+        with tempfile.TemporaryFile(dir=directory, buffering=0) as file:
+            file.write(bytes(4096))
+    except OSError as error:
+        return Fault("disk", f"cannot write to {directory}: {error.strerror}")
+    return None
+
+
+def check() -> Fault | None:
+    return next(filter(None, map(check_directory, DIRECTORIES)), None)
+
+
+def clean_up(say: Callable[[str], None], after_overflow: bool = False) -> None:
+    """Deletes what a build can make again, cheapest first, from each disk that is short.
+    `after_overflow` means that a build has filled a disk which may have room again."""
+    stages: list[tuple[str, Path, Callable[[], Iterable[Path]]]] = [
+        ("temporary files", TEMPORARY, TEMPORARY.iterdir),
+        ("checkouts and build trees", WORK, build_trees),
+        ("ccache", CCACHE, CCACHE.iterdir),
+    ]
+    for title, directory, list_paths in stages:
+        is_needed = check_directory(directory) or (after_overflow and directory != CCACHE)
+        paths = [it for it in list_paths() if is_own(it)] if is_needed else []
+        if paths:
+            say(f"deleting the {title} to free disk space")
+        for path in paths:
+            delete(path)
+
+
+def build_trees() -> list[Path]:
+    """Leaves out the builders' own directories, which Buildbot creates only at login."""
+    in_builders = (path for path in BASE.glob("*/*") if path.parent.name != "info")
+    return [*(path for path in WORK.iterdir() if path not in (BASE, ARCHIVES)), *in_builders]
+
+
+def is_own(path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return path.lstat().st_uid == os.getuid()
+    return False
+
+
+def delete(path: Path) -> None:
+    # Tests leave read-only directories behind.
+    if not path.is_symlink():
+        subprocess.run(["chmod", "-Rf", "u+rwX", path])
+    subprocess.run(["rm", "-rf", "--one-file-system", path], stderr=subprocess.DEVNULL)

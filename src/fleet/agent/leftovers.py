@@ -1,0 +1,51 @@
+"""Finds and kills the processes that builds have left running.
+
+When a step ends, the container's init process adopts the step's surviving children. A
+running step descends from the agent instead, and `botyard shell` has no parent in the
+container, so neither is a leftover.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+INIT = 1
+SECONDS_TO_DIE = 0.3
+
+
+def find() -> dict[int, str]:
+    """Returns the name of each leftover process of the worker's user, by process id."""
+    parents, names = {}, {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            head, _, tail = (folder / "stat").read_text(errors="replace").rpartition(") ")
+            state, parent = tail.split()[:2]
+            parents[int(folder.name)] = int(parent)
+            if state != "Z" and folder.stat().st_uid == os.getuid():
+                names[int(folder.name)] = head.partition("(")[2]
+
+    def is_orphan(pid: int) -> bool:
+        while pid != os.getpid() and pid in parents:
+            if (pid := parents[pid]) == INIT:
+                return True
+        return False
+
+    return {pid: name for pid, name in names.items() if is_orphan(pid)}
+
+
+def kill() -> list[str]:
+    """Returns the names of the killed processes. Repeats, because a process may fork
+    between the listing and the signal."""
+    killed: dict[int, str] = {}
+    end = time.monotonic() + SECONDS_TO_DIE
+    while (found := find()) and (not killed or time.monotonic() < end):
+        killed |= found
+        for pid in found:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.01)
+    return sorted(set(killed.values()))
