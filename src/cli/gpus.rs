@@ -13,7 +13,7 @@ use crate::ui;
 
 pub async fn run(context: &Context) -> Result<ExitCode> {
     let host = context.host().await?;
-    let errors = host.error_counts(context.link().await?).await?;
+    let errors = host.error_counts(context.link().await?).await;
     host.warnings.iter().for_each(ui::warn);
     let driver = host.nvidia_driver.as_ref().map(|driver| &driver.version);
 

@@ -59,7 +59,7 @@ impl ObservedMachine {
             Err(_) => (link.arch().await?, None),
         };
         let has_32_bit_mode = has_32_bit_mode(link, arch).await?;
-        let error_counts = host.error_counts(link).await?;
+        let error_counts = host.error_counts(link).await;
         Ok(Self {
             host,
             error_counts,

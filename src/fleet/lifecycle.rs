@@ -21,6 +21,13 @@ pub enum Execution {
     Apply(DrainPolicy),
 }
 
+/// The commands that start only some of the workers.
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    Undrain,
+    Restart(&'a [Cleanable]),
+}
+
 #[derive(Default)]
 pub struct UpOptions {
     /// Refuse a lock file that is missing or stale.
@@ -145,7 +152,7 @@ impl Fleet {
         selection: &WorkerSelection<'_>,
         execution: Execution,
     ) -> Result<FleetReport> {
-        self.start_selected(inputs, selection, None, execution).await
+        self.start_selected(inputs, selection, Start::Undrain, execution).await
     }
 
     /// Replaces the workers' containers, and empties the volumes in `clean`.
@@ -168,15 +175,14 @@ impl Fleet {
                     .hint("`botyard up` removes the worker"));
             }
         }
-        self.start_selected(inputs, selection, Some(clean), execution).await
+        self.start_selected(inputs, selection, Start::Restart(clean), execution).await
     }
 
-    /// Restarts the workers if `restart` lists the volumes to empty, and otherwise undrains the workers.
     async fn start_selected(
         &self,
         inputs: LabInputs<'_>,
         selection: &WorkerSelection<'_>,
-        restart: Option<&[Cleanable]>,
+        how: Start<'_>,
         execution: Execution,
     ) -> Result<FleetReport> {
         let policy = Policy::of(false, matches!(execution, Execution::DryRun));
@@ -187,8 +193,10 @@ impl Fleet {
                 return Ok(FleetReport::default());
             };
             connection.check_journal(&UpOptions::default(), execution).await?;
-            let operation =
-                restart.map_or(Operation::Undrain(host), |clean| Operation::Restart(host, clean));
+            let operation = match how {
+                Start::Undrain => Operation::Undrain(host),
+                Start::Restart(clean) => Operation::Restart(host, clean),
+            };
             connection.record_and_carry_out(&ReconcileRequest { operation, names }, execution).await
         };
         let reports = self.each(&hosts, start).await?;
@@ -295,16 +303,16 @@ impl HostConnection<'_> {
         };
         let Reconciled { changes, errors, started, mut workers } =
             self.reconcile(request, policy).await?;
-        let not_started = request.names.iter().find(|name| !started.contains(*name));
-        if let Some(name) = not_started.filter(|_| !request.volumes_to_clean().is_empty()) {
-            return Err(Error::work(format!("the volumes of {name} were not emptied, because this command did not start the worker"))
-                .hint("`botyard status` shows whether the worker is stopped, or another command has started it"));
-        }
         for worker in &mut workers {
             if let Some(error) = errors.get(&worker.name) {
                 ui::say(error.report());
                 worker.state = WorkerState::Failed(FailureReason::Container, error.to_string());
             }
+        }
+        let not_started = request.names.iter().find(|name| !started.contains(*name));
+        if let Some(name) = not_started.filter(|_| !request.volumes_to_clean().is_empty()) {
+            return Err(Error::work(format!("the volumes of {name} were not emptied, because this command did not start the worker"))
+                .hint("`botyard status` shows whether the worker is stopped, or another command has started it"));
         }
         Ok(FleetReport { changes: changes.into_values().collect(), workers, volumes: Vec::new() })
     }

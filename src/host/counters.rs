@@ -1,14 +1,19 @@
 //! A GPU's hardware error counters, from the files that amdgpu and the PCI core keep in sysfs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::snapshot::{FileQuery, Snapshot};
 use super::{Host, PciAddress, pci};
-use crate::error::Result;
+use crate::error::Error;
 use crate::link::Link;
+use crate::ui;
+
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The agent gets this table as JSON, and reads the same counters from inside a worker.
 #[derive(Serialize)]
@@ -123,7 +128,8 @@ impl ErrorCounts {
 impl Host {
     /// Reads the counters of each GPU's PCI device, which the GPU's partitions share. `Host::read`
     /// leaves the counters out, because reading them wakes a GPU, and can block if the GPU has hung.
-    pub async fn error_counts(&self, link: &Link) -> Result<BTreeMap<PciAddress, ErrorCounts>> {
+    /// Counters that cannot be read in time cause a warning, and are absent.
+    pub async fn error_counts(&self, link: &Link) -> BTreeMap<PciAddress, ErrorCounts> {
         let mut devices =
             BTreeMap::from_iter(self.gpus.iter().map(|gpu| (gpu.pci, ErrorCounts::default())));
         let directory = |address: &PciAddress| format!("{}{address}/", pci::DEVICES);
@@ -132,7 +138,16 @@ impl Host {
             devices.keys().flat_map(|address| files.iter().map(|file| directory(address) + file)),
         );
         let queries = Vec::from_iter(globs.iter().map(|glob| FileQuery::Text(glob)));
-        let snapshot = Snapshot::take(link, &self.gpu_root, &queries).await?;
+        let read =
+            timeout(READ_TIMEOUT, Snapshot::gather_by_script(link, &self.gpu_root, &queries));
+        let snapshot =
+            match read.await.unwrap_or_else(|_| Err(Error::environment("a GPU does not answer"))) {
+                Ok(snapshot) => snapshot.unwrap_or_default(),
+                Err(error) => {
+                    ui::warn(format_args!("cannot read the GPUs' error counters: {error}"));
+                    return devices;
+                }
+            };
         for (address, counts) in &mut devices {
             let directory = directory(address);
             for counter in &COUNTERS {
@@ -146,7 +161,7 @@ impl Host {
                 counts.0.extend(sum.map(|sum| (counter.name.to_owned(), sum)));
             }
         }
-        Ok(devices)
+        devices
     }
 }
 

@@ -62,7 +62,8 @@ impl Snapshot {
         })
     }
 
-    async fn gather_by_script(
+    /// Reads the files in another process, which a caller can give up on.
+    pub(super) async fn gather_by_script(
         link: &Link,
         root: &Path,
         queries: &[FileQuery<'_>],

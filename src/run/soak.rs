@@ -109,7 +109,7 @@ impl RunRequest {
         session: &Session,
         time: Duration,
     ) -> Result<Vec<SoakResult>> {
-        let before = job.host.error_counts(&job.engine.link).await?;
+        let before = job.host.error_counts(&job.engine.link).await;
         let end = Instant::now() + time;
         let soak = async |worker: &Worker| {
             let mut result = SoakResult {
@@ -134,7 +134,7 @@ impl RunRequest {
                 ..SoakResult::default()
             });
         }
-        let after = job.host.error_counts(&job.engine.link).await?;
+        let after = job.host.error_counts(&job.engine.link).await;
         for SoakResult { gpu, risen, .. } in &mut results {
             *risen = gpu
                 .as_ref()

@@ -16,11 +16,10 @@ def build(
     revision: str | None = "abc",
     builder: str = "hip",
 ) -> Build:
-    """Returns a build that took 10 seconds."""
-    is_clean = result in ("passed", "failed", "lost")
-    return Build(
-        worker, builder, started, started + 10, revision, result, None if is_clean else reason
-    )
+    """Returns a build that took 10 seconds. Workers with one initial share a card."""
+    is_clean = result in ("passed", "failed", "lost", "running")
+    fault = None if is_clean else reason
+    return Build(worker, worker[0], builder, started, started + 10, revision, result, fault)
 
 
 class Policy(unittest.TestCase):
@@ -33,6 +32,10 @@ class Policy(unittest.TestCase):
             ("the same GPU thrice", [build("a", 0), build("a", 20)], "abandoned"),
             ("the retry passed", [build("b", 0), build("c", 20, "passed")], "retried"),
             ("the retry was red", [build("b", 0), build("c", 20, "failed")], "retried"),
+            ("the retry is running", [build("b", 0), build("c", 20, "running")], "retried"),
+            ("a build beside it passed", [build("b", 0), build("c", 5, "passed")], "blamed"),
+            ("an older request", [build("b", 0), build("c", 20, "passed", revision="x")], "blamed"),
+            ("another partition", [build("a2", 0)], "retried"),
             ("both at once", [build("b", 95)], "retried"),
             ("long ago", [build("b", -7 * HOUR)], "retried"),
             ("another builder", [build("b", 0, builder="cuda")], "retried"),
@@ -47,6 +50,7 @@ class Policy(unittest.TestCase):
         ]
         for title, history, expected in table:
             current = build("a", 100, "running")
+            current.reason = "device"
             self.assertEqual(judge(current, [*history, current]), expected, title)
 
     def test_a_worker_stays_out_only_for_faults_of_its_own(self) -> None:

@@ -5,7 +5,6 @@ The functions here are pure. They see the recent builds of all of a host's worke
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -34,6 +33,8 @@ class Fault:
 @dataclass
 class Build:
     worker: str
+    # The GPU's PCI address, which its partitions share. A worker that has none gives its name.
+    card: str
     builder: str
     started: float
     ended: float
@@ -52,40 +53,43 @@ class Quarantine:
     is_over: bool = False
 
 
-def judge(build: Build, history: Iterable[Build]) -> Result:
+def judge(build: Build, history: list[Build]) -> Result:
     """Returns what becomes of a build that has met a fault of the machine."""
     attempts = earlier_attempts(build, history)
     if build.reason == "device" and any(
         (earlier.reason, earlier.revision) == ("device", build.revision)
-        and earlier.worker != build.worker
+        and earlier.card != build.card
         for earlier in attempts
     ):
         return "blamed"
     return "abandoned" if len(attempts) + 1 >= MOST_ATTEMPTS else "retried"
 
 
-def earlier_attempts(build: Build, history: Iterable[Build]) -> list[Build]:
-    """Returns the unbroken series of retried builds that led to `build`.
+def retry_of(build: Build, history: list[Build]) -> Build | None:
+    """Returns the build in which the master tried a retried build again.
 
-    A master does not tell a worker that a build is a retry. The revision is no guide
-    either, because LLVM's master merges a retried request with newer requests. But a
-    master runs a builder's oldest request first, so the builder's next build is the retry.
+    A master does not tell a worker that a build is a retry, and LLVM's master merges a
+    retried request with newer revisions. But a master runs a builder's oldest request
+    first. So unless the revision comes again, the builder's next build is the retry.
     """
-    attempts: list[Build] = []
-    for earlier in reversed(finished_builds(build.builder, history)):
-        following = attempts[-1] if attempts else build
-        if earlier.ended > following.started:
-            continue
-        if earlier.result != "retried" or following.started - earlier.ended > LONGEST_QUEUE:
-            break
-        attempts.append(earlier)
-    return attempts
+    later = [
+        it
+        for it in history
+        if it.builder == build.builder
+        and it.result != "lost"
+        and it.started > build.started
+        and 0 <= it.started - build.ended <= LONGEST_QUEUE
+    ]
+    same = [it for it in later if build.revision and it.revision == build.revision]
+    return min(same or later, key=lambda it: it.started, default=None)
 
 
-def finished_builds(builder: str, history: Iterable[Build]) -> list[Build]:
-    builds = (it for it in history if it.builder == builder)
-    finished = (it for it in builds if it.result not in ("running", "lost"))
-    return sorted(finished, key=lambda it: it.started)
+def earlier_attempts(build: Build, history: list[Build]) -> list[Build]:
+    """Returns the retried builds that led to `build`."""
+    for earlier in history:
+        if earlier.result == "retried" and retry_of(earlier, history) is build:
+            return [*earlier_attempts(earlier, history), earlier]
+    return []
 
 
 def stays_out(quarantines: list[Quarantine], history: list[Build]) -> bool:
@@ -109,11 +113,14 @@ def is_excused(build: Build, history: list[Build]) -> bool:
     A bad commit stays in every later revision. Without this exception, such a commit
     would keep every worker out.
     """
-    finished = finished_builds(build.builder, history)
-    retries = [build, *(it for it in finished if it.started >= build.ended)]
-    ending = next((it.result for it in retries if it.result != "retried"), None)
+    last = build
+    while last.result == "retried" and (retry := retry_of(last, history)):
+        last = retry
     others_work = any(
-        it.worker != build.worker and it.reason is None and it.ended > build.ended
-        for it in finished
+        (it.builder, it.reason) == (build.builder, None)
+        and it.result in ("passed", "failed")
+        and it.card != build.card
+        and it.ended > build.ended
+        for it in history
     )
-    return ending == "blamed" or (ending == "abandoned" and not others_work)
+    return last.result == "blamed" or (last.result == "abandoned" and not others_work)

@@ -21,10 +21,13 @@ ARCHIVES = Path(SETTINGS["archives"])
 GIB = 1 << 30
 
 
-def free_for_work() -> int:
+def free_for_work() -> int | None:
     """Returns the bytes that builds can still write. A tmpfs reports half of the host's
     memory as its size, but its files count towards the worker's own memory limit."""
-    usage = shutil.disk_usage(WORK)
+    try:
+        usage = shutil.disk_usage(WORK)
+    except OSError:
+        return None
     mounts = map(str.split, Path("/proc/mounts").read_text(errors="replace").splitlines())
     if [str(WORK), "tmpfs"] in (fields[1:3] for fields in mounts):
         return max(0, min(usage.free, int(SETTINGS["memory"]) - usage.used))
@@ -43,14 +46,16 @@ def shortage(directory: Path) -> Fault | None:
 
 
 def any_shortage() -> Fault | None:
-    return next(filter(None, map(shortage, DIRECTORIES)), None)
+    with suppress(OSError):
+        return next(filter(None, map(shortage, DIRECTORIES)), None)
+    return None
 
 
 def could_have_filled() -> bool:
     """Returns whether a step's "No space left on device" is credible. A linker deletes its
-    partial output, so the disk need not be full any more. But a test may also print that
-    message on a disk with plenty of room."""
-    return any(shutil.disk_usage(directory).free < 20 * GIB for directory in DIRECTORIES)
+    partial output, so the disk need not be full any more. But the message may also be
+    about /dev/shm or /dev/full."""
+    return any(shutil.disk_usage(directory).free < 4 * GIB for directory in DIRECTORIES)
 
 
 def check_directory(directory: Path) -> Fault | None:
@@ -78,12 +83,13 @@ def clean_up(say: Callable[[str], None], after_overflow: bool = False) -> None:
         ("ccache", CCACHE, CCACHE.iterdir),
     ]
     for title, directory, list_paths in stages:
-        is_needed = check_directory(directory) or (after_overflow and directory != CCACHE)
-        paths = [it for it in list_paths() if is_own(it)] if is_needed else []
-        if paths:
-            say(f"deleting the {title} to free disk space")
-        for path in paths:
-            delete(path)
+        if check_directory(directory) or (after_overflow and directory != CCACHE):
+            # The disk may have failed altogether, which the next check reports.
+            with suppress(OSError):
+                if paths := [path for path in list_paths() if is_own(path)]:
+                    say(f"deleting the {title} to free disk space")
+                for path in paths:
+                    delete(path)
 
 
 def build_trees() -> list[Path]:

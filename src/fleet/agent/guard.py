@@ -9,7 +9,6 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import breaker
 import disk
@@ -17,8 +16,8 @@ from breaker import Build, Fault
 from commands import Command
 from history import History
 from machine import Machine
-from tasks import in_background, reactor, sleep
-from twisted.internet.defer import Deferred, DeferredList, ensureDeferred
+from tasks import ends_within, in_background, reactor
+from twisted.internet.defer import ensureDeferred
 from twisted.spread import pb
 
 # These durations are in seconds.
@@ -78,9 +77,7 @@ class BuildGuard:
         self.start_times[builder] = time.time()
         if not (fault := await self.tidy()):
             check = ensureDeferred(self.machine.check_device())
-            either: list[Deferred[Any]] = [check, sleep(deadline - time.monotonic())]
-            await DeferredList(either, fireOnOneCallback=True)
-            if not check.called:
+            if not await ends_within(deadline - time.monotonic(), check):
                 check.addCallback(self.act_on)
                 return
             fault = await check
@@ -115,10 +112,13 @@ class BuildGuard:
         """Checks the GPU while the script goes on, since the GPU may be reset before the end."""
 
         async def check() -> None:
+            # A leftover may be holding the GPU, and the running script may still need the leftover.
+            if await self.machine.has_leftovers():
+                return
             fault = await self.machine.check_device()
             if fault and not command.has_ended:
                 self.judge(build, command, fault)
-            elif fault and fault.is_event:
+            elif fault:
                 build.suspected = fault
 
         build = self.builds[command.builder]
@@ -146,9 +146,14 @@ class BuildGuard:
             return fault
         if command.says_no_space and disk.could_have_filled():
             return Fault("disk", "a step ran out of disk space")
-        fault = await self.machine.check_device() if command.is_build_work else None
-        # A test's leftover process may be holding the GPU, which is the commit's fault.
-        if fault and not fault.is_event and await self.machine.kill_leftovers():
+        if not command.is_build_work:
+            return build.suspected
+        # A test's leftover process may be holding the GPU, which is the commit's fault. A probe
+        # that hangs leaves processes too, so the search comes first.
+        had_leftovers = await self.machine.has_leftovers()
+        fault = await self.machine.check_device()
+        if fault and had_leftovers and not fault.is_event:
+            await self.machine.kill_leftovers()
             fault = await self.machine.check_device()
         return fault or build.suspected
 

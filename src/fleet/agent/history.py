@@ -11,6 +11,7 @@ a full disk is repeated at the next change.
 from __future__ import annotations
 
 import json
+import os
 import time
 from contextlib import suppress
 from dataclasses import asdict
@@ -25,6 +26,7 @@ from settings import SETTINGS, STATE
 SHARED = Path(SETTINGS["history"])
 OWN_BUILDS = SHARED / f"{SETTINGS['name']}.json"
 QUARANTINES = STATE / "quarantines.json"
+CARD = os.environ.get("BOTYARD_GPU", "").partition("-p")[0] or SETTINGS["name"]
 MOST_STORED = 200
 MOST_REPORTED = 8
 UNREADABLE = (OSError, ValueError, TypeError, KeyError)
@@ -45,8 +47,9 @@ class History:
             self.quarantine_count = stored["count"]
 
     def begin_build(self, builder: str, started: float) -> Build:
-        build = Build(SETTINGS["name"], builder, started, started)
+        build = Build(SETTINGS["name"], CARD, builder, started, started)
         self.builds = [*self.builds, build][-MOST_STORED:]
+        self.save()
         return build
 
     def begin_quarantine(self, fault: Fault, build: Build | None) -> Quarantine:

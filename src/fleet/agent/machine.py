@@ -7,10 +7,26 @@ from collections.abc import Callable
 
 import disk
 import leftovers
-from breaker import Fault
+from breaker import Fault, Reason
 from device import Device
-from tasks import in_thread
-from twisted.internet.defer import DeferredLock
+from tasks import ends_within, in_thread
+from twisted.internet.defer import Deferred, DeferredLock
+
+# These limits are in seconds. A disk that needs longer has hung.
+LONGEST_DISK_CHECK = 60
+LONGEST_CLEAN_UP = 900
+
+
+def run_check(reason: Reason, check: Callable[[], Fault | None]) -> Deferred[Fault | None]:
+    """A check that cannot run, for example for lack of processes, has found a fault too."""
+
+    def run() -> Fault | None:
+        try:
+            return check()
+        except (OSError, ValueError) as error:
+            return Fault(reason, f"cannot check the {reason}: {error}")
+
+    return in_thread(run)
 
 
 class Machine:
@@ -28,17 +44,21 @@ class Machine:
         async with self.device_lock:
             if self.checks_begun == checks_begun and not (had_to_wait and self.device_fault):
                 self.checks_begun += 1
-                self.device_fault = await in_thread(self.device.check)
+                self.device_fault = await run_check("device", self.device.check)
             return self.device_fault
 
     async def check_disk(self) -> Fault | None:
-        return await in_thread(disk.check)
+        check = run_check("disk", disk.check)
+        if await ends_within(LONGEST_DISK_CHECK, check):
+            return await check
+        return Fault("disk", f"a write did not end within {LONGEST_DISK_CHECK} s")
 
-    async def kill_leftovers(self) -> bool:
-        """Returns whether there were any."""
+    async def has_leftovers(self) -> bool:
+        return bool(await in_thread(leftovers.find))
+
+    async def kill_leftovers(self) -> None:
         if names := await in_thread(leftovers.kill):
             self.say(f"killed the processes that were left running: {', '.join(names)}")
-        return bool(names)
 
     async def tidy(self, after_overflow: bool = False) -> Fault | None:
         """Kills leftovers, and frees space if a disk is short. Returns the shortage."""
@@ -46,7 +66,8 @@ class Machine:
             await self.kill_leftovers()
             shortage = await self.check_disk()
             if shortage or after_overflow:
-                await in_thread(lambda: disk.clean_up(self.say, after_overflow))
+                clean_up = in_thread(lambda: disk.clean_up(self.say, after_overflow))
+                await ends_within(LONGEST_CLEAN_UP, clean_up)
             return shortage
 
     async def retest(self) -> Fault | None:

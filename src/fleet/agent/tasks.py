@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import twisted.internet.reactor
-from twisted.internet.defer import Deferred, ensureDeferred
+from twisted.internet.defer import Deferred, DeferredList, ensureDeferred
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -18,6 +18,12 @@ T = TypeVar("T")
 
 def sleep(seconds: float) -> Deferred[None]:
     return deferLater(reactor, max(0, seconds))
+
+
+async def ends_within(seconds: float, work: Deferred[Any]) -> bool:
+    """Waits for `work`, but no longer than `seconds`. The work goes on in either case."""
+    await DeferredList([work, sleep(seconds)], fireOnOneCallback=True, fireOnOneErrback=True)
+    return work.called
 
 
 def in_background(work: Coroutine[Deferred[Any], Any, None]) -> None:

@@ -17,7 +17,8 @@ const SCRIPT: &str = r#"case $BUILDBOT_REVISION in
       until rm /tmp/released 2>/dev/null; do sleep 0.1; done
     fi ;;
   miscompiled) echo 'Memory access fault by GPU node-1'; exit 134 ;;
-  leaky) cp /bin/sleep /tmp/hog; setsid /tmp/hog infinity &>/dev/null & sleep 0.5; exit 1 ;;
+  leaky) cp /bin/sleep /tmp/hog; setsid /tmp/hog infinity &>/dev/null & sleep 0.5
+    echo @@@STEP_FAILURE@@@; sleep 2; exit ;;
   daemon) cp /bin/sleep /tmp/daemon; setsid /tmp/daemon infinity &>/dev/null & exit ;;
   poison) touch /tmp/upset ;;
   huge) cat /dev/zero >/work/huge; rm /work/huge; exit 1 ;;
