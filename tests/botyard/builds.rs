@@ -20,6 +20,8 @@ fn a_build_is_reproduced_as_it_ran_after_its_worker_has_moved_on() {
 
     let author = Lab::new();
     let command = format!("reproduce {}", master.page(1));
+    author.run(&command).exits(2).says("add --trust");
+    let command = command + " --trust";
     author.run(&command).exits(3).says("the lab no longer has").says("--deployed");
     lab.sh(&format!("cp -r deployed '{}'", site.path("deployed").display()));
     let report = author.run(&format!("{command} --json")).exits(1).json();
