@@ -33,7 +33,11 @@ pub fn run(context: &Context, Arguments { profile, limit }: Arguments) -> Result
         rows.push([
             run.started.strftime("%F %R UTC").to_string(),
             tally.result().to_owned(),
-            format!("{} of {}", tally.passed, tally.total()),
+            if tally.is_soak {
+                "(soak)".to_owned()
+            } else {
+                format!("{} of {}", tally.passed, tally.total())
+            },
             ui::duration(tally.seconds),
             ui::sanitize_line(
                 &run.folder.strip_prefix(&records).unwrap_or(&run.folder).to_string_lossy(),
@@ -44,6 +48,7 @@ pub fn run(context: &Context, Arguments { profile, limit }: Arguments) -> Result
             "started": run.started,
             "seconds": tally.seconds,
             "result": tally.result(),
+            "soak": tally.is_soak,
             "passed": tally.passed,
             "failed": tally.failed,
             "unfinished": tally.unfinished,

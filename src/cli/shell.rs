@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use super::{Context, job};
 use crate::config::{ConfigKind, Name, WorkerName};
 use crate::error::{Error, Result};
+use crate::ui;
 
 #[derive(clap::Args)]
 #[command(mut_arg("profile", |it| it.value_name("PROFILE|WORKER").index(1)))]
@@ -55,5 +56,12 @@ fn worker_called(context: &Context, typed: &str) -> Result<Option<WorkerName>> {
     if !directory.has_lab() || typed.parse().is_ok_and(|name: Name| profiles.contains_key(&name)) {
         return Ok(None);
     }
-    Ok(directory.lab()?.names().find(|name| name.eq_ignore_ascii_case(typed.trim())).cloned())
+    let lab = directory.lab()?;
+    let worker = lab.names().find(|name| name.eq_ignore_ascii_case(typed.trim()));
+    let known = lab.names().map(|name| &**name).chain(profiles.keys().map(|name| &**name));
+    let unknown = || {
+        Error::input(format!("there is no profile or worker called `{typed}`"))
+            .hint(ui::choices(typed, &Vec::from_iter(known)))
+    };
+    worker.cloned().map(Some).ok_or_else(unknown)
 }

@@ -70,7 +70,12 @@ fn title(worker: &WorkerStatus, has_hosts: bool) -> String {
         None if worker.state == WorkerState::Unknown => "No answer".to_owned(),
         None => "No container".to_owned(),
     };
-    title.extend(worker.image_reason_word().map(|word| format!(" ({word})")));
+    title.extend(
+        worker
+            .image_reason_word()
+            .filter(|word| worker.image.is_some() || *word != "current")
+            .map(|word| format!(" ({word})")),
+    );
     title.extend(has_hosts.then(|| format!(" on {}", worker.host)));
     let differences = worker.differences.as_ref().filter(|aspects| !aspects.is_empty());
     title.extend(differences.map(|aspects| format!("; differs in {}", ui::list(aspects))));
@@ -103,11 +108,10 @@ fn quarantine_hint(quarantine: &Quarantine, name: &str) -> String {
             "the GPU has failed too often; repair the GPU, and then run `botyard restart {name}`"
         ),
         QuarantineReason::Device => {
-            "find the cause with `botyard doctor`; the worker returns once its GPU passes the probe"
-                .into()
+            format!("the worker returns once its GPU passes the probe; `botyard logs {name}` has the probe's output")
         }
         QuarantineReason::Disk => {
-            "free some space, for example with `botyard prune`; the worker then returns by itself"
+            "the worker cleans up and returns by itself; if FREE stays low, free some space, for example with `botyard prune`"
                 .into()
         }
     }

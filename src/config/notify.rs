@@ -27,7 +27,9 @@ impl Notify {
             Self::File { from } => from,
         };
         let path = directory.root.join(&**from);
-        let url: PublicUrl = read_text(&path)?.trim().parse().map_err(|_| {
+        let text = read_text(&path)?;
+        let url = text.trim().parse().ok().filter(|_| text.split_whitespace().count() == 1);
+        let url: PublicUrl = url.ok_or_else(|| {
             Error::input(format!("the file {from} does not hold a webhook's URL"))
                 .hint("write one http or https URL in the file, with no login")
         })?;

@@ -42,7 +42,7 @@ pub struct FleetReport {
     pub changes: Vec<Change>,
     /// The workers as they were at the end. Empty after a dry run and after `down`.
     pub workers: Vec<WorkerStatus>,
-    /// The volumes that `down --volumes` removes.
+    /// The volumes that `down --volumes` removes, or that `restart --clean` would remove.
     pub volumes: Vec<String>,
 }
 
@@ -296,10 +296,8 @@ impl HostConnection<'_> {
         execution: Execution,
     ) -> Result<FleetReport> {
         let Execution::Apply(policy) = execution else {
-            return Ok(FleetReport {
-                changes: self.preview(request).await?,
-                ..FleetReport::default()
-            });
+            let (changes, volumes) = self.preview(request).await?;
+            return Ok(FleetReport { changes, volumes, workers: Vec::new() });
         };
         let Reconciled { changes, errors, started, mut workers } =
             self.reconcile(request, policy).await?;

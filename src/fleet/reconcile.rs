@@ -50,9 +50,14 @@ pub struct Reconciled {
 }
 
 impl HostConnection<'_> {
-    /// Returns the changes that `reconcile` would make.
-    pub async fn preview(&self, request: &ReconcileRequest<'_>) -> Result<Vec<Change>> {
-        Ok(request.plan(self).await?.changes(&BTreeSet::new()))
+    /// Returns the changes that `reconcile` would make, and the volumes that it would remove.
+    pub async fn preview(
+        &self,
+        request: &ReconcileRequest<'_>,
+    ) -> Result<(Vec<Change>, Vec<String>)> {
+        let plan = request.plan(self).await?;
+        let volumes = plan.specs_to_run().flat_map(|spec| request.volumes_of(&spec.worker));
+        Ok((plan.changes(&BTreeSet::new()), volumes.collect()))
     }
 
     /// Writes the request to the journal. The write comes before any wait or image build, so that
@@ -239,11 +244,7 @@ impl<'a> Reconciler<'a> {
 
     /// Removes the volumes that the request wants emptied. The new container creates them again.
     async fn clean_volumes(&self, WorkerSpec { name, worker, .. }: &WorkerSpec<'_>) -> Result<()> {
-        for kind in self.request.volumes_to_clean() {
-            let volume = match kind {
-                Cleanable::Work => worker.work_volume(),
-                Cleanable::Ccache => worker.ccache_volume(),
-            };
+        for volume in self.request.volumes_of(worker) {
             if self.host.engine.has_own_volume(&volume).await? {
                 ui::say(format_args!("Emptying {volume} for {name}"));
                 self.host.engine.remove_volume(&volume).await?;

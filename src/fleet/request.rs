@@ -10,6 +10,7 @@ use super::plan::{
 use super::state::Journal;
 use crate::config::WorkerName;
 use crate::error::{Error, Result};
+use crate::worker::Worker;
 
 #[derive(Clone, Copy)]
 pub enum Operation<'a> {
@@ -68,6 +69,15 @@ impl<'a> ReconcileRequest<'a> {
             Operation::Restart(_, volumes) => volumes,
             _ => &[],
         }
+    }
+
+    /// Returns the names of the worker's volumes that the request empties.
+    pub fn volumes_of(&self, worker: &Worker) -> Vec<String> {
+        let name = |kind: &Cleanable| match kind {
+            Cleanable::Work => worker.work_volume(),
+            Cleanable::Ccache => worker.ccache_volume(),
+        };
+        self.volumes_to_clean().iter().map(name).collect()
     }
 
     pub fn includes(&self, name: &WorkerName) -> bool {

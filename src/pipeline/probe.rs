@@ -14,7 +14,7 @@ pub fn render(profile: &Profile) -> Option<String> {
         Probe::Kernel(false) => "echo 'No kernel was asked for.'".to_owned(),
         Probe::Kernel(true) => format!("launch_kernel {vendor} {}", quote(KERNEL)),
         Probe::Command(command) => format!(
-            r#"launch bash -e -o pipefail -c {0} || fail "exit status $? from gpu.probe:" {0}"#,
+            r#"launch bash -e -o pipefail -c {} || fail "exit status $? from gpu.probe""#,
             quote(&command)
         ),
     };

@@ -15,6 +15,9 @@ use crate::error::{Error, Result};
 /// The start of a run's folder name. The id of botyard's process follows, after a dash.
 pub const FOLDER_TIME: &str = "%Y%m%dT%H%M%SZ";
 
+/// A soak names the folder of each round `DEVICE-round-NUMBER`.
+pub const ROUND_INFIX: &str = "-round-";
+
 /// One command's folder, `PROFILE/TIME-PID`, which has a subfolder for each container.
 pub struct PastRun {
     pub profile: String,
@@ -31,6 +34,8 @@ pub struct RunTally {
     /// The errors of the records that cannot be read.
     pub unreadable: Vec<Error>,
     pub is_compile_only: bool,
+    /// A soak keeps only some of the rounds that passed.
+    pub is_soak: bool,
     /// The time from the start of the run to the end of its last container.
     pub seconds: f64,
 }
@@ -59,6 +64,9 @@ impl PastRun {
         let runs = runs_under(&self.folder)?;
         let mut tally = RunTally { unfinished: runs.unfinished.len(), ..RunTally::default() };
         for path in &runs.records {
+            tally.is_soak |= path
+                .strip_prefix(&self.folder)
+                .is_ok_and(|it| it.to_string_lossy().contains(ROUND_INFIX));
             match Record::read(path) {
                 Ok(mut record) => {
                     record.judge_tests();

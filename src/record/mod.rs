@@ -18,7 +18,7 @@ pub use compare::{Comparison, TestChange, without_version};
 pub use facts::{conditions, revisions};
 pub use find::{record_at, records_at, runs_at};
 use jiff::Timestamp;
-pub use list::{FOLDER_TIME, PastRun};
+pub use list::{FOLDER_TIME, PastRun, ROUND_INFIX};
 pub use regression::{GateVerdict, regressions};
 
 use crate::apt::RemoteFile;

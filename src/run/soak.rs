@@ -11,7 +11,7 @@ use super::{FinishedRun, Job, RunRequest, Session};
 use crate::error::{Doing, Error, Result};
 use crate::host::{ErrorCounts, Gpu};
 use crate::pipeline::Range;
-use crate::record::{Ending, Record};
+use crate::record::{Ending, ROUND_INFIX, Record};
 use crate::ui;
 use crate::worker::{Worker, describe_problem};
 
@@ -121,6 +121,14 @@ impl RunRequest {
             result
         };
         let mut results = join_all(self.workers.iter().map(soak)).await;
+        // If no worker could start, for example because the GPUs are in use, there is nothing to report.
+        if let Some(error) = results
+            .first()
+            .and_then(|it| it.error.clone())
+            .filter(|_| results.iter().all(|it| it.rounds() == 0))
+        {
+            return Err(error);
+        }
         for worker in &self.unusable {
             let failed = vec![job.record_unusable(worker, range, session)?.record_path];
             let error = worker.gpu.as_ref().map(|gpu| {
@@ -156,11 +164,15 @@ impl Job<'_> {
         result: &mut SoakResult,
     ) -> Result<()> {
         for round in 1.. {
-            let session = session.subfolder(&format!("{}-round-{round}", worker.location_id()));
+            let session =
+                session.subfolder(&format!("{}{ROUND_INFIX}{round}", worker.location_id()));
             let mut outcome = self.run_each(vec![worker.clone()], range, &session).await?;
             let FinishedRun { record, record_path, .. } = outcome.workers.remove(0)?;
             match &record.ending {
-                Ending::Interrupted => return Err(Error::work("the soak was interrupted")),
+                Ending::Interrupted => {
+                    fs::remove_dir_all(session.folder()).doing("remove a round's record")?;
+                    return Err(Error::work("the soak was interrupted"));
+                }
                 Ending::Error { message } => return Err(Error::environment(message)),
                 _ if record.passed => result.passed.push(time_on_gpu(&record)),
                 _ => {

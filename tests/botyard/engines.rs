@@ -61,7 +61,7 @@ fn podman_runs_a_script_and_keeps_a_worker_whose_drain_loses_no_build() {
     lab.run("drain").ok().says("is drained");
     master.passes(request);
     lab.run("undrain --host-root host").ok().says("attached");
-    lab.run("down --volumes").ok().says("removed 1 worker and 2 volumes");
+    lab.run("down --volumes").ok().says("removed 1 worker and 3 volumes");
 }
 
 #[test]

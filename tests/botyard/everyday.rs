@@ -26,6 +26,7 @@ fn shell_enters_a_live_worker_unless_a_profile_has_the_name() {
     let mut command = Command::new("script");
     command.args(["-qec", &format!("'{BOTYARD}' shell {} -- tty", lab.worker(0)), "/dev/null"]);
     Outcome::of(lab.surround(&mut command)).ok().says("/dev/pts/");
+    lab.run("shell @-9").exits(2).says("no profile or worker").says("did you mean");
     lab.run("shell @-0 --network none").exits(2).says("is a worker");
 
     lab.write("profiles/@-0.toml", lab.read("profiles/@.toml"));
@@ -47,6 +48,10 @@ fn restart_lets_the_build_finish_and_empties_only_the_chosen_volume() {
         (&json!("replace"), vec!["attached".into(); 2])
     );
 
+    assert_eq!(
+        plan["volumes"],
+        json!([format!("botyard-work-worker-{}.{}", lab.name, lab.worker(0))])
+    );
     let request = lab.hold(&master, 0);
     let restart = lab.start("restart @-0 --clean Work");
     wait_until("the worker has been asked to leave", || lab.is_asked_to_leave(0));

@@ -26,6 +26,8 @@ fn prune_says_first_and_removes_only_what_nothing_uses() {
         (&report["images"], report["volumes"].as_array().unwrap().len()),
         (&json!([old]), 2)
     );
+    let sizes = report["sizes"].as_object().unwrap();
+    assert!(sizes.len() == 3 && sizes[&old].as_u64() > Some(50 << 20), "{sizes:?}");
     docker(&format!("inspect {old}")).exits(1);
     lab.run("prune --yes").ok().says("nothing to remove");
 

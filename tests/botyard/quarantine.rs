@@ -29,7 +29,9 @@ fn a_gpu_that_fails_between_builds_or_during_a_build_turns_no_build_red() {
     master.passes_ten_builds();
     assert_eq!(faulty.quarantined(1)["quarantine"]["reason"], "device");
     assert!(!master.is_attached(&lab.worker(1)));
-    lab.run("status --host-root host").ok().says("-1 is quarantined: exit status 1 from gpu.probe");
+    lab.run("status --host-root host")
+        .ok()
+        .says("-1 is quarantined: exit status 1 from gpu.probe: no ROCm-capable device");
     let labels = format!("lab=\"{}\",worker=\"{}\"", lab.name, lab.worker(1));
     lab.run("status --prometheus --host-root host")
         .ok()
@@ -56,7 +58,11 @@ fn a_gpu_that_fails_between_builds_or_during_a_build_turns_no_build_red() {
         master.finish(request).1.contains("the machine is at fault, so the build will run again")
     );
     assert_eq!(faulty.quarantined(index)["builds"][0]["result"], "retried");
+    webhook.events(3);
     lab.run(&format!("drain @-{index}")).ok().says("is drained");
+    lab.sh("rm host/sys/faults/*.broken");
+    lab.run("undrain --host-root host").ok();
+    assert_eq!(webhook.events(4)[3]["event"], "returned");
 }
 
 #[test]
@@ -128,6 +134,7 @@ fn a_worker_cleans_up_a_full_disk_and_leaves_if_that_does_not_help() {
 #[test]
 fn a_test_that_fails_on_a_healthy_gpu_stays_red_and_its_leftovers_are_killed() {
     let faulty = FaultyLab::new(1);
+    faulty.give_small_disk(0);
     let (lab, master) = (&faulty.lab, faulty.up(""));
     let processes = || docker(&format!("top {}", lab.container(0))).ok();
     let mut shell = lab.start("shell @-0 -- sleep 1001");

@@ -45,6 +45,7 @@ fn a_soak_names_the_flaky_gpu_the_slow_gpu_and_the_gpu_whose_counters_rose() {
         .ok()
         .says("1 worker passed the soak");
     lab.run("run @ --soak 1s --host-root host").exits(1).says(&format!("{slow} gfx90a is slow"));
+    lab.run("records @").ok().says("(soak)");
     lab.run("run hip --soak 1s --host-root host").exits(2).says("add --smoke");
 }
 

@@ -10,7 +10,7 @@ const MARKUP: &str = "<script>alert(1)</script>";
 fn long_names_and_long_problems_fit_80_columns() {
     let lab = Lab::with_workers(
         1,
-        &format!("gpu = {{ vendor = 'amd', probe = 'false {}' }}", "long ".repeat(40)),
+        &format!("gpu = {{ vendor = 'amd', probe = 'echo {}; false' }}", "long ".repeat(40)),
     );
     let name = format!("{:x<50}", lab.worker(0));
     lab.edit("lab.toml", &lab.worker(0), &name).write(&format!("secrets/{name}"), lab.password());
@@ -32,7 +32,9 @@ fn long_names_and_long_problems_fit_80_columns() {
 fn the_page_shows_every_worker_and_gpu_and_keeps_users_text_as_text() {
     let lab = Lab::with_workers(
         2,
-        &format!("gpu = {{ vendor = 'amd', probe = '[[ ! -e /dev/dri/renderD129 ]] # {MARKUP}' }}"),
+        &format!(
+            "gpu = {{ vendor = 'amd', probe = '[[ ! -e /dev/dri/renderD129 ]] || ! echo \"{MARKUP}\"' }}"
+        ),
     );
     let host = AmdHost::new(&lab, 3);
     lab.edit("lab.toml", "env.", &format!("device = {:?}\nenv.", [host.id(0), host.id(1)]));

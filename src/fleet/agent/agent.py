@@ -69,6 +69,8 @@ class Agent:
             await self.sit_out(quarantine, is_resumed=True)
         elif quarantine := await self.check_at_start():
             await self.sit_out(quarantine)
+        elif fault := self.history.take_inherited_fault():
+            self.webhook.returned(fault)
         while not DRAIN.exists():
             self.log.enter("starting")
             write_info()
@@ -115,6 +117,7 @@ class Agent:
             )
         quarantine.is_over = True
         self.history.save()
+        self.history.take_inherited_fault()
         self.webhook.returned(quarantine.fault)
 
     def stay_down(self) -> None:

@@ -17,6 +17,7 @@ PROBE = HERE / "probe.sh"
 LONGEST_FIRST_PROBE = 600
 LONGEST_LATER_PROBE = 30
 LONGEST_DETAIL = 500
+PROBE_HEADINGS = ("@@@", "The container has one GPU", "With ")
 
 
 class CheckFailed(Exception):
@@ -27,6 +28,8 @@ class Device:
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
         self.errors: dict[str, int] = {}
+        # The session id of the latest check's processes.
+        self.session: int | None = None
         # None until the probe has passed once.
         self.time_limit: float | None = None
 
@@ -38,7 +41,7 @@ class Device:
                 return Fault("device", error, is_event=True)
             self.probe()
         except CheckFailed as failure:
-            return Fault("device", str(failure)[-LONGEST_DETAIL:])
+            return Fault("device", str(failure)[:LONGEST_DETAIL])
         return None
 
     def new_hardware_error(self) -> str | None:
@@ -72,7 +75,10 @@ class Device:
         env = os.environ | SECRETS.variables | {"BOTYARD_KEPT_KERNEL": str(STATE / "kernel")}
         limit = self.time_limit or LONGEST_FIRST_PROBE
         with open(os.memfd_create("output"), "rb+") as file:
-            process = subprocess.Popen(command, stdout=file, stderr=file, env=env)
+            process = subprocess.Popen(
+                command, stdout=file, stderr=file, env=env, start_new_session=True
+            )
+            self.session = process.pid
             try:
                 status = process.wait(limit)
             except subprocess.TimeoutExpired:
@@ -86,4 +92,11 @@ class Device:
             self.say(output)
         if status is None:
             raise CheckFailed(f"{activity} did not end within {limit:.0f} s")
-        raise CheckFailed(output.rpartition("error: ")[2] or f"{activity} failed")
+        raise CheckFailed(describe_failure(output) or f"{activity} failed")
+
+
+def describe_failure(output: str) -> str:
+    """Returns the check's own error, followed by the last thing that its program said."""
+    before, _, error = output.rpartition("error: ")
+    said = [line.strip() for line in before.splitlines() if not line.startswith(PROBE_HEADINGS)]
+    return ": ".join(filter(None, [" ".join(error.split()), *said[-1:]]))

@@ -51,11 +51,19 @@ def any_shortage() -> Fault | None:
     return None
 
 
-def could_have_filled() -> bool:
-    """Returns whether a step's "No space left on device" is credible. A linker deletes its
-    partial output, so the disk need not be full any more. But the message may also be
-    about /dev/shm or /dev/full."""
-    return any(shutil.disk_usage(directory).free < 4 * GIB for directory in DIRECTORIES)
+def bytes_written() -> int:
+    """Returns how much the agent and its finished steps have written, by the kernel's count."""
+    with suppress(OSError):
+        return int(Path("/proc/self/io").read_text().partition("wchar:")[2].split()[0])
+    return 0
+
+
+def could_have_filled(written: int) -> bool:
+    """Returns whether "No space left on device" is credible from a build that has written
+    this many bytes. A linker deletes its partial output, so the disk need not be full any
+    more. But the message may also be about /dev/shm or /dev/full."""
+    free = min(shutil.disk_usage(directory).free for directory in DIRECTORIES)
+    return free < min(4 * GIB, 2 * written)
 
 
 def check_directory(directory: Path) -> Fault | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import breaker
 import disk
@@ -34,6 +34,7 @@ class OpenBuild:
     record: Build
     command: Command | None = None
     has_failed: bool = False
+    written_before: int = field(default_factory=disk.bytes_written)
     # A fault that the build met, but that a later check might not find any more.
     suspected: Fault | None = None
 
@@ -67,7 +68,7 @@ class BuildGuard:
             in_background(self.check_while_idle())
 
     async def check_while_idle(self) -> None:
-        self.act_on(await self.tidy() or await self.machine.check_device())
+        self.act_on(await self.tidy() or await self.machine.check_beside_step())
 
     async def before_build(self, builder: str) -> None:
         """The master waits for this call, and retries the build if the call fails."""
@@ -76,7 +77,7 @@ class BuildGuard:
         self.builds.pop(builder, None)
         self.start_times[builder] = time.time()
         if not (fault := await self.tidy()):
-            check = ensureDeferred(self.machine.check_device())
+            check = ensureDeferred(self.machine.check_beside_step())
             if not await ends_within(deadline - time.monotonic(), check):
                 check.addCallback(self.act_on)
                 return
@@ -112,10 +113,7 @@ class BuildGuard:
         """Checks the GPU while the script goes on, since the GPU may be reset before the end."""
 
         async def check() -> None:
-            # A leftover may be holding the GPU, and the running script may still need the leftover.
-            if await self.machine.has_leftovers():
-                return
-            fault = await self.machine.check_device()
+            fault = await self.machine.check_beside_step()
             if fault and not command.has_ended:
                 self.judge(build, command, fault)
             elif fault:
@@ -144,7 +142,9 @@ class BuildGuard:
         """Returns the fault that may have made the command fail, or None on a healthy machine."""
         if fault := await self.machine.check_disk():
             return fault
-        if command.says_no_space and disk.could_have_filled():
+        if command.says_no_space and disk.could_have_filled(
+            disk.bytes_written() - build.written_before
+        ):
             return Fault("disk", "a step ran out of disk space")
         if not command.is_build_work:
             return build.suspected

@@ -27,6 +27,8 @@ SHARED = Path(SETTINGS["history"])
 OWN_BUILDS = SHARED / f"{SETTINGS['name']}.json"
 QUARANTINES = STATE / "quarantines.json"
 CARD = os.environ.get("BOTYARD_GPU", "").partition("-p")[0] or SETTINGS["name"]
+# This file outlives the container, so that a new container can announce the return.
+ANNOUNCED = SHARED / f"{SETTINGS['name']}.quarantined"
 MOST_STORED = 200
 MOST_REPORTED = 8
 UNREADABLE = (OSError, ValueError, TypeError, KeyError)
@@ -56,11 +58,20 @@ class History:
         quarantine = Quarantine(fault, time.time(), build)
         self.quarantines = [*self.quarantines, quarantine][-MOST_STORED:]
         self.quarantine_count += 1
+        write(ANNOUNCED, asdict(fault))
         self.save()
         return quarantine
 
     def unfinished_quarantine(self) -> Quarantine | None:
         return next((it for it in self.quarantines[-1:] if not it.is_over), None)
+
+    def take_inherited_fault(self) -> Fault | None:
+        """Returns the fault of a quarantine that no return has followed, and forgets the fault."""
+        with suppress(*UNREADABLE):
+            fault = Fault(**json.loads(ANNOUNCED.read_bytes()))
+            ANNOUNCED.unlink()
+            return fault
+        return None
 
     def builds_on_host(self) -> list[Build]:
         others = (path for path in SHARED.glob("*.json") if path != OWN_BUILDS)

@@ -1,4 +1,4 @@
-"""Finds and kills the processes that builds have left running.
+"""Finds the processes that hold the GPU, and kills those that builds have left running.
 
 When a step ends, the container's init process adopts the step's surviving children. A
 running step descends from the agent instead, and `botyard shell` has no parent in the
@@ -7,6 +7,7 @@ container, so neither is a leftover.
 
 from __future__ import annotations
 
+import glob
 import os
 import signal
 import time
@@ -14,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 INIT = 1
+GPU_NODES = ("/dev/kfd", "/dev/dri/", "/dev/nvidia")
 SECONDS_TO_DIE = 0.3
 
 
@@ -35,6 +37,17 @@ def find() -> dict[int, str]:
         return False
 
     return {pid: name for pid, name in names.items() if is_orphan(pid)}
+
+
+def is_gpu_open(ignored_session: int | None) -> bool:
+    """Returns whether a process outside `ignored_session` has one of the GPU's nodes open."""
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        for descriptor in glob.glob(f"/proc/{pid}/fd/*"):
+            with suppress(OSError):
+                is_node = os.readlink(descriptor).startswith(GPU_NODES)
+                if is_node and os.getsid(int(pid)) != ignored_session:
+                    return True
+    return False
 
 
 def kill() -> list[str]:

@@ -8,7 +8,8 @@ use super::{AmdHost, Lab, Master, docker, unique_name, wait_until};
 /// file `/tmp/upset`. A process called `hog` holds the GPU's memory.
 const KERNEL: &str = "state=/host/sys/faults/$BOTYARD_GPU
 [[ ! -e $state.hung ]] || exec sleep infinity
-[[ ! -e $state.broken && ! -e /tmp/upset ]] && ! grep -qx hog /proc/[0-9]*/comm";
+[[ ! -e $state.broken && ! -e /tmp/upset ]] && ! grep -qx hog /proc/[0-9]*/comm ||
+  { echo 'no ROCm-capable device' >&2; exit 1; }";
 
 /// The revision says what a build does. As on LLVM's master, only a marker reports a failure.
 const SCRIPT: &str = r#"case $BUILDBOT_REVISION in
@@ -16,8 +17,8 @@ const SCRIPT: &str = r#"case $BUILDBOT_REVISION in
       touch /tmp/held
       until rm /tmp/released 2>/dev/null; do sleep 0.1; done
     fi ;;
-  miscompiled) echo 'Memory access fault by GPU node-1'; exit 134 ;;
-  leaky) cp /bin/sleep /tmp/hog; setsid /tmp/hog infinity &>/dev/null & sleep 0.5
+  miscompiled) echo 'Memory access fault by GPU node-1'; echo 'No space left on device'; exit 134 ;;
+  leaky) cp /bin/sleep /tmp/hog; setsid /tmp/hog infinity </dev/kfd &>/dev/null & sleep 0.5
     echo @@@STEP_FAILURE@@@; sleep 2; exit ;;
   daemon) cp /bin/sleep /tmp/daemon; setsid /tmp/daemon infinity &>/dev/null & exit ;;
   poison) touch /tmp/upset ;;
