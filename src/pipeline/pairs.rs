@@ -144,8 +144,11 @@ fn image_clang(image: &Image) -> Option<u32> {
         Distro::Bookworm | Distro::Jammy => Some(14),
         Distro::Noble => Some(18),
         Distro::Trixie => Some(19),
-        // Debian testing still changes its default clang.
-        Distro::Forky => None,
+        Distro::Bionic => Some(6),
+        Distro::Focal => Some(10),
+        Distro::Bullseye => Some(11),
+        // Debian testing and unstable still change their default clang.
+        _ => None,
     }
 }
 

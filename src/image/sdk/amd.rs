@@ -87,6 +87,8 @@ pub(super) fn is_certainly_pinned(sdk: &Sdk, name: &str) -> bool {
 fn suite_for(distro: Distro) -> &'static str {
     match distro {
         Distro::Bookworm | Distro::Jammy => "jammy",
-        Distro::Trixie | Distro::Forky | Distro::Noble => "noble",
+        Distro::Bullseye | Distro::Focal => "focal",
+        Distro::Bionic => "bionic",
+        _ => "noble",
     }
 }
