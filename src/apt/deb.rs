@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
-use crate::archive::{Compression, Entry, read_tar};
+use super::compression;
+use crate::archive::{Entry, read_tar};
 use crate::error::{Error, Result};
 
 /// Visits the files that a package installs.
@@ -55,11 +56,9 @@ fn members(
             Error::environment(format!("the file is not a Debian package ({error})"))
         })?;
         let name = String::from_utf8_lossy(member.header().identifier()).into_owned();
-        let (name, compression) = match name.find(".tar") {
-            Some(end) => (&name[..end + ".tar".len()], Compression::of_tar(&name)?),
-            None => (&*name, Compression::None),
-        };
-        visit(name, member.header().mtime(), &mut compression.decode(member)?)?;
+        let (name, ending) =
+            name.split_at(name.find(".tar").map_or(name.len(), |it| it + ".tar".len()));
+        visit(name, member.header().mtime(), &mut compression::decode(ending, member)?)?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Finds the distribution mirrors in this machine's apt sources, if the machine has apt.
+//! Finds the entries in this machine's apt sources that may be mirrors of a distribution.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,23 +6,34 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::Repository;
+use super::control::{self, Stanza};
+use crate::config::Distro;
 use crate::files;
 
 const LARGEST_LIST: u64 = 1 << 20;
 
-const DEBIAN: [&str; 10] = [
-    "bullseye",
-    "bookworm",
-    "trixie",
-    "forky",
-    "duke",
-    "sid",
-    "oldstable",
-    "stable",
-    "testing",
-    "unstable",
-];
-const UBUNTU: [&str; 7] = ["focal", "jammy", "noble", "oracular", "plucky", "questing", "resolute"];
+/// The names of Debian's suites that move from one release to the next.
+const DEBIAN_ALIASES: [&str; 5] = ["oldoldstable", "oldstable", "stable", "testing", "unstable"];
+
+/// An entry that has the suite and the `main` component of a distribution. Vendors reuse those names,
+/// so the entry need not be a mirror.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub repository: Repository,
+    pub url: Url,
+    pub suite: String,
+    pub evidence: Evidence,
+}
+
+/// How sure the sources alone make it that an entry is a mirror. The surest comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    /// The entry's `Signed-By` is the distribution's keyring.
+    Keyring,
+    /// The entry is in a file in which the distribution's installer puts the mirror.
+    UsualFile,
+    None,
+}
 
 /// One URI and suite of a sources list.
 struct SourceEntry<'a> {
@@ -32,23 +43,30 @@ struct SourceEntry<'a> {
     signed_by: &'a str,
 }
 
-/// Returns the mirrors in the order in which apt reads them. Unreadable files are skipped.
-pub fn read(apt: &Path) -> Vec<(Repository, Url)> {
+/// Returns the candidates, the surest first, and otherwise in the order in which apt reads them.
+/// Unreadable files are skipped.
+pub fn read(apt: &Path) -> Vec<Candidate> {
     let parts = fs::read_dir(apt.join("sources.list.d")).into_iter().flatten().flatten();
     let mut files: Vec<PathBuf> = parts.map(|entry| entry.path()).collect();
     files.sort();
     files.insert(0, apt.join("sources.list"));
 
-    let mut mirrors = Vec::new();
+    let mut candidates = Vec::new();
     for file in files {
         let text = files::read_to_string(&file, LARGEST_LIST).unwrap_or_default();
-        match file.extension().and_then(|extension| extension.to_str()) {
-            Some("list") => mirrors.extend(text.lines().flat_map(one_line).flat_map(mirror)),
-            Some("sources") => mirrors.extend(paragraphs(&text)),
-            _ => {}
+        let mut found = match file.extension().and_then(|extension| extension.to_str()) {
+            Some("list") => text.lines().flat_map(one_line).flat_map(candidate).collect(),
+            Some("sources") => control::parse(&text, of_stanza).unwrap_or_default().concat(),
+            _ => continue,
+        };
+        if ["sources.list", "debian.sources", "ubuntu.sources"].iter().any(|it| file.ends_with(it))
+        {
+            found.iter_mut().for_each(|it| it.evidence = it.evidence.min(Evidence::UsualFile));
         }
+        candidates.extend(found);
     }
-    mirrors
+    candidates.sort_by_key(|candidate| candidate.evidence);
+    candidates
 }
 
 /// Parses a line of the form `deb [OPTIONS] URI SUITE COMPONENT…`.
@@ -68,32 +86,31 @@ fn one_line(line: &str) -> Option<SourceEntry<'_>> {
     })
 }
 
-fn paragraphs(text: &str) -> Vec<(Repository, Url)> {
-    let mut mirrors = Vec::new();
-    for paragraph in deb822_fast::borrowed::iter_paragraphs_borrowed(text).map_while(Result::ok) {
-        let field = |name| paragraph.get_field(name).map(|field| field.join()).unwrap_or_default();
-        let [types, uris, suites, components, signed_by, enabled] =
-            ["Types", "URIs", "Suites", "Components", "Signed-By", "Enabled"].map(field);
-        if !types.split_whitespace().any(|kind| kind == "deb") || enabled.eq_ignore_ascii_case("no")
-        {
-            continue;
-        }
-        for uri in uris.split_whitespace() {
-            mirrors.extend(suites.split_whitespace().flat_map(|suite| {
-                let components = components.split_whitespace().collect();
-                mirror(SourceEntry { uri, suite, components, signed_by: &signed_by })
-            }));
-        }
+fn of_stanza(stanza: Stanza) -> Option<Vec<Candidate>> {
+    if !stanza.words("Types").any(|kind| kind == "deb") || stanza.flag("Enabled") == Some(false) {
+        return None;
     }
-    mirrors
+    let (signed_by, mut candidates) = (stanza.joined("Signed-By"), Vec::new());
+    for uri in stanza.words("URIs") {
+        candidates.extend(stanza.words("Suites").flat_map(|suite| {
+            let components = stanza.words("Components").collect();
+            candidate(SourceEntry { uri, suite, components, signed_by: &signed_by })
+        }));
+    }
+    Some(candidates)
 }
 
-/// Returns the repository that the entry mirrors, if any. Vendors reuse the distributions' suite names,
-/// so an entry that is signed by a vendor's key is excluded.
-fn mirror(entry: SourceEntry) -> Option<(Repository, Url)> {
-    let is_official = entry.signed_by.is_empty()
-        || ["debian-archive", "ubuntu-archive"].iter().any(|name| entry.signed_by.contains(name));
-    if !is_official || !entry.components.contains(&"main") {
+/// Returns the entry as a candidate, unless its key, suite or components show that it is no mirror.
+fn candidate(entry: SourceEntry) -> Option<Candidate> {
+    let (codename, pocket) = entry.suite.split_once('-').unwrap_or((entry.suite, ""));
+    let (is_ubuntu, evidence) = match entry.signed_by {
+        keyring if keyring.contains("debian-archive") => (false, Evidence::Keyring),
+        keyring if keyring.contains("ubuntu-archive") => (true, Evidence::Keyring),
+        "" if DEBIAN_ALIASES.contains(&codename) => (false, Evidence::None),
+        "" => (codename.parse::<Distro>().ok()?.is_ubuntu(), Evidence::None),
+        _ => return None,
+    };
+    if !entry.components.contains(&"main") {
         return None;
     }
     let uri = match entry.uri.strip_prefix("mirror+file:") {
@@ -108,15 +125,17 @@ fn mirror(entry: SourceEntry) -> Option<(Repository, Url)> {
         None => entry.uri.to_owned(),
     };
     let url = crate::config::web_url(&uri).ok()?;
-    let is_stable_vendor = entry.suite == "stable" && !uri.contains("debian");
-    let repository = match entry.suite.strip_suffix("-security") {
-        Some(release) if DEBIAN.contains(&release) => Repository::DebianSecurity,
-        None if DEBIAN.contains(&entry.suite) && !is_stable_vendor => Repository::Debian,
-        None if UBUNTU.contains(&entry.suite) && uri.contains("ports") => Repository::UbuntuPorts,
-        None if UBUNTU.contains(&entry.suite) && !uri.contains("launchpad") => Repository::Ubuntu,
+    // Many vendors call their only suite `stable`, and Launchpad's archives are never mirrors.
+    let is_vendor = (codename == "stable" && !uri.contains("debian")) || uri.contains("launchpad");
+    let repository = match (is_ubuntu, pocket) {
+        _ if is_vendor && evidence == Evidence::None => return None,
+        (false, "security") => Repository::DebianSecurity,
+        (false, "") if codename != "experimental" => Repository::Debian,
+        (true, "") if uri.contains("ports") => Repository::UbuntuPorts,
+        (true, "") => Repository::Ubuntu,
         _ => return None,
     };
-    Some((repository, url))
+    Some(Candidate { repository, url, suite: entry.suite.to_owned(), evidence })
 }
 
 #[cfg(test)]
@@ -128,7 +147,7 @@ mod tests {
         for (name, text) in files {
             crate::files::replace_file(&apt.path().join(name), text.as_bytes()).unwrap();
         }
-        read(apt.path()).iter().map(|(repository, url)| format!("{repository} {url}")).collect()
+        read(apt.path()).iter().map(|it| format!("{} {}", it.repository, it.url)).collect()
     }
 
     #[test]
@@ -150,6 +169,18 @@ mod tests {
             "ubuntu-ports http://c.test/ubuntu-ports",
         ];
         assert_eq!(found, wanted);
+    }
+
+    #[test]
+    fn an_entry_with_the_distributions_keyring_comes_first_whatever_its_codename() {
+        let found = mirrors(&[
+            ("sources.list.d/amdgpu.list", "deb http://vendor.test/ubuntu noble main\n"),
+            (
+                "sources.list.d/z.list",
+                "deb [signed-by=/k/ubuntu-archive-keyring.gpg] http://a.test/u unheard main\r\n",
+            ),
+        ]);
+        assert_eq!(found, ["ubuntu http://a.test/u", "ubuntu http://vendor.test/ubuntu"]);
     }
 
     #[test]

@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Package;
+use super::multiarch::Architecture;
 use super::relation::{self, Relation};
+use crate::config::Arch;
 
 /// A package's position in an `Index`.
 pub type Id = usize;
@@ -16,6 +18,8 @@ pub struct Index {
     /// The versions of each name, the candidate first.
     named: HashMap<String, Vec<Id>>,
     providers: HashMap<String, Vec<Id>>,
+    /// The architectures of the foreign packages.
+    foreign: BTreeSet<String>,
 }
 
 impl Index {
@@ -31,15 +35,50 @@ impl Index {
     /// Makes `packages` the first choice, even if no repository has them any more.
     pub fn keep<'a>(&mut self, packages: impl IntoIterator<Item = &'a Package>) {
         for package in packages {
-            self.add(Package { priority: Self::KEPT, ..package.clone() });
+            let architecture = match package.architecture.listed_for {
+                Some(_) => package.architecture,
+                None => self.architecture_like(package),
+            };
+            self.add(Package { priority: Self::KEPT, architecture, ..package.clone() });
         }
+    }
+
+    /// A lock does not store a package's architecture fields, so they are taken from the repositories:
+    /// from the same version if possible, or else from the candidate.
+    fn architecture_like(&self, package: &Package) -> Architecture {
+        let mut versions = self.versions(&package.name).iter().map(|id| &self[*id]);
+        let like = versions.find(|it| it.version == package.version);
+        match like.or(self.candidate(&package.name)) {
+            Some(like) => like.architecture,
+            None if package.foreign_arch().is_some() => Architecture::default(),
+            None => Architecture { listed_for: self.arch(), ..Architecture::default() },
+        }
+    }
+
+    /// Returns the architecture for which the package lists were read.
+    pub(super) fn arch(&self) -> Option<Arch> {
+        self.packages.iter().find_map(|package| package.architecture.listed_for)
+    }
+
+    /// Returns one index with the packages of this index and the `foreign` packages.
+    pub(super) fn with(&self, foreign: impl Iterator<Item = Package>) -> Self {
+        let all = self.packages.iter().cloned().chain(foreign);
+        let (kept, offered): (Vec<_>, Vec<_>) = all.partition(|it| it.priority == Self::KEPT);
+        let mut index = Self::new(offered);
+        index.keep(&kept);
+        index
+    }
+
+    pub(super) fn packages(&self) -> &[Package] {
+        &self.packages
     }
 
     fn add(&mut self, package: Package) {
         let id = self.packages.len();
         for provided in relation::each(&package.provides) {
-            self.providers.entry(provided.name.to_owned()).or_default().push(id);
+            self.providers.entry(provided.name.to_lowercase()).or_default().push(id);
         }
+        self.foreign.extend(package.foreign_arch().map(str::to_owned));
         let versions = self.named.entry(package.name.clone()).or_default();
         let place =
             versions.partition_point(|other| self.packages[*other].preference(&package).is_le());
@@ -58,7 +97,7 @@ impl Index {
 
     /// Returns the preferred package among those that satisfy a dependency.
     pub fn satisfier(&self, group: &str) -> Option<&Package> {
-        self.options(group).first().map(|id| &self[*id])
+        self.options(group, None).first().map(|id| &self[*id])
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -74,13 +113,21 @@ impl Index {
         names
     }
 
+    /// Returns every version of `name`, for the native architecture and then for the foreign ones.
+    pub(super) fn versions_for_any_arch(&self, name: &str) -> Vec<Id> {
+        let foreign = self.foreign.iter().flat_map(|arch| self.versions(&format!("{name}:{arch}")));
+        self.versions(name).iter().chain(foreign).copied().collect()
+    }
+
     /// Returns the packages that satisfy a relation, in the order in which apt tries them: first the
-    /// packages with that name, then the providers by importance.
-    pub(super) fn matching(&self, relation: Relation) -> Vec<Id> {
-        let mut providers = self.providers.get(relation.name).cloned().unwrap_or_default();
+    /// packages with that name, then the providers by importance. `fits` checks the architecture.
+    pub(super) fn matching(&self, relation: Relation, fits: impl Fn(&Package) -> bool) -> Vec<Id> {
+        let name = relation.name.to_lowercase();
+        let mut providers = self.providers.get(&name).cloned().unwrap_or_default();
         providers.sort_by(|left, right| {
             let key = |package: &Package| {
-                (package.priority != Self::KEPT, !package.essential, package.rank)
+                let is_foreign = package.foreign_arch().is_some();
+                (package.priority != Self::KEPT, is_foreign, !package.essential, package.rank)
             };
             let (left, right) = (&self[*left], &self[*right]);
             key(left)
@@ -88,15 +135,17 @@ impl Index {
                 .then(left.name.cmp(&right.name))
                 .then_with(|| left.preference(right))
         });
-        let all = self.versions(relation.name).iter().copied().chain(providers);
-        all.filter(|id| self[*id].satisfies(relation)).collect()
+        let all = self.versions_for_any_arch(&name).into_iter().chain(providers);
+        all.filter(|id| self[*id].satisfies(relation, fits(&self[*id]))).collect()
     }
 
     /// Returns the packages that satisfy any of a group's alternatives. Packages from an earlier lock
     /// come first. As in apt, any alternative's candidate comes before an older version.
-    pub(super) fn options(&self, group: &str) -> Vec<Id> {
-        let mut options: Vec<Id> =
-            relation::alternatives(group).flat_map(|it| self.matching(it)).collect();
+    /// `from` is the architecture of the package that has the dependency, if that package is foreign.
+    pub(super) fn options(&self, group: &str, from: Option<&str>) -> Vec<Id> {
+        let matching =
+            |need: Relation| self.matching(need, |it| it.fits_dependency(need.qualifier, from));
+        let mut options: Vec<Id> = relation::alternatives(group).flat_map(matching).collect();
         options.sort_by_key(|id| {
             let is_candidate =
                 self.versions(&self[*id].name).iter().find(|it| self[**it].priority != Self::KEPT)

@@ -5,8 +5,9 @@ use std::sync::{Arc, LazyLock};
 use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
 use pgp::crypto::hash::HashAlgorithm;
 use pgp::packet::Signature;
-use pgp::types::KeyDetails;
+use pgp::types::{KeyDetails, Timestamp};
 
+use super::certificate::{self, Lapse};
 use crate::config::{Distro, Fingerprint};
 use crate::error::{Error, Result, causes};
 use crate::ui;
@@ -19,7 +20,7 @@ static UBUNTU: LazyLock<Keyring> =
     LazyLock::new(|| shipped(include_bytes!("../../keys/ubuntu.asc")));
 
 fn shipped(file: &[u8]) -> Keyring {
-    Keyring(parse(file).expect("the shipped keys are sound").into())
+    Keyring(parse(file).collect::<Result<_, _>>().expect("the shipped keys are sound"))
 }
 
 #[derive(Clone)]
@@ -27,7 +28,11 @@ pub struct Keyring(Arc<[SignedPublicKey]>);
 
 impl Keyring {
     pub fn of_distro(distro: Distro) -> Self {
-        if distro.is_ubuntu() { UBUNTU.clone() } else { DEBIAN.clone() }
+        Self::official(distro.is_ubuntu())
+    }
+
+    pub(super) fn official(is_ubuntu: bool) -> Self {
+        if is_ubuntu { UBUNTU.clone() } else { DEBIAN.clone() }
     }
 
     /// Returns the key in `file` whose primary fingerprint is `wanted`. A subkey's fingerprint does not
@@ -35,17 +40,20 @@ impl Keyring {
     pub fn pinned(file: &[u8], wanted: &Fingerprint) -> Result<Self> {
         const NOT_A_KEY: &str = "the file is not an OpenPGP public key";
 
-        let keys = parse(file)
-            .map_err(|error| untrusted(&format!("{NOT_A_KEY}: {}", short_cause(&error))))?;
+        let mut errors = Vec::new();
+        let keys: Vec<SignedPublicKey> =
+            parse(file).filter_map(|key| key.map_err(|error| errors.push(error)).ok()).collect();
         if keys.is_empty() {
-            return Err(untrusted(NOT_A_KEY));
+            let cause = errors.first().map(|error| format!(": {}", short_cause(error)));
+            return Err(untrusted(&format!("{NOT_A_KEY}{}", cause.unwrap_or_default())));
         }
-        let key = keys.iter().find(|key| fingerprint(key) == **wanted).ok_or_else(|| {
+        let copies = keys.iter().filter(|key| fingerprint(key) == **wanted).cloned();
+        let key = copies.reduce(certificate::merge).ok_or_else(|| {
             let found = ui::list(keys.iter().map(fingerprint));
             untrusted(&format!("its fingerprint is {found}, not {wanted}"))
                 .hint("ask the key's owner which is right before you change the fingerprint")
         })?;
-        Ok(Self([key.clone()].into()))
+        Ok(Self([key].into()))
     }
 
     /// Verifies that a key in this keyring signed an `InRelease` file, and returns the signed text.
@@ -59,9 +67,8 @@ impl Keyring {
 
     /// Checks a `Release` file against its `Release.gpg`.
     pub fn verify_detached(&self, text: &[u8], signatures: &[u8]) -> Result<()> {
-        let signatures: Vec<DetachedSignature> = DetachedSignature::from_reader_many(signatures)
-            .and_then(|(signatures, _)| signatures.collect())
-            .map_err(unreadable_signature)?;
+        let signatures: Vec<DetachedSignature> =
+            parse(signatures).collect::<Result<_, _>>().map_err(unreadable_signature)?;
         self.verify(signatures.iter().map(|detached| &detached.signature), text)
     }
 
@@ -70,25 +77,49 @@ impl Keyring {
         signatures: impl Iterator<Item = &'a Signature>,
         text: &[u8],
     ) -> Result<()> {
-        let mut problem = "its signature is not a good one by a pinned key";
+        use HashAlgorithm::{Md5, Ripemd160, Sha1};
+
+        let (now, mut refusal) = (Timestamp::now(), None);
         for signature in signatures {
-            let is_by = |key: &SignedPublicKey| {
-                signature.verify(&key.primary_key, text).is_ok()
-                    || key.public_subkeys.iter().any(|subkey| {
-                        signature.verify(&subkey.key, text).is_ok()
-                            && subkey.verify_bindings(&key.primary_key).is_ok()
-                    })
-            };
-            if self.0.iter().any(is_by) {
-                use HashAlgorithm::{Md5, Ripemd160, Sha1};
-                if !matches!(signature.hash_alg(), None | Some(Md5 | Sha1 | Ripemd160)) {
-                    return Ok(());
-                }
-                problem = "the signature uses a hash that is too weak";
+            for key in self.0.iter() {
+                let Some(standing) = certificate::check(key, signature, text, now) else {
+                    continue;
+                };
+                refusal = Some(match (standing, signature.hash_alg()) {
+                    (Err(lapse), _) => lapsed(key, lapse),
+                    (_, None | Some(Md5 | Sha1 | Ripemd160)) => {
+                        untrusted("the signature uses a hash that is too weak")
+                            .hint("ask the repository's owner to sign with SHA-256 or SHA-512")
+                    }
+                    _ => return Ok(()),
+                });
             }
         }
-        let pinned = ui::list(self.0.iter().map(fingerprint));
-        Err(untrusted(problem).hint(format!("the file is damaged, or not signed by {pinned}")))
+        Err(refusal.unwrap_or_else(|| {
+            let pinned = ui::list(self.0.iter().map(fingerprint));
+            untrusted("its signature is not a good one by a pinned key")
+                .hint(format!("the file is damaged, or not signed by {pinned}"))
+        }))
+    }
+}
+
+fn lapsed(key: &SignedPublicKey, lapse: Lapse) -> Error {
+    const RENEW: &str = "get the current key file from the repository's owner";
+    let key = fingerprint(key);
+    match lapse {
+        Lapse::Revoked => untrusted(&format!("the signing key of {key} has been revoked"))
+            .hint("ask the repository's owner for the key that replaces it"),
+        Lapse::KeyExpired(time) => {
+            untrusted(&format!("the signing key of {key} expired on {}", time.strftime("%F")))
+                .hint(format!("{RENEW}, and check this machine's clock"))
+        }
+        Lapse::SignatureExpired(time) => {
+            untrusted(&format!("the signature expired on {}", time.strftime("%F")))
+                .hint("ask the repository's owner to sign it again, and check this machine's clock")
+        }
+        Lapse::Unbound => {
+            untrusted(&format!("the key {key} has no valid self-signature for signing")).hint(RENEW)
+        }
     }
 }
 
@@ -109,7 +140,42 @@ fn fingerprint(key: &SignedPublicKey) -> String {
     format!("{:X}", key.fingerprint())
 }
 
-/// Parses keys in either the binary or the ASCII-armoured encoding.
-fn parse(file: &[u8]) -> pgp::errors::Result<Vec<SignedPublicKey>> {
-    SignedPublicKey::from_reader_many(file)?.0.collect()
+/// Parses keys or signatures, from a binary file or from every ASCII-armoured block of a text. An error
+/// ends only the block that has it.
+fn parse<T: Deserializable>(file: &[u8]) -> impl Iterator<Item = pgp::errors::Result<T>> {
+    // The first byte of a binary packet has its high bit set. So has that of a byte order mark.
+    let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+    let mut starts: Vec<usize> = memchr::memmem::find_iter(file, "-----BEGIN PGP ").collect();
+    if starts.is_empty() || !file[0].is_ascii() {
+        starts = vec![0];
+    }
+    starts.push(file.len());
+
+    let mut items = Vec::new();
+    for block in starts.windows(2).map(|bounds| &file[bounds[0]..bounds[1]]) {
+        let outcome = T::from_reader_many(block).and_then(|(mut parsed, _)| {
+            parsed.try_for_each(|item| item.map(|item| items.push(Ok(item))))
+        });
+        items.extend(outcome.err().map(Err));
+    }
+    items.into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shipped_key_was_valid_when_it_was_shipped() {
+        let start_of_2026 = Timestamp::from_secs(1_767_225_600);
+        assert_eq!([DEBIAN.0.len(), UBUNTU.0.len()], [9, 2]);
+        for key in DEBIAN.0.iter().chain(UBUNTU.0.iter()) {
+            assert_eq!(
+                certificate::check_primary(key, start_of_2026),
+                Ok(()),
+                "{}",
+                fingerprint(key)
+            );
+        }
+    }
 }

@@ -1,19 +1,19 @@
 //! The mirrors and snapshot services from which a repository's files are downloaded.
 
-use std::path::Path;
-
 use jiff::SignedDuration;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
-use super::{RemoteFile, Repository, host_sources};
+use super::host_mirror::HostMirrors;
+use super::{Apt, RemoteFile, Repository, Signer, Suite};
 use crate::error::{Error, Result};
 use crate::store::{constant_url, join_url};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Mirrors {
     /// The value of `BOTYARD_MIRROR`, which applies to every distribution.
     chosen: Option<Url>,
-    from_host: Vec<(Repository, Url)>,
+    from_host: HostMirrors,
     snapshots: Option<Url>,
 }
 
@@ -27,35 +27,45 @@ impl Mirrors {
         };
         Ok(Self {
             chosen: setting("BOTYARD_MIRROR")?,
-            from_host: host_sources::read(Path::new("/etc/apt")),
+            from_host: HostMirrors::default(),
             snapshots: setting("BOTYARD_SNAPSHOT")?,
         })
     }
 
-    /// Returns the repository's base URLs, in the order in which to try them.
-    pub(super) fn roots(&self, repository: &Repository) -> Vec<Url> {
+    /// Returns the base URLs that the user gave for the repository, in the order in which to try them.
+    fn given_roots(&self, repository: &Repository) -> Option<Vec<Url>> {
         // Mirrors keep `debian-security` beside `debian`, and `ubuntu-ports` beside `ubuntu`.
         let beside = |mirror: &Url, suffix: &str| {
             let mut sibling = mirror.clone();
             sibling.set_path(&format!("{}{suffix}", mirror.path().trim_end_matches('/')));
             vec![sibling, mirror.clone()]
         };
-        match (repository, &self.chosen) {
+        Some(match (repository, &self.chosen) {
             (Repository::Other(url), _) => vec![Url::clone(url)],
             (Repository::DebianSecurity, Some(mirror)) => beside(mirror, "-security"),
             (Repository::UbuntuPorts, Some(mirror)) => beside(mirror, "-ports"),
             (_, Some(mirror)) => vec![mirror.clone()],
-            (_, None) => match self.from_host.iter().find(|(known, _)| known == repository) {
-                Some((_, url)) => vec![url.clone()],
-                None => vec![constant_url(repository.public_url())],
-            },
-        }
+            (_, None) => return None,
+        })
     }
 
-    /// Returns the file's URLs: first the mirror, then the archives that keep files
+    /// Returns the archive to which a release moves when its support ends. `BOTYARD_MIRROR` and
+    /// `BOTYARD_SNAPSHOT` each say where to look instead.
+    pub(super) fn retired_root(&self, repository: &Repository) -> Option<Url> {
+        let url = match repository {
+            _ if self.chosen.is_some() || self.snapshots.is_some() => return None,
+            Repository::Other(_) => return None,
+            Repository::Debian => "http://archive.debian.org/debian",
+            Repository::DebianSecurity => "http://archive.debian.org/debian-security",
+            Repository::Ubuntu | Repository::UbuntuPorts => "http://old-releases.ubuntu.com/ubuntu",
+        };
+        Some(constant_url(url))
+    }
+
+    /// Returns the file's URLs: first under `roots`, then in the archives that keep files
     /// after mirrors drop them.
-    pub(super) fn urls_of(&self, file: &RemoteFile) -> Vec<Url> {
-        let mut roots = self.roots(&file.repository);
+    fn urls_of(&self, file: &RemoteFile, mut roots: Vec<Url>) -> Vec<Url> {
+        roots.extend(self.retired_root(&file.repository));
         let service = |usual| self.snapshots.clone().unwrap_or_else(|| constant_url(usual));
         let archive = match &file.repository {
             Repository::Other(_) => None,
@@ -76,11 +86,77 @@ impl Mirrors {
             let stamps = times.map(|time| time.strftime("%Y%m%dT%H%M%SZ").to_string());
             roots.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));
         }
-        let mut urls: Vec<Url> = roots.iter().map(|root| join_url(root, &file.path)).collect();
-        if matches!(file.repository, Repository::Ubuntu | Repository::UbuntuPorts) {
+        // Only a third-party repository may keep its files above its own URL.
+        let may_climb = matches!(file.repository, Repository::Other(_));
+        let path = Vec::from_iter(file.path.split('/').filter(|it| may_climb || *it != ".."));
+        let mut urls: Vec<Url> = roots.iter().map(|root| file_url(root, &path.join("/"))).collect();
+        if file.repository.is_ubuntu() {
             let path = format!("ubuntu/+archive/primary/+files/{}", file.name());
             urls.push(join_url(&service("https://launchpad.net"), &path));
         }
         urls
+    }
+}
+
+impl Apt {
+    /// Returns the base URLs of the suite's repository, in the order in which to try them.
+    pub(super) async fn roots(&self, suite: &Suite) -> Vec<Url> {
+        let own_keys = matches!(suite.signer, Signer::Other).then_some(&suite.keys);
+        match self.mirrors.given_roots(&suite.repository) {
+            Some(roots) => roots,
+            None => vec![self.mirrors.from_host.choose(self, &suite.repository, own_keys).await],
+        }
+    }
+
+    /// Returns the URLs of a file, in the order in which to try them.
+    pub(super) async fn urls_of(&self, file: &RemoteFile, signer: Signer) -> Vec<Url> {
+        let (host, repository) = (&self.mirrors.from_host, &file.repository);
+        let roots = match (self.mirrors.given_roots(repository), signer) {
+            (Some(roots), _) => roots,
+            (None, Signer::Distribution) => vec![host.choose(self, repository, None).await],
+            // The mirror's own key is not at hand, so only the file's hash can identify the mirror.
+            (None, Signer::Other) => host.all(repository),
+        };
+        self.mirrors.urls_of(file, roots)
+    }
+}
+
+/// Appends a path from an index to `root`. As in apt, `+` is escaped, because S3 would read it as a
+/// space, and `..` leads to the parent directory.
+pub fn file_url(root: &Url, path: &str) -> Url {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'+').add(b'%').add(b'\\');
+
+    let path = Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/");
+    let mut url = root.clone();
+    if !path.is_empty() {
+        let path = utf8_percent_encode(&path, ESCAPED);
+        url.set_path(&format!("{}/{path}", root.path().trim_end_matches('/')));
+    }
+    url
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_name_is_escaped_as_apt_escapes_it() {
+        for (path, wanted) in [
+            ("./pool//g++_1.deb", "/a/b/pool/g%2B%2B_1.deb"),
+            ("a b#c?_1%3a2.deb", "/a/b/a%20b%23c%3F_1%253a2.deb"),
+            ("../pool/a.deb", "/a/pool/a.deb"),
+            ("./", "/a/b/"),
+        ] {
+            assert_eq!(file_url(&constant_url("http://a.test/a/b/"), path).path(), wanted);
+        }
+    }
+
+    #[test]
+    fn a_retired_release_is_looked_for_only_if_the_user_named_no_other_place() {
+        let usual = Mirrors { chosen: None, from_host: HostMirrors::default(), snapshots: None };
+        let root = usual.retired_root(&Repository::Debian).unwrap();
+        assert_eq!(root.as_str(), "http://archive.debian.org/debian");
+        let chosen = Mirrors { chosen: Some(constant_url("http://a.test")), ..usual };
+        assert_eq!(chosen.retired_root(&Repository::Debian), None);
     }
 }

@@ -11,28 +11,31 @@ const LARGEST_EARLY: u64 = 4 << 20;
 
 /// Sets each package's stage, and sorts the packages by stage. Stage 0 is the Essential set and its
 /// dependencies. Stage 0 is extracted before dpkg first runs, so the order within it does not matter.
+/// A foreign package is never in stage 0, because dpkg must first be told about its architecture.
 pub fn assign_stages(packages: &mut [Package]) -> Result<()> {
     let index = Index::new(packages.to_vec());
-    let providers = |field| relation::groups(field).map(|group| index.options(group));
+    let is_foreign = |id: Id| index[id].foreign_arch().is_some();
     // For each dependency of each package: the packages that satisfy it, and the minimum gap in stages.
     let needs: Vec<Vec<(Vec<Id>, u32)>> = (0..packages.len())
         .map(|id| {
+            let options = |group| index.options(group, index[id].foreign_arch());
+            let providers = |field| relation::groups(field).map(options);
             let before = providers(&index[id].pre_depends).map(|options| (options, 1));
             before.chain(providers(&index[id].depends).map(|options| (options, 0))).collect()
         })
         .collect();
 
-    let first_stage = |package: &Package| match package.essential {
-        true => 0,
-        false => 1 + u32::from(package.file.size > LARGEST_EARLY),
-    };
+    let first_stage =
+        |package: &Package| match package.essential && package.foreign_arch().is_none() {
+            true => 0,
+            false => 1 + u32::from(package.file.size > LARGEST_EARLY),
+        };
     let mut stages: Vec<u32> = packages.iter().map(first_stage).collect();
     let mut pending: Vec<Id> = (0..packages.len()).filter(|id| stages[*id] == 0).collect();
     while let Some(id) = pending.pop() {
         for (options, _) in &needs[id] {
-            if let Some(&first) =
-                options.first().filter(|_| options.iter().all(|it| stages[*it] > 0))
-            {
+            let first = options.iter().find(|it| !is_foreign(**it));
+            if let Some(&first) = first.filter(|_| options.iter().all(|it| stages[*it] > 0)) {
                 stages[first] = 0;
                 pending.push(first);
             }

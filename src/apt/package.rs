@@ -2,14 +2,16 @@
 
 use std::cmp::Ordering;
 
-use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
 use jiff::Timestamp;
 
 use super::Repository;
+use super::checksum::ListedFile;
+use super::control::{self, Stanza};
+use super::multiarch::{Architecture, MultiArch};
 use super::relation::{self, Relation, compare_versions};
 use crate::config::Arch;
-use crate::error::{Error, Result};
-use crate::store::{Blob, Digest};
+use crate::error::Result;
+use crate::store::{Blob, Digest, Sha512};
 
 /// A file in a repository.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,6 +38,7 @@ impl RemoteFile {
 /// image changes, even after the repository has dropped it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Package {
+    /// The name, which ends in `:ARCH` for a package of a foreign architecture.
     pub name: String,
     pub version: String,
     /// The installation stage. Each stage is configured before the next, and stage 0 is
@@ -52,6 +55,10 @@ pub struct Package {
     pub rank: u8,
     /// The priority of the package's suite.
     pub priority: i32,
+    pub architecture: Architecture,
+    /// The file's hash, if the index gives no SHA-256. While this is set, `file.sha256` is a
+    /// placeholder, which `Apt::complete_hashes` replaces.
+    pub sha512: Option<Sha512>,
 }
 
 impl Package {
@@ -70,16 +77,22 @@ impl Package {
         self.version.split_once(':').map_or(&self.version, |(_, rest)| rest)
     }
 
-    /// Returns whether the package satisfies `relation`, by its name or through `Provides`. A relation
-    /// with a version matches only a `Provides` entry that has a version.
-    pub(super) fn satisfies(&self, relation: Relation) -> bool {
+    /// Returns whether the package matches the name and version of `relation`, by its own name or
+    /// through `Provides`. A relation with a version matches only a `Provides` entry that has a version.
+    /// `fits` says whether the package's own architecture is one that the relation accepts.
+    pub(super) fn satisfies(&self, relation: Relation, fits: bool) -> bool {
         let is_provided = |provided: Relation| {
-            provided.name == relation.name
+            let fits = match provided.qualifier {
+                None | Some("any" | "native") => fits,
+                Some(arch) => relation.qualifier == Some(arch) || (fits && self.is_for(arch)),
+            };
+            fits && provided.name.eq_ignore_ascii_case(relation.name)
                 && provided
                     .bound
                     .map_or(relation.bound.is_none(), |(_, version)| relation.allows(version))
         };
-        (self.name == relation.name && relation.allows(&self.version))
+        let is_named = self.plain_name().eq_ignore_ascii_case(relation.name);
+        (fits && is_named && relation.allows(&self.version))
             || relation::each(&self.provides).any(is_provided)
     }
 
@@ -106,47 +119,34 @@ impl IndexOrigin {
     }
 }
 
-pub fn paragraphs(text: &str) -> impl Iterator<Item = Result<BorrowedParagraph<'_>>> {
-    iter_paragraphs_borrowed(text).map(|paragraph| paragraph.map_err(Error::environment))
-}
-
-/// Parses a field whose lines are `HASH SIZE PATH`.
-pub fn checksums<'a>(
-    paragraph: &'a BorrowedParagraph,
-    field: &str,
-) -> impl Iterator<Item = (String, Blob)> + use<'a> {
-    let lines = paragraph.get_field(field).map(|field| field.lines()).unwrap_or_default();
-    lines.iter().filter_map(|line| {
-        let mut words = line.split_whitespace();
-        let blob = Blob { sha256: words.next()?.parse().ok()?, size: words.next()?.parse().ok()? };
-        Some((words.next()?.to_owned(), blob))
-    })
-}
-
-/// Parses a `Packages` file. An entry with no SHA-256 cannot be pinned, so it is skipped.
+/// Parses a `Packages` file. An entry with neither SHA-256 nor SHA-512 cannot be trusted, so it is
+/// skipped.
 pub fn parse_all(text: &str, arch: Arch, origin: &IndexOrigin) -> Result<Vec<Package>> {
-    let arch = arch.to_string();
-    let package = |paragraph: BorrowedParagraph| {
-        let one = |name| paragraph.get_single(name).map(str::trim);
-        let list =
-            |name| paragraph.get_field(name).map(|it| it.lines().join(" ")).unwrap_or_default();
-        one("Architecture").filter(|found| *found == arch || *found == "all")?;
-        let blob = Blob { sha256: one("SHA256")?.parse().ok()?, size: one("Size")?.parse().ok()? };
+    let arch_name = arch.to_string();
+    control::parse(text, |stanza: Stanza| {
+        let found = stanza.value("Architecture").filter(|it| *it == arch_name || *it == "all")?;
+        let listed = ListedFile::of_package(&stanza)?;
         let ranks = ["required", "important", "standard", "optional"];
-        let conflicts = [list("Conflicts"), list("Breaks")].join(", ");
+        let rank = stanza.value("Priority");
+        let conflicts = [stanza.joined("Conflicts"), stanza.joined("Breaks")].join(", ");
         Some(Package {
-            name: one("Package")?.to_owned(),
-            version: one("Version")?.to_owned(),
+            name: stanza.value("Package").filter(|name| !name.contains(':'))?.to_lowercase(),
+            version: stanza.value("Version")?.to_owned(),
             stage: 0,
-            file: origin.file(one("Filename")?.to_owned(), blob),
-            essential: one("Essential") == Some("yes"),
-            pre_depends: list("Pre-Depends"),
-            depends: list("Depends"),
-            provides: list("Provides"),
+            file: origin.file(stanza.value("Filename")?.to_owned(), listed.provisional_blob()),
+            essential: stanza.flag("Essential") == Some(true),
+            pre_depends: stanza.joined("Pre-Depends"),
+            depends: stanza.joined("Depends"),
+            provides: stanza.joined("Provides"),
             conflicts: conflicts.trim_matches([',', ' ']).to_owned(),
-            rank: ranks.iter().take_while(|rank| one("Priority") != Some(rank)).count() as u8,
+            rank: ranks.iter().take_while(|it| rank != Some(it)).count() as u8,
             priority: origin.priority,
+            architecture: Architecture {
+                listed_for: Some(arch),
+                is_all: found == "all",
+                multi_arch: MultiArch::of_field(stanza.value("Multi-Arch")),
+            },
+            sha512: listed.only_sha512(),
         })
-    };
-    paragraphs(text).filter_map(|paragraph| paragraph.map(package).transpose()).collect()
+    })
 }

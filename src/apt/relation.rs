@@ -5,6 +5,8 @@ use std::cmp::Ordering;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Relation<'a> {
     pub name: &'a str,
+    /// The word after the colon: `any`, `native` or an architecture.
+    pub qualifier: Option<&'a str>,
     /// An operator and a version.
     pub bound: Option<(&'a str, &'a str)>,
 }
@@ -27,9 +29,12 @@ pub fn each(field: &str) -> impl Iterator<Item = Relation<'_>> {
     groups(field).map(Relation::parse)
 }
 
+/// Splits a name such as `libc6:i386` at its colon.
+pub fn split_qualifier(name: &str) -> (&str, Option<&str>) {
+    name.split_once(':').map_or((name, None), |(name, qualifier)| (name, Some(qualifier)))
+}
+
 impl<'a> Relation<'a> {
-    /// A qualifier such as `:i386` stays in the name and so matches nothing, as an image has one
-    /// architecture.
     fn parse(text: &'a str) -> Self {
         let (name, bound) = text.split_once('(').map_or((text, None), |(name, bound)| {
             let bound = bound.trim().trim_end_matches(')');
@@ -37,7 +42,8 @@ impl<'a> Relation<'a> {
                 bound.split_at(bound.len() - bound.trim_start_matches(['<', '=', '>']).len());
             (name, Some((operator, version.trim())))
         });
-        Self { name: name.trim().trim_end_matches(":any").trim_end_matches(":native"), bound }
+        let (name, qualifier) = split_qualifier(name.trim());
+        Self { name, qualifier, bound }
     }
 
     pub fn allows(&self, version: &str) -> bool {

@@ -1,193 +1,165 @@
-//! A suite's signed `Release` file, and the indexes whose hashes it lists.
+//! A suite's signed `Release` file.
 
-use std::collections::HashMap;
-use std::io::Read;
+use std::collections::BTreeMap;
 
-use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use url::Url;
 
-use super::package::{IndexOrigin, checksums};
-use super::{Apt, Repository, Suite};
-use crate::archive::Compression;
-use crate::config::Arch;
+use super::checksum::ListedFile;
+use super::control::{self, Stanza};
+use super::mirrors::file_url;
+use super::{Apt, Keyring, Repository, Suite};
+use crate::config::Distro;
 use crate::error::{Doing, Error, Result};
-use crate::store::{Blob, join_url};
-use crate::tasks::blocking;
+use crate::store::join_url;
 use crate::ui;
 
-const LARGEST_INDEX: u64 = 512 << 20;
-const ENCODINGS: [(&str, Compression); 4] = [
-    (".xz", Compression::Xz),
-    (".zst", Compression::Zstd),
-    (".gz", Compression::Gzip),
-    ("", Compression::None),
-];
-
-struct Release {
+pub struct Release {
     /// The directory of the `Release` file, to which the paths in `files` are relative.
-    directory: Url,
-    date: Option<Timestamp>,
-    by_hash: bool,
-    files: HashMap<String, Blob>,
+    pub directory: Url,
+    pub date: Option<Timestamp>,
+    pub by_hash: bool,
+    pub files: BTreeMap<String, ListedFile>,
+    /// The priority that apt gives the suite's packages.
+    pub priority: i32,
+    pub architectures: Vec<String>,
+    pub components: Vec<String>,
+    /// Whether packages for `all` architectures may have a list of their own.
+    pub may_have_binary_all: bool,
+    valid_until: Option<Timestamp>,
+    codename: String,
+    suite: String,
+}
+
+/// A `Release` file whose signature has not been verified yet.
+pub enum SignedRelease {
+    Inline(Vec<u8>),
+    Detached { text: Vec<u8>, signatures: Vec<u8> },
+}
+
+impl SignedRelease {
+    pub fn verify(&self, keys: &Keyring) -> Result<String> {
+        match self {
+            Self::Inline(message) => keys.verify_inline(message),
+            Self::Detached { text, signatures } => keys
+                .verify_detached(text, signatures)
+                .map(|()| String::from_utf8_lossy(text).into_owned()),
+        }
+    }
 }
 
 impl Apt {
-    /// Parses the index called `name` in each of the suite's components. Returns `None` if the suite is
-    /// optional and the mirror lacks it.
-    pub(super) async fn read_suite<T: Send + 'static>(
-        &self,
-        suite: &Suite,
-        name: &str,
-        parse: impl Fn(&str, &IndexOrigin) -> Result<Vec<T>> + Clone + Send + 'static,
-    ) -> Result<Option<Vec<T>>> {
-        let Some(release) = self.release(suite).await? else { return Ok(None) };
-        let origin = IndexOrigin {
-            repository: suite.repository.clone(),
-            seen: release.date,
-            priority: suite.priority,
-        };
-        let paths = match &suite.components[..] {
-            [] => name.rsplit('/').take(1).map(str::to_owned).collect(),
-            components => components.iter().map(|it| format!("{it}/{name}")).collect::<Vec<_>>(),
-        };
-        if suite.is_optional && paths.iter().all(|path| release.locate(path).is_none()) {
-            ui::warn(format_args!(
-                "going on without {}: the mirror has no {}",
-                suite.name, paths[0]
-            ));
-            return Ok(None);
-        }
-        let read = async |path: &String| {
-            let Some((blob, compression, urls)) = release.locate(path) else {
-                if suite.is_optional {
-                    return Ok(Vec::new());
-                }
-                let url = &release.directory;
-                return Err(Error::input(format!("{url} has no {path}"))
-                    .hint("check the component and the architecture"));
-            };
-            self.downloader.fetch(blob, &urls).await?;
-            self.downloader.store.mark_replaceable(blob.sha256)?;
-            let file = self.downloader.store.file(blob.sha256)?;
-            let (origin, parse) = (origin.clone(), parse.clone());
-            let parsed = blocking(move || {
-                let mut text = Vec::new();
-                compression.decode(file)?.take(LARGEST_INDEX).read_to_end(&mut text)?;
-                if text.len() as u64 == LARGEST_INDEX {
-                    return Err(Error::environment(
-                        "the index is larger than the limit of 512 MiB",
-                    ));
-                }
-                parse(&String::from_utf8_lossy(&text), &origin)
-            });
-            parsed.await.doing(format_args!("read {path} of {}", suite.name))
-        };
-        Ok(Some(try_join_all(paths.iter().map(read)).await?.into_iter().flatten().collect()))
-    }
-
-    /// Returns whether the mirror has the suite for this architecture. A partial mirror may serve the
-    /// complete `Release` file, so the package list itself is downloaded.
-    pub async fn has_package_list(&self, suite: &Suite, arch: Arch) -> Result<bool> {
-        let suite = Suite { is_optional: true, ..suite.clone() };
-        let release = self.release(&suite).await?;
-        let index = release.and_then(|it| it.locate(&main_index(arch)));
-        let Some((blob, _, urls)) = index else { return Ok(false) };
-        self.downloader.try_fetch(blob, &urls).await
-    }
-
-    /// Returns the suite's URL, after checking that its `Release` file is signed and lists this
-    /// architecture. Unlike `has_package_list`, this downloads no package list.
-    pub async fn suite_url(&self, suite: &Suite, arch: Arch) -> Result<String> {
-        let release = self.release(suite).await?;
-        let release = release.filter(|it| it.locate(&main_index(arch)).is_some());
-        release
-            .map(|release| release.directory.to_string())
-            .ok_or_else(|| Error::environment(format!("the mirror's {} has no {arch}", suite.name)))
-    }
-
-    async fn release(&self, suite: &Suite) -> Result<Option<Release>> {
+    /// Downloads and verifies the suite's `Release` file. Returns `None` if the suite is optional and
+    /// the mirror lacks it.
+    pub(super) async fn release(&self, suite: &Suite) -> Result<Option<Release>> {
         let path = match suite.components.is_empty() {
             true => suite.name.clone(),
             false => format!("dists/{}", suite.name),
         };
-        let roots = self.mirrors.roots(&suite.repository);
-        let directories: Vec<Url> = roots.iter().map(|root| join_url(root, &path)).collect();
+        let roots = self.roots(suite).await;
+        let directories: Vec<Url> = roots.iter().map(|root| file_url(root, &path)).collect();
         for directory in &directories {
-            if let Some(text) = self.signed_text(suite, directory).await? {
-                tracing::debug!("using {directory} for the suite {}", suite.name);
-                return Release::parse(&text, suite, directory).map(Some);
+            if let Some(signed) = self.signed_release(directory).await? {
+                return Release::open(&signed, suite, directory).map(Some);
             }
         }
+        if let Some(directory) = self.retired_root(suite).await.map(|it| file_url(&it, &path))
+            && let Ok(Some(signed)) = self.signed_release(&directory).await
+        {
+            return Release::open(&signed, suite, &directory).map(Some);
+        }
+
         let absent = format!("there is no signed index at {}", ui::list(&directories));
         if suite.is_optional {
             ui::warn(format_args!("going on without {}: {absent}", suite.name));
             return Ok(None);
         }
+        let known = || Distro::known().map(|distro| distro.codename());
         Err(Error::environment(absent).hint(match suite.repository {
-            Repository::Other(_) => "check the repository's `url` and `suite`",
-            _ => "set BOTYARD_MIRROR to a mirror of this distribution",
+            Repository::Other(_) => "check the repository's `url` and `suite`".to_owned(),
+            _ if known().any(|codename| codename == suite.name) => {
+                "set BOTYARD_MIRROR to a mirror of this distribution".to_owned()
+            }
+            _ => ui::suggestion(&suite.name, known()).unwrap_or_else(|| {
+                "check the codename, or set BOTYARD_MIRROR to a mirror that has it".to_owned()
+            }),
         }))
     }
 
-    async fn signed_text(&self, suite: &Suite, directory: &Url) -> Result<Option<String>> {
-        let get = async |name| self.downloader.read_current(&join_url(directory, name)).await;
-        let text = if let Some(message) = get("InRelease").await? {
-            suite.keys.verify_inline(&message)
-        } else if let (Some(text), Some(signatures)) =
-            (get("Release").await?, get("Release.gpg").await?)
-        {
-            let verified = suite.keys.verify_detached(&text, &signatures);
-            verified.map(|()| String::from_utf8_lossy(&text).into_owned())
-        } else {
-            return Ok(None);
+    /// Returns the archive of retired releases, unless the mirror still has the suite's release.
+    async fn retired_root(&self, suite: &Suite) -> Option<Url> {
+        let archive = self.mirrors.retired_root(&suite.repository)?;
+        let repository = match &suite.repository {
+            Repository::DebianSecurity => Repository::Debian,
+            other => other.clone(),
         };
-        text.map(Some).doing(format_args!("trust the index at {}", directory))
+        let roots = self.roots(&Suite { repository, ..suite.clone() }).await;
+        let directory = file_url(roots.first()?, &format!("dists/{}", suite.codename()));
+        matches!(self.signed_release(&directory).await, Ok(None)).then_some(archive)
+    }
+
+    pub(super) async fn signed_release(&self, directory: &Url) -> Result<Option<SignedRelease>> {
+        let get = async |name| self.downloader.read_current(&join_url(directory, name)).await;
+        if let Some(message) = get("InRelease").await? {
+            return Ok(Some(SignedRelease::Inline(message)));
+        }
+        let both = get("Release").await?.zip(get("Release.gpg").await?);
+        Ok(both.map(|(text, signatures)| SignedRelease::Detached { text, signatures }))
     }
 }
 
-fn main_index(arch: Arch) -> String {
-    format!("main/binary-{arch}/Packages")
-}
-
 impl Release {
-    fn parse(text: &str, suite: &Suite, directory: &Url) -> Result<Self> {
+    fn open(signed: &SignedRelease, suite: &Suite, directory: &Url) -> Result<Self> {
+        let text =
+            signed.verify(&suite.keys).doing(format_args!("trust the index at {directory}"))?;
+        tracing::debug!("using {directory} for the suite {}", suite.name);
         let wrong =
-            |problem: &str| Error::environment(format!("the index at {} {problem}", directory));
-        let paragraph = deb822_fast::borrowed::iter_paragraphs_borrowed(text).next();
-        let paragraph = paragraph.and_then(Result::ok).ok_or_else(|| wrong("cannot be read"))?;
-        let field = |name| paragraph.get_single(name).unwrap_or_default().trim();
-        let time = |name| time(field(name));
+            |problem: &str| Error::environment(format!("the index at {directory} {problem}"));
+        let parsed = control::parse(&text, |stanza| Some(Self::of_stanza(&stanza, directory)));
+        let release = parsed.into_iter().flatten().next().ok_or_else(|| wrong("cannot be read"))?;
 
         // One key signs all of a distribution's suites, so the signature does not identify the suite.
-        if suite.is_of_distro() && ![field("Codename"), field("Suite")].contains(&&*suite.name) {
-            return Err(wrong(&format!("is for `{}`, not `{}`", field("Codename"), suite.name)));
+        let name = suite.name.trim_end_matches("/updates");
+        if suite.is_of_distro() && release.codename != name && release.suite != name {
+            return Err(wrong(&format!("is for `{}`, not `{}`", release.codename, suite.name)));
         }
-        if let Some(end) = time("Valid-Until").filter(|end| *end < Timestamp::now()) {
+        if release.files.is_empty() && !suite.is_optional {
+            return Err(wrong("has no SHA-256 or SHA-512 hashes").hint(
+                "MD5 and SHA-1 are too weak; ask the repository's owner for stronger hashes",
+            ));
+        }
+        if let Some(end) = release.valid_until.filter(|end| *end < Timestamp::now()) {
             let (name, day) = (&suite.name, end.strftime("%F"));
             ui::warn(format_args!(
                 "the mirror's {name} expired on {day}, and may lack recent fixes"
             ));
         }
-        Ok(Self {
-            directory: directory.clone(),
-            date: time("Date"),
-            by_hash: field("Acquire-By-Hash") == "yes",
-            files: checksums(&paragraph, "SHA256").collect(),
-        })
+        Ok(release)
     }
 
-    /// Returns the best-compressed form of an index, and its URLs. The `by-hash` URL comes first,
-    /// because it stays valid while a mirror is being updated.
-    fn locate(&self, path: &str) -> Option<(Blob, Compression, Vec<Url>)> {
-        ENCODINGS.iter().find_map(|(ending, compression)| {
-            let named = format!("{path}{ending}");
-            let blob = *self.files.get(&named)?;
-            let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
-            let hashed = format!("{folder}/by-hash/SHA256/{}", blob.sha256.hex());
-            let paths = self.by_hash.then_some(hashed).into_iter().chain([named]);
-            Some((blob, *compression, paths.map(|path| join_url(&self.directory, &path)).collect()))
-        })
+    fn of_stanza(stanza: &Stanza, directory: &Url) -> Self {
+        let is_set = |name| stanza.flag(name) == Some(true);
+        let words = |name| Vec::from_iter(stanza.words(name).map(str::to_owned));
+        let architectures = words("Architectures");
+        let has_all = architectures.is_empty() || architectures.iter().any(|it| it == "all");
+        Self {
+            directory: directory.clone(),
+            date: stanza.value("Date").and_then(time),
+            by_hash: is_set("Acquire-By-Hash"),
+            files: ListedFile::all(stanza, ""),
+            priority: match (is_set("NotAutomatic"), is_set("ButAutomaticUpgrades")) {
+                (_, true) => 100,
+                (true, false) => 1,
+                (false, false) => Suite::USUAL_PRIORITY,
+            },
+            architectures,
+            components: words("Components"),
+            may_have_binary_all: has_all
+                && !stanza.words("No-Support-for-Architecture-all").any(|it| it == "Packages"),
+            valid_until: stanza.value("Valid-Until").and_then(time),
+            codename: stanza.value("Codename").unwrap_or_default().to_owned(),
+            suite: stanza.value("Suite").unwrap_or_default().to_owned(),
+        }
     }
 }
 

@@ -27,6 +27,10 @@ impl Repository {
         Self::Other(extra.url.0.clone().into())
     }
 
+    pub(super) fn is_ubuntu(&self) -> bool {
+        matches!(self, Self::Ubuntu | Self::UbuntuPorts)
+    }
+
     pub fn public_url(&self) -> &str {
         match self {
             Self::Debian => "http://ftp.debian.org/debian",
@@ -77,7 +81,8 @@ pub struct Suite {
     pub keys: Keyring,
     pub signer: Signer,
     /// As in apt, a package from a suite of higher priority is preferred to a newer version.
-    pub priority: i32,
+    /// Without a priority, the suite has the one that its `Release` file asks for.
+    pub priority: Option<i32>,
     /// Whether locking continues, with a warning, when the mirror lacks the suite.
     pub is_optional: bool,
 }
@@ -85,7 +90,8 @@ pub struct Suite {
 impl Suite {
     pub const USUAL_PRIORITY: i32 = 500;
 
-    /// Returns the suites of a release, its updates and its security fixes.
+    /// Returns the suites of a release, its updates and its security fixes. An image's `sources.list`
+    /// names these suites, so the result for a release must never change.
     pub fn of_distro(distro: Distro, arch: Arch, more_components: &[Line]) -> Vec<Self> {
         let (main, security, components) = match (distro.is_ubuntu(), arch.native_host()) {
             (false, _) => (Repository::Debian, Repository::DebianSecurity, &["main"][..]),
@@ -108,10 +114,20 @@ impl Suite {
             components: components.clone(),
             keys: Keyring::of_distro(distro),
             signer: Signer::Distribution,
-            priority: Self::USUAL_PRIORITY,
+            priority: None,
             is_optional: !pocket.is_empty(),
         };
-        [(main.clone(), ""), (main, "-updates"), (security, "-security")].map(suite).into()
+        let security = match distro {
+            Distro::Sid => return vec![suite((main, ""))],
+            Distro::OtherDebian("jessie" | "stretch" | "buster") => (security, "/updates"),
+            _ => (security, "-security"),
+        };
+        [(main.clone(), ""), (main, "-updates"), security].map(suite).into()
+    }
+
+    /// Returns the codename of the release to which a distribution's suite belongs.
+    pub(super) fn codename(&self) -> &str {
+        self.name.split(['-', '/']).next().unwrap_or_default()
     }
 
     pub fn is_of_distro(&self) -> bool {
@@ -131,7 +147,7 @@ impl Suite {
             components,
             keys,
             signer: Signer::Other,
-            priority: extra.priority.map_or(Self::USUAL_PRIORITY, i32::from),
+            priority: extra.priority.map(i32::from),
             is_optional: false,
         }
     }

@@ -72,8 +72,10 @@ pub fn resolve(index: &Index, requests: &[Request]) -> Result<Vec<Package>, Unre
 fn options_for(index: &Index, Request { name, version }: &Request) -> Result<Vec<Id>, Error> {
     let versions = index.versions(name);
     if versions.is_empty() {
-        let providers =
-            index.matching(Relation { name, bound: version.as_deref().map(|it| ("=", it)) });
+        let (plain_name, arch) = relation::split_qualifier(name);
+        let bound = version.as_deref().map(|it| ("=", it));
+        let relation = Relation { name: plain_name, qualifier: None, bound };
+        let providers = index.matching(relation, |it| it.foreign_arch() == arch);
         let names: BTreeSet<&str> = providers.iter().map(|id| &*index[*id].name).collect();
         return match names.len() {
             0 => Err(Error::input(format!("there is no package called `{name}`"))
@@ -115,7 +117,8 @@ impl<'a> Attempt<'a> {
         for root in fresh {
             let mut pending: Vec<(Id, &str)> = self.needs(root).collect();
             while let Some((parent, group)) = pending.pop() {
-                if let Some(id) = self.choose(Some(parent), group, &self.index.options(group))? {
+                let options = self.index.options(group, self.index[parent].foreign_arch());
+                if let Some(id) = self.choose(Some(parent), group, &options)? {
                     pending.extend(self.needs(id));
                 }
             }
@@ -180,9 +183,12 @@ impl<'a> Attempt<'a> {
         if let Some(conflict) = conflict.or(self.banned.get(&id).copied()) {
             chain.push(&package.name);
             let reason = format!(
-                "{} conflicts with {}",
+                "{} conflicts with {}{}",
                 chain.join(" -> "),
-                self.chain(Some(conflict)).join(" -> ")
+                self.chain(Some(conflict)).join(" -> "),
+                package
+                    .clash_with(&self.index[conflict])
+                    .map_or(String::new(), |it| format!(": {it}"))
             );
             return Some(Incompatibility {
                 packages: [conflict].into(),
@@ -203,20 +209,32 @@ impl<'a> Attempt<'a> {
     }
 
     /// Returns the packages that `id` conflicts with. Packages of the same name as `id` are excluded,
-    /// because a package may both provide and conflict with a virtual package.
+    /// because a package may both provide and conflict with a virtual package. For those packages, the
+    /// Multi-Arch rules decide.
     fn conflicting(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
         let (index, package) = (self.index, &self.index[id]);
-        let matching =
-            relation::each(&package.conflicts).flat_map(|relation| index.matching(relation));
-        matching.filter(move |other| index[*other].name != package.name)
+        let matching = relation::each(&package.conflicts).flat_map(|relation| {
+            index.matching(relation, |other| other.fits_conflict(relation.qualifier))
+        });
+        let namesakes = index.versions_for_any_arch(package.plain_name()).into_iter();
+        matching
+            .filter(move |other| index[*other].plain_name() != package.plain_name())
+            .chain(namesakes.filter(move |other| package.clash_with(&index[*other]).is_some()))
     }
 
     fn missing(&self, parent: Option<Id>, group: &str) -> Incompatibility {
         let chain = self.chain(parent);
-        let versions = relation::alternatives(group).flat_map(|it| self.index.versions(it.name));
-        let known: BTreeSet<&str> = versions.map(|id| &*self.index[*id].version).collect();
+        let from = parent.and_then(|id| self.index[id].foreign_arch());
+        let versions = relation::alternatives(group).flat_map(|need| {
+            let versions = self.index.versions_for_any_arch(need.name).into_iter();
+            versions.filter(move |id| self.index[*id].fits_dependency(need.qualifier, from))
+        });
+        let known: BTreeSet<&str> = versions.map(|id| &*self.index[id].version).collect();
         let found = match known.is_empty() {
-            true => "which no repository has".to_owned(),
+            true => match from {
+                Some(arch) => format!("which no repository has for {arch}"),
+                None => "which no repository has".to_owned(),
+            },
             false => format!("but the repositories have only {}", ui::list(known)),
         };
         let reason = format!("{} needs `{group}`, {found}", chain.join(" -> "));

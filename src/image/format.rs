@@ -78,7 +78,7 @@ stored_struct! {
         "provides" => provides: String,
         #[serde(default, skip_serializing_if = "String::is_empty")]
         "conflicts" => conflicts: String,
-    } without { rank, priority }
+    } without { rank, priority, architecture, sha512 }
 }
 
 stored_struct! {

@@ -1,10 +1,10 @@
-//! SHA-256 digests, and the files that they name.
+//! Digests, and the files that they name.
 
 use std::fmt::{self, Display};
 use std::io::{self, Read, Write};
 use std::str::FromStr;
 
-use ring::digest::{Context, SHA256};
+use ring::digest::{Context, SHA256, SHA512};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
@@ -53,6 +53,28 @@ impl FromStr for Digest {
         hex::decode_to_slice(lower.trim_start_matches("sha256:"), &mut bytes)
             .map_err(|_| format!("`{text}` is not a SHA-256 digest of 64 hexadecimal digits"))?;
         Ok(Self(bytes))
+    }
+}
+
+/// A SHA-512 digest. The store and locks name files by SHA-256, so this only verifies a download.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sha512([u8; 64]);
+
+impl Sha512 {
+    pub fn from_hex(text: &str) -> Option<Self> {
+        hex::FromHex::from_hex(text).ok().map(Self)
+    }
+
+    pub fn read(mut bytes: impl Read) -> io::Result<Self> {
+        let (mut context, mut buffer) = (Context::new(&SHA512), vec![0; 1 << 16]);
+        while let length @ 1.. = bytes.read(&mut buffer)? {
+            context.update(&buffer[..length]);
+        }
+        Ok(Self(context.finish().as_ref().try_into().expect("SHA-512 has 64 bytes")))
+    }
+
+    pub fn hex(&self) -> String {
+        hex::encode(self.0)
     }
 }
 

@@ -7,14 +7,14 @@ use std::time::Duration;
 use reqwest::header::{
     CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER,
 };
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, Proxy, Response, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use url::Url;
 
 use super::retry::{self, RetryKind};
-use super::{Blob, Digest, Draft, LARGEST_INPUT, Store};
+use super::{Blob, Digest, Draft, LARGEST_INPUT, Sha512, Store};
 use crate::error::{Doing, Error, Result, causes};
 use crate::ui;
 
@@ -22,6 +22,11 @@ const MAX_CONCURRENT_DOWNLOADS: usize = 8;
 const LARGEST_DOCUMENT: u64 = 16 << 20;
 /// A transfer has stalled if the server sends nothing, or less than the minimum rate, for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(20);
+const DAMAGED_COPY_HINT: &str =
+    "the server's copy is damaged or has been replaced; try another mirror";
+
+/// Returns the proxy for a URL, or `None` for a direct connection.
+pub type ChooseProxy = fn(&Url) -> Option<Url>;
 
 #[derive(Clone)]
 pub struct Downloader {
@@ -29,6 +34,8 @@ pub struct Downloader {
     /// The client is created at the first download, because creating it reads the system's certificates.
     client: Arc<OnceLock<Result<Client>>>,
     slots: Arc<Semaphore>,
+    /// Returns the rule that replaces the proxy variables of the environment, if there is one.
+    proxy_rule: fn() -> Option<ChooseProxy>,
 }
 
 enum Failure {
@@ -51,7 +58,14 @@ impl Downloader {
             store,
             client: Arc::default(),
             slots: Arc::new(Semaphore::new(MAX_CONCURRENT_DOWNLOADS)),
+            proxy_rule: || None,
         }
+    }
+
+    /// Returns a downloader with its own choice of proxies. `proxy_rule` is not called until the first
+    /// download. The two downloaders share the limit on concurrent downloads.
+    pub fn with_proxy_rule(self, proxy_rule: fn() -> Option<ChooseProxy>) -> Self {
+        Self { client: Arc::default(), proxy_rule, ..self }
     }
 
     /// Makes sure that the store has `blob` intact, taking it from the first of `urls` that has it.
@@ -88,6 +102,36 @@ impl Downloader {
         first_error.map_or(Ok(false), Err)
     }
 
+    /// Works like `try_fetch` for a file whose SHA-256 is not known yet, and returns the stored file.
+    pub async fn try_fetch_by_sha512(
+        &self,
+        sha512: Sha512,
+        size: u64,
+        urls: &[Url],
+    ) -> Result<Option<Blob>> {
+        let key = Digest::of_value(&("sha512", sha512.hex()));
+        if let Some(blob) = block_in_place(|| self.store.recall(key)) {
+            return Ok(Some(blob));
+        }
+        let mut first_error = None;
+        for url in urls {
+            let blob = match self.download(url, None, Length::Exactly(size)).await {
+                Ok(Some(blob)) => blob,
+                outcome => {
+                    first_error = first_error.or(outcome.err());
+                    continue;
+                }
+            };
+            let file = self.store.file(blob.sha256)?;
+            if block_in_place(|| Sha512::read(file))? == sha512 {
+                return self.store.remember(key, blob).map(|()| Some(blob));
+            }
+            let mismatch = format!("the hash does not match: {url} has the wrong SHA-512");
+            first_error.get_or_insert(Error::environment(mismatch).hint(DAMAGED_COPY_HINT));
+        }
+        first_error.map_or(Ok(None), Err)
+    }
+
     /// Downloads the current content of `url`, which must match `expected` if that is given. Returns
     /// `None` if the server does not have the file.
     pub async fn fetch_current(&self, url: &Url, expected: Option<Digest>) -> Result<Option<Blob>> {
@@ -120,12 +164,19 @@ impl Downloader {
             Err(error) => tracing::debug!("cannot download {url}: {error}"),
         }
         transfer.draft.filter(|it| it.size() == 0).map_or(Ok(()), Draft::discard)?;
-        outcome.doing(format_args!("download {url}"))
+        let proxy = (self.proxy_rule)().and_then(|choose| choose(url));
+        // The proxy's URL may contain a login, so only its host is shown.
+        match proxy.as_ref().and_then(Url::host_str) {
+            Some(host) => outcome.doing(format_args!("download {url} through the proxy {host}")),
+            None => outcome.doing(format_args!("download {url}")),
+        }
     }
 
     fn client(&self) -> Result<&Client> {
         let client = self.client.get_or_init(|| {
-            Client::builder()
+            let proxies = (self.proxy_rule)().map(Proxy::custom).into_iter();
+            proxies
+                .fold(Client::builder(), |builder, proxy| builder.proxy(proxy))
                 .user_agent(concat!("botyard/", env!("CARGO_PKG_VERSION")))
                 .build()
                 .map_err(|error| Error::environment(causes(&error)))
@@ -265,9 +316,7 @@ impl Transfer<'_> {
             ),
             // The bytes from before the resumption may be damaged, or may have come from another server.
             _ if is_resumed => Failure::Retryable(RetryKind::Persistent, mismatch),
-            _ => Error::environment(mismatch)
-                .hint("the server's copy is damaged or has been replaced; try another mirror")
-                .into(),
+            _ => Error::environment(mismatch).hint(DAMAGED_COPY_HINT).into(),
         })
     }
 

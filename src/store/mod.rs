@@ -18,8 +18,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-pub use digest::{Blob, Digest, Hashing};
-pub use download::{Downloader, constant_url, join_url};
+pub use digest::{Blob, Digest, Hashing, Sha512};
+pub use download::{ChooseProxy, Downloader, constant_url, join_url};
 pub use draft::Draft;
 pub use pruning::NoteKind;
 

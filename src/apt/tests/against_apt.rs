@@ -53,18 +53,16 @@ async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
     let home = tempfile::tempdir().unwrap();
     let home = home.path();
     let downloader = Downloader::new(Store::open(home.join("store")).unwrap());
-    let apt = Apt { downloader, mirrors: Mirrors::find().unwrap() };
+    let apt = Apt::new(downloader, Mirrors::find().unwrap());
     let suites = Suite::of_distro(Distro::Trixie, Arch::Amd64, &[]);
     let index = apt.index(&suites, Arch::Amd64).await.unwrap();
 
-    let line = |suite: &Suite| {
-        format!(
-            "deb [trusted=yes] {} {} main\n",
-            apt.mirrors.roots(&suite.repository)[0],
-            suite.name
-        )
-    };
-    fs::write(home.join("sources.list"), suites.iter().map(line).collect::<String>()).unwrap();
+    let mut sources = String::new();
+    for suite in &suites {
+        sources +=
+            &format!("deb [trusted=yes] {} {} main\n", apt.roots(suite).await[0], suite.name);
+    }
+    fs::write(home.join("sources.list"), sources).unwrap();
     for directory in ["empty", "state/lists/partial"] {
         fs::create_dir_all(home.join(directory)).unwrap();
     }

@@ -1,6 +1,7 @@
 //! Resolution and ordering, on indexes small enough to read.
 
 mod against_apt;
+mod multiarch;
 
 use super::package::{IndexOrigin, parse_all};
 use super::{Index, Package, Repository, assign_stages, resolve};

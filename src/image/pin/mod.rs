@@ -235,6 +235,9 @@ impl ImageLocker<'_> {
             lock.roots.insert(sdk.name(), root);
             lock.inputs.extend(inputs);
         }
+        let roots = lock.roots.values_mut().map(|root| &mut root.packages);
+        let lists = roots.chain(lock.installer.values_mut()).chain([&mut lock.packages]);
+        self.fetcher.apt.complete_hashes(lists.flatten()).await?;
         Ok(lock)
     }
 

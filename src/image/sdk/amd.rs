@@ -45,7 +45,7 @@ impl SdkPinner<'_> {
             components: vec!["main".to_owned()],
             keys: self.locking.keyring(&key).await?,
             signer: Signer::Other,
-            priority: PRIORITY,
+            priority: Some(PRIORITY),
             is_optional: false,
         });
         let index = match self.locking.fetcher.apt.index(&suites, arch).await {

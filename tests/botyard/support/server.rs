@@ -86,7 +86,9 @@ fn serve(mut socket: &TcpStream, root: &Path, state: &Mutex<State>) -> io::Resul
     let lines = BufReader::new(socket).lines().map_while(Result::ok);
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let Some(path) = head.first().and_then(|line| line.split(' ').nth(1)) else { return Ok(()) };
-    let file = root.join(path.trim_start_matches('/'));
+    let file = root.join(
+        &*percent_encoding::percent_decode_str(path.trim_start_matches('/')).decode_utf8_lossy(),
+    );
     let fault = {
         let mut state = state.lock().unwrap();
         state.asked.push(path.to_owned());

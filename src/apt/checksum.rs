@@ -1,0 +1,106 @@
+//! The hashes by which an index names a file. Like apt, botyard accepts SHA-256 and SHA-512, and
+//! ignores MD5 and SHA-1.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use url::Url;
+
+use super::control::Stanza;
+use super::{Apt, Package, RemoteFile, Signer};
+use crate::error::{Doing, Error, Result};
+use crate::store::{Blob, Digest, Sha512};
+use crate::ui;
+
+/// A file's size, and at least one of its hashes.
+#[derive(Clone, Copy)]
+pub struct ListedFile {
+    pub size: u64,
+    pub sha256: Option<Digest>,
+    pub sha512: Option<Sha512>,
+}
+
+impl ListedFile {
+    /// Reads the size and the hashes in a stanza of a `Packages` file.
+    pub fn of_package(stanza: &Stanza) -> Option<Self> {
+        let sha256 = stanza.value("SHA256").and_then(|it| it.parse().ok());
+        let sha512 = stanza.value("SHA512").and_then(Sha512::from_hex);
+        let size = stanza.value("Size")?.parse().ok()?;
+        (sha256.is_some() || sha512.is_some()).then_some(Self { size, sha256, sha512 })
+    }
+
+    /// Reads the fields `SHA256` and `SHA512`, whose names may have a prefix, and whose lines are
+    /// `HASH SIZE PATH`.
+    pub fn all(stanza: &Stanza, prefix: &str) -> BTreeMap<String, Self> {
+        let entries = |algorithm: &str| {
+            stanza.lines(&format!("{prefix}{algorithm}")).iter().filter_map(|line| {
+                let mut words = line.split_whitespace();
+                let (hash, size) = (words.next()?, words.next()?.parse::<u64>().ok()?);
+                Some((hash, size, words.next()?.to_owned()))
+            })
+        };
+        let mut files = BTreeMap::new();
+        for (hash, size, path) in entries("SHA256") {
+            if let Ok(hash) = hash.parse() {
+                files.insert(path, Self { size, sha256: Some(hash), sha512: None });
+            }
+        }
+        for (hash, size, path) in entries("SHA512") {
+            if let Some(hash) = Sha512::from_hex(hash) {
+                let file = files.entry(path).or_insert(Self { size, sha256: None, sha512: None });
+                file.sha512 = Some(hash);
+            }
+        }
+        files
+    }
+
+    /// Returns the SHA-512, unless the SHA-256 is known.
+    pub fn only_sha512(&self) -> Option<Sha512> {
+        self.sha512.filter(|_| self.sha256.is_none())
+    }
+
+    /// Returns the file's blob. If the SHA-256 is not known, the blob has a placeholder that no file
+    /// matches.
+    pub fn provisional_blob(&self) -> Blob {
+        let placeholder = || Digest::of_value(&self.sha512.map(|it| it.hex()));
+        Blob { sha256: self.sha256.unwrap_or_else(placeholder), size: self.size }
+    }
+}
+
+impl Apt {
+    /// Makes sure that the store has the file. Returns `None` if no server has the file.
+    pub(super) async fn try_fetch_listed(
+        &self,
+        file: ListedFile,
+        urls: &[Url],
+    ) -> Result<Option<Blob>> {
+        if let Some(sha512) = file.only_sha512() {
+            return self.downloader.try_fetch_by_sha512(sha512, file.size, urls).await;
+        }
+        let blob = file.provisional_blob();
+        Ok(self.downloader.try_fetch(blob, urls).await?.then_some(blob))
+    }
+
+    /// Downloads the packages whose index gives only a SHA-512, to learn their SHA-256. Call this
+    /// before the packages go into a lock.
+    pub async fn complete_hashes(
+        &self,
+        packages: impl IntoIterator<Item = &mut Package>,
+    ) -> Result<()> {
+        let downloads = packages.into_iter().filter_map(|package| {
+            let sha512 = package.sha512.take()?;
+            Some(self.complete_hash(&mut package.file, sha512))
+        });
+        try_join_all(downloads).await.map(drop)
+    }
+
+    pub(super) async fn complete_hash(&self, file: &mut RemoteFile, sha512: Sha512) -> Result<()> {
+        // The distributions' own indexes always give SHA-256.
+        let urls = self.urls_of(file, Signer::Other).await;
+        let absent = || Error::environment(format!("the file is not at {}", ui::list(&urls)));
+        let found = self.downloader.try_fetch_by_sha512(sha512, file.size, &urls).await;
+        let blob = found.and_then(|blob| blob.ok_or_else(absent));
+        file.sha256 = blob.doing(format_args!("get {}", file.name()))?.sha256;
+        Ok(())
+    }
+}
