@@ -35,6 +35,7 @@ mod recipes;
 mod records;
 mod registries;
 mod released;
+mod repositories;
 mod reproduce;
 mod reproducible;
 mod scripts;
