@@ -187,7 +187,7 @@ fn without_export_attributes(repository: &Path) -> Result<TempDir> {
 }
 
 /// Returns the path and the commit of each submodule.
-fn submodules(repository: &Path, commit: &str) -> Result<Vec<(PathBuf, String)>> {
+pub fn submodules(repository: &Path, commit: &str) -> Result<Vec<(PathBuf, String)>> {
     let listed = git(repository, &["ls-tree", "-r", "-z", "--full-tree", commit])?;
     let submodule = |line: &[u8]| {
         let rest = line.strip_prefix(b"160000 commit ")?;

@@ -9,6 +9,7 @@ mod host_config;
 mod host_mirror;
 mod host_sources;
 mod index;
+mod installed;
 mod keys;
 mod lists;
 mod mirrors;
@@ -26,6 +27,7 @@ mod tests;
 
 use futures_util::future::try_join_all;
 pub use index::Index;
+pub use installed::{installed, installed_package};
 pub use keys::Keyring;
 pub use mirrors::Mirrors;
 pub use multiarch::resolve_multiarch;

@@ -2,11 +2,14 @@
 
 mod read;
 mod write;
+mod zip;
 
 use std::path::{Component, Path, PathBuf};
 
 pub use read::{Compression, read_archive, read_directory, read_files, read_tar, walk};
 pub use write::Writer;
+
+pub use self::zip::{is_zip, read_zip};
 
 use crate::error::{Error, Result};
 

@@ -12,7 +12,7 @@ use crate::error::{Doing, Error, Result};
 use crate::store::LARGEST_INPUT;
 
 /// Linux's `PATH_MAX`.
-const LONGEST_PATH: usize = 4096;
+pub(super) const LONGEST_PATH: usize = 4096;
 pub const XATTR_PREFIX: &str = "SCHILY.xattr.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Compression {
         let found = endings.iter().find(|(ending, _)| lower.ends_with(ending));
         found.map(|(_, compression)| *compression).ok_or_else(|| {
             Error::input(format!("{name} is not an archive that botyard reads")).hint(format!(
-                "botyard reads {}",
+                "botyard reads .zip, {}",
                 crate::ui::list(endings.map(|(ending, _)| ending))
             ))
         })
@@ -131,9 +131,9 @@ fn damaged(error: io::Error) -> Error {
 }
 
 /// A reader of a file's content, which fails if the content is shorter than the entry's size.
-struct Content<R> {
-    bytes: R,
-    left: u64,
+pub(super) struct Content<R> {
+    pub bytes: R,
+    pub left: u64,
 }
 
 impl<R: Read> Read for Content<R> {

@@ -29,9 +29,16 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (fetcher, engine) = (&context.fetcher()?, &context.engine().await?);
     let policy = if arguments.locked { Policy::Locked } else { Policy::Keep };
     let gpus = &context.host().await?.gpu_archs();
-    let lock = ImageLocker { fetcher, directory, image: &image, host: engine.arch, gpus }
-        .lock(policy)
-        .await?;
+    let lock = ImageLocker {
+        fetcher,
+        directory,
+        image: &image,
+        host: engine.arch,
+        link: &engine.link,
+        gpus,
+    }
+    .lock(policy)
+    .await?;
     let builder = Builder { fetcher, engine, peers: &[] };
     let built = builder.obtain(&image.name, &lock, deployed::pushed(directory, &lock)?).await?;
     if let Some(path) = output {

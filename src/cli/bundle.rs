@@ -36,7 +36,8 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         arguments.output.unwrap_or_else(|| format!("{}.bundle", case.name).into()),
         &[input],
     )?;
-    let source_fetcher = SourceFetcher { fetcher, directory, distro: case.lock.image.distro };
+    let source_fetcher =
+        SourceFetcher { fetcher, directory, distro: case.lock.distro_or_default() };
     let files = bundle::write(record, &case, &source_fetcher, &path).await?;
 
     let sdks = Vec::from_iter(case.lock.image.sdks().map(|sdk| sdk.to_string()));

@@ -67,6 +67,7 @@ impl Arguments {
         let mut case = match web_url(&self.origin) {
             Ok(page) => {
                 BuildLookup {
+                    link: context.link().await?,
                     fetcher,
                     directory,
                     host: context.arch().await?,

@@ -10,8 +10,10 @@ use crate::config::{FileKind, Master, Name, Timeout};
 use crate::error::{Doing, Result};
 use crate::export::buildbot;
 use crate::export::kubernetes::Cluster;
+use crate::export::sbom;
 use crate::export::systemd::{Invocation, Unit};
 use crate::fleet::Placements;
+use crate::image::{ImageLocker, Lock, Policy};
 use crate::ui;
 
 #[derive(clap::Subcommand)]
@@ -45,6 +47,8 @@ pub enum Format {
         #[arg(long, value_name = "GID")]
         device_group: Vec<u32>,
     },
+    /// An image's software bill of materials, from its lock, as CycloneDX
+    Sbom { image: Name },
     /// The JSON Schema of a file, for editors
     Schema {
         #[arg(value_name = "image|profile|lab")]
@@ -82,6 +86,10 @@ pub async fn run(context: &Context, format: Format, command: clap::Command) -> R
             let cluster = Cluster { directory, lab: &lab()?, device_groups: &device_group };
             (None, job.map_or_else(|| cluster.workers(), |profile| cluster.job(&profile))?)
         }
+        Format::Sbom { image } => {
+            let lock = fresh_lock(context, &image).await?;
+            (Some(format!("{image}.cdx.json")), format!("{:#}", sbom::document(&image, &lock)))
+        }
         Format::Schema { kind } => {
             (Some(format!("{kind}.schema.json")), format!("{:#}", kind.schema().as_value()))
         }
@@ -94,6 +102,16 @@ pub async fn run(context: &Context, format: Format, command: clap::Command) -> R
         }
     };
     context.output.file(&text, json!({"file": file, "text": text}))
+}
+
+async fn fresh_lock(context: &Context, name: &Name) -> Result<Lock> {
+    let (directory, fetcher) = (&context.directory, &context.fetcher()?);
+    let (image, host, link) =
+        (&directory.image(name)?, context.arch().await?, context.link().await?);
+    let lock = ImageLocker { fetcher, directory, image, host, link, gpus: &[] }
+        .lock(Policy::Locked)
+        .await?;
+    lock.refuse_credentials().map(|()| lock)
 }
 
 /// An export can work from the files alone, so an unreachable host causes only a warning.

@@ -25,8 +25,14 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let directory = &context.directory;
     let image = directory.image(&arguments.image)?;
     let (fetcher, gpus) = (&context.fetcher()?, &context.host().await?.gpu_archs());
-    let locking =
-        ImageLocker { fetcher, directory, image: &image, host: context.arch().await?, gpus };
+    let locking = ImageLocker {
+        fetcher,
+        directory,
+        image: &image,
+        host: context.arch().await?,
+        link: context.link().await?,
+        gpus,
+    };
     let path = directory.lock_path(&image.name);
     if arguments.check {
         let survey = locking.lock_status().await?;

@@ -139,7 +139,7 @@ enum Command {
     Upgrade(upgrade::Arguments),
     /// Return workers to the image that they had before the last upgrade
     Rollback(rollback::Arguments),
-    /// Print the lab, or botyard's own manual, in another tool's format
+    /// Print the lab, an image's contents or botyard's manual in another tool's format
     #[command(subcommand)]
     Export(export::Format),
     /// Remove the stored files, images and volumes that nothing uses

@@ -29,9 +29,10 @@ pub async fn run(context: &Context, Arguments { image, registry }: Arguments) ->
     let (image, fetcher, engine) =
         (&directory.image(&image)?, &context.fetcher()?, &context.engine().await?);
     let gpus = &context.host().await?.gpu_archs();
-    let lock = ImageLocker { fetcher, directory, image, host: engine.arch, gpus }
-        .lock(Policy::Keep)
-        .await?;
+    let lock =
+        ImageLocker { fetcher, directory, image, host: engine.arch, link: &engine.link, gpus }
+            .lock(Policy::Keep)
+            .await?;
     let (pushed, sent) =
         Builder { fetcher, engine, peers: &[] }.push(&image.name, &lock, &registry).await?;
     deployed::keep_pushed(directory, &lock, &pushed)?;

@@ -1,10 +1,13 @@
-//! The inputs that an image adds to its distribution: apt repositories, their keys, and files.
+//! The inputs that an image adds to its distribution: apt repositories, their keys, files and git
+//! checkouts, and the settings for packages' scripts.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::checked_text;
-use super::{ImagePath, Line, Location, PublicUrl};
+use super::{ImagePath, Line, Location, PublicUrl, Setting, Variable};
 use crate::store::Digest;
 
 #[serde_with::skip_serializing_none]
@@ -76,6 +79,47 @@ impl AddedFile {
         }
     }
 }
+
+/// The files of one commit of a git repository.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Checkout {
+    pub url: Line,
+    /// A branch, a tag or a commit. The lock pins the commit.
+    pub revision: Line,
+    pub to: ImagePath,
+}
+
+impl Checkout {
+    /// Returns the checkout's key in a lock.
+    pub fn key(&self) -> String {
+        format!("{}#{}", self.url, self.revision)
+    }
+}
+
+/// What the packages' scripts are told during the installation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct Install {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<Variable, Setting>,
+    /// Lines for `debconf-set-selections`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub debconf: Vec<DebconfAnswer>,
+}
+
+impl Install {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+checked_text!(DebconfAnswer, |text| {
+    if text.split_whitespace().count() >= 3 && !text.contains(['\n', '\r', '\0']) {
+        return Ok(text.to_owned());
+    }
+    Err(format!("{text:?} is not a debconf answer\nwrite \"PACKAGE QUESTION TYPE VALUE\""))
+});
 
 checked_text!(
     /// A shell command, which may span several lines.

@@ -7,6 +7,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::snippet;
+use super::variables::substitute;
 use crate::error::{Error, Place, Result};
 use crate::ui;
 
@@ -174,6 +175,13 @@ fn merge<'a>(
             }
             (Some(DeValue::Array(old)), DeValue::Array(new)) if lists == ListMerge::Add => {
                 DeValue::Array(old.into_iter().chain(new).collect())
+            }
+            // In an image, a variable's own name stands for the parent's value.
+            (Some(DeValue::String(old)), DeValue::String(new))
+                if name == "env" && lists == ListMerge::Add =>
+            {
+                let inherited = |name: &str| (name == key.get_ref()).then(|| old.to_string());
+                DeValue::String(substitute(&new, inherited).into())
             }
             (_, value) => value,
         };

@@ -9,22 +9,25 @@ use std::num::NonZeroUsize;
 use super::profile::{External, OnFailure, Subprojects, Toolchain};
 use super::secret_source::HomePath;
 use super::{
-    Address, Arch, Command, Distro, Fingerprint, GpuArch, ImagePath, Line, Location, Name,
-    Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting, Shipped, Size,
-    Timeout, Variable, Vendor, WorkerName,
+    Address, Arch, Command, DebconfAnswer, Distro, Fingerprint, GpuArch, ImageName, ImagePath,
+    Line, Location, Name, Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting,
+    Shipped, Size, Timeout, Variable, Vendor, WorkerName,
 };
-use crate::format::{stored_as_is, stored_enum, stored_struct};
+use crate::format::{Stored, stored_as_is, stored_enum, stored_struct};
 use crate::store::Digest;
 
 stored_as_is!(Address, Arch, Command, Distro, External, Fingerprint, GpuArch, ImagePath, Line);
 stored_as_is!(Location, Name, OnFailure, Personality, PublicUrl, Reference, Request, SdkKind);
 stored_as_is!(SdkVersion, Setting, Shipped, Size, Subprojects, Timeout, Toolchain, Vendor);
-stored_as_is!(HomePath, Variable, WorkerName);
+stored_as_is!(DebconfAnswer, HomePath, ImageName, Variable, WorkerName);
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
     pub struct Image for super::Image {
-        "distro" => distro: Distro,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "from" => from: Option<BaseSource>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "distro" => distro: Option<Distro>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "arch" => arch: Option<Arch>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,7 +52,105 @@ stored_struct! {
         "rocm" => rocm: Vec<Sdk>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "cuda" => cuda: Vec<Sdk>,
+        #[serde(default, skip_serializing_if = "Install::is_empty")]
+        "install" => install: Install,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "pip" => pip: Vec<Line>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "requirements" => requirements: Vec<Line>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "python" => python: Option<Line>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "git" => checkouts: Vec<Checkout>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "stage" => stages: Vec<BuildStage>,
     } without { description }
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(untagged, deny_unknown_fields)]
+enum BaseSource {
+    Registry(ImageName),
+    Archive { path: Line },
+    Engine { engine: Line },
+}
+
+impl Stored for BaseSource {
+    type Working = super::BaseSource;
+
+    fn store(working: &Self::Working) -> Self {
+        match working.clone() {
+            super::BaseSource::Registry(name) => Self::Registry(name),
+            super::BaseSource::Archive { path } => Self::Archive { path },
+            super::BaseSource::Engine { engine } => Self::Engine { engine },
+        }
+    }
+
+    fn open(self) -> Self::Working {
+        match self {
+            Self::Registry(name) => super::BaseSource::Registry(name),
+            Self::Archive { path } => super::BaseSource::Archive { path },
+            Self::Engine { engine } => super::BaseSource::Engine { engine },
+        }
+    }
+}
+
+stored_struct! {
+    #[derive(Default)]
+    #[serde(deny_unknown_fields)]
+    struct Install for super::Install {
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "env" => env: BTreeMap<Variable, Setting>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "debconf" => debconf: Vec<DebconfAnswer>,
+    }
+}
+
+impl Install {
+    fn is_empty(&self) -> bool {
+        self.env.is_empty() && self.debconf.is_empty()
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Checkout for super::Checkout {
+        "url" => url: Line,
+        "revision" => revision: Line,
+        "to" => to: ImagePath,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct BuildStage for super::BuildStage {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "from" => from: Option<BaseSource>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "distro" => distro: Option<Distro>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "packages" => packages: Vec<Request>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "pip" => pip: Vec<Line>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "env" => env: BTreeMap<Variable, Setting>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "file" => files: Vec<AddedFile>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "git" => checkouts: Vec<Checkout>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "commands" => commands: Vec<Command>,
+        "copy" => copy: Vec<StageOutput>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct StageOutput for super::StageOutput {
+        "from" => from: ImagePath,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "to" => to: Option<ImagePath>,
+    }
 }
 
 stored_struct! {

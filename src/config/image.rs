@@ -10,8 +10,9 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::document::Document;
 use super::{
-    AddedFile, Arch, Command, Distro, ExtraRepository, Key, Line, Location, Personality, Sdk,
-    SdkKeys, SdkKind, SdkSource, SdkVersion, Setting, Variable,
+    AddedFile, Arch, BaseSource, BuildStage, Checkout, Command, Distro, ExtraRepository, Install,
+    Key, Line, Location, Personality, Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion, Setting,
+    Variable, local_path,
 };
 use crate::error::{Error, Result};
 use crate::store::Digest;
@@ -21,12 +22,15 @@ use crate::ui;
 const MAX_SDKS: usize = 100;
 
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Image {
     #[serde(default, skip_serializing)]
     pub description: String,
-    pub distro: Distro,
+    /// The base image. Without a base, the image is built from the packages of `distro`.
+    pub from: Option<BaseSource>,
+    /// The distribution release. With `from`, defaults to the base's release.
+    pub distro: Option<Distro>,
     /// The CPU architecture. Defaults to the host's architecture.
     pub arch: Option<Arch>,
     /// The Linux personality. Defaults to `linux32` on a 32-bit architecture, and otherwise to `linux`.
@@ -38,6 +42,16 @@ pub struct Image {
     pub mirror_key: Option<Key>,
     #[serde(default)]
     pub packages: Vec<Request>,
+    #[serde(default, skip_serializing_if = "Install::is_empty")]
+    pub install: Install,
+    /// The Python requirements to install, such as `buildbot-worker==3.11.9`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pip: Vec<Line>,
+    /// The paths of pip's requirements files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requirements: Vec<Line>,
+    /// The interpreter that gets the Python packages, and runs Buildbot's worker.
+    pub python: Option<Line>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Command>,
     /// The version of the default ROCm. Defaults to the first `[[rocm]]` entry.
@@ -48,6 +62,10 @@ pub struct Image {
     pub repositories: Vec<ExtraRepository>,
     #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "file")]
     pub files: Vec<AddedFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "git")]
+    pub checkouts: Vec<Checkout>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty", rename = "stage")]
+    pub stages: Vec<BuildStage>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rocm: Vec<SdkKeys>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -59,7 +77,7 @@ pub struct NamedInput {
     pub location: Location,
     pub sha256: Option<Digest>,
     /// The key path of the entry in the image's file, for error messages.
-    pub key_path: [String; 2],
+    pub key_path: Vec<String>,
 }
 
 impl Image {
@@ -108,16 +126,64 @@ impl Image {
         }
     }
 
+    /// Returns the base image or the distribution, for a message.
+    pub fn origin(&self) -> String {
+        self.from
+            .as_ref()
+            .map(ToString::to_string)
+            .or(self.distro.map(|it| it.to_string()))
+            .unwrap_or_default()
+    }
+
+    /// Returns the command that starts the image's Python.
+    pub fn python(&self) -> &str {
+        self.python.as_deref().unwrap_or(if self.from.is_some() {
+            "python3"
+        } else {
+            "/usr/bin/python3"
+        })
+    }
+
+    pub fn uses_pip(&self) -> bool {
+        !self.pip.is_empty() || !self.requirements.is_empty()
+    }
+
+    /// Returns the image of each build stage.
+    pub fn stage_images(&self) -> impl Iterator<Item = Self> {
+        self.stages.iter().map(|stage| stage.image(self))
+    }
+
+    /// Returns the inputs of the image and of its stages.
     pub fn named_inputs(&self) -> impl Iterator<Item = NamedInput> {
-        let files = self.files.iter().enumerate().filter_map(|(position, file)| {
-            let key_path = ["file".to_owned(), position.to_string()];
-            Some(NamedInput { location: file.location().ok()?, sha256: file.sha256, key_path })
-        });
-        files.chain(self.sdks().filter_map(|sdk| {
-            let SdkSource::Tree(location) = sdk.source().ok()? else { return None };
-            let key_path = [sdk.kind.to_string(), sdk.position.to_string()];
-            Some(NamedInput { location, sha256: sdk.keys.sha256, key_path })
-        }))
+        let named = |location, sha256, keys: &[&dyn Display]| NamedInput {
+            location,
+            sha256,
+            key_path: keys.iter().map(ToString::to_string).collect(),
+        };
+        let mut inputs = Vec::new();
+        if let Some(BaseSource::Archive { path }) = &self.from {
+            inputs.push(named(Location::Path(path.clone()), None, &[&"from"]));
+        }
+        for (position, path) in self.requirements.iter().enumerate() {
+            inputs.push(named(Location::Path(path.clone()), None, &[&"requirements", &position]));
+        }
+        for (position, file) in self.files.iter().enumerate() {
+            inputs.extend(
+                file.location().ok().map(|it| named(it, file.sha256, &[&"file", &position])),
+            );
+        }
+        for sdk in self.sdks() {
+            if let Ok(SdkSource::Tree(location)) = sdk.source() {
+                inputs.push(named(location, sdk.keys.sha256, &[&sdk.kind, &sdk.position]));
+            }
+        }
+        for (position, stage) in self.stage_images().enumerate() {
+            for mut input in stage.named_inputs() {
+                input.key_path.splice(..0, ["stage".to_owned(), position.to_string()]);
+                inputs.push(input);
+            }
+        }
+        inputs.into_iter()
     }
 
     /// Returns each OpenPGP key, paired with its key path in the image's file.
@@ -138,6 +204,23 @@ impl Image {
     /// Checks the rules that involve more than one key.
     pub(super) fn validate(&self, document: &Document) -> Result<()> {
         let at = |keys: &[&str], problem: &str| Error::input(problem).at(document.place_of(keys));
+        if self.distro.is_none() && self.from.is_none() {
+            return Err(Error::input("`distro` is missing")
+                .at(document.place_of(&[""; 0]))
+                .hint("name a distribution release in `distro`, or a base image in `from`"));
+        }
+        if let Some(position) = self.checkouts.iter().position(|it| local_path(&it.url).is_some()) {
+            return Err(at(&["git", &position.to_string(), "url"], "`url` must name a git server")
+                .hint("add a local checkout with `[[file]]`"));
+        }
+        for (position, stage) in self.stages.iter().enumerate() {
+            let keys = ["stage", &position.to_string()];
+            let problem = stage.files.iter().find_map(|file| file.location().err());
+            let is_whole_root = stage.copy.iter().any(|it| &*it.from == "/");
+            let problem =
+                problem.or(is_whole_root.then_some("`copy` cannot take a stage's whole root"));
+            problem.map_or(Ok(()), |problem| Err(at(&keys, problem)))?;
+        }
         for (key_path, key) in self.keys() {
             key.location().map_err(|it| Error::input(it).at(document.place_of(&key_path)))?;
         }
@@ -166,7 +249,8 @@ impl Image {
     }
 }
 
-/// A package that the image asks for: `clang`, or `cmake=3.31.6-2`.
+/// A package that the image asks for: `clang`, `cmake=3.31.6-2`, or `libc6:i386` for a foreign
+/// architecture.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Request {
     pub name: String,
@@ -174,6 +258,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// Returns the architecture after the colon in the package's name.
+    pub fn qualifier(name: &str) -> Option<Arch> {
+        name.split_once(':')?.1.parse().ok()
+    }
+
     /// Requests the package without pinning a version.
     pub fn any(name: &str) -> Self {
         Self { name: name.to_owned(), version: None }
@@ -189,12 +278,16 @@ impl FromStr for Request {
             None => (text, None),
         };
         let name = name.trim().to_lowercase();
+        let (bare, qualifier) = match name.split_once(':') {
+            Some((bare, arch)) => (bare, format!(":{}", arch.parse::<Arch>()?)),
+            None => (&*name, String::new()),
+        };
         let is_word = |word: &str, marks: &str| {
             word.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
         };
-        if is_word(&name, "+-._") && version.as_ref().is_none_or(|it| is_word(it, "+-.:~")) {
-            return Ok(Self { name, version });
+        if is_word(bare, "+-._") && version.as_ref().is_none_or(|it| is_word(it, "+-.:~")) {
+            return Ok(Self { name: format!("{bare}{qualifier}"), version });
         }
         Err(format!(
             "`{text}` is not a package\nwrite each package as its own string: \"NAME\" or \"NAME=VERSION\""

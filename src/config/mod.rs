@@ -2,6 +2,7 @@
 
 mod additions;
 mod address;
+mod base;
 mod directory;
 mod document;
 pub mod family;
@@ -25,12 +26,17 @@ mod secret_source;
 mod shareable;
 mod snippet;
 mod source;
+mod stage;
 mod text_file;
 mod values;
+mod variables;
 mod vendor;
 
-pub use additions::{AddedFile, Command, ExtraRepository, Fingerprint, Key};
+pub use additions::{
+    AddedFile, Checkout, Command, DebconfAnswer, ExtraRepository, Fingerprint, Install, Key,
+};
 pub use address::{Address, Remote};
+pub use base::{BaseSource, ImageName};
 pub use directory::{ConfigKind, Directory, Origin};
 pub use gpu_arch::GpuArch;
 pub use image::{Image, NamedInput, Request};
@@ -53,5 +59,7 @@ pub use secret::Secret;
 pub use secret_source::{Delivery, SecretSource};
 pub use shareable::credential_error;
 pub use source::{Shipped, Source, local_path, release_of};
+pub use stage::{BuildStage, StageOutput};
 pub use values::{Line, Name, Setting, Variable};
+pub use variables::expand_variables;
 pub use vendor::{SdkKind, Vendor};

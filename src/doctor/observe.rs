@@ -22,6 +22,7 @@ use crate::worker::{self, Worker};
 const MIRROR_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct ObservedMachine {
+    link: Link,
     pub host: Host,
     pub error_counts: BTreeMap<PciAddress, ErrorCounts>,
     pub arch: Arch,
@@ -61,6 +62,7 @@ impl ObservedMachine {
         let has_32_bit_mode = has_32_bit_mode(link, arch).await?;
         let error_counts = host.error_counts(link).await;
         Ok(Self {
+            link: link.clone(),
             host,
             error_counts,
             arch,
@@ -130,8 +132,14 @@ impl ObservedProfile {
         let scratch = tempfile::tempdir().doing("make a temporary directory")?;
         let downloader = Downloader::new(Store::open(scratch.path().to_owned())?);
         let fetcher = &Fetcher::new(downloader)?;
-        let locking =
-            ImageLocker { fetcher, directory, image: &image, host: machine.arch, gpus: &[] };
+        let locking = ImageLocker {
+            fetcher,
+            directory,
+            image: &image,
+            host: machine.arch,
+            link: &machine.link,
+            gpus: &[],
+        };
         let mirror = tokio::time::timeout(MIRROR_TIMEOUT, locking.check_mirror()).await;
         let timeout_message =
             format!("the mirror did not answer in {} s", MIRROR_TIMEOUT.as_secs());

@@ -61,5 +61,14 @@ fn new_bytes(old: &Lock, new: &Lock) -> u64 {
     let inputs = new.inputs.values().filter(|input| !known.contains(&input.blob.sha256));
     let inputs =
         inputs.map(|input| input.blob.size * if input.directory { 1 } else { UNPACKED_RATIO });
-    packages.map(|package| package.file.size * UNPACKED_RATIO).chain(inputs).sum()
+    let base = new
+        .base
+        .iter()
+        .flat_map(|base| base.blobs())
+        .filter(|layer| !known.contains(&layer.sha256));
+    packages
+        .map(|package| package.file.size * UNPACKED_RATIO)
+        .chain(inputs)
+        .chain(base.map(|layer| layer.size))
+        .sum()
 }

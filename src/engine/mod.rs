@@ -24,6 +24,7 @@ pub use info::{ContainerInfo, ContainerState};
 pub use inventory::StoredObject;
 pub use labels::{Label, Labels, labels};
 pub use log::{LogChunk, LogLine};
+pub use registry::login;
 pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;
 

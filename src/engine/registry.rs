@@ -67,6 +67,13 @@ fn host(reference: &str) -> &str {
     reference.split('/').next().unwrap_or_default()
 }
 
+/// Returns the user name and the password that the Docker client has for a registry.
+pub fn login(registry: &str) -> Result<Option<(String, String)>> {
+    let DockerCredentials { username, password, identitytoken, .. } = credentials(registry)?;
+    // Credential helpers give an identity token this user name.
+    Ok(username.zip(password).or(identitytoken.map(|token| ("<token>".to_owned(), token))))
+}
+
 fn credentials(reference: &str) -> Result<DockerCredentials> {
     use CredentialRetrievalError::{
         ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured,

@@ -38,6 +38,9 @@ pub struct ContainerSpec {
     /// Whether the engine logs all of the container's output, byte for byte.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keeps_output: bool,
+    /// Whether to ask the engine not to mount `/etc/resolv.conf` and `/etc/hosts`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub omits_network_files: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -91,6 +94,7 @@ impl ContainerSpec {
             cmd: Some(self.command.clone()),
             env: Some(assignments(&self.env)),
             labels: Some(self.labels.clone().into_iter().collect()),
+            network_disabled: self.omits_network_files.then_some(true),
             hostname: Some(self.hostname.clone()),
             user: self.as_root.then(|| "0:0".to_owned()),
             attach_stdin: has_input,

@@ -25,7 +25,7 @@ const PASSWORDS_PATH: &str = "/etc/botyard-passwords";
 /// Lays out the agent's files as in a worker on a container engine. The ordinal at the end of the pod's
 /// host name selects the settings and the password.
 const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin shared; rm -f agent/drain
-ln -sf /etc/botyard/script .; ln -sf "$0" bin/python; ln -sf /etc/botyard/*.py /etc/botyard/probe.sh agent
+ln -sf /etc/botyard/script .; ln -sf /etc/botyard/python bin; ln -sf /etc/botyard/*.py /etc/botyard/probe.sh agent
 ln -sf "/etc/botyard/$number.json" agent/settings.json
 for file in /etc/botyard{,-passwords}/notify; do [[ ! -e $file ]] || ln -sf $file agent; done
 tr -d '\r\n' <"/etc/botyard-passwords/$number" >agent/password; cd /work
@@ -92,10 +92,11 @@ impl Cluster<'_> {
         );
         let launch = format!("{SET_UP}{}", agent::LAUNCH);
         bot.container.command =
-            ["/bin/bash", "-c", &launch, agent::PYTHON].map(String::from).into();
+            ["/bin/bash", "-c", &launch, bot.lock.image.python()].map(String::from).into();
 
         let mut files = bot.scripts();
         files.extend(string_map(agent::MODULES));
+        files.insert("python".to_owned(), agent::python_command(&bot.lock.image));
         if let Some(Notify::Url(url)) = &lab.notify {
             files.insert("notify".to_owned(), url.to_string());
         }

@@ -6,5 +6,6 @@ pub mod kubernetes;
 mod manifest;
 mod pod;
 pub mod prometheus;
+pub mod sbom;
 pub mod status_page;
 pub mod systemd;

@@ -182,6 +182,7 @@ impl<'a> Reconciler<'a> {
             let in_volume = BTreeMap::from_iter(job.sources.extract_if(.., is_in_volume));
             deployed::keep(desired.directory, &job.lock, &job.profile, &job.script)?;
             let job = Box::pin(job.prepare(desired.directory, desired.fetcher, true)).await?;
+            job.require_programs(desired.fetcher, true).await?;
             slot.insert(job).sources.extend(in_volume);
         }
         Ok(())

@@ -8,11 +8,12 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
-use indicatif::ProgressBar;
 use tokio::sync::{Semaphore, mpsc};
 
+use super::dpkg::Dpkg;
 use super::execution::explain_probe;
-use super::installer::{Installer, SHELL};
+use super::installer::{BUSYBOX, Installer, SHELL};
+use super::java::add_to_layer;
 use super::lock::stages_and_hashes;
 use super::oci::temporary_labels;
 use super::temporary::TemporaryImages;
@@ -28,6 +29,9 @@ use crate::ui;
 
 /// The limit on packages that are being downloaded, decompressed or queued. Each holds a file open.
 const MAX_IN_FLIGHT: usize = 200;
+
+/// Creates the files that an engine mounts by default, so that a package's script finds them on every engine.
+const NETWORK_FILES: &str = "[ -e /etc/hosts ] || echo '127.0.0.1 localhost' >/etc/hosts; [ -e /etc/resolv.conf ] || : >/etc/resolv.conf";
 
 /// A package with its members decompressed.
 struct DecompressedPackage {
@@ -49,15 +53,20 @@ impl Builder<'_> {
             stages_and_hashes(&lock.packages),
             stages_and_hashes(lock.installer_for(self.engine.arch)?),
         );
-        let platform = (lock.image.distro, lock.arch(), lock.is_linux32());
+        let platform = (lock.distro(), lock.arch(), lock.is_linux32());
         let inputs = Digest::of_value(&("base", lock.version, platform, packages));
+        let inputs = match &lock.image.install {
+            install if install.is_empty() => inputs,
+            install => Digest::of_value(&(inputs, install)),
+        };
         let work = async {
             let packages = prepare(self.fetcher, lock);
             let temporary_tag = self.register_temporary_tag(temporary_images, inputs)?;
             let installer = self.start_base_installer(lock).await?;
             let installed = self.install(&installer, lock, packages);
-            let layer =
-                installed.and_then(|epoch| self.export(&installer, epoch, &temporary_tag)).await;
+            let layer = installed
+                .and_then(|epoch| self.export(&installer, lock, epoch, &temporary_tag))
+                .await;
             installer.finish(layer).await
         };
         self.store().derive(inputs, work).await
@@ -76,6 +85,9 @@ impl Builder<'_> {
 
         let install = async {
             self.send_native_tools(installer, lock).await?;
+            let add_network_files = [BUSYBOX, "sh", "-c", NETWORK_FILES].map(String::from);
+            installer.container.exec(&add_network_files, |_| {}).await?;
+            let dpkg = Dpkg { installer, lock, bar: &bar };
             let mut epoch: Option<u64> = None;
             while let Some((stage, built)) = stages.recv().await {
                 if stage == 0 && lock.arch() != self.engine.arch {
@@ -85,8 +97,10 @@ impl Builder<'_> {
                 // The layer's timestamp is the build time of the newest package in stage 0.
                 let task = ["stage", &stage.to_string()];
                 let script = installer.script(*epoch.get_or_insert(built), &task);
-                let installed = installer.container.exec(&script, count_steps(&bar)).await;
-                installed.doing("install the packages")?;
+                dpkg.run(script).await?;
+                if stage == 0 {
+                    dpkg.prepare().await?;
+                }
             }
             Ok::<u64, Error>(epoch.unwrap_or_default())
         };
@@ -96,13 +110,22 @@ impl Builder<'_> {
 
     /// Writes the layer to the store, and streams it to the engine as a temporary image
     /// at the same time.
-    async fn export(&self, installer: &Installer, epoch: u64, temporary_tag: &str) -> Result<Blob> {
+    async fn export(
+        &self,
+        installer: &Installer,
+        lock: &Lock,
+        epoch: u64,
+        temporary_tag: &str,
+    ) -> Result<Blob> {
         let (listener, offer) =
             self.engine.preload_layer(temporary_tag, temporary_labels(temporary_tag));
         let output = Tee { output: self.store().draft()?, listener };
+        let version = lock.version;
         let read = move |root: &mut dyn Read| {
             let mut layer = Writer::new(output, epoch);
-            read_tar(root, |entry, content| layer.add(reset_mount_point(entry), content))?;
+            read_tar(root, |entry, content| {
+                add_to_layer(&mut layer, version, reset_mount_point(entry), content)
+            })?;
             Ok(layer.finish()?.output)
         };
         let script = installer.script(epoch, &["export"]);
@@ -185,7 +208,7 @@ async fn send_stages(
     ready: mpsc::UnboundedSender<(u32, u64)>,
 ) -> Result<()> {
     for members in lock.packages.chunk_by(|left, right| left.stage == right.stage) {
-        let (stage, distro, arch) = (members[0].stage, lock.image.distro, lock.arch());
+        let (stage, distro, arch) = (members[0].stage, lock.distro_or_default(), lock.arch());
         let (sender, mut receiver) = mpsc::channel::<DecompressedPackage>(1);
         let send = installer.send(move |archive| {
             if stage == 0 {
@@ -236,15 +259,6 @@ fn write_skeleton(root: &mut Writer<&mut dyn Write>, distro: Distro, arch: Arch)
     };
     let sources: String = Suite::of_distro(distro, arch, &[]).into_iter().map(line).collect();
     root.file("etc/apt/sources.list", 0o644, sources.as_bytes())
-}
-
-/// Advances the progress bar on dpkg's output, which has two lines for each package.
-fn count_steps(bar: &ProgressBar) -> impl FnMut(&[u8]) {
-    |output| {
-        let is_step =
-            |line: &&[u8]| line.starts_with(b"Unpacking ") || line.starts_with(b"Setting up ");
-        bar.inc(output.split(|byte| *byte == b'\n').filter(is_step).count() as u64);
-    }
 }
 
 #[cfg(test)]

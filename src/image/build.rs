@@ -46,7 +46,9 @@ impl Built {
 
 /// Returns the tags of the lock's image and of its installer images.
 pub fn tags(name: &Name, lock: &Lock) -> Vec<String> {
-    let installers = Arch::HOSTS.into_iter().flat_map(|host| installer::image_for(lock, host));
+    let installers = lock
+        .with_stages()
+        .flat_map(|lock| Arch::HOSTS.into_iter().flat_map(|host| installer::image_for(lock, host)));
     installers.map(|(tag, _)| tag).chain([tag(name, lock)]).collect()
 }
 
@@ -118,17 +120,33 @@ impl Builder<'_> {
     }
 
     /// Builds the layers that are not cached, and returns all layers from the bottom up.
-    async fn layers(&self, lock: &Lock, temporary_images: &TemporaryImages) -> Result<Vec<Blob>> {
+    pub(super) async fn layers(
+        &self,
+        lock: &Lock,
+        temporary_images: &TemporaryImages,
+    ) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
-        let (base, sdks) = tokio::try_join!(self.base_layer(lock, temporary_images), sdks)?;
-        let mut layers = [vec![base], sdks].concat();
+        let (base, sdks) = tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
+        let mut layers = [base, sdks].concat();
         layers.extend(links::layer(self.store(), lock)?);
         layers.extend(self.custom_layer(lock, &layers, temporary_images).await?);
         for (position, layer) in layers.iter().enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
         }
         Ok(layers)
+    }
+
+    /// Returns the layers below the SDKs: the distribution's packages, or a base image and its set-up.
+    pub(super) async fn system_layers(
+        &self,
+        lock: &Lock,
+        temporary_images: &TemporaryImages,
+    ) -> Result<Vec<Blob>> {
+        match &lock.base {
+            Some(base) => Box::pin(self.layers_on_base(lock, base.blobs(), temporary_images)).await,
+            None => Ok(vec![self.base_layer(lock, temporary_images).await?]),
+        }
     }
 
     pub(super) async fn loaded(&self, tag: &str, lock: &Lock) -> Result<Option<Built>> {

@@ -17,32 +17,55 @@ use crate::store::{Blob, Digest};
 /// One entry of Docker's `manifest.json`.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct DockerManifestEntry {
-    config: PathBuf,
-    layers: Vec<PathBuf>,
+pub struct DockerManifestEntry {
+    pub config: PathBuf,
+    pub layers: Vec<PathBuf>,
+}
+
+/// A tar archive of an image, whose members can be read in any order.
+pub struct ImageArchive<'a> {
+    file: &'a File,
+    members: HashMap<PathBuf, Range<u64>>,
+}
+
+fn not_an_image(cause: impl ToString) -> Error {
+    Error::input(format!("the file is not an image archive ({})", cause.to_string().escape_debug()))
+}
+
+impl<'a> ImageArchive<'a> {
+    pub fn open(file: &'a File) -> Result<Self> {
+        Ok(Self { file, members: members(file).map_err(not_an_image)? })
+    }
+
+    pub fn has(&self, name: &Path) -> bool {
+        self.members.contains_key(name)
+    }
+
+    pub fn member(&self, name: &Path) -> Result<impl Read + use<'a>> {
+        let missing = || not_an_image(format!("{} is missing", name.display()));
+        let (place, mut file) = (self.members.get(name).ok_or_else(missing)?, self.file);
+        file.seek(SeekFrom::Start(place.start))?;
+        Ok(BufReader::with_capacity(1 << 16, file.take(place.end - place.start)))
+    }
+
+    pub fn docker_manifest(&self) -> Result<DockerManifestEntry> {
+        let manifest = self.member(Path::new("manifest.json"))?;
+        let images: Vec<_> = serde_json::from_reader(manifest).map_err(not_an_image)?;
+        let count = images.len();
+        let [image] = images
+            .try_into()
+            .map_err(|_| not_an_image(format!("it holds {count} images, not one")))?;
+        Ok(image)
+    }
 }
 
 /// Reads an archive from `build --output` or `docker save`. A file in a higher layer hides the same path
 /// in a lower layer, and `.wh.NAME` removes NAME.
 pub fn facts_of_archive(archive: &File) -> Result<Facts> {
-    let not_an_image = |cause: &dyn ToString| {
-        Error::input(format!(
-            "the file is not an image archive ({})",
-            cause.to_string().escape_debug()
-        ))
-    };
-    let members = members(archive).map_err(|error| not_an_image(&error))?;
-    let open = |name: &Path| {
-        let missing = || not_an_image(&format!("{} is missing", name.display()));
-        let (place, mut archive) = (members.get(name).ok_or_else(missing)?, archive);
-        archive.seek(SeekFrom::Start(place.start))?;
-        Ok::<_, Error>(BufReader::with_capacity(1 << 16, archive.take(place.end - place.start)))
-    };
-    let [image]: [DockerManifestEntry; 1] =
-        serde_json::from_reader(open(Path::new("manifest.json"))?)
-            .map_err(|error| not_an_image(&error))?;
+    let archive = ImageArchive::open(archive)?;
+    let image = archive.docker_manifest()?;
     let mut config: Value =
-        serde_json::from_reader(open(&image.config)?).map_err(|error| not_an_image(&error))?;
+        serde_json::from_reader(archive.member(&image.config)?).map_err(not_an_image)?;
 
     let variables = config["config"]["Env"].as_array().into_iter().flatten();
     let by_name = variables.filter_map(|it| it.as_str()?.split_once('=')).collect();
@@ -51,7 +74,7 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     let mut facts = Facts::default();
     facts.add_values("config", &config["config"]);
     for layer in &image.layers {
-        read_tar(open(layer)?, |entry, content| {
+        read_tar(archive.member(layer)?, |entry, content| {
             let path = format!("/{}", entry.path.display());
             if let Some((directory, name)) = path.rsplit_once("/.wh.") {
                 facts.remove_tree(&format!("{directory}/{name}"));
@@ -75,13 +98,23 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     Ok(facts)
 }
 
-/// Returns the byte range of each member of a tar archive.
+/// Returns the byte range of each member of a tar archive. `docker save` stores a repeated layer as a
+/// link to `../ID/layer.tar`.
 fn members(mut archive: &File) -> io::Result<HashMap<PathBuf, Range<u64>>> {
     archive.rewind()?;
-    let place = |member: io::Result<tar::Entry<_>>| {
+    let plain =
+        |path: &Path| PathBuf::from_iter(path.iter().filter(|part| *part != "." && *part != ".."));
+    let (mut members, mut links) = (HashMap::new(), Vec::new());
+    for member in tar::Archive::new(archive).entries_with_seek()? {
         let member = member?;
-        let start = member.raw_file_position();
-        Ok((member.path()?.into_owned(), start..start + member.size()))
-    };
-    tar::Archive::new(archive).entries_with_seek()?.map(place).collect()
+        let (path, start) = (plain(&member.path()?), member.raw_file_position());
+        match member.link_name()? {
+            Some(target) => links.push((path, plain(&target))),
+            None => drop(members.insert(path, start..start + member.size())),
+        }
+    }
+    for (path, target) in links {
+        members.extend(members.get(&target).cloned().map(|place| (path, place)));
+    }
+    Ok(members)
 }

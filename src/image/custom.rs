@@ -1,17 +1,19 @@
-//! The top layer: an image's own files, links and commands. They are applied in a container that runs a
+//! The top layer: an image's own files, links, Python packages and commands. They are applied in a container that runs a
 //! temporary image of the lower layers, and the top layer holds whatever they change.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::changes::{Changes, FileListing};
 use super::input::PinnedInput;
 use super::installer::{Installer, SHELL};
+use super::java::add_to_layer;
 use super::lost_changes::{self, NonLayerState};
-use super::oci::Manifest;
+use super::oci::environment;
+use super::stage::StageFiles;
 use super::temporary::TemporaryImages;
 use super::{Builder, Lock};
 use crate::archive::{EPOCH, Entry, Kind, Writer, read_tar};
@@ -27,9 +29,11 @@ impl Builder<'_> {
         below: &[Blob],
         temporary_images: &TemporaryImages,
     ) -> Result<Option<Blob>> {
-        let Image { files, commands, env, .. } = &lock.image;
+        let Image { files, commands, .. } = &lock.image;
         let links = links(&lock.image);
-        if files.is_empty() && commands.is_empty() && links.is_empty() {
+        let has_more =
+            lock.python.is_some() || !lock.checkouts.is_empty() || !lock.stages.is_empty();
+        if files.is_empty() && commands.is_empty() && links.is_empty() && !has_more {
             return Ok(None);
         }
         let sources = files.iter().map(|file| source_of(lock, file)).collect::<Result<Vec<_>>>()?;
@@ -42,21 +46,26 @@ impl Builder<'_> {
             sources,
             links,
             commands,
-            env,
+            environment(lock),
+            has_more.then(|| lock.digest()),
         ));
         let work = async {
+            let outputs = self.stage_outputs(lock, temporary_images).await?;
             let _bar = ui::stage("Making the top layer");
-            let temporary_tag = self.register_temporary_tag(temporary_images, inputs)?;
-            self.load(Manifest::of_temporary_image(&temporary_tag, lock, below.to_vec())).await?;
-            self.is_emulated(&temporary_tag, lock).await?;
-            let installer = self.start_top_installer(lock, &temporary_tag).await?;
-            let layer = self.customise(&installer, lock).await;
+            let installer =
+                self.start_layer_installer(lock, below, inputs, temporary_images).await?;
+            let layer = self.customise(&installer, lock, outputs).await;
             installer.finish(layer).await
         };
         self.store().derive(inputs, work).await.map(Some)
     }
 
-    async fn customise(&self, installer: &Installer, lock: &Lock) -> Result<Blob> {
+    async fn customise(
+        &self,
+        installer: &Installer,
+        lock: &Lock,
+        outputs: Vec<StageFiles>,
+    ) -> Result<Blob> {
         let (before, is_strict) =
             (list_files(installer).await?, lock.version.refuses_lost_changes());
         let non_layer_state =
@@ -80,22 +89,40 @@ impl Builder<'_> {
             }
             self.add_file(installer, lock, file).await.doing(format_args!("make {}", file.to))?;
         }
+        for checkout in &lock.image.checkouts {
+            let (input, location) = (
+                lock.fetch_checkout(self.store(), checkout)?,
+                Location::Path(checkout.url.clone()),
+            );
+            let store = self.store().clone();
+            let fill = move |tree: &mut Writer<&mut dyn Write>| {
+                input.read_tree(&store, &location, |entry, content| tree.add(entry, content))
+            };
+            unpack(installer, &checkout.to, fill)
+                .await
+                .doing(format_args!("make {}", checkout.to))?;
+        }
+        for StageFiles { directory, tar } in outputs {
+            let file = self.store().file(tar.sha256)?;
+            let fill = move |tree: &mut Writer<&mut dyn Write>| {
+                read_tar(BufReader::new(file), |entry, content| tree.add(entry, content))
+            };
+            unpack(installer, &directory, fill)
+                .await
+                .doing(format_args!("copy a stage's files to {directory}"))?;
+        }
+        self.install_wheels(installer, lock).await?;
         for command in &lock.image.commands {
             let line = ui::sanitize_line(&command.trim().replace('\n', "; "));
             let shown = console::truncate_str(&line, 60, "…");
             let _bar = ui::stage(format_args!("Running {shown}"));
-            let script = installer.script(EPOCH, &["run", command]);
-            installer
-                .container
-                .exec(&script, |_| {})
-                .await
-                .doing(format_args!("finish `{shown}`"))?;
+            installer.run(command).await.doing(format_args!("finish `{shown}`"))?;
         }
         let changes = list_files(installer).await?.since(&before);
         if let Some(non_layer_state) = non_layer_state {
             NonLayerState::of(installer).await?.require_unchanged(&non_layer_state)?;
         }
-        self.layer_of(installer, changes, is_strict).await.doing("write the top layer")
+        self.layer_of(installer, lock, changes, is_strict).await.doing("write the top layer")
     }
 
     async fn add_file(&self, installer: &Installer, lock: &Lock, file: &AddedFile) -> Result<()> {
@@ -122,9 +149,10 @@ impl Builder<'_> {
 
     /// Exports the changed paths as a layer. With `is_strict`, a change that a layer
     /// cannot hold is an error.
-    async fn layer_of(
+    pub(super) async fn layer_of(
         &self,
         installer: &Installer,
+        lock: &Lock,
         changes: Changes,
         is_strict: bool,
     ) -> Result<Blob> {
@@ -137,7 +165,7 @@ impl Builder<'_> {
             .exec_writing(SHELL, &installer.script(EPOCH, &["select"]), list)
             .await?;
 
-        let mut layer = Writer::new(self.store().draft()?, EPOCH);
+        let (mut layer, version) = (Writer::new(self.store().draft()?, EPOCH), lock.version);
         let read = move |tar: &mut dyn Read| {
             let mut left_out = BTreeSet::from_iter(written);
             read_tar(tar, |entry, content| {
@@ -145,7 +173,7 @@ impl Builder<'_> {
                 if is_strict {
                     lost_changes::require_storable(&entry)?;
                 }
-                layer.add(entry, content)
+                add_to_layer(&mut layer, version, entry, content)
             })?;
             for path in removed {
                 let name =
@@ -166,7 +194,7 @@ impl Builder<'_> {
     }
 }
 
-async fn list_files(installer: &Installer) -> Result<FileListing> {
+pub(super) async fn list_files(installer: &Installer) -> Result<FileListing> {
     let read = |output: &mut dyn Read| {
         let mut listing = Vec::new();
         output.read_to_end(&mut listing)?;
@@ -190,12 +218,12 @@ fn is_tree(lock: &Lock, file: &AddedFile) -> Result<bool> {
 }
 
 /// Splits an absolute path into its directory and its file name.
-fn split(path: &str) -> (String, PathBuf) {
+pub(super) fn split(path: &str) -> (String, PathBuf) {
     let (directory, name) = path.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
     (format!("{directory}/"), name.into())
 }
 
-async fn unpack(
+pub(super) async fn unpack(
     installer: &Installer,
     directory: &str,
     fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,

@@ -32,6 +32,34 @@ impl Facts {
         for (name, root) in &lock.roots {
             facts.add_packages(&format!("{name} package"), &root.packages);
         }
+        if let Some(base) = &lock.base {
+            let layers = ui::count(base.layers.len(), "layer");
+            let summary = base.digest.map_or(layers, |digest| digest.to_string());
+            facts.add(
+                "base image".to_owned(),
+                summary,
+                Some(Digest::of_value(&(base.blobs(), &base.env))),
+            );
+            for (name, version) in &base.packages {
+                facts.add(format!("base package {name}"), version, None);
+            }
+        }
+        for wheel in lock.python.iter().flat_map(|python| python.all()) {
+            facts.add(
+                format!("wheel {}", wheel.file.project()),
+                wheel.file.version(),
+                Some(wheel.blob.sha256),
+            );
+        }
+        for (key, checkout) in &lock.checkouts {
+            facts.add(format!("git {key}"), &checkout.commit, Some(checkout.blob.sha256));
+        }
+        for (number, stage) in (1..).zip(&lock.stages) {
+            let of_stage = Self::of_lock(stage).0.into_iter();
+            facts.0.extend(
+                of_stage.map(|(subject, fact)| (format!("stage {number}: {subject}"), fact)),
+            );
+        }
         for (host, packages) in &lock.installer {
             facts.add_packages(&format!("{host} installer package"), packages);
         }

@@ -18,9 +18,20 @@ impl Builder<'_> {
         if arch == host {
             return Ok(false);
         }
+        let printed =
+            self.output_of(tag, ["/bin/sh", "-c", PROBE].map(String::from).into()).await?;
+        if !printed.lines().any(|line| line == "runs") {
+            return Err(cannot_execute(arch, host));
+        }
+        Ok(arch.native_host() != host || !printed.contains("has-32-bit-mode"))
+    }
+
+    /// Runs a command in a new container of the image, and returns all of the command's output.
+    pub(super) async fn output_of(&self, tag: &str, command: Vec<String>) -> Result<String> {
         let spec = ContainerSpec {
             image: tag.to_owned(),
-            command: ["/bin/sh", "-c", PROBE].map(String::from).into(),
+            command,
+            env: [("NVIDIA_VISIBLE_DEVICES".to_owned(), "void".to_owned())].into(),
             labels: engine::labels("probe", &[]),
             // With an init process, the container starts even if its command cannot be executed.
             init: true,
@@ -34,11 +45,7 @@ impl Builder<'_> {
         };
         let printed = read_output.await;
         container.remove().await?;
-        let printed = String::from_utf8_lossy(&printed?).into_owned();
-        if !printed.lines().any(|line| line == "runs") {
-            return Err(cannot_execute(arch, host));
-        }
-        Ok(arch.native_host() != host || !printed.contains("has-32-bit-mode"))
+        Ok(String::from_utf8_lossy(&printed?).into_owned())
     }
 }
 

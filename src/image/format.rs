@@ -8,9 +8,10 @@ use toml::de::DeTable;
 
 use super::LockVersion;
 use super::lock::{DAMAGED_LOCK_HINT, stages_and_hashes};
+use super::python::WheelName;
 use crate::apt::{self, Repository};
 use crate::config::format::Image;
-use crate::config::{Arch, Location, Reference, credential_error};
+use crate::config::{Arch, Distro, Location, Reference, credential_error};
 use crate::error::{Error, Place, Result};
 use crate::format::{self, Stored, stored_as_is, stored_struct};
 use crate::redact;
@@ -21,7 +22,7 @@ const HEADING: &str =
     "# Written by `botyard lock`. Keep it under version control, and do not edit it.\n\n";
 const PUSHED_VERSION: u32 = 1;
 
-stored_as_is!(LockVersion, Repository);
+stored_as_is!(LockVersion, Repository, WheelName);
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
@@ -30,12 +31,70 @@ stored_struct! {
         #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
         "suites" => suites: BTreeSet<String>,
         "image" => image: Image,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "base" => base: Option<Base>,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         "input" => inputs: BTreeMap<Location, Input>,
         "package" => packages: Vec<Package>,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         "root" => roots: BTreeMap<String, Root>,
         "installer" => installer: BTreeMap<Arch, Vec<Package>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "python" => python: Option<Python>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "git" => checkouts: BTreeMap<String, Checkout>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        "stage" => stages: Vec<Lock>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Base for super::from::PinnedBase {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "digest" => digest: Option<Digest>,
+        "layer" => layers: Vec<BaseLayer>,
+        "env" => env: BTreeMap<String, String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "distro" => distro: Option<Distro>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "glibc" => glibc: Option<String>,
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        "packages" => packages: BTreeMap<String, String>,
+    }
+}
+
+stored_struct! {
+    struct BaseLayer for super::from::BaseLayer {
+        #[serde(flatten)]
+        "blob" => blob: Blob,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "in-registry" => in_registry: Option<Digest>,
+    }
+}
+
+stored_struct! {
+    #[serde(deny_unknown_fields)]
+    struct Python for super::python::PythonPackages {
+        "version" => version: String,
+        "installer" => installer: Wheel,
+        "wheel" => wheels: Vec<Wheel>,
+    }
+}
+
+stored_struct! {
+    struct Wheel for super::python::Wheel {
+        "file" => file: WheelName,
+        #[serde(flatten)]
+        "blob" => blob: Blob,
+    }
+}
+
+stored_struct! {
+    struct Checkout for super::checkout::PinnedCheckout {
+        "commit" => commit: String,
+        #[serde(flatten)]
+        "blob" => blob: Blob,
     }
 }
 
@@ -163,7 +222,21 @@ impl super::Lock {
             Vec::from_iter(self.roots.values().map(|root| stages_and_hashes(&root.packages)));
         let packages = (stages_and_hashes(&self.packages), roots, installers);
         let inputs = BTreeMap::<_, Input>::store(&self.inputs);
-        Digest::of_value(&(self.version, Image::store(&self.image), inputs, packages))
+        let digest = Digest::of_value(&(self.version, Image::store(&self.image), inputs, packages));
+        if self.base.is_none()
+            && self.python.is_none()
+            && self.checkouts.is_empty()
+            && self.stages.is_empty()
+        {
+            return digest;
+        }
+        Digest::of_value(&(
+            digest,
+            Option::<Base>::store(&self.base),
+            Option::<Python>::store(&self.python),
+            BTreeMap::<_, Checkout>::store(&self.checkouts),
+            Vec::from_iter(self.stages.iter().map(Self::digest)),
+        ))
     }
 }
 

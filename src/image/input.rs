@@ -113,15 +113,16 @@ impl PinnedInput {
         location: &Location,
         mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
     ) -> Result<()> {
-        let compression = match self.directory {
-            true => Compression::None,
-            false => Compression::of_tar(location.file_name())?,
-        };
         let visit = |entry: Entry, content: &mut dyn Read| {
             refuse_whiteout(&entry.path).and_then(|()| visit(entry.plain(), content))
         };
-        archive::read_archive(store.file(self.blob.sha256)?, compression, visit)
-            .doing(format_args!("unpack {location}"))
+        let (file, name) = (store.file(self.blob.sha256)?, location.file_name());
+        match self.directory {
+            true => archive::read_archive(file, Compression::None, visit),
+            false if archive::is_zip(name) => archive::read_zip(file, visit),
+            false => archive::read_archive(file, Compression::of_tar(name)?, visit),
+        }
+        .doing(format_args!("unpack {location}"))
     }
 }
 

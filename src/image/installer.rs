@@ -3,21 +3,26 @@
 //! The base layer's container starts with only a static BusyBox. Packages are installed into the
 //! container's own root, without a chroot, so their scripts find `/proc` and `/dev`.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
-use super::oci::{LINUX32, Manifest, PATH};
+use super::oci::{LINUX32, Manifest, PATH, environment};
+use super::temporary::TemporaryImages;
 use super::{Builder, Lock};
 use crate::apt::{self, Index, Package, deb};
-use crate::archive::{Entry, Kind, Writer};
-use crate::config::{Arch, Request};
+use crate::archive::{EPOCH, Entry, Kind, Writer};
+use crate::config::{Arch, Image, Request};
 use crate::engine::{self, Container, ContainerSpec, Input, Mount, Streams};
 use crate::error::{Doing, Result};
+use crate::store::{Blob, Digest, Store};
 
 /// The installer keeps its own files under `/.botyard`, which is excluded from the image.
 pub const BUSYBOX: &str = "/.botyard/busybox";
 /// The image's shell, which exists once the Essential packages are unpacked.
 pub const SHELL: &[&str] = &["/bin/sh"];
+/// The directory of the host's native tools. If it exists, `install.sh` puts it first on the `PATH`.
+const TOOLS: &str = "/.botyard/files/native/bin";
 const BUSYBOX_PACKAGE: &str = "busybox-static";
 
 /// The packages whose native builds speed up an emulated installation.
@@ -35,9 +40,11 @@ const IN_MEMORY: [(&str, u32); 6] = [
     ("/.botyard/files", 0o755),
 ];
 
-/// Resolves the packages that `host` needs to install an image of `arch`. `index` must be for `host`.
-pub fn pin(index: &Index, host: Arch, arch: Arch) -> Result<Vec<Package>> {
-    let tools = NATIVE_PACKAGES.into_iter().filter(|_| arch.native_host() != host);
+/// Resolves the packages that `host` needs to install an image. `index` must be for `host`.
+pub fn pin(index: &Index, host: Arch, image: &Image) -> Result<Vec<Package>> {
+    let is_emulated = image.arch.is_some_and(|arch| arch.native_host() != host);
+    // A base image need not have GNU's tar and find.
+    let tools = NATIVE_PACKAGES.into_iter().filter(|_| is_emulated || image.from.is_some());
     let requests: Vec<Request> = tools.chain([BUSYBOX_PACKAGE]).map(Request::any).collect();
     let packages = apt::resolve(index, &requests).map_err(|unresolved| unresolved.error);
     packages.doing(format_args!("pin the installer for {host} hosts"))
@@ -53,6 +60,8 @@ pub fn image_for(lock: &Lock, host: Arch) -> Result<(String, &Package)> {
 pub struct Installer {
     pub container: Container,
     is_linux32: bool,
+    /// Whether `TOOLS` exists in a container of a base image.
+    has_own_tools: bool,
     /// The container exits when its standard input closes, so it never outlives the botyard process.
     _open_streams: Streams,
 }
@@ -66,73 +75,136 @@ impl Builder<'_> {
         if self.engine.image(&tag).await?.is_none() {
             self.load_busybox(&tag, busybox).await?;
         }
-        self.start(lock, &tag, &[BUSYBOX, "cat"], &IN_MEMORY, &[("PATH", PATH), ("LC_ALL", "C")])
-            .await
+        let spec = ContainerSpec {
+            command: [BUSYBOX, "cat"].map(String::from).into(),
+            env: variables(&[("PATH", PATH), ("LC_ALL", "C")]),
+            omits_network_files: lock.version.has_plain_network_files(),
+            ..installer_spec(&tag, &IN_MEMORY)
+        };
+        self.start(lock, spec).await
     }
 
-    pub(super) async fn start_top_installer(&self, lock: &Lock, tag: &str) -> Result<Installer> {
-        // If the image sets `NVIDIA_VISIBLE_DEVICES`, NVIDIA's runtime would take that as a request for
-        // GPUs. So the installer overrides the variable.
-        let no_gpus = [("NVIDIA_VISIBLE_DEVICES", "void")];
-        let sets_variable = lock.image.env.keys().any(|name| &**name == no_gpus[0].0);
-        self.start(
-            lock,
-            tag,
-            &["/bin/cat"],
-            &IN_MEMORY[..1],
-            if sets_variable { &no_gpus } else { &[] },
-        )
-        .await
-    }
-
-    async fn start(
+    /// Starts a container of `layers`, in which the next layer is made. `inputs` identifies that layer.
+    pub(super) async fn start_layer_installer(
         &self,
         lock: &Lock,
-        image: &str,
-        cat: &[&str],
-        in_memory: &[(&str, u32)],
-        env: &[(&str, &str)],
+        layers: &[Blob],
+        inputs: Digest,
+        temporary_images: &TemporaryImages,
     ) -> Result<Installer> {
-        let tmpfs =
-            |&(path, mode): &(&str, u32)| Mount::Tmpfs { path: path.to_owned(), owner: 0, mode };
-        let spec = ContainerSpec {
-            image: image.to_owned(),
-            command: cat.iter().map(|word| word.to_string()).collect(),
-            env: env.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect(),
-            labels: engine::labels("install", &[]),
-            hostname: "botyard".to_owned(),
-            as_root: true,
-            mounts: in_memory.iter().map(tmpfs).collect(),
-            network: Some("none".to_owned()),
-            input: Input::Pipe,
-            remove_on_exit: true,
-            ..Default::default()
-        };
+        self.start(lock, self.spec_on_layers(lock, layers, inputs, temporary_images).await?).await
+    }
+
+    /// Starts a container of `layers` that has the host's network, in which pip resolves requirements.
+    pub(super) async fn start_resolver(
+        &self,
+        lock: &Lock,
+        layers: &[Blob],
+        temporary_images: &TemporaryImages,
+    ) -> Result<Installer> {
+        let spec = self
+            .spec_on_layers(lock, layers, Digest::of_value(&("pip", layers)), temporary_images)
+            .await?;
+        self.start(lock, ContainerSpec { network: Some("host".to_owned()), ..spec }).await
+    }
+
+    async fn spec_on_layers(
+        &self,
+        lock: &Lock,
+        layers: &[Blob],
+        inputs: Digest,
+        temporary_images: &TemporaryImages,
+    ) -> Result<ContainerSpec> {
+        let (tag, mut layers) =
+            (self.register_temporary_tag(temporary_images, inputs)?, layers.to_vec());
+        if lock.base.is_some() {
+            layers.push(self.tools_layer(lock).await?);
+        }
+        self.load(Manifest::of_temporary_image(&tag, lock, layers)).await?;
+        self.is_emulated(&tag, lock).await?;
+        // If the image sets `NVIDIA_VISIBLE_DEVICES`, NVIDIA's runtime would take that as a request for
+        // GPUs. So the installer overrides the variable.
+        let mut env = variables(&[("NVIDIA_VISIBLE_DEVICES", "void")]);
+        env.retain(|name, _| environment(lock).contains_key(name));
+        Ok(ContainerSpec {
+            command: vec!["/bin/cat".to_owned()],
+            env,
+            ..installer_spec(&tag, &IN_MEMORY[..1])
+        })
+    }
+
+    async fn start(&self, lock: &Lock, spec: ContainerSpec) -> Result<Installer> {
         let container = self.engine.create(&spec).await?;
         let _open_streams = container.start(spec.input).await?;
-        Ok(Installer { container, is_linux32: lock.is_linux32(), _open_streams })
+        Ok(Installer {
+            container,
+            is_linux32: lock.is_linux32(),
+            has_own_tools: lock.base.is_some(),
+            _open_streams,
+        })
     }
 
     async fn load_busybox(&self, tag: &str, package: &Package) -> Result<()> {
         let mut layer = Writer::new(self.store().draft()?, 0);
-        let deb = self.store().file(package.file.sha256)?;
-        deb::read_files(&deb, |entry, content| match entry.kind {
-            Kind::File { .. } if entry.path.ends_with("bin/busybox") => {
-                layer.add(Entry { path: Path::new(&BUSYBOX[1..]).to_owned(), ..entry }, content)
-            }
-            _ => Ok(()),
-        })?;
+        add_busybox(&mut layer, self.store(), package)?;
         self.load(Manifest::of_files(tag, "installer", self.engine.arch, layer.finish()?.keep()?))
             .await
     }
 }
 
+pub fn add_busybox(layer: &mut Writer<impl Write>, store: &Store, package: &Package) -> Result<()> {
+    deb::read_files(&store.file(package.file.sha256)?, |entry, content| match entry.kind {
+        Kind::File { .. } if entry.path.ends_with("bin/busybox") => {
+            layer.add(Entry { path: Path::new(&BUSYBOX[1..]).to_owned(), ..entry }, content)
+        }
+        _ => Ok(()),
+    })
+}
+
+fn installer_spec(image: &str, in_memory: &[(&str, u32)]) -> ContainerSpec {
+    let tmpfs =
+        |&(path, mode): &(&str, u32)| Mount::Tmpfs { path: path.to_owned(), owner: 0, mode };
+    ContainerSpec {
+        image: image.to_owned(),
+        labels: engine::labels("install", &[]),
+        hostname: "botyard".to_owned(),
+        as_root: true,
+        mounts: in_memory.iter().map(tmpfs).collect(),
+        network: Some("none".to_owned()),
+        input: Input::Pipe,
+        remove_on_exit: true,
+        ..Default::default()
+    }
+}
+
+fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+}
+
 impl Installer {
+    /// Returns a command line with the image's personality.
+    pub fn command(&self, words: &[&str]) -> Vec<String> {
+        let personality = if self.is_linux32 { &LINUX32[..] } else { &[] };
+        [personality, words].concat().into_iter().map(String::from).collect()
+    }
+
+    /// Returns the command line of a script that needs GNU's tools, which the image's own `PATH` need
+    /// not have.
+    pub fn with_tools(&self, script: &str) -> Vec<String> {
+        ["/bin/sh", "-c", &format!("PATH={TOOLS}:/usr/bin:/bin\n{script}")].map(String::from).into()
+    }
+
+    /// Runs a bash script with the image's own programs and variables.
+    pub async fn run(&self, script: &str) -> Result<()> {
+        let own_path =
+            if self.has_own_tools { format!("PATH=${{PATH#{TOOLS}:}}; ") } else { String::new() };
+        self.container.exec(&self.script(EPOCH, &["run", &(own_path + script)]), |_| {}).await
+    }
+
     /// Returns the command line that runs one task of `install.sh`.
     pub fn script(&self, epoch: u64, task: &[&str]) -> Vec<String> {
-        let personality = if self.is_linux32 { &LINUX32[..] } else { &[] };
         let start = ["/bin/sh", "-c", include_str!("install.sh"), "install.sh", &epoch.to_string()];
-        [personality, &start, task].concat().into_iter().map(String::from).collect()
+        self.command(&[&start, task].concat())
     }
 
     /// Sends the entries that `fill` adds, and unpacks them at the container's root with BusyBox.

@@ -42,7 +42,7 @@ impl Lock {
         }
         let image = &self.image;
         let of_release =
-            ESSENTIAL_IN_RELEASES.into_iter().filter(|_| image.distro != Distro::Forky);
+            ESSENTIAL_IN_RELEASES.into_iter().filter(|_| image.distro != Some(Distro::Forky));
         // A mirror with a custom key may have a different Essential set.
         let essential =
             ESSENTIAL.into_iter().chain(of_release).filter(|_| image.mirror_key.is_none());
@@ -71,14 +71,16 @@ impl Lock {
     /// Fails if this new lock drops a suite or an installer of `old`, or downgrades a package. Each of
     /// these is a sign of an incomplete or stale mirror.
     pub(super) fn require_no_loss_since(&self, old: &Self) -> Result<()> {
-        if (self.image.distro, self.arch()) != (old.image.distro, old.arch()) {
+        if (self.image.distro, self.arch(), &self.base) != (old.image.distro, old.arch(), &old.base)
+        {
             return Ok(());
         }
-        let security = format!("{}-security", old.image.distro.codename());
+        let security = format!("{}-security", old.distro_or_default().codename());
         let had_security =
             old.packages.iter().any(|it| it.file.repository == Repository::DebianSecurity);
         let mut suites = old.suites.iter().chain(had_security.then_some(&security));
-        let kept_packages = self.packages == old.packages && self.suites == old.suites;
+        let kept_packages =
+            self.packages.is_empty() || self.packages == old.packages && self.suites == old.suites;
         let loss = if let Some(suite) =
             suites.find(|it| !kept_packages && !self.suites.contains(*it))
         {

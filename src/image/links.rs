@@ -36,5 +36,8 @@ pub fn layer(store: &Store, lock: &Lock) -> Result<Option<Blob>> {
 /// Returns the major version of the image's g++. The test suite's External/CUDA builds a variant of its
 /// tests for each `gcc-VERSION/bin/gcc`.
 pub fn gcc_version(lock: &Lock) -> Option<&str> {
-    lock.packages.iter().find(|package| package.name == "g++")?.plain_version().split('.').next()
+    let installed =
+        lock.packages.iter().find(|package| package.name == "g++").map(|it| &it.version);
+    let version = installed.or_else(|| lock.base.as_ref()?.packages.get("g++"))?;
+    version.rsplit(':').next()?.split('.').next()
 }

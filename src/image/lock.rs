@@ -7,14 +7,20 @@ use std::path::{Path, PathBuf};
 use futures_util::future::try_join_all;
 
 use super::LockVersion;
+use super::checkout::PinnedCheckout;
+use super::from::PinnedBase;
 use super::input::PinnedInput;
+use super::python::PythonPackages;
 use crate::apt::{Package, RemoteFile, Signer};
-use crate::config::{Arch, DEPLOYED, Directory, Image, Line, Location, Name, Personality, Sdk};
+use crate::config::{
+    Arch, DEPLOYED, Directory, Distro, Image, Line, Location, Name, Personality, Sdk,
+};
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::files::{self, replace_file};
 use crate::store::Digest;
 
+pub(super) const DEFAULT_DISTRO: Distro = Distro::Bookworm;
 const LARGEST_LOCK: u64 = 32 << 20;
 pub(super) const DAMAGED_LOCK_HINT: &str =
     "restore the lock from version control, or remove it and run `botyard lock`";
@@ -25,14 +31,21 @@ pub struct Lock {
     /// The distribution's suites that the mirror served. The set is empty in a lock of version 1.
     pub suites: BTreeSet<String>,
     pub image: Image,
+    /// The base image, if the image has `from`.
+    pub base: Option<PinnedBase>,
     /// The files, directories and archives that are copied into the image.
     pub inputs: BTreeMap<Location, PinnedInput>,
-    /// The base layer's packages, in the order of installation.
+    /// The packages that botyard installs, in the order of installation.
     pub packages: Vec<Package>,
     /// The SDK roots, keyed by the name of the SDK's directory.
     pub roots: BTreeMap<String, SdkRoot>,
     /// The packages that bootstrap the installation, for each host architecture.
     pub installer: BTreeMap<Arch, Vec<Package>>,
+    pub python: Option<PythonPackages>,
+    /// The git checkouts, by `Checkout::key`.
+    pub checkouts: BTreeMap<String, PinnedCheckout>,
+    /// The lock of each build stage.
+    pub stages: Vec<Self>,
 }
 
 /// The archives and packages from which one SDK root is built.
@@ -80,10 +93,31 @@ impl Lock {
         directory.root.join(DEPLOYED).join(Self::deployed_file(self.digest()))
     }
 
-    /// Returns the digest of every file that the lock pins.
+    /// Iterates over this lock and the locks of its build stages.
+    pub fn with_stages(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.stages)
+    }
+
+    /// Returns the digest of every file that a build of the lock needs.
     pub fn files(&self) -> impl Iterator<Item = Digest> {
-        let inputs = self.inputs.values().map(|it| it.blob.sha256);
-        self.package_files().map(|file| file.sha256).chain(inputs)
+        self.with_stages().flat_map(|lock| {
+            let inputs = lock.inputs.values().map(|it| it.blob);
+            let checkouts = lock.checkouts.values().map(|it| it.blob);
+            let wheels = lock.python.iter().flat_map(PythonPackages::all).map(|it| it.blob);
+            let blobs = inputs.chain(checkouts).chain(wheels).chain(lock.base_files());
+            lock.package_files().map(|file| file.sha256).chain(blobs.map(|blob| blob.sha256))
+        })
+    }
+
+    /// Returns the release whose packages the image uses. A base of another distribution has none.
+    pub fn distro(&self) -> Option<Distro> {
+        self.image.distro.or(self.base.as_ref().and_then(|base| base.distro))
+    }
+
+    /// Returns the release from which botyard takes what the image's own distribution cannot give, such
+    /// as an SDK's libraries or a source package.
+    pub fn distro_or_default(&self) -> Distro {
+        self.distro().unwrap_or(DEFAULT_DISTRO)
     }
 
     pub fn package_files(&self) -> impl Iterator<Item = &RemoteFile> {
@@ -98,7 +132,17 @@ impl Lock {
 
     /// Makes sure that the store has every file that the lock pins.
     pub async fn fetch(&self, fetcher: &Fetcher) -> Result<()> {
+        try_join_all(self.with_stages().map(|lock| lock.fetch_own(fetcher))).await.map(drop)
+    }
+
+    async fn fetch_own(&self, fetcher: &Fetcher) -> Result<()> {
+        self.fetch_base(fetcher, None).await?;
+        self.image
+            .checkouts
+            .iter()
+            .try_for_each(|it| self.fetch_checkout(&fetcher.store, it).map(drop))?;
         tokio::try_join!(
+            self.fetch_wheels(fetcher),
             try_join_all(
                 self.package_files().map(|file| fetcher.apt.fetch_package(file, self.signer()))
             ),
@@ -142,6 +186,7 @@ impl Lock {
 
     pub fn has_package(&self, name: &str) -> bool {
         self.packages.iter().any(|package| package.name == name)
+            || self.base.as_ref().is_some_and(|base| base.packages.contains_key(name))
     }
 
     pub fn arch(&self) -> Arch {

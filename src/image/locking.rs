@@ -7,6 +7,7 @@ use crate::config::{
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::files;
+use crate::link::Link;
 
 const LARGEST_KEY: u64 = 16 << 20;
 
@@ -16,6 +17,8 @@ pub struct ImageLocker<'a> {
     pub directory: &'a Directory,
     pub image: &'a Loaded<Image>,
     pub host: Arch,
+    /// The host whose engine runs pip, and has a base that `from.engine` names.
+    pub link: &'a Link,
     /// The architectures of the GPUs that will use the image, as far as they are known.
     pub gpus: &'a [GpuArch],
 }

@@ -46,9 +46,7 @@ impl NonLayerState {
             output.read_to_end(&mut listing)?;
             Ok(Self(String::from_utf8_lossy(&listing).split('\0').map(str::to_owned).collect()))
         };
-        // The image's own `PATH` need not have `find`.
-        let command = ["/usr/bin/env", "PATH=/usr/bin", "/bin/sh", "-c", LIST_NON_LAYER_STATE]
-            .map(String::from);
+        let command = installer.with_tools(LIST_NON_LAYER_STATE);
         installer
             .container
             .exec_reading(SHELL, &command, read)

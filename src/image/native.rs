@@ -1,22 +1,25 @@
-//! Native tools for an emulated installation.
+//! Native tools for an emulated installation, and for a base image.
 //!
 //! Under qemu, starting `sed` or `ln` costs far more than the work that the program does. So the
 //! installer's `PATH` starts with copies of such tools that are built for the host's architecture.
 //! These copies come from the image's distribution, and their results do not depend on the
 //! architecture.
+//!
+//! The same tools make the layers above a base image, which need not have GNU's tar and find.
 
 use std::io::Write;
 use std::path::Path;
 
 use futures_util::future::try_join_all;
 
-use super::installer::{BUSYBOX, Installer, NATIVE_PACKAGES};
+use super::installer::{BUSYBOX, Installer, NATIVE_PACKAGES, add_busybox, image_for};
+use super::lock::stages_and_hashes;
 use super::{Builder, Lock};
 use crate::apt::{Package, deb};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::Arch;
 use crate::error::Result;
-use crate::store::Store;
+use crate::store::{Blob, Digest, Store};
 
 /// The directory of the native tools. `install.sh` puts its `bin` on the `PATH`.
 const NATIVE_DIRECTORY: &str = ".botyard/files/native";
@@ -54,12 +57,37 @@ impl Builder<'_> {
         };
         installer.send(add).await
     }
+
+    /// Returns a layer with the tools, which only the temporary images of a build have.
+    pub(super) async fn tools_layer(&self, lock: &Lock) -> Result<Blob> {
+        let (host, store) = (self.engine.arch, self.store());
+        let packages = lock.installer_for(host)?;
+        try_join_all(
+            packages.iter().map(|it| self.fetcher.apt.fetch_package(&it.file, lock.signer())),
+        )
+        .await?;
+        let work = async {
+            let mut layer = Writer::new(store.draft()?, 0);
+            add_busybox(&mut layer, store, image_for(lock, host)?.1)?;
+            for package in packages {
+                add_package(
+                    &mut layer,
+                    store,
+                    package,
+                    NATIVE_PACKAGES.contains(&&*package.name),
+                    host,
+                )?;
+            }
+            layer.finish()?.keep()
+        };
+        store.derive(Digest::of_value(&("tools", stages_and_hashes(packages))), work).await
+    }
 }
 
 /// Adds a package's libraries. With `with_programs`, also adds its programs, each with a wrapper script
 /// that runs the program against the native libraries.
 fn add_package(
-    tree: &mut Writer<&mut dyn Write>,
+    tree: &mut Writer<impl Write>,
     store: &Store,
     package: &Package,
     with_programs: bool,

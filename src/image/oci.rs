@@ -7,9 +7,9 @@ use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::{Lock, USER, WORK};
+use super::{HOME, Lock, USER, WORK};
 use crate::archive::Writer;
-use crate::config::Arch;
+use crate::config::{Arch, expand_variables};
 use crate::engine::Label;
 use crate::engine::{self, Labels};
 use crate::error::Result;
@@ -38,9 +38,26 @@ pub fn config(lock: &Lock, diff_ids: &[Digest]) -> Vec<u8> {
     document(lock.arch(), settings(lock, labels(lock)), diff_ids)
 }
 
+/// Returns the variables of the image's containers.
+pub fn environment(lock: &Lock) -> BTreeMap<String, String> {
+    let mut inherited = BTreeMap::from(
+        [("PATH", PATH), ("LANG", "C.UTF-8")]
+            .map(|(name, value)| (name.to_owned(), value.to_owned())),
+    );
+    if let Some(base) = &lock.base {
+        inherited.extend(base.env.clone());
+        // The base may have its own user with botyard's user id, and another home.
+        inherited.insert("HOME".to_owned(), HOME.to_owned());
+    }
+    let own = lock.image.env.iter().map(|(name, value)| (name.to_string(), value.to_string()));
+    match lock.version.expands_variables() {
+        true => expand_variables(&inherited, &own.collect()),
+        false => inherited.into_iter().chain(own).collect(),
+    }
+}
+
 fn settings(lock: &Lock, labels: Labels) -> Value {
-    let mut env = BTreeMap::from([("PATH", PATH.to_owned()), ("LANG", "C.UTF-8".to_owned())]);
-    env.extend(lock.image.env.iter().map(|(name, value)| (&**name, value.to_string())));
+    let env = environment(lock);
     json!({
         "Cmd": ["/bin/bash"],
         "Entrypoint": lock.is_linux32().then_some(LINUX32),
@@ -60,7 +77,7 @@ fn document(arch: Arch, settings: Value, diff_ids: &[Digest]) -> Vec<u8> {
     config.to_string().into_bytes()
 }
 
-fn platform(arch: Arch) -> Value {
+pub(super) fn platform(arch: Arch) -> Value {
     match arch {
         Arch::Amd64 | Arch::Arm64 => json!({"architecture": arch, "os": "linux"}),
         Arch::Armhf => json!({"architecture": "arm", "os": "linux", "variant": "v7"}),

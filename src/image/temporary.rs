@@ -2,6 +2,7 @@
 //! they need not be sent again with the final image.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use super::Builder;
 use crate::error::Result;
@@ -10,7 +11,7 @@ use crate::ui;
 
 /// The tags of one build's temporary images.
 #[derive(Default)]
-pub struct TemporaryImages(RefCell<Vec<String>>);
+pub struct TemporaryImages(RefCell<BTreeSet<String>>);
 
 impl Builder<'_> {
     /// Runs `work`, and then removes its temporary images even if `work` failed. A failed removal is
@@ -36,7 +37,7 @@ impl Builder<'_> {
     ) -> Result<String> {
         let tag = format!("botyard-scaffold:{}-{}", inputs.short(), std::process::id());
         self.store().note(NoteKind::Images, &tag)?;
-        temporary_images.0.borrow_mut().push(tag.clone());
+        temporary_images.0.borrow_mut().insert(tag.clone());
         Ok(tag)
     }
 }

@@ -32,6 +32,21 @@ impl LockVersion {
         self >= Self::V2
     }
 
+    /// Whether `$NAME` in `[env]` stands for the value of the variable.
+    pub fn expands_variables(self) -> bool {
+        self >= Self::V2
+    }
+
+    /// Whether packages' scripts can replace `/etc/resolv.conf`, which the engine would otherwise mount.
+    pub fn has_plain_network_files(self) -> bool {
+        self >= Self::V2
+    }
+
+    /// Whether the files that Java's packages generate are made reproducible.
+    pub fn normalizes_java(self) -> bool {
+        self >= Self::V2
+    }
+
     /// Whether the lock's file has a `checksum` of its own content.
     pub fn has_checksum(self) -> bool {
         self >= Self::V2

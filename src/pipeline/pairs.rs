@@ -140,7 +140,7 @@ fn image_clang(image: &Image) -> Option<u32> {
         return number_after("/usr/lib/llvm-", &path.to_string());
     }
     image.packages.iter().find(|package| package.name == "clang")?;
-    match image.distro {
+    match image.distro? {
         Distro::Bookworm | Distro::Jammy => Some(14),
         Distro::Noble => Some(18),
         Distro::Trixie => Some(19),

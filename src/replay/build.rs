@@ -14,6 +14,7 @@ use crate::deployed::{self, DeployedProfile};
 use crate::error::{Doing, Error, Result, causes};
 use crate::fetcher::Fetcher;
 use crate::image::{ImageLocker, Lock, Policy, Pushed};
+use crate::link::Link;
 use crate::pipeline::Script;
 use crate::store::{Digest, join_url};
 use crate::{files, ui};
@@ -32,6 +33,7 @@ pub struct BuildLookup<'a> {
     pub fetcher: &'a Fetcher,
     pub directory: &'a Directory,
     pub host: Arch,
+    pub link: &'a Link,
     /// A profile to use in place of the build's profile.
     pub profile: Option<Name>,
     /// The URL or directory of the lab's `deployed/`, in place of the address in the build's log.
@@ -149,7 +151,7 @@ impl BuildLookup<'_> {
         let profile = directory.profile(&name)?;
         let image = &directory.image_of(&profile)?;
         let script = Script::of(directory, &profile, image)?;
-        let lock = ImageLocker { fetcher, directory, image, host, gpus: &[] }
+        let lock = ImageLocker { fetcher, directory, image, host, link: self.link, gpus: &[] }
             .lock(Policy::Preview)
             .await?;
         Ok(Case::of_files(name, profile.value, script.text, lock))

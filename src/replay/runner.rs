@@ -75,7 +75,7 @@ impl<'a> Replay<'a> {
     ) -> Result<()> {
         self.job.secrets = Secret::read_all(directory, &self.job.profile)?;
         let source_fetcher =
-            SourceFetcher { fetcher, directory, distro: self.case.lock.image.distro };
+            SourceFetcher { fetcher, directory, distro: self.case.lock.distro_or_default() };
         (self.job.sources, self.job.image, self.job.is_emulated) = {
             let (sources, ready) = tokio::try_join!(
                 options.replacements.fetch_all(self.case, &source_fetcher),

@@ -7,8 +7,9 @@ use url::Url;
 use super::case::git_server;
 use super::{Case, ReplayOptions};
 use crate::apt::Repository;
-use crate::config::{ConfigKind, Directory, Image, Location, Reference, Source};
+use crate::config::{BaseSource, ConfigKind, Directory, Image, Location, Reference, Source};
 use crate::error::{Error, Result};
+use crate::image::Lock;
 use crate::record::Revision;
 use crate::store::{Blob, Store};
 use crate::ui;
@@ -83,7 +84,9 @@ pub fn require_consent(
     let mut untrusted = needs(case);
     untrusted.retain(|text, _| !is_known(text));
     // git parses URLs in its own way, so a git server is trusted only on an exact match.
-    let servers = case.sources.values().flat_map(|it| git_server(&it.source));
+    let checkouts =
+        case.lock.with_stages().flat_map(|lock| &lock.image.checkouts).map(|it| it.url.to_string());
+    let servers = case.sources.values().flat_map(|it| git_server(&it.source)).chain(checkouts);
     untrusted.extend(servers.filter(|url| !known.contains(url)).map(|url| (url, "the git server")));
     let registry = directory.lab().ok().and_then(|lab| lab.value.registry);
     let is_own =
@@ -148,22 +151,29 @@ fn network_for(case: &Case, is_dry: bool) -> Result<Option<String>> {
 
 fn needs(Case { lock, sources, .. }: &Case) -> BTreeMap<String, &'static str> {
     let mut needs = BTreeMap::new();
-    for file in lock.package_files().chain(sources.values().flat_map(|it| &it.file)) {
+    let package_files = lock.with_stages().flat_map(Lock::package_files);
+    for file in package_files.chain(sources.values().flat_map(|it| &it.file)) {
         if let Repository::Other(url) = &file.repository {
             needs.insert(url.to_string(), "the repository");
         }
     }
-    let downloads = lock.inputs.keys().filter(|it| matches!(it, Location::Url(_)));
-    needs.extend(downloads.map(|url| (url.to_string(), "the file")));
-    needs.extend(lock.image.keys().map(|(_, key)| (key.fingerprint.to_string(), "the key")));
+    for Lock { image, inputs, .. } in lock.with_stages() {
+        let downloads = inputs.keys().filter(|it| matches!(it, Location::Url(_)));
+        needs.extend(downloads.map(|url| (url.to_string(), "the file")));
+        needs.extend(image.keys().map(|(_, key)| (key.fingerprint.to_string(), "the key")));
+        needs.extend(base_of(image).map(|base| (base, "the base image")));
+    }
     needs
 }
 
 /// Lists the user's private store files that the case names by hash. Without this check, knowing a
 /// file's hash would be enough to have the file copied into a container.
 fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = String> {
-    let inputs =
-        case.lock.inputs.iter().filter(|(location, _)| matches!(location, Location::Path(_)));
+    let inputs = case
+        .lock
+        .with_stages()
+        .flat_map(|lock| &lock.inputs)
+        .filter(|(location, _)| matches!(location, Location::Path(_)));
     let inputs = inputs.map(|(location, input)| (location.to_string(), input.blob));
     let blobs = |it: &'a Revision| {
         let is_public = matches!(it.source, Source::Debian { .. } | Source::Shipped { .. });
@@ -182,7 +192,8 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
 fn known(directory: &Directory) -> Result<BTreeSet<String>> {
     let mut known = BTreeSet::new();
     for image in directory.names(ConfigKind::Image)?.keys().flat_map(|name| directory.image(name)) {
-        known.extend(named_by(&image));
+        known
+            .extend(image.stage_images().chain([image.value.clone()]).flat_map(|it| named_by(&it)));
     }
     for profile in
         directory.names(ConfigKind::Profile)?.keys().flat_map(|name| directory.profile(name))
@@ -197,7 +208,17 @@ fn named_by(image: &Image) -> Vec<String> {
     let files = image.files.iter().flat_map(|it| it.url.clone());
     let urls = repositories.chain(files).chain(image.sdks().flat_map(|sdk| sdk.keys.url));
     let keys = image.keys().map(|(_, key)| key.fingerprint.to_string());
-    urls.map(|url| url.to_string()).chain(keys).collect()
+    let checkouts = image.checkouts.iter().map(|it| it.url.to_string());
+    urls.map(|url| url.to_string()).chain(keys).chain(checkouts).chain(base_of(image)).collect()
+}
+
+/// Returns the image's base, unless the base is a file, which counts as one of the image's inputs.
+fn base_of(image: &Image) -> Option<String> {
+    image
+        .from
+        .as_ref()
+        .filter(|it| !matches!(it, BaseSource::Archive { .. }))
+        .map(ToString::to_string)
 }
 
 fn is_vendor_url(url: &Url) -> bool {

@@ -112,7 +112,8 @@ impl<'a> Job<'a> {
             self.store.note(NoteKind::Profiles, &self.profile.name)?;
             Ok((built, is_emulated))
         };
-        let source_fetcher = SourceFetcher { fetcher, directory, distro: self.lock.image.distro };
+        let source_fetcher =
+            SourceFetcher { fetcher, directory, distro: self.lock.distro_or_default() };
         let fetch_source = async |(name, planned): (&Name, &Revision)| {
             let fetched = source_fetcher.fetch_source(&planned.source).await;
             Ok::<_, Error>((name.clone(), fetched.doing(format_args!("get the source `{name}`"))?))
@@ -122,6 +123,19 @@ impl<'a> Job<'a> {
         let mut job = Self { image, is_emulated, ..self.clone() };
         job.sources.extend(fetched);
         Ok(job)
+    }
+
+    /// Fails if the built image lacks a program that the pipeline needs, or with `runs_agent`, that a
+    /// long-lived worker needs.
+    pub async fn require_programs(&self, fetcher: &Fetcher, runs_agent: bool) -> Result<()> {
+        let Lock { base, python, image, .. } = &self.lock;
+        // An image of a distribution's packages has the basic programs. A generated pipeline's first step
+        // checks for the pipeline's own tools.
+        if base.is_none() && !(runs_agent && (python.is_some() || image.python.is_some())) {
+            return Ok(());
+        }
+        let builder = Builder { fetcher, engine: self.engine, peers: self.peers };
+        builder.require_programs(&self.profile.image, &self.image.tag, &self.lock, runs_agent).await
     }
 
     /// Specifies the worker's container, with the variables that tell the script where its sources are.

@@ -158,8 +158,14 @@ impl RunRequest {
         };
         let gpus =
             &Vec::from_iter(self.host.gpu_archs().into_iter().chain(self.options.gpu_arch.clone()));
-        let locking =
-            ImageLocker { fetcher, directory, image: &self.image, host: engine.arch, gpus };
+        let locking = ImageLocker {
+            fetcher,
+            directory,
+            image: &self.image,
+            host: engine.arch,
+            link: &engine.link,
+            gpus,
+        };
         let (bot, lock) =
             ((self.profile.clone(), self.script.clone()), locking.lock(*policy).await?);
         pairs::require_none(pairs::conflicts(&self.profile, &lock.image))?;
@@ -167,7 +173,11 @@ impl RunRequest {
         let origin =
             Some(VolumeOrigin::new(directory, &self.profile, self.options.gpu_arch.clone()));
         let job = Job { network: network.clone(), shared_build, secrets, origin, ..planned };
-        if *is_dry { Ok(job) } else { job.prepare(directory, fetcher, gets_sources).await }
+        if *is_dry {
+            return Ok(job);
+        }
+        let job = job.prepare(directory, fetcher, gets_sources).await?;
+        job.require_programs(fetcher, false).await.map(|()| job)
     }
 
     /// Returns the shared build's worker, unless the range has neither a build step nor a test step.

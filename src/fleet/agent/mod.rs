@@ -47,10 +47,9 @@ pub const MODULES: [(&str, &str); 16] = modules![
     "step_secrets.py",
     "tasks.py",
 ];
-pub const PYTHON: &str = "/usr/bin/python3";
-/// The shell command that starts the agent, with `PYTHON` as `$0`. Upstream's builders call `python`,
+/// The shell command that starts the agent, with the image's Python as `$0`. Upstream's builders call `python`,
 /// which Debian puts in a separate package. The command therefore adds `/botyard/bin`, which has a
-/// `python` link, to `PATH`.
+/// `python`, to `PATH`.
 pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
 
 /// The start of a command line that runs the rest with the `PATH` of a build step.
@@ -66,6 +65,13 @@ pub const SHARED_VOLUME: &str = "shared";
 
 /// Pairs of a name and a text: variables, or the files of Buildbot's `info/` directory.
 pub type NamedTexts = Vec<(&'static str, String)>;
+
+/// Returns the text of `/botyard/bin/python`. A link would not do, because a virtual environment's
+/// interpreter finds its packages by the path under which it was started.
+pub fn python_command(image: &Image) -> String {
+    let python = shlex::try_quote(image.python()).expect("a line holds no NUL");
+    format!("#!/bin/sh\nexec \"$(PATH=${{PATH%:/botyard/bin}} command -v {python})\" \"$@\"\n")
+}
 
 /// Returns the content of `settings.json`. `info` holds the files of Buildbot's `info/` directory.
 pub fn settings(

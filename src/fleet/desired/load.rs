@@ -8,6 +8,7 @@ use super::group::WorkerGroup;
 use super::host::DesiredHost;
 use super::lock_file::{LoadMode, LockFile};
 use crate::config::{Arch, Directory, GpuArch, Image, Loaded, Name};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::fetcher::Fetcher;
 use crate::fleet::host::{Fleet, HostConnection};
@@ -150,7 +151,7 @@ impl<'a> Loader<'a> {
         // Locking an image is slow and writes a file, so check the list of devices first.
         desired.assign_devices(&mut journal)?;
         for group in &mut desired.groups {
-            group.lock_file = self.lock_file(&group.image, engine.arch).await?;
+            group.lock_file = self.lock_file(&group.image, engine).await?;
             if let Some(network) = group.network.as_ref().filter(|_| self.mode != LoadMode::Compare)
             {
                 engine.require_network(network).await?;
@@ -172,11 +173,18 @@ impl<'a> Loader<'a> {
         Ok(desired)
     }
 
-    async fn lock_file(&mut self, image: &Loaded<Image>, host: Arch) -> Result<LockFile> {
-        let name = &image.name;
+    async fn lock_file(&mut self, image: &Loaded<Image>, engine: &Engine) -> Result<LockFile> {
+        let (name, host) = (&image.name, engine.arch);
         if !self.lock_files.contains_key(name) {
             let LabInputs { directory, fetcher, .. } = self.inputs;
-            let locker = ImageLocker { fetcher, directory, image, host, gpus: &self.gpus };
+            let locker = ImageLocker {
+                fetcher,
+                directory,
+                image,
+                host,
+                link: &engine.link,
+                gpus: &self.gpus,
+            };
             let lock_file = LockFile::load(locker, self.mode, self.fleet, &self.lab_journal).await;
             self.lock_files.insert(name.clone(), (host, lock_file));
         }

@@ -88,13 +88,18 @@ impl LockFile {
 
 pub fn require_buildbot_worker(image: &Loaded<Image>, lock: &Lock) -> Result<()> {
     let name = &image.name;
-    if !lock.has_package(WORKER_PACKAGE) {
+    // The lock does not list a base image's files. `Job::require_programs` checks the built image.
+    if lock.base.is_some() {
+        return Ok(());
+    }
+    if !lock.has_package(WORKER_PACKAGE) && !lock.has_wheel(WORKER_PACKAGE) {
         return Err(Error::input(format!("the image `{name}` has no {WORKER_PACKAGE}"))
             .at(image.place_of(&["packages"]))
-            .hint(format!("add \"{WORKER_PACKAGE}\" to the image's `packages`")));
+            .hint(format!("add \"{WORKER_PACKAGE}\" to the image's `packages` or `pip`")));
     }
-    let missing =
-        Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|package| !lock.has_package(package)));
+    let missing = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|package| {
+        !lock.has_package(package) && !lock.has_wheel(package.trim_start_matches("python3-"))
+    }));
     if !missing.is_empty() {
         ui::warn(format_args!("LLVM's builders need {}, which `{name}` lacks", ui::list(missing)));
     }

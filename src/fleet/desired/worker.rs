@@ -12,9 +12,7 @@ use crate::config::{Lab, Secret, WorkerName};
 use crate::deployed::profile_digest;
 use crate::engine::{self, Container, ContainerSpec, Label, Mount};
 use crate::error::Result;
-use crate::fleet::agent::{
-    self, BUILDS, LAUNCH, MODULES, NamedTexts, PYTHON, SHARED, SHARED_VOLUME,
-};
+use crate::fleet::agent::{self, BUILDS, LAUNCH, MODULES, NamedTexts, SHARED, SHARED_VOLUME};
 use crate::fleet::plan::{DesiredWorker, Fingerprint};
 use crate::image::{EXCHANGE, USER};
 use crate::run::Job;
@@ -86,7 +84,7 @@ impl WorkerSpec<'_> {
             labels: engine::labels(SHARED_VOLUME, &[(Label::Lab, lab)]),
             read_only: false,
         });
-        spec.command = ["/bin/sh", "-c", LAUNCH, PYTHON].map(String::from).into();
+        spec.command = ["/bin/sh", "-c", LAUNCH, job.lock.image.python()].map(String::from).into();
         agent::add_worker_variables(
             &mut spec.env,
             &self.worker.share,
@@ -125,9 +123,10 @@ impl WorkerSpec<'_> {
             ("settings.json", self.settings(job).to_string()),
             ("password", self.group.passwords[self.name].reveal().to_owned()),
         ];
+        let python = agent::python_command(&job.lock.image);
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
-            archive.symlink("bin/python", PYTHON)?;
+            archive.file("bin/python", 0o755, python.as_bytes())?;
             for (name, text) in modules.into_iter().chain(files) {
                 let file =
                     Entry::new(format!("agent/{name}"), Kind::File { size: text.len() as u64 });
@@ -166,7 +165,7 @@ impl WorkerSpec<'_> {
         let mut host = vec![
             format!("{}: Linux {} on {}", job.host.name, job.engine.kernel, job.engine.arch),
             format!("Cores {}, {} of memory", share.cpus, ByteSize(share.memory)),
-            format!("{} for {}, in {}", job.lock.image.distro, job.lock.arch(), job.image.tag),
+            format!("{} for {}, in {}", job.lock.image.origin(), job.lock.arch(), job.image.tag),
         ];
         if let Some(gpu) = gpu {
             let title = [gpu.vendor.to_string().to_uppercase(), self.worker.title()];

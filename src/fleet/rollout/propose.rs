@@ -234,8 +234,14 @@ impl<'a> RolloutTargets<'a> {
                 pairs::require_none(pairs::new_conflicts(profile, &in_service.image, &image))?;
             }
         }
-        let locker =
-            ImageLocker { fetcher, directory, image: &image, host, gpus: &self.gpu_archs() };
+        let locker = ImageLocker {
+            fetcher,
+            directory,
+            image: &image,
+            host,
+            link: &self.any_host().connection.engine.link,
+            gpus: &self.gpu_archs(),
+        };
         let locked = Box::pin(locker.lock(if updates_packages {
             Policy::PreviewUpdate
         } else {
@@ -251,7 +257,11 @@ impl<'a> RolloutTargets<'a> {
             }
             _ => error,
         })?;
-        if *gate == Gate::Smoke && !lock.has_package("cmake") {
+        if *gate == Gate::Smoke
+            && lock.base.is_none()
+            && !lock.has_package("cmake")
+            && !lock.has_wheel("cmake")
+        {
             ui::warn(format_args!(
                 "the smoke gate needs cmake, which is not among the packages of `{name}`; --gate selects another gate"
             ));

@@ -11,7 +11,7 @@ use self::packages::BasePackages;
 use super::input::PinnedInput;
 use super::sdk::SdkPinner;
 use super::{Difference, Facts, ImageLocker, Lock, LockVersion, differences, links};
-use crate::config::{Arch, ConfigKind, Image, Location, NamedInput};
+use crate::config::{Arch, ConfigKind, Image, Loaded, Location, NamedInput};
 use crate::error::{Doing, Error, Fault, Result};
 use crate::store::NoteKind;
 use crate::ui;
@@ -128,10 +128,13 @@ impl ImageLocker<'_> {
         }
         self.require_same_host_arch(&status)?;
         self.image.require_shareable()?;
-        let lock = self.pin(&status).await?;
+        let lock = Box::pin(self.pin(&status.wanted, &status.local, status.lock.as_ref())).await?;
         let old = status.lock.or(replaced);
         old.iter().try_for_each(|old| lock.require_no_loss_since(old))?;
-        if !lock.image.cuda.is_empty() && links::gcc_version(&lock).is_none() {
+        if !lock.image.cuda.is_empty()
+            && lock.distro().is_some()
+            && links::gcc_version(&lock).is_none()
+        {
             ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
         }
         if policy.writes() {
@@ -206,25 +209,49 @@ impl ImageLocker<'_> {
 
     async fn pin(
         &self,
-        LockStatus { wanted, local, lock: earlier, .. }: &LockStatus,
+        wanted: &Image,
+        local: &BTreeMap<Location, PinnedInput>,
+        earlier: Option<&Lock>,
     ) -> Result<Lock> {
         let _bar = ui::bar("Reading the indexes {elapsed}");
-        let arch = wanted.arch.unwrap_or(self.host);
         let earlier =
-            earlier.as_ref().filter(|it| (it.image.distro, it.arch()) == (wanted.distro, arch));
-        let (BasePackages { suites, packages, installer }, remote) = tokio::try_join!(
-            self.base_packages(wanted, arch, earlier),
+            earlier.filter(|it| (it.image.distro, it.image.arch) == (wanted.distro, wanted.arch));
+        let (suites, base, packages, roots, installer, python, checkouts, stages) =
+            Default::default();
+        let (version, image, inputs) = (LockVersion::CURRENT, wanted.clone(), local.clone());
+        let mut lock = Lock {
+            version,
+            suites,
+            image,
+            base,
+            inputs,
+            packages,
+            roots,
+            installer,
+            python,
+            checkouts,
+            stages,
+        };
+
+        let contents;
+        (lock.base, contents) = Box::pin(self.pin_base(&lock, earlier)).await?.unzip();
+        let (system, remote) = tokio::try_join!(
+            self.base_packages(&lock, contents.as_ref(), earlier),
             self.remote_inputs(earlier)
         )?;
-        let mut lock = Lock {
-            version: LockVersion::CURRENT,
-            suites,
-            image: wanted.clone(),
-            inputs: local.clone().into_iter().chain(remote).collect(),
-            packages,
-            roots: BTreeMap::new(),
-            installer,
-        };
+        BasePackages { suites: lock.suites, packages: lock.packages, installer: lock.installer } =
+            system;
+        lock.inputs.extend(remote);
+        self.pin_checkouts(&mut lock, earlier)?;
+        lock.python = self.pin_wheels(&lock, earlier).await?;
+        for (index, stage) in wanted.stage_images().enumerate() {
+            let earlier = earlier.and_then(|it| it.stages.get(index));
+            let stage = Box::pin(self.pin_stage(&stage, &lock, earlier)).await;
+            let place = self.image.place_of(&["stage", &index.to_string()]);
+            lock.stages.push(
+                stage.doing(format_args!("lock stage {}", index + 1)).map_err(|it| it.at(place))?,
+            );
+        }
         for sdk in wanted.sdks() {
             let pinner = SdkPinner { locking: self, sdk: &sdk, lock: &lock };
             let keys = [&*sdk.kind.to_string(), &*sdk.position.to_string(), "version"];
@@ -239,6 +266,18 @@ impl ImageLocker<'_> {
         let lists = roots.chain(lock.installer.values_mut()).chain([&mut lock.packages]);
         self.fetcher.apt.complete_hashes(lists.flatten()).await?;
         Ok(lock)
+    }
+
+    async fn pin_stage(
+        &self,
+        stage: &Image,
+        parent: &Lock,
+        earlier: Option<&Lock>,
+    ) -> Result<Lock> {
+        let image = Loaded::detached(self.image.name.clone(), stage.canonical(self.host));
+        let mut local = parent.inputs.clone();
+        local.retain(|location, _| image.named_inputs().any(|it| it.location == *location));
+        ImageLocker { image: &image, ..*self }.pin(&image, &local, earlier).await
     }
 
     async fn remote_inputs(&self, earlier: Option<&Lock>) -> Result<Vec<(Location, PinnedInput)>> {

@@ -7,6 +7,8 @@ use futures_util::future::try_join_all;
 use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
 use crate::config::{Arch, Distro, ExtraRepository, Image, Request};
 use crate::error::{Error, Result};
+use crate::image::from::BaseContents;
+use crate::image::lock::DEFAULT_DISTRO;
 use crate::image::{ImageLocker, Lock, installer};
 use crate::ui;
 
@@ -21,65 +23,116 @@ pub(super) struct BasePackages {
 }
 
 impl ImageLocker<'_> {
-    /// Resolves the base layer. `earlier` must be a lock for the same distribution and architecture.
+    /// Resolves the packages of `lock`, which so far has only its image and its base.
     pub(super) async fn base_packages(
         &self,
-        image: &Image,
-        arch: Arch,
+        lock: &Lock,
+        base: Option<&BaseContents>,
         earlier: Option<&Lock>,
     ) -> Result<BasePackages> {
-        let package_settings =
-            |it: &Image| (it.packages.clone(), it.components.clone(), it.repositories.clone());
-        if let Some(lock) =
-            earlier.filter(|lock| package_settings(&lock.image) == package_settings(image))
-        {
+        let (image, arch) = (&lock.image, lock.arch());
+        let earlier = earlier
+            .filter(|it| it.distro() == lock.distro() && it.base.is_some() == lock.base.is_some());
+        let settings = |Lock { image, base, .. }: &Lock| {
+            let Image { packages, components, repositories, install, .. } = image.clone();
+            (packages, components, repositories, install.debconf.is_empty(), base.clone())
+        };
+        if let Some(earlier) = earlier.filter(|earlier| settings(earlier) == settings(lock)) {
             tracing::debug!("reusing the earlier lock's base packages");
-            let Lock { suites, packages, installer, .. } = lock.clone();
+            let Lock { suites, packages, installer, .. } = earlier.clone();
             return Ok(BasePackages { suites, packages, installer });
         }
-        let installer = async |host| self.installer_for(host, image.distro, arch).await;
-        // The installer reuses the image's index, unless that index includes extra repositories.
-        let is_shared = |host: &Arch| *host == arch && image.repositories.is_empty();
-        let hosts = Arch::HOSTS.into_iter().filter(|host| earlier.is_none() && !is_shared(host));
-        let (mut index, others) =
-            tokio::try_join!(self.base_index(image, arch), try_join_all(hosts.map(installer)))?;
+        self.require_fitting_base(lock)?;
+        let installers = async {
+            match earlier {
+                Some(earlier) => Ok(earlier.installer.clone()),
+                None => {
+                    // The installer reuses the image's index, unless that index includes extra repositories.
+                    let is_shared = |host: &Arch| {
+                        *host == arch && image.repositories.is_empty() && base.is_none()
+                    };
+                    let hosts = Arch::HOSTS.into_iter().filter(|host| !is_shared(host));
+                    let pinned =
+                        try_join_all(hosts.map(|host| self.installer_for(host, lock))).await?;
+                    Ok(pinned.into_iter().flatten().collect())
+                }
+            }
+        };
+        if base.is_some() && image.packages.is_empty() {
+            return Ok(BasePackages {
+                suites: BTreeSet::new(),
+                packages: Vec::new(),
+                installer: installers.await?,
+            });
+        }
+        let foreign = image.packages.iter().filter_map(|it| Request::qualifier(&it.name));
+        let foreign = BTreeSet::from_iter(foreign.filter(|it| *it != arch));
+        let foreign = foreign
+            .into_iter()
+            .map(async |arch| Ok::<_, Error>((arch, self.base_index(lock, arch).await?)));
+        let (mut index, foreign, mut installer) =
+            tokio::try_join!(self.base_index(lock, arch), try_join_all(foreign), installers)?;
 
-        let others = others.into_iter().flatten().collect();
-        let mut installers = earlier.map_or(others, |lock| lock.installer.clone());
-        if Arch::HOSTS.contains(&arch) && !installers.contains_key(&arch) {
-            installers.insert(arch, installer::pin(&index, arch, arch)?);
+        if Arch::HOSTS.contains(&arch) && !installer.contains_key(&arch) {
+            installer.insert(arch, installer::pin(&index, arch, image)?);
         }
-        if let Some(lock) = earlier {
-            let kept = packages_to_keep(lock, image, &index);
-            index.keep(kept);
+        if let Some(earlier) = earlier {
+            let kept = packages_to_keep(earlier, image, &index);
+            index.keep(kept.into_iter().filter(|it| Request::qualifier(&it.name).is_none()));
         }
+        let installed = base.map(|base| &base.packages[..]);
+        index.keep(installed.unwrap_or_default());
         Ok(BasePackages {
-            packages: self.resolve(&index, image)?,
+            packages: self.resolve(&index, &foreign, lock, installed)?,
             suites: index.suites,
-            installer: installers,
+            installer,
         })
+    }
+
+    /// Fails if the image asks for packages that its base cannot take.
+    fn require_fitting_base(&self, Lock { image, base, .. }: &Lock) -> Result<()> {
+        let Some(base) = base else { return Ok(()) };
+        match (base.distro, image.distro) {
+            (Some(found), Some(named)) if found != named => {
+                Err(Error::input(format!("the base is {found}, and `distro` says {named}"))
+                    .at(self.image.place_of(&["distro"]))
+                    .hint("leave `distro` out"))
+            }
+            (None, named) if !image.packages.is_empty() && (base.packages.is_empty() || named.is_none()) => {
+                Err(Error::input("`packages` needs a Debian or Ubuntu base with dpkg, and this base is not one")
+                    .at(self.image.place_of(&["packages"]))
+                    .hint("take the programs from `pip`, from `[[file]]`, or from a `[[stage]]` that builds them"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Resolves the installer for one host architecture. Returns `None` if the mirror lacks that
     /// architecture, in which case such hosts cannot build from the lock.
-    async fn installer_for(
-        &self,
-        host: Arch,
-        distro: Distro,
-        arch: Arch,
-    ) -> Result<Option<(Arch, Vec<Package>)>> {
-        let suites = self.distro_suites(distro, host, &[]).await?;
+    async fn installer_for(&self, host: Arch, lock: &Lock) -> Result<Option<(Arch, Vec<Package>)>> {
+        // The tools for a base image are unrelated to the base's own distribution.
+        let suites = match lock.base {
+            Some(_) if lock.image.mirror_key.is_none() => {
+                Suite::of_distro(DEFAULT_DISTRO, host, &[])
+            }
+            _ => self.distro_suites(lock.distro_or_default(), host, &[]).await?,
+        };
         if host != self.host && !self.fetcher.apt.has_package_list(&suites[0], host).await? {
             ui::warn(format_args!(
                 "the mirror has no {host}, so no {host} host can build from this lock"
             ));
             return Ok(None);
         }
-        Ok(Some((host, installer::pin(&self.fetcher.apt.index(&suites, host).await?, host, arch)?)))
+        Ok(Some((
+            host,
+            installer::pin(&self.fetcher.apt.index(&suites, host).await?, host, &lock.image)?,
+        )))
     }
 
-    async fn base_index(&self, image: &Image, arch: Arch) -> Result<Index> {
-        let mut suites = self.distro_suites(image.distro, arch, &image.components).await?;
+    async fn base_index(&self, lock: &Lock, arch: Arch) -> Result<Index> {
+        let image = &lock.image;
+        let mut suites =
+            self.distro_suites(lock.distro_or_default(), arch, &image.components).await?;
         for extra in &image.repositories {
             suites.push(Suite::of_extra(extra, self.keyring(&extra.key).await?));
         }
@@ -91,18 +144,49 @@ impl ImageLocker<'_> {
         let arch = self.image.arch.unwrap_or(self.host);
         self.fetcher
             .apt
-            .suite_url(&self.distro_suites(self.image.distro, arch, &[]).await?[0], arch)
+            .suite_url(
+                &self.distro_suites(self.image.distro.unwrap_or(DEFAULT_DISTRO), arch, &[]).await?
+                    [0],
+                arch,
+            )
             .await
     }
 
-    fn resolve(&self, index: &Index, image: &Image) -> Result<Vec<Package>> {
+    /// `installed` holds the packages of the base image, if there is a base.
+    fn resolve(
+        &self,
+        index: &Index,
+        foreign: &[(Arch, Index)],
+        lock: &Lock,
+        installed: Option<&[Package]>,
+    ) -> Result<Vec<Package>> {
+        let mut always = match installed {
+            Some(installed) => Vec::from_iter(installed.iter().map(|package| &*package.name)),
+            None => [index.essential(), vec!["apt"]].concat(),
+        };
         // Debian 12 would otherwise install `usrmerge` and Perl, although `/usr` is already merged.
-        let merged = (image.distro == Distro::Bookworm).then_some("usr-is-merged");
-        let always = index.essential().into_iter().chain(["apt"]).chain(merged);
-        let requests: Vec<Request> =
-            image.packages.iter().cloned().chain(always.map(Request::any)).collect();
-        let mut packages =
-            apt::resolve(index, &requests).map_err(|unresolved| self.point_at(unresolved))?;
+        always.extend(
+            (installed.is_none() && lock.distro() == Some(Distro::Bookworm))
+                .then_some("usr-is-merged"),
+        );
+        let has_answers = !lock.image.install.debconf.is_empty();
+        always.extend(has_answers.then_some("debconf"));
+        let own_suffix = format!(":{}", lock.arch());
+        let unqualified = |it: &Request| Request {
+            name: it.name.trim_end_matches(&own_suffix).to_owned(),
+            ..it.clone()
+        };
+        let requests = Vec::from_iter(
+            lock.image.packages.iter().map(unqualified).chain(always.into_iter().map(Request::any)),
+        );
+        let mut packages = apt::resolve_multiarch(index, foreign, &requests)
+            .map_err(|unresolved| self.point_at(unresolved))?;
+        packages.retain(|new| {
+            !installed
+                .unwrap_or_default()
+                .iter()
+                .any(|old| (&old.name, &old.version) == (&new.name, &new.version))
+        });
 
         let is_driver = |it: &&Package| DRIVERS.iter().any(|start| it.name.starts_with(start));
         if let Some(Package { name, .. }) = packages.iter().find(is_driver) {
@@ -112,7 +196,19 @@ impl ImageLocker<'_> {
             .at(self.image.place_of(&["packages"]))
             .hint("a worker gets the driver from its host; ask for a toolkit with `[[cuda]]`"));
         }
+        // Stage 0 creates the root filesystem, which a base already has. debconf must be in stage 0 to
+        // take the answers.
+        let essential = BTreeSet::from_iter(
+            packages.iter().filter(|it| it.essential).map(|it| it.name.clone()),
+        );
+        for package in &mut packages {
+            package.essential = installed.is_none()
+                && (package.essential || has_answers && package.name == "debconf");
+        }
         apt::assign_stages(&mut packages)?;
+        packages
+            .iter_mut()
+            .for_each(|package| package.essential = essential.contains(&package.name));
         Ok(packages)
     }
 

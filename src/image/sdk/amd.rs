@@ -37,11 +37,11 @@ impl SdkPinner<'_> {
         let directory = join_url(&releases, version.strip_suffix(".0").unwrap_or(&version));
         let repository = Repository::Other(directory.into());
 
-        let (image, arch) = (&self.lock.image, self.lock.arch());
-        let mut suites = self.locking.distro_suites(image.distro, arch, &[]).await?;
+        let (distro, arch) = (self.lock.distro_or_default(), self.lock.arch());
+        let mut suites = self.locking.distro_suites(distro, arch, &[]).await?;
         suites.push(Suite {
             repository: repository.clone(),
-            name: suite_for(image.distro).to_owned(),
+            name: suite_for(distro).to_owned(),
             components: vec!["main".to_owned()],
             keys: self.locking.keyring(&key).await?,
             signer: Signer::Other,

@@ -16,7 +16,7 @@ use crate::image::Lock;
 pub fn missing_package(lock: &Lock, sdk: &Sdk) -> Option<String> {
     let root = &lock.roots.get(&sdk.name())?.packages;
     let (requested, distro) = match sdk.source().ok()? {
-        SdkSource::AmdRepository => (amd::names_in_every_lock(sdk), lock.image.distro),
+        SdkSource::AmdRepository => (amd::names_in_every_lock(sdk), lock.distro_or_default()),
         SdkSource::Debian(distro) => (debian::names_in_every_lock(sdk), distro),
         _ => return None,
     };
@@ -31,7 +31,7 @@ pub fn missing_package(lock: &Lock, sdk: &Sdk) -> Option<String> {
     // an older release, its libraries are not required.
     let (in_root, in_base) = (names_of(root), names_of(&lock.packages));
     let has_current_names =
-        distro == lock.image.distro || !matches!(distro, Distro::Bookworm | Distro::Jammy);
+        distro == lock.distro_or_default() || !matches!(distro, Distro::Bookworm | Distro::Jammy);
     let follows_libraries = has_current_names && sdk.kind == SdkKind::Rocm;
     // A dependency with no digit in its name and no version may be a virtual package, which a package
     // of another name provides.

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use super::SdkPinner;
-use crate::apt::{Index, Package};
+use crate::apt::{Index, Package, installed_package};
 use crate::error::{Error, Result};
+use crate::image::Lock;
 use crate::ui;
 
 /// A process loads the base layer's copy of these libraries first, so a root's copy would be ignored.
@@ -33,7 +34,9 @@ impl SdkPinner<'_> {
         mut pending: Vec<&'a Package>,
         is_own: impl Fn(&Package) -> bool,
     ) -> Result<Vec<Package>> {
-        let base = Index::new(self.lock.packages.clone());
+        let base = Index::new(
+            self.lock.packages.iter().cloned().chain(packages_of_base(self.lock)).collect(),
+        );
         let mut taken = BTreeMap::new();
         while let Some(package) = pending.pop() {
             if taken.insert(&package.name, package.clone()).is_some() {
@@ -46,11 +49,17 @@ impl SdkPinner<'_> {
                     _ if BASE_ONLY_LIBRARIES
                         .contains(&need.split(' ').next().unwrap_or_default()) =>
                     {
-                        let (name, distro) = (&package.name, self.lock.image.distro);
+                        let (name, distro) = (
+                            &package.name,
+                            self.lock
+                                .image
+                                .distro
+                                .map_or("the base".to_owned(), |it| it.to_string()),
+                        );
                         return Err(Error::input(format!(
                             "{name} needs `{need}`, which {distro} lacks"
                         ))
-                        .hint("choose a newer `distro`, or an older SDK"));
+                        .hint("choose a newer `distro` or base, or an older SDK"));
                     }
                     Some(found) if is_shared_library(&found.name) => pending.push(found),
                     None if is_shared_library(need) => ui::warn(format_args!(
@@ -63,6 +72,17 @@ impl SdkPinner<'_> {
         }
         Ok(taken.into_values().collect())
     }
+}
+
+/// Returns the packages of the lock's base image. For a base without dpkg, the result describes the C
+/// library by its version, and assumes that the base has recent libraries of GCC.
+fn packages_of_base(lock: &Lock) -> Vec<Package> {
+    let Some(base) = &lock.base else { return Vec::new() };
+    let assumed = base.glibc.iter().filter(|_| base.packages.is_empty());
+    let assumed =
+        assumed.flat_map(|glibc| [("libc6", &**glibc), ("libgcc-s1", "99"), ("libstdc++6", "99")]);
+    let listed = base.packages.iter().map(|(name, version)| (&**name, &**version));
+    listed.chain(assumed).filter_map(|(name, version)| installed_package(name, version)).collect()
 }
 
 pub fn is_shared_library(name: &str) -> bool {

@@ -49,10 +49,29 @@ impl Registry {
     }
 
     pub fn start_at(lab: Lab, address: &str) -> (Lab, Self) {
+        Self::start_with(lab, address, "")
+    }
+
+    /// Starts a registry on loopback with a certificate from a new authority, which the lab trusts.
+    pub fn start_with_tls(lab: Lab) -> (Lab, Self) {
+        lab.sh(
+            "new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
+             $new -subj /CN=authority -keyout authority.key -out authority.crt
+             $new -subj /CN=registry -keyout registry.key -out registry.crt -CA authority.crt -CAkey authority.key \
+               -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+             cat \"${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}\" authority.crt >trusted.crt",
+        );
+        let trusted = lab.path("trusted.crt");
+        let lab = lab.env("SSL_CERT_FILE", trusted.to_str().unwrap());
+        Self::start_with(lab, "127.0.0.1", ", tls: {certificate: registry.crt, key: registry.key}")
+    }
+
+    /// `more` has further keys for the `http` section of the registry's settings.
+    fn start_with(lab: Lab, address: &str, more: &str) -> (Lab, Self) {
         let port = free_port();
         let host = format!("{address}:{port}");
         let settings = format!(
-            "{{version: 0.1, log: {{accesslog: {{disabled: true}}}}, http: {{addr: '{host}'}},
+            "{{version: 0.1, log: {{accesslog: {{disabled: true}}}}, http: {{addr: '{host}'{more}}},
                storage: {{filesystem: {{rootdirectory: '{}'}}}}, auth: {{htpasswd: {{realm: lab, path: logins}}}}}}",
             lab.path("registry").display()
         );

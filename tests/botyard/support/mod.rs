@@ -1,5 +1,6 @@
 //! Test fixtures: a lab directory, the real engine, and servers and hosts that the tests start.
 
+mod base;
 mod cluster;
 mod daemons;
 mod engine;
@@ -22,6 +23,7 @@ mod workers;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+pub use base::BaseImage;
 pub use cluster::Cluster;
 pub use daemons::{Daemon, Registry};
 pub use engine::{docker, sh_in};

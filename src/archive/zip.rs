@@ -1,0 +1,49 @@
+//! Visits the entries of a zip archive.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use super::read::{Content, LONGEST_PATH};
+use super::{Entry, Kind, confine};
+use crate::error::{Error, Result};
+use crate::store::LARGEST_INPUT;
+
+pub fn is_zip(name: &str) -> bool {
+    name.to_lowercase().ends_with(".zip")
+}
+
+pub fn read_zip(
+    file: File,
+    mut visit: impl FnMut(Entry, &mut dyn Read) -> Result<()>,
+) -> Result<()> {
+    let unreadable = |error| Error::input(format!("cannot read the zip archive: {error}"));
+    let mut archive = ::zip::ZipArchive::new(BufReader::new(file)).map_err(unreadable)?;
+    for index in 0..archive.len() {
+        let mut member = archive.by_index(index).map_err(unreadable)?;
+        // Some Windows programs separate the parts of a name with backslashes.
+        let name = String::from_utf8_lossy(member.name_raw()).replace('\\', "/");
+        let (path, size) = (confine(Path::new(&name))?, member.size());
+        if name.len() > LONGEST_PATH || size > LARGEST_INPUT {
+            return Err(Error::input(
+                "the archive has a path or a file that is larger than the limit",
+            ));
+        }
+        if name.ends_with('/') {
+            visit(Entry::new(path, Kind::Directory), &mut io::empty())?;
+        } else if member.is_symlink() {
+            let target = io::read_to_string(member.take(LONGEST_PATH as u64))?;
+            visit(Entry::new(path, Kind::Symlink(target.into())), &mut io::empty())?;
+        } else {
+            let entry = Entry {
+                mode: member.unix_mode().unwrap_or(0o644) & 0o777,
+                ..Entry::new(path, Kind::File { size })
+            };
+            visit(entry, &mut Content { bytes: &mut member, left: size })?;
+            // The checksum is verified at the end of the member.
+            io::copy(&mut member.take(1), &mut io::sink())
+                .map_err(|error| unreadable(error.into()))?;
+        }
+    }
+    Ok(())
+}

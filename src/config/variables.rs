@@ -1,0 +1,84 @@
+//! Expands `$NAME` and `${NAME}` in an image's `[env]`.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})").expect("a constant")
+});
+
+/// Replaces each reference that `value_of` knows. Other references stay, so `$ORIGIN` reaches the linker.
+pub(super) fn substitute(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
+    let replace = |found: &Captures| {
+        let name = found.get(1).or(found.get(2)).map_or("", |name| name.as_str());
+        value_of(name).unwrap_or_else(|| found[0].to_owned())
+    };
+    REFERENCE.replace_all(text, replace).into_owned()
+}
+
+/// Returns `inherited` with the variables of `own` added. A variable's own name stands for its
+/// inherited value, and another name stands for that variable's final value.
+pub fn expand_variables(
+    inherited: &BTreeMap<String, String>,
+    own: &BTreeMap<String, String>,
+) -> BTreeMap<String, String> {
+    let expanded = own
+        .keys()
+        .map(|name| (name.clone(), value_of(name, inherited, own, &[]).unwrap_or_default()));
+    inherited.clone().into_iter().chain(expanded).collect()
+}
+
+/// Deeper references stay as they are, which also bounds the size of the result.
+const MAX_DEPTH: usize = 4;
+
+/// `pending` holds the variables whose values are being expanded.
+fn value_of(
+    name: &str,
+    inherited: &BTreeMap<String, String>,
+    own: &BTreeMap<String, String>,
+    pending: &[&str],
+) -> Option<String> {
+    let Some(text) =
+        own.get(name).filter(|_| !pending.contains(&name) && pending.len() < MAX_DEPTH)
+    else {
+        return inherited.get(name).cloned();
+    };
+    // An empty entry in a search path would mean the current directory.
+    let is_unset_self = |entry: &&str| {
+        !inherited.contains_key(name)
+            && [format!("${name}"), format!("${{{name}}}")].contains(&entry.to_string())
+    };
+    let text = Vec::from_iter(text.split(':').filter(|entry| !is_unset_self(entry))).join(":");
+    let pending = [pending, &[name]].concat();
+    Some(substitute(&text, |other| {
+        value_of(other, inherited, own, &pending).or((other == name).then(String::new))
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn known_names_expand_and_others_stay() {
+        let map = |pairs: &[(&str, &str)]| {
+            BTreeMap::from_iter(
+                pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())),
+            )
+        };
+        let inherited = map(&[("PATH", "/bin")]);
+        for (name, value, expected) in [
+            ("PATH", "/opt/bin:$PATH", "/opt/bin:/bin"),
+            ("PATH", "${ROOT}/bin:${PATH}", "/opt/rocm/bin:/bin"),
+            ("LD_LIBRARY_PATH", "$ROOT/lib:$LD_LIBRARY_PATH", "/opt/rocm/lib"),
+            ("CFLAGS", "$CFLAGS -g", " -g"),
+            ("LDFLAGS", "-Wl,-rpath,$ORIGIN/$ROOTS $5 $", "-Wl,-rpath,$ORIGIN/$ROOTS $5 $"),
+            ("A", "$B", "$A"),
+        ] {
+            let own = map(&[("ROOT", "/opt/rocm"), ("B", "$A"), (name, value)]);
+            assert_eq!(expand_variables(&inherited, &own)[name], expected, "{value}");
+        }
+    }
+}

@@ -1,0 +1,24 @@
+# shellcheck shell=sh
+# The tasks that prepare a base image for botyard, each run as root in a container.
+#   setup.sh packages DIRECTORY  installs the packages in DIRECTORY
+#   setup.sh user                adds the worker's user and its directories
+set -eu
+umask 022
+export SOURCE_DATE_EPOCH=978307200 TZ=UTC DEBIAN_FRONTEND=noninteractive PERL_HASH_SEED=0 PYTHONHASHSEED=0
+export PYTHONDONTWRITEBYTECODE=1
+
+case $1 in
+  packages)
+    export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
+    # This file keeps packages from starting services. No layer includes the file.
+    [ -e /usr/sbin/policy-rc.d ] || { printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d; }
+    dpkg --install --auto-deconfigure --force-confold,unsafe-io --log=/dev/null -- "$2"/*.deb
+    rm -r -- "$2"
+    ;;
+  user)
+    PATH=/.botyard/files/native/bin
+    grep -qs '^[^:]*:[^:]*:1000:' /etc/passwd || echo 'botyard:x:1000:1000:botyard:/home/botyard:/bin/bash' >>/etc/passwd
+    grep -qs '^[^:]*:[^:]*:1000:' /etc/group || echo 'botyard:x:1000:' >>/etc/group
+    install -d -o 1000 -g 1000 /home/botyard /work /ccache /botyard /botyard/results
+    ;;
+esac
