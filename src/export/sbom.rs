@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
-use url::form_urlencoded::byte_serialize;
 
 use crate::apt::{Package, Repository};
 use crate::config::{BaseSource, Distro, Location, Name, Request, SdkSource};
 use crate::image::Lock;
 use crate::store::Digest;
+
+/// The characters that a package URL percent-encodes.
+const ENCODED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_').remove(b'~').remove(b':');
 
 struct Component {
     kind: &'static str,
@@ -186,13 +190,7 @@ fn vendor_of(distro: Distro) -> String {
 
 /// Returns a package URL. `qualifiers` must be sorted by key.
 fn purl(kind: &str, name: &str, version: &str, qualifiers: &[(&str, &str)]) -> String {
-    // A package URL leaves `:` and `~` as they are, and has no `+` for a space.
-    let encode = |text: &str| {
-        String::from_iter(byte_serialize(text.as_bytes()))
-            .replace('+', "%20")
-            .replace("%3A", ":")
-            .replace("%7E", "~")
-    };
+    let encode = |text: &str| utf8_percent_encode(text, ENCODED).to_string();
     let mut purl = format!("pkg:{kind}/{}", encode(name));
     purl.extend((!version.is_empty()).then(|| format!("@{}", encode(version))));
     for (index, (key, value)) in qualifiers.iter().enumerate() {

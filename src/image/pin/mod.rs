@@ -241,6 +241,8 @@ impl ImageLocker<'_> {
         )?;
         BasePackages { suites: lock.suites, packages: lock.packages, installer: lock.installer } =
             system;
+        let lists = lock.installer.values_mut().chain([&mut lock.packages]);
+        self.fetcher.apt.complete_hashes(lists.flatten()).await?;
         lock.inputs.extend(remote);
         self.pin_checkouts(&mut lock, earlier)?;
         lock.python = self.pin_wheels(&lock, earlier).await?;
@@ -263,8 +265,7 @@ impl ImageLocker<'_> {
             lock.inputs.extend(inputs);
         }
         let roots = lock.roots.values_mut().map(|root| &mut root.packages);
-        let lists = roots.chain(lock.installer.values_mut()).chain([&mut lock.packages]);
-        self.fetcher.apt.complete_hashes(lists.flatten()).await?;
+        self.fetcher.apt.complete_hashes(roots.flatten()).await?;
         Ok(lock)
     }
 

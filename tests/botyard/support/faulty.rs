@@ -75,7 +75,7 @@ impl FaultyLab {
             &self.lab,
             index,
             "ras/umc_err_count",
-            &format!("ue: {uncorrected}\nce: 3\n"),
+            format!("ue: {uncorrected}\nce: 3\n"),
         );
     }
 

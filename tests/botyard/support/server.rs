@@ -116,8 +116,9 @@ fn serve(mut socket: &TcpStream, root: &Path, state: &Mutex<State>) -> io::Resul
     };
     write!(
         socket,
-        "HTTP/1.1 {status} \r\nConnection: close\r\nETag: \"{size}\"\r\n\
+        "HTTP/1.1 {status} \r\nConnection: close\r\n{kind}ETag: \"{size}\"\r\n\
          Content-Range: bytes {start}-{last}/{size}\r\nContent-Length: {promised}\r\n\r\n",
+        kind = if path.ends_with('/') { "Content-Type: text/html\r\n" } else { "" },
         size = file.len(),
         last = file.len().saturating_sub(1),
     )?;
