@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 use std::{fs, thread};
 
-use crate::apt::{Apt, Index, Mirrors, Suite, resolve};
+use crate::apt::{Apt, Index, Mirrors, Suite, assign_stages, resolve, resolve_multiarch};
 use crate::config::{Arch, Distro, Request};
 use crate::store::{Downloader, Store};
 use crate::tasks::cores;
@@ -24,7 +25,7 @@ fn apt_get(home: &Path, arguments: &[&str]) -> Option<String> {
     let output = Command::new("apt-get")
         .args(places.map(|(key, name)| format!("-oDir::{key}={}", home.join(name).display())))
         .args(["-oDir::State::status=/dev/null", "-oDir::Cache::pkgcache=cache"])
-        .args(["-oAPT::Architecture=amd64", "-oAPT::Architectures=amd64", "-qq"])
+        .args(["-oAPT::Architecture=amd64", "-oAPT::Architectures=amd64,i386", "-qq"])
         .args(["-oAPT::Update::Post-Invoke::=true", "-oAcquire::Check-Valid-Until=false"])
         .args(arguments)
         .output()
@@ -46,27 +47,58 @@ fn apt_files(home: &Path, requests: &[&str]) -> Option<BTreeSet<String>> {
     )
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the mirror and two minutes; scripts/test runs it"]
-async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
-    crate::choose_tls_provider();
-    let home = tempfile::tempdir().unwrap();
-    let home = home.path();
+/// Lets both programs read Debian 13 for `archs`, and returns botyard's indexes.
+async fn read_debian(home: &Path, archs: &[Arch]) -> Vec<Index> {
+    static TLS: Once = Once::new();
+    TLS.call_once(crate::choose_tls_provider);
     let downloader = Downloader::new(Store::open(home.join("store")).unwrap());
     let apt = Apt::new(downloader, Mirrors::find().unwrap());
     let suites = Suite::of_distro(Distro::Trixie, Arch::Amd64, &[]);
-    let index = apt.index(&suites, Arch::Amd64).await.unwrap();
+    let mut indexes = Vec::new();
+    for arch in archs {
+        indexes.push(apt.index(&suites, *arch).await.unwrap());
+    }
+    let archs = Vec::from_iter(archs.iter().map(Arch::to_string)).join(",");
 
     let mut sources = String::new();
     for suite in &suites {
-        sources +=
-            &format!("deb [trusted=yes] {} {} main\n", apt.roots(suite).await[0], suite.name);
+        sources += &format!(
+            "deb [trusted=yes arch={archs}] {} {} main\n",
+            apt.roots(suite).await[0],
+            suite.name
+        );
     }
     fs::write(home.join("sources.list"), sources).unwrap();
     for directory in ["empty", "state/lists/partial"] {
         fs::create_dir_all(home.join(directory)).unwrap();
     }
     apt_get(home, &["update"]).unwrap();
+    indexes
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the mirror; scripts/test runs it"]
+async fn apt_chooses_the_same_foreign_libraries() {
+    let home = tempfile::tempdir().unwrap();
+    let mut indexes = read_debian(home.path(), &[Arch::Amd64, Arch::I386]).await;
+    let (foreign, native) = ([(Arch::I386, indexes.remove(1))], &indexes[0]);
+    for name in ["libc6:i386", "libstdc++-14-dev:i386", "libpython3-dev:i386", "libgl1:i386"] {
+        let names = [&[name][..], &native.essential()].concat();
+        let requests = Vec::from_iter(names.iter().map(|it| Request::any(it)));
+        let mut ours = resolve_multiarch(native, &foreign, &requests).unwrap();
+        assign_stages(&mut ours).unwrap();
+        assert!(ours.iter().all(|it| it.stage > 0 || it.foreign_arch().is_none()));
+        let files = ours.iter().map(|it| it.file.name().to_owned()).collect();
+        assert_eq!(Some(files), apt_files(home.path(), &names), "{name}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs the mirror and two minutes; scripts/test runs it"]
+async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    let index = read_debian(home, &[Arch::Amd64]).await.remove(0);
 
     let mut names: Vec<&str> = index.names().collect();
     names.sort_unstable();
