@@ -259,8 +259,8 @@ pub struct Request {
 
 impl Request {
     /// Returns the architecture after the colon in the package's name.
-    pub fn qualifier(name: &str) -> Option<Arch> {
-        name.split_once(':')?.1.parse().ok()
+    pub fn arch(&self) -> Option<Arch> {
+        self.name.split_once(':')?.1.parse().ok()
     }
 
     /// Requests the package without pinning a version.

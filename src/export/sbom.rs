@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::apt::{Package, Repository};
-use crate::config::{BaseSource, Distro, Location, Name, Request, SdkSource};
+use crate::config::{BaseSource, Distro, Location, Name, SdkSource};
 use crate::image::Lock;
 use crate::store::Digest;
 
@@ -164,12 +164,16 @@ fn base_image(source: &BaseSource, digest: Digest) -> Option<Component> {
     })
 }
 
-fn deb(Package { name, version, file, .. }: &Package, distro: Distro, lock: &Lock) -> Component {
+fn deb(
+    package @ Package { version, file, .. }: &Package,
+    distro: Distro,
+    lock: &Lock,
+) -> Component {
     let arch = match file.name().ends_with("_all.deb") {
         true => "all".to_owned(),
-        false => Request::qualifier(name).unwrap_or(lock.arch()).to_string(),
+        false => package.foreign_arch().unwrap_or(lock.arch()).to_string(),
     };
-    let name = name.split(':').next().unwrap_or_default();
+    let name = package.plain_name();
     let mut qualifiers = vec![("arch", &*arch), ("distro", distro.codename())];
     if let Repository::Other(url) = &file.repository {
         qualifiers.push(("repository_url", url.as_str()));

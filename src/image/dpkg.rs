@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 
 use super::Lock;
 use super::installer::Installer;
-use crate::config::Request;
+use crate::apt::Package;
 use crate::error::{Doing, Error, Fault, Result};
 use crate::ui;
 
@@ -23,8 +23,7 @@ pub struct Dpkg<'a> {
 impl Dpkg<'_> {
     /// Registers the foreign architectures and the debconf answers. Call this once dpkg is installed.
     pub async fn prepare(&self) -> Result<()> {
-        let foreign =
-            self.lock.packages.iter().filter_map(|package| Request::qualifier(&package.name));
+        let foreign = self.lock.packages.iter().filter_map(Package::foreign_arch);
         for arch in BTreeSet::from_iter(foreign) {
             let command =
                 self.installer.command(&["dpkg", "--add-architecture", &arch.to_string()]);

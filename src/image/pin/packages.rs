@@ -65,7 +65,7 @@ impl ImageLocker<'_> {
                 installer: installers.await?,
             });
         }
-        let foreign = image.packages.iter().filter_map(|it| Request::qualifier(&it.name));
+        let foreign = image.packages.iter().filter_map(Request::arch);
         let foreign = BTreeSet::from_iter(foreign.filter(|it| *it != arch));
         let foreign = foreign
             .into_iter()
@@ -78,7 +78,7 @@ impl ImageLocker<'_> {
         }
         if let Some(earlier) = earlier {
             let kept = packages_to_keep(earlier, image, &index);
-            index.keep(kept.into_iter().filter(|it| Request::qualifier(&it.name).is_none()));
+            index.keep(kept);
         }
         let installed = base.map(|base| &base.packages[..]);
         index.keep(installed.unwrap_or_default());
