@@ -171,7 +171,7 @@ fn deb(
 ) -> Component {
     let arch = match file.name().ends_with("_all.deb") {
         true => "all".to_owned(),
-        false => package.foreign_arch().unwrap_or(lock.arch()).to_string(),
+        false => package.foreign_arch().map_or_else(|| lock.arch().to_string(), str::to_owned),
     };
     let name = package.plain_name();
     let mut qualifiers = vec![("arch", &*arch), ("distro", distro.codename())];

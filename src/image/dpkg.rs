@@ -25,8 +25,7 @@ impl Dpkg<'_> {
     pub async fn prepare(&self) -> Result<()> {
         let foreign = self.lock.packages.iter().filter_map(Package::foreign_arch);
         for arch in BTreeSet::from_iter(foreign) {
-            let command =
-                self.installer.command(&["dpkg", "--add-architecture", &arch.to_string()]);
+            let command = self.installer.command(&["dpkg", "--add-architecture", arch]);
             self.installer
                 .container
                 .exec(&command, |_| {})
