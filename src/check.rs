@@ -36,12 +36,16 @@ fn check_lab(directory: &Directory) -> Vec<Error> {
     }
 }
 
-fn check_image(directory: &Directory, name: &Name) -> Result<()> {
-    let (image, lock) = (directory.image(name)?, Lock::of(directory, name)?);
+/// Checks the image's file, its locks and its local inputs.
+pub fn check_image(directory: &Directory, name: &Name) -> Result<()> {
+    let image = directory.image(name)?;
+    let locks = Arch::HOSTS.map(|host| Lock::of(directory, &image, host));
+    let locks =
+        Vec::from_iter(locks.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten());
     image.require_shareable()?;
     for input in image.named_inputs() {
         // A locked input may be missing from the directory, because the store has a copy.
-        let is_locked = lock.as_ref().is_some_and(|it| it.inputs.contains_key(&input.location));
+        let is_locked = locks.iter().any(|it| it.inputs.contains_key(&input.location));
         if let (Location::Path(path), false) = (&input.location, is_locked) {
             let place = image.place_of(&input.key_path);
             directory.locate(ConfigKind::Image, path).map_err(|error| error.at(place))?;

@@ -61,7 +61,7 @@ async fn read(
             .hint("give the image's name, or the .lock beside it"));
     }
     let lock = match operand.parse() {
-        Ok(name) if !path.is_file() => Lock::of(directory, &name)?,
+        Ok(name) if !path.is_file() => Lock::read_complete(directory, &directory.lock_path(&name))?,
         _ => Lock::read(&path, operand)?,
     };
     let absent = || {

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex};
 
 use tracing::Metadata;
 use tracing::level_filters::LevelFilter;
@@ -18,7 +18,11 @@ use crate::{redact, ui};
 /// upgrade can wait for hours.
 pub const POLLING: &str = "botyard::polling";
 
-static FILE: OnceLock<File> = OnceLock::new();
+static FILE: Mutex<Option<Arc<File>>> = Mutex::new(None);
+
+fn log_file() -> Option<Arc<File>> {
+    FILE.lock().expect("nothing panics while it holds the mutex").clone()
+}
 
 pub fn start() -> Result<()> {
     let level = level_of_terminal()?;
@@ -31,7 +35,7 @@ pub fn start() -> Result<()> {
     ));
     let file =
         fmt::layer().with_writer(|| Sink::File).with_filter(dynamic_filter_fn(move |event, _| {
-            is_own(event) && event.target() != POLLING && FILE.get().is_some()
+            is_own(event) && event.target() != POLLING && log_file().is_some()
         }));
     tracing_subscriber::registry().with(terminal).with(file).init();
     Ok(())
@@ -44,7 +48,7 @@ pub fn keep_in(path: &Path) -> Result<()> {
         File::create(path)
     };
     let file = create().doing(format_args!("create {}", path.display()))?;
-    FILE.get_or_init(|| file);
+    *FILE.lock().expect("nothing panics while it holds the mutex") = Some(file.into());
     Ok(())
 }
 
@@ -67,7 +71,7 @@ enum Sink {
 impl Write for Sink {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(event);
-        match (self, FILE.get()) {
+        match (self, log_file()) {
             (Self::Terminal, _) => ui::print(text.trim_end()),
             (Self::File, Some(mut file)) => file.write_all(redact::masked(text).as_bytes())?,
             (Self::File, None) => {}

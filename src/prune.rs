@@ -54,8 +54,8 @@ impl InUse {
 
     async fn add_lab(&mut self, store: &Store, lab: &Directory) -> Result<()> {
         self.profiles.extend(lab.names(ConfigKind::Profile)?.keys().map(ToString::to_string));
-        for name in &lab.locked_images()? {
-            if let Some(lock) = Lock::of(lab, name)? {
+        for (name, path) in &lab.lock_files()? {
+            if let Some(lock) = Lock::read_complete(lab, path)? {
                 self.add_lock(store, name, &lock);
             }
         }
@@ -129,11 +129,12 @@ impl Garbage {
     }
 
     pub async fn remove(&self, store: &Store, engine: &Engine) -> Result<()> {
-        for tag in &self.images {
-            engine.remove_image(tag).await?;
-        }
+        // Deleting a volume on another disk needs an image, so the volumes go first.
         for name in &self.volumes {
             engine.remove_volume(name).await?;
+        }
+        for tag in &self.images {
+            engine.remove_image(tag).await?;
         }
         store.remove(&self.files)
     }

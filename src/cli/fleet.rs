@@ -71,20 +71,18 @@ impl Context {
         Ok(failures.values().map(|failure| failure.fault).max().map_or(done, ExitCode::from))
     }
 
-    pub fn show_plan(
-        &self,
-        fleet: &Fleet,
-        FleetReport { changes, volumes, .. }: &FleetReport,
-    ) -> Result<ExitCode> {
-        let row = |Change { name, action, why }: &Change| {
-            [name.to_string(), format!("{action:?}").to_lowercase(), why.clone()]
-        };
-        let mut text = table(["WORKER", "ACTION", "WHY"], changes.iter().map(row));
-        text.extend(volumes.iter().map(|name| format!("\nremove the volume {name}")));
-        self.report_on(
-            fleet,
-            &text,
-            json!({"dry_run": true, "changes": changes, "volumes": volumes}),
-        )
+    pub fn show_plan(&self, fleet: &Fleet, report: &FleetReport) -> Result<ExitCode> {
+        let (text, document) = plan(report);
+        self.report_on(fleet, &text, document)
     }
+}
+
+/// Returns a dry run's report as text and as JSON.
+pub fn plan(FleetReport { changes, volumes, .. }: &FleetReport) -> (String, Value) {
+    let row = |Change { name, action, why }: &Change| {
+        [name.to_string(), format!("{action:?}").to_lowercase(), why.clone()]
+    };
+    let mut text = table(["WORKER", "ACTION", "WHY"], changes.iter().map(row));
+    text.extend(volumes.iter().map(|name| format!("\nremove the volume {name}")));
+    (text, json!({"dry_run": true, "changes": changes, "volumes": volumes}))
 }

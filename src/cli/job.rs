@@ -105,6 +105,7 @@ impl Arguments {
 
 pub fn show_plan(
     context: &Context,
+    profile: &Profile,
     build: Option<PlannedWorker>,
     workers: &[PlannedWorker],
 ) -> Result<ExitCode> {
@@ -125,9 +126,18 @@ pub fn show_plan(
     };
     let first = build.iter().map(|build| row("build".to_owned(), build));
     let rows = first.chain(workers.iter().map(|planned| row(planned.0.title(), planned)));
-    let text = table(["WORKER", "IMAGE", "CORES", "MEMORY", "JOBS/LINKS", "DEVICES"], rows);
+    let mut text = table(["WORKER", "IMAGE", "CORES", "MEMORY", "JOBS/LINKS", "DEVICES"], rows);
+    text.extend(
+        profile
+            .grants
+            .iter()
+            .map(|grant| format!("\nThe grant `{grant}` allows {}", grant.effect())),
+    );
     let (build, workers) = (build.as_ref().map(entry), Vec::from_iter(workers.iter().map(entry)));
-    context.output.report(&text, json!({"dry_run": true, "build": build, "workers": workers}))
+    context.output.report(
+        &text,
+        json!({"dry_run": true, "grants": profile.grants, "build": build, "workers": workers}),
+    )
 }
 
 /// Parses `[NAME=]VALUE`. The value may itself contain `=`. As in the TOML files, `_` in a name means `-`.

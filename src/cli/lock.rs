@@ -33,7 +33,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         link: context.link().await?,
         gpus,
     };
-    let path = directory.lock_path(&image.name);
+    let path = Lock::path(directory, &image, locking.host)?;
     if arguments.check {
         let survey = locking.lock_status().await?;
         let is_of_earlier_release = survey.lock_of_earlier_release().is_some();
@@ -50,7 +50,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         let done = context.output.report(&text, document)?;
         return Ok(problem.map_or(done, |_| Fault::Work.into()));
     }
-    let old = Lock::of(directory, &image.name)?;
+    let old = Lock::of(directory, &image, locking.host)?;
     let lock = locking.lock(if arguments.update { Policy::Update } else { Policy::Keep }).await?;
     let changes =
         old.map_or(Vec::new(), |old| differences(&Facts::of_lock(&old), &Facts::of_lock(&lock)));

@@ -39,7 +39,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let mut replay = Replay::plan(&case, &options, (&host, fetcher, &engine)).await?;
     if arguments.case.dry_run {
         let container = replay.job.run_container(&replay.worker, &replay.range)?;
-        return job::show_plan(context, None, &[(&replay.worker, container)]);
+        return job::show_plan(context, &replay.job.profile, None, &[(&replay.worker, container)]);
     }
 
     replay.prepare(&options, &context.directory, fetcher).await?;

@@ -7,6 +7,7 @@ use super::rollout::{self, RolloutArgs};
 use crate::config::Name;
 use crate::error::Result;
 use crate::fleet::LoadMode;
+use crate::fleet::rollout::{architectures, hosts_of};
 use crate::run::Session;
 use crate::{logging, ui};
 
@@ -24,6 +25,13 @@ pub async fn run(context: &Context, Arguments { profile, rollout }: Arguments) -
     let hosts = session
         .unless_interrupted(fleet.load(context.lab_inputs(&fetcher), LoadMode::Compare))
         .await?;
+    let order = session.unless_interrupted(architectures(&hosts, &profile)).await?;
+    let hosts = hosts_of(hosts, order[0]);
+    if let [Some(own), Some(other)] = order[..] {
+        ui::warn(format_args!(
+            "this rollback is for the {own} hosts; if the same upgrade reached the {other} hosts, run `rollback` again"
+        ));
+    }
     let proposal = session.unless_interrupted(fleet.propose_rollback(&hosts, &profile)).await?;
     let (text, mut document) = rollout::plan(&proposal, "");
     if rollout.dry_run {
@@ -35,5 +43,6 @@ pub async fn run(context: &Context, Arguments { profile, rollout }: Arguments) -
     logging::keep_in(&log)?;
     ui::say(text + "\n");
     let entry = proposal.run(rollout.options(), session).await?;
-    rollout::report(context, &fleet, entry.as_ref(), &log, document)
+    let (text, document) = rollout::report(entry.as_ref(), &log, document);
+    context.report_on(&fleet, &text, document)
 }

@@ -2,18 +2,15 @@
 
 use std::num::NonZeroUsize;
 use std::path::Path;
-use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
-use super::Context;
 use super::output::table;
 use crate::config::Timeout;
-use crate::error::Result;
+use crate::fleet::DrainPolicy;
 use crate::fleet::rollout::{
     GateResult, HistoryEntry, Proposal, Rollout, RolloutOptions, RolloutOverview, RolloutResult,
 };
-use crate::fleet::{DrainPolicy, Fleet};
 use crate::ui;
 
 const MOST_ENTRIES: usize = 5;
@@ -63,22 +60,13 @@ pub fn plan(Proposal { rollout, held, absent, .. }: &Proposal, details: &str) ->
     (text, json!({"image": image, "from": from, "to": to, "workers": members, "held": held}))
 }
 
-/// `entry` is None for a rollout that has paused.
-pub fn report(
-    context: &Context,
-    fleet: &Fleet,
-    entry: Option<&HistoryEntry>,
-    log: &Path,
-    mut document: Value,
-) -> Result<ExitCode> {
+/// Returns the outcome as text and as JSON. `entry` is None for a rollout that has paused.
+pub fn report(entry: Option<&HistoryEntry>, log: &Path, mut document: Value) -> (String, Value) {
     document["log"] = log.to_string_lossy().into();
     let Some(entry @ HistoryEntry { result, why, gates, .. }) = entry else {
         document["ending"] = "paused".into();
-        return context.report_on(
-            fleet,
-            "paused after the canary; `upgrade` without --pause resumes the upgrade, and `rollback` undoes it",
-            document,
-        );
+        let text = "paused after the canary; `upgrade` without --pause resumes the upgrade, and `rollback` undoes it";
+        return (text.to_owned(), document);
     };
     let mut lines = vec![entry.to_string()];
     lines.extend(why.iter().map(|why| format!("  because {why}")));
@@ -94,7 +82,7 @@ pub fn report(
     lines.push(format!("  log: {}", log.display()));
     (document["ending"], document["why"], document["gates"]) =
         (json!(result), json!(why), json!(gates));
-    context.report_on(fleet, &lines.join("\n"), document)
+    (lines.join("\n"), document)
 }
 
 fn flakes_of(entry: &HistoryEntry) -> Option<String> {

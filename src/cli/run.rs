@@ -47,7 +47,7 @@ pub async fn run(
     if request.options.is_dry {
         let builder = request.builder_for(&range);
         let (build, workers) = job.plan_containers(builder, &request.workers, &range)?;
-        return job::show_plan(context, build, &workers);
+        return job::show_plan(context, &job.profile, build, &workers);
     }
 
     let session = Session::begin(&context.records()?, &job.profile.name, verbose)?;

@@ -40,6 +40,7 @@ pub async fn run(context: &Context, Arguments { job, command }: Arguments) -> Re
                 let first = &request.workers[0];
                 return job::show_plan(
                     context,
+                    &job.profile,
                     None,
                     &[(first, job.shell_container(first, &command)?)],
                 );

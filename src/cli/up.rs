@@ -8,6 +8,7 @@ use super::fleet::DrainArgs;
 use super::{Context, status, status_text};
 use crate::error::{Fault, Result};
 use crate::fleet::{Fleet, FleetReport, UpOptions, WorkerState};
+use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,7 +34,27 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     };
     let (fleet, fetcher) = (context.fleet().await?, context.fetcher()?);
     let report = fleet.up(context.lab_inputs(&fetcher), options, drain.execution()).await?;
-    if drain.dry_run { context.show_plan(&fleet, &report) } else { show(context, &fleet, &report) }
+    if drain.dry_run { show_plan(context, &fleet, &report) } else { show(context, &fleet, &report) }
+}
+
+/// Prints the plan, and the grants that the workers would have.
+fn show_plan(context: &Context, fleet: &Fleet, report: &FleetReport) -> Result<ExitCode> {
+    let (mut text, mut document) = super::fleet::plan(report);
+    document["grants"] = json!({});
+    for group in fleet.parts.values().flat_map(|part| &part.workers) {
+        // The host's own failure reports a profile that does not load.
+        let grants =
+            context.directory.profile(&group.profile).map(|it| it.value.grants).unwrap_or_default();
+        for grant in &grants {
+            text += &format!(
+                "\nThe grant `{grant}` of {} allows {}",
+                ui::list(&group.names),
+                grant.effect()
+            );
+        }
+        group.names.iter().for_each(|name| document["grants"][&**name] = json!(grants));
+    }
+    context.report_on(fleet, &text, document)
 }
 
 /// Prints the result of `up`, `undrain` or `restart`.

@@ -9,8 +9,10 @@ use super::{Context, doctor, rollout};
 use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
 use crate::doctor::{ObservedMachine, upgrade};
 use crate::error::{Error, Fault, Result};
-use crate::fleet::rollout::{Gate, Proposal, RolloutOptions, RolloutResult, UpgradeRequest};
-use crate::fleet::{DesiredHost, LoadMode};
+use crate::fleet::rollout::{
+    Gate, Proposal, RolloutOptions, RolloutResult, UpgradeRequest, architectures, hosts_of,
+};
+use crate::fleet::{DesiredHost, Fleet, LoadMode};
 use crate::image::{Built, Facts, differences};
 use crate::run::Session;
 use crate::{logging, ui};
@@ -101,35 +103,78 @@ impl Arguments {
     }
 }
 
+/// Upgrades the hosts of one architecture after the other, and stops at a pause or a failure.
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
-    let (request, fleet, fetcher) =
+    let (mut request, fleet, fetcher) =
         (arguments.request()?, context.fleet().await?, context.fetcher()?);
-    let session =
-        Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
-    let hosts = session
-        .unless_interrupted(fleet.load(context.lab_inputs(&fetcher), LoadMode::Compare))
-        .await?;
-    let proposal = session.unless_interrupted(fleet.propose_upgrade(&hosts, request)).await?;
+    let begin = async || {
+        let session =
+            Session::begin(&context.records()?, &arguments.profile.with_prefix("upgrade-"), false)?;
+        let hosts = session
+            .unless_interrupted(fleet.load(context.lab_inputs(&fetcher), LoadMode::Compare))
+            .await?;
+        Ok::<_, Error>((session, hosts))
+    };
+    let (session, hosts) = begin().await?;
+    let order = session.unless_interrupted(architectures(&hosts, &arguments.profile)).await?;
+    let (mut loaded, mut texts, mut documents) = (Some((session, hosts)), Vec::new(), Vec::new());
+    for arch in order {
+        let (session, hosts) = match loaded.take() {
+            Some(first) => first,
+            None => begin().await?,
+        };
+        let hosts = hosts_of(hosts, arch);
+        let own = request.without_other_hosts_canaries(&fleet, &hosts);
+        let (text, mut document) =
+            Box::pin(upgrade(context, &arguments, &fleet, &hosts, own, session)).await?;
+        texts.push(arch.map_or(text.clone(), |arch| format!("On the {arch} hosts:\n{text}")));
+        document["arch"] = json!(arch);
+        let ending = document["ending"].as_str().unwrap_or_default().to_owned();
+        documents.push(document);
+        match &*ending {
+            // The upgrade has written the edit to the image's file.
+            "upgraded" => request.edit = None,
+            "paused" | "reverted" => break,
+            _ => {}
+        }
+    }
+    let mut document = documents.pop().expect("there is at least one architecture");
+    let was_reverted = document["ending"] == json!(RolloutResult::Reverted);
+    document["earlier"] = documents.into();
+    let done = context.report_on(&fleet, &texts.join("\n\n"), document)?;
+    Ok(if was_reverted { Fault::Work.into() } else { done })
+}
+
+/// Runs one rollout, and returns its report as text and as JSON.
+async fn upgrade<'a>(
+    context: &Context,
+    arguments: &Arguments,
+    fleet: &'a Fleet,
+    hosts: &'a [DesiredHost<'a>],
+    request: UpgradeRequest,
+    session: Session,
+) -> Result<(String, Value)> {
+    let proposal = session.unless_interrupted(fleet.propose_upgrade(hosts, request)).await?;
     let (text, mut document) = session.unless_interrupted(describe(context, &proposal)).await?;
     if proposal.rollout.members.is_empty() {
         document["ending"] = "unchanged".into();
-        let text = format!("nothing to upgrade: the workers have {}", proposal.rollout.to);
-        return context.report_on(&fleet, &text, document);
+        return Ok((
+            format!("nothing to upgrade: the workers have {}", proposal.rollout.to),
+            document,
+        ));
     } else if arguments.rollout.dry_run {
         document["dry_run"] = true.into();
-        return context.report_on(&fleet, &text, document);
+        return Ok((text, document));
     }
 
     let log = session.folder().join("upgrade.log");
     logging::keep_in(&log)?;
     ui::say(text + "\n");
-    let Arguments { repeat, pause, .. } = arguments;
+    let &Arguments { repeat, pause, .. } = arguments;
     let options =
         RolloutOptions { repeat, pauses_after_canaries: pause, ..arguments.rollout.options() };
     let entry = proposal.run(options, session).await?;
-    let done = rollout::report(context, &fleet, entry.as_ref(), &log, document)?;
-    let was_reverted = entry.is_some_and(|entry| entry.result == RolloutResult::Reverted);
-    Ok(if was_reverted { Fault::Work.into() } else { done })
+    Ok(rollout::report(entry.as_ref(), &log, document))
 }
 
 /// Describes the plan, the image's changes, and what `doctor` finds about the new image.

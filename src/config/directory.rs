@@ -13,7 +13,9 @@ use serde::de::DeserializeOwned;
 use super::document::{Document, File, ListMerge};
 use super::text_file::{MAX_CONFIG_SIZE, normalize_text, read_text};
 use super::values::keyword_enum;
-use super::{Image, LAB_FILE, Lab, Loaded, Name, Profile, ScriptFile, credential_error};
+use super::{
+    Arch, Image, LAB_FILE, Lab, Loaded, Name, Profile, ScriptFile, Vendor, credential_error,
+};
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::Digest;
 use crate::{files, redact, ui};
@@ -160,21 +162,60 @@ impl Directory {
     /// Loads the profile of the lab's group at `index`, and applies the group's overrides.
     pub fn profile_of(&self, lab: &Loaded<Lab>, index: usize) -> Result<Loaded<Profile>> {
         let group = &lab.workers[index];
-        let mut profile =
-            self.profile(&group.profile).map_err(|it| lab.error_at_group(index, "", it))?;
-        if let (Some(key), None) = (group.gpu_only_key(), profile.devices()) {
+        let profile = self.profile_with_overrides(lab, index, "profile", &group.profile)?;
+        let (key, problem) = match (group.gpu_only_key(), &group.arch, profile.devices()) {
+            (Some(key), _, None) => (key, format!("uses no GPU, so the group cannot set `{key}`")),
+            (_, Some(arch), Some(gpu)) if Vendor::of(arch) != gpu.vendor => (
+                "arch",
+                format!("takes {} GPUs, and {arch} is not one of their architectures", gpu.vendor),
+            ),
+            _ => return Ok(profile),
+        };
+        Err(lab.error_at_group(
+            index,
+            key,
+            Error::input(format!("the profile `{}` {problem}", profile.name)),
+        ))
+    }
+
+    /// Loads the profiles in the group's `also`. `main` is the group's own profile, which alone decides
+    /// the workers' containers.
+    pub fn extra_profiles_of(
+        &self,
+        lab: &Loaded<Lab>,
+        index: usize,
+        main: &Loaded<Profile>,
+    ) -> Result<Vec<Loaded<Profile>>> {
+        let group = &lab.workers[index];
+        let load = |name| {
+            let extra = self.profile_with_overrides(lab, index, "also", name)?;
+            let Some(key) = main.lacks_for(&extra, group.arch.as_ref()) else { return Ok(extra) };
+            let main = &main.name;
             let error = Error::input(format!(
-                "the profile `{}` uses no GPU, so the group cannot set `{key}`",
-                profile.name
+                "`{name}` runs in the container of `{main}`, and needs another `{key}`"
             ));
-            return Err(lab.error_at_group(index, key, error));
-        }
+            let hint =
+                format!("give both profiles the same `{key}`, or give `{name}` a group of its own");
+            Err(lab.error_at_group(index, "also", error.hint(hint)))
+        };
+        group.also.iter().map(load).collect()
+    }
+
+    /// `key` is the group's key that names the profile.
+    fn profile_with_overrides(
+        &self,
+        lab: &Loaded<Lab>,
+        index: usize,
+        key: &str,
+        name: &Name,
+    ) -> Result<Loaded<Profile>> {
+        let mut profile = self.profile(name).map_err(|it| lab.error_at_group(index, key, it))?;
         lab.require_shareable_group(index)?;
-        group.apply_overrides(&mut profile.value);
+        lab.workers[index].apply_overrides(&mut profile.value);
         // A worker is replaced when its profile's digest changes. Editing a description must not cause
         // that.
         profile.value.description.clear();
-        profile.validate().map_err(|error| lab.error_at_group(index, "", error))?;
+        profile.validate().map_err(|error| lab.error_at_group(index, key, error))?;
         Ok(profile)
     }
 
@@ -219,10 +260,18 @@ impl Directory {
         self.root.join(ConfigKind::Image.folder()).join(format!("{image}.lock"))
     }
 
-    /// Lists the images that have a lock, including any whose TOML file has been deleted.
-    pub fn locked_images(&self) -> Result<Vec<Name>> {
-        let name = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".lock")?.parse().ok();
-        Ok(self.list_folder(ConfigKind::Image)?.iter().filter_map(name).collect())
+    /// Returns the path of an image's lock for a second host architecture. No image's name has a `+`.
+    pub fn second_lock_path(&self, image: &Name, host: Arch) -> PathBuf {
+        self.root.join(ConfigKind::Image.folder()).join(format!("{image}+{host}.lock"))
+    }
+
+    /// Lists each lock file with its image, even if the image's TOML file has been deleted.
+    pub fn lock_files(&self) -> Result<Vec<(Name, PathBuf)>> {
+        let named = |path: PathBuf| {
+            let stem = path.file_name()?.to_str()?.strip_suffix(".lock")?;
+            Some((stem.split('+').next()?.parse().ok()?, path))
+        };
+        Ok(self.list_folder(ConfigKind::Image)?.into_iter().filter_map(named).collect())
     }
 
     /// Resolves a path from an image or profile, relative to that file's folder or to the working

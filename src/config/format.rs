@@ -3,10 +3,10 @@
 //! The digests of locks and deployed profiles cover this JSON. Keep the keys in their order, and omit
 //! any new key while it has its default value, or existing digests will change.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
-use super::profile::{External, OnFailure, Subprojects, Toolchain};
+use super::profile::{CpuFeature, External, Grant, OnFailure, Subprojects, Toolchain};
 use super::secret_source::HomePath;
 use super::{
     Address, Arch, Command, DebconfAnswer, Distro, Fingerprint, GpuArch, ImageName, ImagePath,
@@ -19,7 +19,7 @@ use crate::store::Digest;
 stored_as_is!(Address, Arch, Command, Distro, External, Fingerprint, GpuArch, ImagePath, Line);
 stored_as_is!(Location, Name, OnFailure, Personality, PublicUrl, Reference, Request, SdkKind);
 stored_as_is!(SdkVersion, Setting, Shipped, Size, Subprojects, Timeout, Toolchain, Vendor);
-stored_as_is!(DebconfAnswer, HomePath, ImageName, Variable, WorkerName);
+stored_as_is!(CpuFeature, DebconfAnswer, Grant, HomePath, ImageName, Variable, WorkerName);
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
@@ -230,7 +230,11 @@ stored_struct! {
         #[serde(default)]
         "compile-only" => compile_only: bool,
         "gpu" => gpu: Option<Gpu>,
+        #[serde(default, skip_serializing_if = "Cpu::is_empty")]
+        "cpu" => cpu: Cpu,
         "limits" => limits: Limits,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        "grants" => grants: BTreeSet<Grant>,
         "env" => env: BTreeMap<Variable, Setting>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "secrets" => secrets: Vec<SecretSource>,
@@ -275,6 +279,24 @@ stored_struct! {
         #[serde(default)]
         "extra-arch" => extra_arch: Vec<GpuArch>,
         "probe" => probe: Option<Probe>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        "vulkan" => vulkan: bool,
+    }
+}
+
+stored_struct! {
+    #[derive(Default, PartialEq)]
+    #[serde(deny_unknown_fields)]
+    struct Cpu for super::CpuNeeds {
+        "aarch32" => aarch32: bool,
+        "features" => features: BTreeSet<CpuFeature>,
+        "sve-bits" => sve_bits: Option<u16>,
+    }
+}
+
+impl Cpu {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -295,6 +317,12 @@ stored_struct! {
         "link-jobs" => link_jobs: Option<NonZeroUsize>,
         "processes" => processes: NonZeroUsize,
         "core-dump" => core_dump: Size,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "shm" => shm: Option<Size>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "open-files" => open_files: Option<NonZeroUsize>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "locked-memory" => locked_memory: Option<Size>,
         "ccache" => ccache: Size,
         "test-timeout" => test_timeout: Timeout,
         "silence-timeout" => silence_timeout: Timeout,

@@ -1,22 +1,18 @@
 //! `lab.toml`: the registered worker names, the profile that each worker runs, and the Buildbot master.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::fmt::{self, Display};
-use std::net::IpAddr;
-use std::num::NonZeroUsize;
-use std::str::FromStr;
+use std::num::{NonZeroU32, NonZeroUsize};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use serde_with::{DeserializeFromStr, OneOrMany, SerializeDisplay, serde_as};
-use url::Url;
+use serde_with::{OneOrMany, serde_as};
 
 use super::shareable::require_shareable;
 use super::values::checked_text;
 use super::{
-    Address, GpuArch, Line, Loaded, Name, Notify, Probe, Profile, PublicUrl, Registry,
-    SecretSource, Setting, Size, Variable,
+    AbsolutePath, Address, GpuArch, HostMount, Kubernetes, Line, Loaded, Master, Name, Notify,
+    Probe, Profile, PublicUrl, Registry, SecretSource, Setting, Size, Storage, Variable,
 };
 use crate::error::{Error, Result};
 
@@ -69,6 +65,8 @@ pub struct Lab {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notify: Option<Notify>,
     #[serde(default)]
+    pub kubernetes: Kubernetes,
+    #[serde(default)]
     pub workers: Vec<Group>,
 }
 
@@ -81,6 +79,9 @@ pub struct Group {
     #[serde(skip)]
     position: Option<usize>,
     pub profile: Name,
+    /// Further profiles, whose builders the same workers serve.
+    #[serde(default)]
+    pub also: BTreeSet<Name>,
     /// The host, as `ssh://[USER@]NAME[:PORT][/SOCKET]`. Defaults to this machine.
     pub host: Option<Line>,
     pub names: Vec<WorkerName>,
@@ -101,12 +102,24 @@ pub struct Group {
     /// The name of the workers' builder. `{arch}` is replaced by the architecture of each worker's GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub builder: Option<BuilderName>,
+    #[serde(default)]
+    pub mounts: Vec<HostMount>,
+    /// The host's directory that holds the work volumes. Defaults to the engine's own storage.
+    pub work_directory: Option<AbsolutePath>,
+    pub ccache_directory: Option<AbsolutePath>,
+    /// The workers' user id, which is also their group id. Defaults to 1000.
+    pub uid: Option<NonZeroU32>,
+    #[serde(default)]
+    pub kubernetes: Kubernetes,
     // The remaining keys override the profile's settings.
     pub cores: Option<NonZeroUsize>,
     pub memory: Option<Size>,
     pub jobs: Option<NonZeroUsize>,
     pub link_jobs: Option<NonZeroUsize>,
     pub ccache: Option<Size>,
+    pub shm: Option<Size>,
+    pub open_files: Option<NonZeroUsize>,
+    pub locked_memory: Option<Size>,
     pub probe: Option<Probe>,
     #[serde(default)]
     pub env: BTreeMap<Variable, Setting>,
@@ -229,6 +242,15 @@ impl Loaded<Lab> {
                     Error::input("a group needs at least one worker name in `names`"),
                 ));
             }
+            if group.also.contains(&group.profile) {
+                let error =
+                    Error::input(format!("`{}` is already the group's `profile`", group.profile));
+                return Err(self.error_at_group(index, "also", error));
+            }
+            if group.uid.is_some_and(|uid| i32::try_from(uid.get()).is_err()) {
+                let error = Error::input(format!("an engine takes no user id above {}", i32::MAX));
+                return Err(self.error_at_group(index, "uid", error));
+            }
             if let Hold::Names(held) = &group.hold
                 && let Some(name) = held
                     .iter()
@@ -262,6 +284,15 @@ impl Group {
         }
     }
 
+    pub fn storage(&self) -> Storage {
+        Storage {
+            uid: self.uid.map(NonZeroU32::get),
+            mounts: self.mounts.clone(),
+            work_directory: self.work_directory.clone(),
+            ccache_directory: self.ccache_directory.clone(),
+        }
+    }
+
     pub fn password_path(&self, name: &WorkerName) -> String {
         self.password_file.replace("{name}", name)
     }
@@ -273,6 +304,9 @@ impl Group {
         limits.jobs = self.jobs.or(limits.jobs);
         limits.link_jobs = self.link_jobs.or(limits.link_jobs);
         limits.ccache = self.ccache.unwrap_or(limits.ccache);
+        limits.shm = self.shm.or(limits.shm);
+        limits.open_files = self.open_files.or(limits.open_files);
+        limits.locked_memory = self.locked_memory.or(limits.locked_memory);
         profile.env.extend(self.env.clone());
         let is_replaced = |old: &SecretSource| {
             self.secrets.iter().any(|new| (&new.variable, &new.file) == (&old.variable, &old.file))
@@ -292,63 +326,5 @@ impl Group {
             ("probe", self.probe.is_some()),
         ];
         keys.into_iter().find_map(|(key, is_given)| is_given.then_some(key))
-    }
-}
-
-/// The address on which a master listens for workers: `HOST:PORT`.
-#[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
-pub struct Master {
-    /// The host name or IP address. An IPv6 address is stored without brackets.
-    pub host: String,
-    pub port: u16,
-}
-
-impl Master {
-    pub fn is_loopback(&self) -> bool {
-        self.host == "localhost" || self.host.parse().is_ok_and(|it: IpAddr| it.is_loopback())
-    }
-}
-
-impl FromStr for Master {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parse = || {
-            let url = Url::parse(&format!("tcp://{}", text.trim().to_lowercase())).ok()?;
-            let host = url.host_str()?.trim_matches(['[', ']']).to_owned();
-            let port = url.port().filter(|port| *port > 0)?;
-            (!text.contains(['/', '@', '?', '#'])).then_some(Self { host, port })
-        };
-        parse().ok_or_else(|| {
-            format!(
-                "`{text}` is not HOST:PORT\ngive the master's port for workers, not its web page"
-            )
-        })
-    }
-}
-
-impl Display for Master {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self { host, port } if host.contains(':') => write!(formatter, "[{host}]:{port}"),
-            Self { host, port } => write!(formatter, "{host}:{port}"),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_master_is_a_host_and_a_port() {
-        let read =
-            |text: &str| text.parse().ok().map(|it: Master| (it.to_string(), it.is_loopback()));
-        assert_eq!(read(" Lab.Example.org:9994 "), Some(("lab.example.org:9994".into(), false)));
-        assert_eq!(read("[::1]:80"), Some(("[::1]:80".into(), true)));
-        assert_eq!(read("127.0.0.2:1"), Some(("127.0.0.2:1".into(), true)));
-        for wrong in ["lab", "lab:0", "lab:70000", ":9", "http://lab:8010", "me@lab:9", "a b:9"] {
-            assert_eq!(read(wrong), None, "{wrong}");
-        }
     }
 }

@@ -9,9 +9,11 @@ pub mod family;
 pub mod format;
 mod gpu_arch;
 mod image;
+mod kubernetes;
 mod lab;
 mod loaded;
 mod location;
+mod master;
 mod notify;
 mod password;
 mod platform;
@@ -27,6 +29,7 @@ mod shareable;
 mod snippet;
 mod source;
 mod stage;
+mod storage;
 mod text_file;
 mod values;
 mod variables;
@@ -40,15 +43,18 @@ pub use base::{BaseSource, ImageName};
 pub use directory::{ConfigKind, Directory, Origin};
 pub use gpu_arch::GpuArch;
 pub use image::{Image, NamedInput, Request};
-pub use lab::{DEPLOYED, Group, LAB_FILE, Lab, Master, WorkerName};
+pub use kubernetes::{Kubernetes, TaintEffect};
+pub use lab::{DEPLOYED, Group, LAB_FILE, Lab, WorkerName};
 pub use loaded::Loaded;
 pub use location::{ImagePath, Location, PublicUrl, web_url};
+pub use master::Master;
 pub use notify::Notify;
 pub use password::Password;
 pub use platform::{Arch, Distro, Personality};
 pub use profile::{
-    Build, Check, Exclusions, External, GPU_ARCH, GpuRuntime, GpuSelector, LLVM, Limits, OnFailure,
-    Probe, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain, UpstreamScript,
+    Build, Check, CpuNeeds, Exclusions, External, GPU_ARCH, GpuRuntime, GpuSelector, Grant, LLVM,
+    Limits, OnFailure, Probe, Profile, SOLLVE, ScriptFile, TOOLCHAIN, TestSuite, Toolchain,
+    UpstreamScript,
 };
 pub use quantity::{Size, Timeout};
 pub use registry::{Reference, Registry};
@@ -60,6 +66,7 @@ pub use secret_source::{Delivery, SecretSource};
 pub use shareable::credential_error;
 pub use source::{Shipped, Source, local_path, release_of};
 pub use stage::{BuildStage, StageOutput};
+pub use storage::{AbsolutePath, HostMount, Storage};
 pub use values::{Line, Name, Setting, Variable};
 pub use variables::expand_variables;
 pub use vendor::{SdkKind, Vendor};

@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::text_file::normalize_text;
-use super::{Delivery, Directory, Profile, SecretSource};
+use super::{Delivery, Directory, Profile, SecretSource, Variable};
 use crate::error::{Doing, Error, Result};
 use crate::redact::{self, MAX_SECRET_LENGTH, MIN_SECRET_LENGTH};
 use crate::{files, ui};
@@ -12,7 +12,8 @@ use crate::{files, ui};
 /// A secret with its value. The type can be neither printed nor serialized.
 #[derive(Clone)]
 pub struct Secret {
-    pub path: PathBuf,
+    /// The file that holds the value. `None` for a value from the Docker client's settings.
+    pub path: Option<PathBuf>,
     pub delivery: Delivery,
     value: Vec<u8>,
 }
@@ -31,9 +32,13 @@ impl Secret {
                 })?;
                 value = normalize_text(text).trim_end_matches('\n').into();
             }
-            Ok(Self { path, delivery, value })
+            Ok(Self { path: Some(path), delivery, value })
         };
         profile.secrets.iter().map(read).collect()
+    }
+
+    pub fn variable(name: Variable, value: &str) -> Self {
+        Self { path: None, delivery: Delivery::Variable(name), value: value.into() }
     }
 
     /// Reads one file, and masks its content in all later output.

@@ -7,6 +7,7 @@ keyword_enum! {
     Vendor, "GPU vendor" {
         Amd = "amd",
         Nvidia = "nvidia",
+        Intel = "intel",
     }
 }
 
@@ -15,26 +16,13 @@ impl Vendor {
         if arch.starts_with("gfx") { Self::Amd } else { Self::Nvidia }
     }
 
-    pub fn sdk(self) -> SdkKind {
+    /// Programs for Intel's GPUs are SPIR-V, which the driver compiles. They need no SDK and name no
+    /// architecture.
+    pub fn sdk(self) -> Option<SdkKind> {
         match self {
-            Self::Amd => SdkKind::Rocm,
-            Self::Nvidia => SdkKind::Cuda,
-        }
-    }
-
-    /// Returns the name of the LLVM target for the vendor's GPUs.
-    pub fn back_end(self) -> &'static str {
-        match self {
-            Self::Amd => "AMDGPU",
-            Self::Nvidia => "NVPTX",
-        }
-    }
-
-    /// Returns an architecture that every recent SDK can compile for.
-    pub fn usual_arch(self) -> &'static str {
-        match self {
-            Self::Amd => "gfx90a",
-            Self::Nvidia => "sm_90",
+            Self::Amd => Some(SdkKind::Rocm),
+            Self::Nvidia => Some(SdkKind::Cuda),
+            Self::Intel => None,
         }
     }
 }
@@ -47,6 +35,29 @@ keyword_enum! {
 }
 
 impl SdkKind {
+    pub fn vendor(self) -> Vendor {
+        match self {
+            Self::Rocm => Vendor::Amd,
+            Self::Cuda => Vendor::Nvidia,
+        }
+    }
+
+    /// Returns the name of the LLVM target for the SDK's GPUs.
+    pub fn back_end(self) -> &'static str {
+        match self {
+            Self::Rocm => "AMDGPU",
+            Self::Cuda => "NVPTX",
+        }
+    }
+
+    /// Returns an architecture that every recent version of the SDK can compile for.
+    pub fn usual_arch(self) -> &'static str {
+        match self {
+            Self::Rocm => "gfx90a",
+            Self::Cuda => "sm_90",
+        }
+    }
+
     pub fn title(self) -> &'static str {
         match self {
             Self::Rocm => "ROCm",

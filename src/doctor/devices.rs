@@ -6,7 +6,7 @@ use crate::worker;
 
 pub fn cards(ObservedMachine { host, .. }: &ObservedMachine) -> Vec<Finding> {
     if host.unusable.is_empty() {
-        return vec![Finding::ok("no AMD or NVIDIA card is without its driver")];
+        return vec![Finding::ok("no GPU is without its driver")];
     }
     let finding =
         |Unusable { id, problem, cure, may_be_intended, .. }: &Unusable| match may_be_intended {
@@ -18,7 +18,7 @@ pub fn cards(ObservedMachine { host, .. }: &ObservedMachine) -> Vec<Finding> {
 
 pub fn drivers_and_nodes(machine: &ObservedMachine) -> Vec<Finding> {
     let check = |gpu: &Gpu| {
-        let libraries = worker::driver_files(gpu, machine.host.nvidia_driver.as_ref());
+        let libraries = worker::driver_files(gpu, machine.host.nvidia_driver.as_ref(), false);
         match (&gpu.problem, libraries) {
             (Some(it), _) if !it.is_permission_error() => Finding::failure(it.found(), it.cure()),
             (_, Err(error)) if !machine.uses_cdi_for(gpu) => {

@@ -2,6 +2,8 @@
 
 mod devices;
 mod finding;
+mod image;
+mod kernel;
 mod observe;
 mod platform;
 mod resources;
@@ -13,21 +15,26 @@ pub use finding::{Finding, Verdict};
 pub use observe::{ObservedMachine, ObservedProfile};
 
 /// The checks, in the order in which the user should fix their failures.
-const CHECKS: [(&str, Check); 15] = [
+const CHECKS: [(&str, Check); 20] = [
     ("engine", Check::Host(platform::engine)),
     ("cards", Check::Host(devices::cards)),
     ("devices", Check::Host(devices::drivers_and_nodes)),
     ("errors", Check::Host(devices::error_counters)),
     ("permissions", Check::Host(devices::permissions)),
     ("cdi", Check::Host(devices::cdi)),
+    ("selinux", Check::Host(kernel::selinux)),
+    ("sanitizers", Check::Host(kernel::address_randomization)),
     ("workers", Check::Profile(resources::workers)),
     ("gpu-support", Check::Profile(support::gpus)),
     ("driver-support", Check::Profile(support::driver)),
     ("clang-support", Check::Profile(support::compiler)),
     ("execution", Check::Profile(platform::execution)),
+    ("settings", Check::Profile(kernel::settings)),
     ("cores", Check::Profile(resources::cores)),
     ("memory", Check::Profile(resources::memory)),
     ("disk", Check::Profile(resources::disk)),
+    ("files", Check::Profile(image::local_files)),
+    ("build-tools", Check::Profile(image::build_tools)),
     ("mirror", Check::Profile(platform::mirror)),
 ];
 

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use rustix::fs::Access;
 
+use crate::check::check_image;
 use crate::config::{Arch, Directory, Image, Loaded, Name, Profile};
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::host::{ErrorCounts, Gpu, Host, PciAddress};
-use crate::image::ImageLocker;
+use crate::image::{ImageLocker, Lock};
 use crate::link::Link;
 use crate::store::{Downloader, Store};
 use crate::worker::{self, Worker};
@@ -48,6 +49,8 @@ pub struct ObservedProfile {
     pub profile: Loaded<Profile>,
     pub image: Loaded<Image>,
     pub workers: Result<Vec<Worker>>,
+    /// The image's lock for this machine, or the problem with the image's local files.
+    pub lock: Result<Option<Lock>>,
     /// The URL of the mirror for the image's distribution, or the reason why the mirror is unreachable.
     pub mirror: Result<String>,
 }
@@ -146,6 +149,8 @@ impl ObservedProfile {
         Ok(Self {
             workers: worker::plan(&profile.name, &profile, &machine.host, &[]).map(|it| it.workers),
             mirror: mirror.unwrap_or(Err(Error::environment(timeout_message))),
+            lock: check_image(directory, &image.name)
+                .and_then(|()| Lock::of(directory, &image, machine.arch)),
             name: profile.name.clone(),
             profile,
             image,

@@ -61,6 +61,12 @@ fn rootless(ObservedMachine { host, .. }: &ObservedMachine) -> Finding {
 
 pub fn execution(machine: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     let arch = bot.image.arch.unwrap_or(machine.arch);
+    if bot.profile.cpu.aarch32 && machine.arch == Arch::Arm64 && !machine.has_32_bit_mode {
+        return vec![Finding::failure(
+            "the profile needs AArch32, which the host's CPU lacks",
+            "use another host",
+        )];
+    }
     vec![check_execution(arch, machine.arch, machine.has_32_bit_mode, &machine.host.emulators)]
 }
 

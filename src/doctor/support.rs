@@ -118,7 +118,7 @@ pub fn driver(
 
 /// Returns the image's SDKs for the profile's GPU vendor.
 fn sdks(bot: &ObservedProfile) -> impl Iterator<Item = Sdk> {
-    let kind = bot.profile.gpu.as_ref().map(|selector| selector.vendor.sdk());
+    let kind = bot.profile.sdk_kind();
     bot.image.sdks().filter(move |sdk| Some(sdk.kind) == kind)
 }
 

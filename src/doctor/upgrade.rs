@@ -25,6 +25,7 @@ pub fn support(
         profile: profile.clone(),
         image: image.clone(),
         workers: worker::plan(&profile.name, profile, &machine.host, &[]).map(|it| it.workers),
+        lock: Ok(None),
         mirror: Ok(String::new()),
     };
     let mut findings = examine(machine, &Vec::from_iter(profiles.iter().map(bot)));

@@ -12,7 +12,7 @@ use tokio::io::AsyncWrite;
 
 use super::error::{EngineError, has_status, if_found, retry_while_stopped};
 use super::timeout::{self, timed, timed_stream};
-use super::{ContainerSpec, Engine, Input, pipe};
+use super::{ContainerSpec, Engine, Input, SeccompFilter, pipe};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
 use crate::ui;
@@ -51,13 +51,27 @@ pub struct Streams {
 impl Engine {
     /// Creates a container. Returns `None` if another container has the name.
     pub async fn try_create(&self, spec: &ContainerSpec) -> Result<Option<Container>> {
-        if self.is_podman {
-            self.create_volumes(spec).await?;
-        }
+        self.create_volumes(spec).await?;
         let spec = self.without_unsupported_limits(spec.clone());
         let options =
             query::CreateContainerOptions { name: spec.name.clone(), ..Default::default() };
-        match timed(self.docker.create_container(Some(options), spec.body(self.is_podman))).await {
+        let create = async |seccomp: Option<&str>| {
+            let body = spec.body(self.is_podman, &self.ceilings, seccomp);
+            timed(self.docker.create_container(Some(options), body)).await
+        };
+        let filter = spec.seccomp.as_ref().filter(|_| self.has_seccomp).map(SeccompFilter::text);
+        let created = match filter {
+            // Podman takes only the path of a file on its host, and reads the file at this request.
+            Some(filter) if self.is_podman => {
+                let write = r#"file=$(mktemp) && printf %s "$1" >"$file" && chmod 644 "$file" && printf %s "$file""#;
+                let path = self.link.sh(write, &[&filter]).await?;
+                let created = create(Some(&path)).await;
+                self.link.sh(r#"rm -f -- "$1""#, &[&path]).await.map(drop).unwrap_or_else(ui::warn);
+                created
+            }
+            filter => create(filter.as_deref()).await,
+        };
+        match created {
             Err(error) if has_status(&error, 409) => Ok(None),
             // Podman reports a name conflict in the message, without status 409.
             Err(error) if error.to_string().contains("that name is already in use") => Ok(None),
@@ -177,8 +191,12 @@ impl Container {
         directory: &str,
         write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
-        let options =
-            query::UploadToContainerOptions { path: directory.to_owned(), ..Default::default() };
+        let options = query::UploadToContainerOptions {
+            path: directory.to_owned(),
+            // By default, Podman replaces the owners in the archive with the container's user.
+            copy_uidgid: Some("false".to_owned()),
+            ..Default::default()
+        };
         let send = async |body| {
             let wait = timeout::for_upload();
             let body = bollard::body_stream(wait.track_progress(body));

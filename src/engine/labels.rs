@@ -25,6 +25,8 @@ pub enum Label<'a> {
     Connection,
     /// The directory that contains a pending run's note file.
     Notes,
+    /// The host's directory that contains a volume on another disk.
+    Parent,
     /// The digest of this aspect of a worker's settings.
     Digest(&'a str),
     /// On Kubernetes, the group of workers that a pod belongs to.
@@ -49,6 +51,7 @@ impl Label<'_> {
             Self::Boot => "botyard.boot",
             Self::Connection => "botyard.connection",
             Self::Notes => "botyard.notes",
+            Self::Parent => "botyard.parent",
             Self::Group => "botyard.group",
             Self::Files => "botyard.files",
             Self::GpuArch => "botyard.gpu-arch",

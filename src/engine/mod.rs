@@ -1,5 +1,6 @@
 //! The client for Docker and Podman. No other module uses bollard.
 
+mod ceilings;
 mod container;
 mod error;
 mod exec;
@@ -10,14 +11,17 @@ mod labels;
 mod log;
 mod pipe;
 mod registry;
+mod seccomp;
 mod spec;
 mod timeout;
+mod volumes;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
+pub use ceilings::Ceilings;
 pub use container::{Container, Output, Streams};
 use error::connect_error;
 pub use info::{ContainerInfo, ContainerState};
@@ -25,12 +29,13 @@ pub use inventory::StoredObject;
 pub use labels::{Label, Labels, labels};
 pub use log::{LogChunk, LogLine};
 pub use registry::login;
+pub use seccomp::SeccompFilter;
 pub use spec::{ContainerSpec, Device, Input, Mount};
 use tokio::sync::Semaphore;
 
 use crate::config::Arch;
 use crate::error::Result;
-use crate::link::Link;
+use crate::link::{Link, ProxyVariable};
 use crate::logging;
 
 /// The timeout of each request that `Engine::connect` makes.
@@ -56,7 +61,13 @@ pub struct Engine {
     pub missing_controllers: Vec<&'static str>,
     /// The devices that the engine can pass by CDI name.
     pub cdi_devices: Vec<String>,
+    pub ceilings: Ceilings,
+    /// The variables that the Docker client would give each container on this engine.
+    pub proxy: Vec<ProxyVariable>,
     has_containerd_store: bool,
+    has_seccomp: bool,
+    /// Whether SELinux confines the engine's containers.
+    pub has_selinux: bool,
     pub is_podman: bool,
     pub is_rootless: bool,
 }
@@ -78,8 +89,15 @@ impl Engine {
             let docker = docker.negotiate_version().await?;
             Ok((docker.info().await?, docker.version().await?, docker))
         };
+        let (handshake, limits) = tokio::join!(handshake, Ceilings::read(link));
         let (info, version, docker) =
-            handshake.await.map_err(|error| connect_error(link, &address, &error))?;
+            handshake.map_err(|error| connect_error(link, &address, &error))?;
+        let has_option = |name: &str| {
+            let mut options = info.security_options.iter().flatten();
+            options.any(|it| it.split(',').next() == Some(&format!("name={name}")))
+        };
+        let [is_rootless, has_seccomp, has_selinux] =
+            ["rootless", "seccomp", "selinux"].map(has_option);
         let controllers =
             [("cpuset", info.cpu_set), ("memory", info.memory_limit), ("pids", info.pids_limit)];
         let if_missing = |(name, is_available)| (is_available == Some(false)).then_some(name);
@@ -104,7 +122,11 @@ impl Engine {
                 .flatten()
                 .any(|it| it.contains("containerd")),
             is_podman,
-            is_rootless: info.security_options.iter().flatten().any(|it| it == "name=rootless"),
+            is_rootless,
+            has_seccomp,
+            has_selinux,
+            ceilings: Ceilings::parse(&limits?, is_rootless),
+            proxy: link.proxy_variables(),
             kernel: info.kernel_version.unwrap_or_default(),
             version: info.server_version.unwrap_or_default(),
             data_root: info.docker_root_dir.unwrap_or_default().into(),

@@ -6,20 +6,30 @@ use std::path::PathBuf;
 use bollard::models as api;
 use serde::Serialize;
 
-use super::Labels;
+use super::{Ceilings, Labels, SeccompFilter};
 
 /// The settings of a container. There is deliberately no way to request a privileged container.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct ContainerSpec {
     pub name: Option<String>,
     pub image: String,
+    /// Replaces the image's entry point.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entry_point: Option<Vec<String>>,
     pub command: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub labels: Labels,
     pub hostname: String,
     /// Whether to run as root with the engine's default capabilities. Otherwise the container runs as
-    /// the image's user with no capabilities.
+    /// `user`, and has only `capabilities`.
     pub as_root: bool,
+    /// `UID:GID`. `None` selects the image's user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<&'static str>,
+    /// `None` selects the engine's default filter.
+    pub seccomp: Option<SeccompFilter>,
     pub init: bool,
     pub groups: Vec<u32>,
     pub devices: Vec<Device>,
@@ -31,6 +41,9 @@ pub struct ContainerSpec {
     pub memory: Option<u64>,
     pub processes: Option<usize>,
     pub core_dump: u64,
+    pub shm: Option<u64>,
+    pub open_files: Option<u64>,
+    pub locked_memory: Option<u64>,
     pub input: Input,
     pub remove_on_exit: bool,
     /// Whether the engine keeps a rotated log, and restarts the container unless it exits with 0.
@@ -58,6 +71,9 @@ pub enum Mount {
         path: String,
         labels: Labels,
         read_only: bool,
+        /// The host's directory in which to keep the volume, in place of the engine's own.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        parent: Option<PathBuf>,
     },
     /// A tmpfs. If the image has a directory at `path`, the runtime uses that directory's mode in place
     /// of `mode`.
@@ -67,6 +83,10 @@ pub enum Mount {
         mode: u32,
     },
     ReadOnly {
+        on_host: PathBuf,
+        path: String,
+    },
+    Writable {
         on_host: PathBuf,
         path: String,
     },
@@ -87,22 +107,34 @@ pub(super) fn assignments(env: &BTreeMap<String, String>) -> Vec<String> {
 }
 
 impl ContainerSpec {
-    pub(super) fn body(&self, is_podman: bool) -> api::ContainerCreateBody {
+    /// `seccomp` is the filter in the form that the engine takes.
+    pub(super) fn body(
+        &self,
+        is_podman: bool,
+        ceilings: &Ceilings,
+        seccomp: Option<&str>,
+    ) -> api::ContainerCreateBody {
         let has_input = Some(self.input != Input::None);
+        let security = ["no-new-privileges".to_owned()]
+            .into_iter()
+            .chain(seccomp.map(|it| format!("seccomp={it}")));
         api::ContainerCreateBody {
+            entrypoint: self.entry_point.clone(),
             image: Some(self.image.clone()),
             cmd: Some(self.command.clone()),
             env: Some(assignments(&self.env)),
             labels: Some(self.labels.clone().into_iter().collect()),
             network_disabled: self.omits_network_files.then_some(true),
             hostname: Some(self.hostname.clone()),
-            user: self.as_root.then(|| "0:0".to_owned()),
+            user: self.as_root.then(|| "0:0".to_owned()).or(self.user.clone()),
             attach_stdin: has_input,
             open_stdin: has_input,
             stdin_once: has_input,
             tty: Some(self.input == Input::Terminal),
             host_config: Some(api::HostConfig {
                 log_config: Some(self.log_config(is_podman)),
+                security_opt: Some(security.collect()),
+                ulimits: Some(self.ulimits(ceilings)),
                 ..self.host_config()
             }),
             ..Default::default()
@@ -124,6 +156,22 @@ impl ContainerSpec {
         api::HostConfigLogConfig { typ: Some(driver.to_owned()), config: Some(options.collect()) }
     }
 
+    /// Always includes `nofile` and `nproc`. Once a request has any limit, Podman 4.3 ignores the host's
+    /// `default_ulimits`, and may ask for more than the host allows.
+    fn ulimits(&self, ceilings: &Ceilings) -> Vec<api::ResourcesUlimits> {
+        let limits = [
+            ("core", Some(self.core_dump)),
+            ("memlock", self.locked_memory),
+            ("nofile", self.open_files.or(Some(ceilings.usual_open_files()))),
+            ("nproc", Some(ceilings.processes)),
+        ];
+        let ulimit = |(name, value): (&str, Option<u64>)| {
+            let value = Some(value? as i64);
+            Some(api::ResourcesUlimits { name: Some(name.to_owned()), soft: value, hard: value })
+        };
+        limits.into_iter().filter_map(ulimit).collect()
+    }
+
     fn host_config(&self) -> api::HostConfig {
         let device = |device: &Device| api::DeviceMapping {
             path_on_host: Some(device.on_host.display().to_string()),
@@ -135,8 +183,6 @@ impl ContainerSpec {
             device_ids: Some(self.cdi_devices.clone()),
             ..Default::default()
         });
-        let core = Some(self.core_dump as i64);
-        let core = api::ResourcesUlimits { name: Some("core".to_owned()), soft: core, hard: core };
         let memory = self.memory.map(|bytes| bytes as i64);
         api::HostConfig {
             init: Some(self.init),
@@ -145,7 +191,7 @@ impl ContainerSpec {
                 name: Some(api::RestartPolicyNameEnum::ON_FAILURE),
                 maximum_retry_count: None,
             }),
-            security_opt: Some(vec!["no-new-privileges".to_owned()]),
+            cap_add: Some(self.capabilities.iter().map(ToString::to_string).collect()),
             cap_drop: (!self.as_root).then(|| vec!["ALL".to_owned()]),
             group_add: Some(self.groups.iter().map(u32::to_string).collect()),
             devices: Some(self.devices.iter().map(device).collect()),
@@ -157,7 +203,7 @@ impl ContainerSpec {
             memory,
             memory_swap: memory,
             pids_limit: self.processes.map(|limit| limit as i64),
-            ulimits: Some(vec![core]),
+            shm_size: self.shm.map(|bytes| bytes as i64),
             ..Default::default()
         }
     }
@@ -166,7 +212,7 @@ impl ContainerSpec {
 impl Mount {
     fn long_form(&self) -> Option<api::Mount> {
         match self {
-            Self::Volume { name, path, labels, read_only } => Some(api::Mount {
+            Self::Volume { name, path, labels, read_only, .. } => Some(api::Mount {
                 typ: Some(api::MountType::VOLUME),
                 source: Some(name.clone()),
                 target: Some(path.clone()),
@@ -177,13 +223,15 @@ impl Mount {
                 }),
                 ..Default::default()
             }),
-            Self::ReadOnly { on_host, path } => Some(api::Mount {
-                typ: Some(api::MountType::BIND),
-                source: Some(on_host.display().to_string()),
-                target: Some(path.clone()),
-                read_only: Some(true),
-                ..Default::default()
-            }),
+            Self::ReadOnly { on_host, path } | Self::Writable { on_host, path } => {
+                Some(api::Mount {
+                    typ: Some(api::MountType::BIND),
+                    source: Some(on_host.display().to_string()),
+                    target: Some(path.clone()),
+                    read_only: Some(matches!(self, Self::ReadOnly { .. })),
+                    ..Default::default()
+                })
+            }
             Self::Tmpfs { .. } => None,
         }
     }

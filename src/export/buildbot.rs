@@ -1,6 +1,6 @@
 //! Exports a lab as Buildbot configuration: entries for llvm-zorg, or a complete standalone master.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::json;
@@ -13,7 +13,6 @@ use crate::error::{Error, Result};
 use crate::fleet::Placements;
 use crate::pipeline::pairs;
 use crate::ui;
-use crate::worker::SCRIPT;
 
 const CONFIG: &str = "buildbot/osuosl/master/config";
 const MASTER: &str = include_str!("master.py");
@@ -35,8 +34,10 @@ pub fn zorg_entries(
     placements: &Placements,
 ) -> Result<String> {
     let (mut workers, mut on_main, mut on_releases) = (String::new(), String::new(), String::new());
+    let mut listed = BTreeSet::new();
     for builder in builders(directory, lab, placements, |_| true)? {
-        for member in &builder.workers {
+        // A worker with several profiles is in several builders.
+        for member in builder.workers.iter().filter(|member| listed.insert(member.name)) {
             let (name, jobs) = (python(member.name), member.jobs.unwrap_or(DEFAULT_JOBS));
             workers += &format!(
                 "        create_worker({name}, properties={{'jobs': {jobs}}}, max_builds=1),\n"
@@ -115,7 +116,7 @@ fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
                     checkout_llvm_sources=False)}},\n",
         python(Vec::from_iter([&**subject].into_iter().chain(tag))),
         python(builder.names()),
-        python(SCRIPT),
+        python(&builder.script),
         python(&projects),
         builder.timeout(),
     )
@@ -140,7 +141,7 @@ pub fn master_file(
     let passwords =
         members.map(|it| (it.name, directory.root.join(it.group.password_path(it.name))));
     let describe = |builder: &Builder| {
-        let mut entry = json!({"workers": builder.names(), "timeout": builder.timeout()});
+        let mut entry = json!({"workers": builder.names(), "script": builder.script, "timeout": builder.timeout()});
         if let Some(Source::Git { git, revision }) = llvm_source(&builder.profile)
             && local_path(&git).is_none()
             && !revision.chars().all(|c| c.is_ascii_hexdigit())
@@ -153,7 +154,6 @@ pub fn master_file(
     let interface = if lab.master.is_loopback() { &*lab.master.host } else { "0.0.0.0" };
     let settings = json!({
         "name": lab.name,
-        "script": SCRIPT,
         "listen": endpoint(interface, lab.master.port),
         "web": endpoint(&web.host, web.port),
         "url": format!("http://{web}/"),

@@ -7,10 +7,13 @@ use crate::config::{Directory, GpuArch, Group, Lab, Loaded, Profile, WorkerName}
 use crate::error::{Error, Result};
 use crate::fleet::Placements;
 use crate::ui;
+use crate::worker::{SCRIPT, extra_script};
 
 pub struct Builder<'a> {
     pub name: String,
     pub profile: Loaded<Profile>,
+    /// The path of the profile's script in a worker.
+    pub script: String,
     arch: Option<GpuArch>,
     pub workers: Vec<BuilderWorker<'a>>,
 }
@@ -45,16 +48,28 @@ pub fn builders<'a>(
 ) -> Result<Vec<Builder<'a>>> {
     let mut members = Vec::new();
     for (index, group) in lab.workers.iter().enumerate().filter(|(_, group)| is_wanted(group)) {
-        members.extend(members_of(index, group, &directory.profile_of(lab, index)?, placements));
+        let profile = directory.profile_of(lab, index)?;
+        let of_main = members_of(index, group, &profile, placements);
+        for extra in directory.extra_profiles_of(lab, index, &profile)? {
+            let arch = |member: &BuilderWorker| extra.devices().and(member.arch.clone());
+            members.extend(of_main.iter().map(|it| BuilderWorker {
+                profile: extra.clone(),
+                arch: arch(it),
+                ..*it
+            }));
+        }
+        members.extend(of_main);
     }
-    let kinds = BTreeSet::from_iter(members.iter().map(|it| (&it.group.profile, it.arch.clone())));
+    let kinds =
+        BTreeSet::from_iter(members.iter().map(|it| (it.profile.name.clone(), it.arch.clone())));
 
     let mut builders = BTreeMap::<String, Builder>::new();
     for member in members {
         let (BuilderWorker { group, index, .. }, arch) = (&member, member.arch.clone());
-        let has_several_archs =
-            kinds.iter().filter(|(name, _)| **name == group.profile).count() > 1;
-        let name = match (&group.builder, &arch) {
+        let (profile, is_main) = (&member.profile.name, member.profile.name == group.profile);
+        let script = if is_main { SCRIPT.to_owned() } else { extra_script(profile) };
+        let has_several_archs = kinds.iter().filter(|(name, _)| name == profile).count() > 1;
+        let name = match (group.builder.as_ref().filter(|_| is_main), &arch) {
             (Some(name), Some(arch)) => name.replace("{arch}", arch),
             (Some(name), None) if name.contains("{arch}") => {
                 let error =
@@ -67,17 +82,18 @@ pub fn builders<'a>(
                 ));
             }
             (Some(name), None) => name.to_string(),
-            (None, Some(arch)) if has_several_archs => format!("{}-{arch}", group.profile),
-            (None, _) => group.profile.to_string(),
+            (None, Some(arch)) if has_several_archs => format!("{profile}-{arch}"),
+            (None, _) => profile.to_string(),
         };
         let new = || Builder {
             name: name.clone(),
             profile: member.profile.clone(),
+            script: script.clone(),
             arch: arch.clone(),
             workers: Vec::new(),
         };
         let builder = builders.entry(name.clone()).or_insert_with(new);
-        if (&builder.profile.name, &builder.arch) != (&group.profile, &arch) {
+        if (&builder.profile.name, &builder.arch) != (profile, &arch) {
             let error = Error::input(format!(
                 "the builder `{name}` would have workers of two profiles or GPU architectures"
             ));
@@ -85,6 +101,15 @@ pub fn builders<'a>(
                 *index,
                 "builder",
                 error.hint("rename one of the builders, or put `{arch}` in the name"),
+            ));
+        }
+        if builder.script != script {
+            let error = Error::input(format!("`{profile}` is one group's `profile`, and in another group's `also`"))
+                .hint("a builder runs one script on all of its workers; give the first group its own `builder`");
+            return Err(lab.error_at_group(
+                *index,
+                if is_main { "profile" } else { "also" },
+                error,
             ));
         }
         builder.workers.push(member);

@@ -4,15 +4,17 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::bot::Bot;
 use super::manifest::{
-    Handler, JobSpec, KeyToPath, LabelSelector, Lifecycle, Object, ObjectBody, ObjectMeta, PodSpec,
-    StatefulSetSpec, Template, Volume, VolumeMount, VolumeSource, string_map, to_yaml,
+    JobSpec, KeyToPath, LabelSelector, Lifecycle, Object, ObjectBody, ObjectMeta, PodSpec,
+    StatefulSetSpec, Template, VolumeMount, VolumeSource, string_map, to_yaml,
 };
-use super::pod::Bot;
-use crate::config::{Directory, Lab, Loaded, Name, Notify, WorkerName};
+use super::pod::seccomp_file;
+use crate::config::{DEPLOYED, Directory, Lab, Loaded, Name, Notify, WorkerName};
 use crate::deployed;
 use crate::engine::{self, Label};
 use crate::error::{Error, Result};
+use crate::files::replace_file;
 use crate::fleet::agent;
 use crate::run::secrets;
 use crate::store::Digest;
@@ -24,8 +26,9 @@ const PASSWORDS_PATH: &str = "/etc/botyard-passwords";
 
 /// Lays out the agent's files as in a worker on a container engine. The ordinal at the end of the pod's
 /// host name selects the settings and the password.
-const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin shared; rm -f agent/drain
+const SET_UP: &str = r#"set -e; number=${HOSTNAME##*-}; cd /botyard; mkdir -p agent bin scripts shared; rm -f agent/drain
 ln -sf /etc/botyard/script .; ln -sf /etc/botyard/python bin; ln -sf /etc/botyard/*.py /etc/botyard/probe.sh agent
+for file in /etc/botyard/*.script; do name=${file##*/}; [[ ! -e $file ]] || ln -sf $file scripts/${name%.*}; done
 ln -sf "/etc/botyard/$number.json" agent/settings.json
 for file in /etc/botyard{,-passwords}/notify; do [[ ! -e $file ]] || ln -sf $file agent; done
 tr -d '\r\n' <"/etc/botyard-passwords/$number" >agent/password; cd /work
@@ -90,7 +93,7 @@ impl Cluster<'_> {
             (&bot.profile, &bot.lock.image),
             provenance,
         );
-        let launch = format!("{SET_UP}{}", agent::LAUNCH);
+        let launch = format!("{}{SET_UP}{}", bot.set_limits(), agent::LAUNCH);
         bot.container.command =
             ["/bin/bash", "-c", &launch, bot.lock.image.python()].map(String::from).into();
 
@@ -100,14 +103,36 @@ impl Cluster<'_> {
         if let Some(Notify::Url(url)) = &lab.notify {
             files.insert("notify".to_owned(), url.to_string());
         }
-        for (number, name) in group.names.iter().enumerate() {
-            let settings = agent::settings(
-                (&lab.name, name),
-                master,
-                (&bot.profile, &bot.share),
-                info.clone(),
+        let mut extras = BTreeMap::new();
+        for (profile, script) in &bot.extras {
+            deployed::keep(self.directory, &bot.lock, profile, script)?;
+            files.insert(format!("{}.script", profile.name), script.text.clone());
+            let mut env = bot.container_of(profile)?.env;
+            let provenance =
+                agent::provenance(lab, bot.pushed.config_digest, &bot.lock, (profile, script));
+            agent::add_worker_variables(
+                &mut env,
+                &bot.share,
+                (profile, &bot.lock.image),
+                provenance,
             );
-            files.insert(format!("{number}.json"), settings.to_string());
+            extras.insert(
+                profile.name.clone(),
+                agent::changes_for_extra(&bot.container.env, env, &profile.name, &bot.lock),
+            );
+        }
+        let (share, secrets) = (&bot.share, &bot.deliveries()?);
+        for (number, name) in group.names.iter().enumerate() {
+            let settings = agent::Settings {
+                lab: &lab.name,
+                name,
+                master,
+                share,
+                secrets,
+                info: &info,
+                extras: &extras,
+            };
+            files.insert(format!("{number}.json"), settings.to_json().to_string());
         }
         let name = object_name(&group.names[0]);
         let pod = self.worker_pod(&bot, &name, &group.names)?;
@@ -151,22 +176,29 @@ impl Cluster<'_> {
             items: items.chain(webhook).collect(),
             default_mode: None,
         };
-        pod.volumes.push(Volume { name: "passwords", source });
+        pod.volumes.push(source.named("passwords"));
         pod.termination_grace_period_seconds = Some(GRACE_PERIOD_SECONDS);
 
         let [container] = &mut pod.containers;
         container.volume_mounts.push(VolumeMount::read_only("passwords", PASSWORDS_PATH));
-        container.lifecycle =
-            Some(Lifecycle { pre_stop: Handler::Exec { command: &["/bin/sh", "-c", DRAIN] } });
+        container.lifecycle = Some(Lifecycle { pre_stop: bot.handler(&["/bin/sh", "-c", DRAIN]) });
         // A rolling update moves to the next pod only after this pod has attached to the master.
-        container.readiness_probe =
-            Some(Handler::Exec { command: &["test", "-e", "/botyard/agent/attached"] });
+        container.readiness_probe = Some(bot.handler(&["test", "-e", "/botyard/agent/attached"]));
         Ok(pod)
     }
 
     /// Returns the pod with the profile's secrets mounted. They come from the Secret `LAB-secrets`,
     /// whose keys are the secret files' names.
     fn pod(&self, bot: &Bot, name: &str) -> Result<PodSpec> {
+        if let Some((directory, filter)) =
+            bot.settings.seccomp_directory.as_ref().zip(bot.container.seccomp.as_ref())
+        {
+            let file = format!("{DEPLOYED}/{}", seccomp_file(filter));
+            replace_file(&self.directory.root.join(&file), filter.text().as_bytes())?;
+            ui::say(format_args!(
+                "The pods of {name} need {file} in /var/lib/kubelet/seccomp/{directory} on each node"
+            ));
+        }
         let mut pod = bot.pod(name, self.device_groups);
         let mut files = BTreeMap::new();
         for source in &bot.profile.secrets {
@@ -194,7 +226,7 @@ impl Cluster<'_> {
                 items: files.into_keys().map(item).collect(),
                 default_mode: Some(0o440),
             };
-            pod.volumes.push(Volume { name: "secrets", source });
+            pod.volumes.push(source.named("secrets"));
         }
         Ok(pod)
     }
@@ -212,13 +244,13 @@ impl Cluster<'_> {
                 .hint("take the source from a git server"));
         }
         bot.container.command = secrets::with_variables(
-            &bot.profile,
-            ["/bin/bash", "-c", RUN].map(String::from).into(),
+            &bot.deliveries()?,
+            ["/bin/bash", "-c", &(bot.set_limits() + RUN)].map(String::from).into(),
         );
         let name = object_name(&format!("{profile}-run"));
         let mut pod = self.pod(&bot, &name)?;
         let source = VolumeSource::PersistentVolumeClaim { claim_name: name.clone() };
-        pod.volumes.push(Volume { name: "ccache", source });
+        pod.volumes.push(source.named("ccache"));
         pod.restart_policy = Some("Never");
         let job = JobSpec { backoff_limit: 0, template: Template { metadata: None, spec: pod } };
         Ok(to_yaml(&[

@@ -120,6 +120,12 @@ pub struct PodSpec {
     pub enable_service_links: bool,
     pub share_process_namespace: bool,
     pub node_selector: StringMap,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_class_name: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<ObjectMeta>,
     pub security_context: PodSecurityContext,
     pub containers: [PodContainer; 1],
     pub volumes: Vec<Volume>,
@@ -127,6 +133,15 @@ pub struct PodSpec {
     pub restart_policy: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub termination_grace_period_seconds: Option<u32>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Serialize)]
+pub struct Toleration {
+    pub key: String,
+    pub operator: &'static str,
+    pub value: Option<String>,
+    pub effect: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -142,9 +157,10 @@ pub struct PodSecurityContext {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type")]
+#[serde(tag = "type", rename_all_fields = "camelCase")]
 pub enum SeccompProfile {
     RuntimeDefault,
+    Localhost { localhost_profile: String },
 }
 
 #[derive(Serialize)]
@@ -152,6 +168,8 @@ pub enum SeccompProfile {
 pub struct PodContainer {
     pub name: &'static str,
     pub image: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
     pub args: Vec<String>,
     pub env: Vec<EnvVar>,
     pub resources: Resources,
@@ -178,6 +196,8 @@ pub struct SecurityContext {
 
 #[derive(Serialize)]
 pub struct Capabilities {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub add: Vec<&'static str>,
     pub drop: &'static [&'static str],
 }
 
@@ -191,13 +211,13 @@ pub struct Lifecycle {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Handler {
-    Exec { command: &'static [&'static str] },
+    Exec { command: Vec<String> },
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeMount {
-    pub name: &'static str,
+    pub name: String,
     pub mount_path: PathBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sub_path: Option<String>,
@@ -206,18 +226,18 @@ pub struct VolumeMount {
 }
 
 impl VolumeMount {
-    pub fn writable(name: &'static str, path: impl Into<PathBuf>) -> Self {
-        Self { name, mount_path: path.into(), sub_path: None, read_only: false }
+    pub fn writable(name: &str, path: impl Into<PathBuf>) -> Self {
+        Self { name: name.to_owned(), mount_path: path.into(), sub_path: None, read_only: false }
     }
 
-    pub fn read_only(name: &'static str, path: impl Into<PathBuf>) -> Self {
+    pub fn read_only(name: &str, path: impl Into<PathBuf>) -> Self {
         Self { read_only: true, ..Self::writable(name, path) }
     }
 }
 
 #[derive(Serialize)]
 pub struct Volume {
-    pub name: &'static str,
+    pub name: String,
     #[serde(flatten)]
     pub source: VolumeSource,
 }
@@ -229,7 +249,15 @@ pub enum VolumeSource {
         name: String,
         default_mode: u32,
     },
-    EmptyDir {},
+    EmptyDir {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        medium: Option<&'static str>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        size_limit: Option<String>,
+    },
+    HostPath {
+        path: String,
+    },
     PersistentVolumeClaim {
         claim_name: String,
     },
@@ -239,6 +267,14 @@ pub enum VolumeSource {
         #[serde(skip_serializing_if = "Option::is_none")]
         default_mode: Option<u32>,
     },
+}
+
+impl VolumeSource {
+    pub const ON_DISK: Self = Self::EmptyDir { medium: None, size_limit: None };
+
+    pub fn named(self, name: &str) -> Volume {
+        Volume { name: name.to_owned(), source: self }
+    }
 }
 
 #[derive(Serialize)]
@@ -271,8 +307,7 @@ mod tests {
     fn a_volume_has_its_source_beside_its_name() {
         let secret =
             VolumeSource::Secret { secret_name: "s".into(), items: vec![], default_mode: None };
-        let volumes =
-            [VolumeSource::EmptyDir {}, secret].map(|source| Volume { name: "v", source });
+        let volumes = [VolumeSource::ON_DISK, secret].map(|source| source.named("v"));
         let expected = json!([
             {"name": "v", "emptyDir": {}},
             {"name": "v", "secret": {"secretName": "s", "items": []}},

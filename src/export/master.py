@@ -69,7 +69,7 @@ def builder(name: str, settings: dict[str, Any]) -> Any:
     }
     step = Pipeline(
         name="pipeline",
-        command=[LAB["script"]],
+        command=[settings["script"]],
         env=variables,
         timeout=settings["timeout"],
         warnOnWarnings=True,

@@ -1,5 +1,6 @@
 //! Exports a lab in other tools' formats.
 
+mod bot;
 pub mod buildbot;
 mod builders;
 pub mod kubernetes;

@@ -1,145 +1,123 @@
-//! Converts a worker's container specification to a pod that meets the `restricted` Pod Security
-//! Standard.
+//! Converts a group's container to a pod. Without mounts and the grant `ptrace`, the pod meets the
+//! `restricted` Pod Security Standard.
 
-use std::num::NonZeroUsize;
-
+use super::bot::Bot;
 use super::manifest::{
-    Capabilities, EnvVar, PersistentVolumeClaimSpec, PodContainer, PodSecurityContext, PodSpec,
-    Resources, SeccompProfile, SecurityContext, StringMap, Volume, VolumeMount, VolumeSource,
-    string_map,
+    Capabilities, EnvVar, Handler, ObjectMeta, PersistentVolumeClaimSpec, PodContainer,
+    PodSecurityContext, PodSpec, Resources, SeccompProfile, SecurityContext, StringMap, Toleration,
+    Volume, VolumeMount, VolumeSource, string_map,
 };
-use crate::config::{
-    Arch, Directory, GPU_ARCH, GpuArch, Lab, Loaded, Profile, Source, Vendor, local_path,
-};
-use crate::deployed;
-use crate::engine::{ContainerSpec, Label};
-use crate::error::{Error, Result};
-use crate::fleet::read_group_files;
-use crate::host::{CpuSet, Host};
-use crate::image::{CCACHE, Lock, Pushed, USER, WORK};
-use crate::pipeline::Script;
-use crate::worker::{ContainerContext, Share, Worker};
+use crate::config::{Arch, TaintEffect, Vendor};
+use crate::engine::{ContainerSpec, Label, SeccompFilter};
+use crate::image::{CCACHE, EXCHANGE, HOME, USER, WORK};
+use crate::worker::RESULTS;
 
-/// The cores and memory of a pod whose profile sets no limits. Other workers default to a share of
-/// their host, but a pod's host is unknown.
-const DEFAULT_CORES: usize = 8;
-const DEFAULT_MEMORY: u64 = 16 << 30;
 /// The mount point of the pod's ConfigMap.
 const CONFIG_MAP_PATH: &str = "/etc/botyard";
 
-/// The profile, image and resources that the pods of one group share.
-pub struct Bot {
-    pub profile: Loaded<Profile>,
-    pub script: Script,
-    pub lock: Lock,
-    pub pushed: Pushed,
-    pub share: Share,
-    pub gpu_arch: Option<GpuArch>,
-    pub container: ContainerSpec,
+/// Returns the name of a filter's file, in `deployed/` and on the nodes.
+pub fn seccomp_file(filter: &SeccompFilter) -> String {
+    format!("seccomp-{}.json", filter.digest().short())
 }
 
 impl Bot {
-    pub fn of_group(directory: &Directory, lab: &Loaded<Lab>, index: usize) -> Result<Self> {
-        let (profile, image, script) = read_group_files(directory, lab, index)?;
-        let unpushed = || {
-            Error::input(format!(
-                "a cluster pulls its images, and `{}` has not been pushed as it is now",
-                image.name
-            ))
-            .hint(format!("run `botyard push {}`, with a `registry` in lab.toml", image.name))
-        };
-        let mut definitions =
-            [image.value.clone()].into_iter().chain(directory.released_images(&image.name));
-        let is_fresh = |lock: &Lock| definitions.any(|it| lock.matches_image(&it, lock.arch()));
-        let lock = Lock::of(directory, &image.name)?.filter(is_fresh);
-        let lock = lock.ok_or_else(unpushed)?;
-        let pushed = deployed::pushed(directory, &lock)?.ok_or_else(unpushed)?;
-
-        let limits = &profile.limits;
-        let cores = limits.cores.map_or(DEFAULT_CORES, NonZeroUsize::get);
-        let memory = limits.memory.map_or(DEFAULT_MEMORY, |size| size.0);
-        let share = Share::new(CpuSet((0..cores.min(1 << 16)).collect()), cores, memory, limits);
-        let worker = Worker {
-            profile: profile.name.clone(),
-            gpu: None,
-            slot: 0,
-            share: share.clone(),
-            registration: None,
-        };
-        let mut container = worker.container(&ContainerContext {
-            profile: &profile,
-            image: &pushed.reference,
-            contents: &lock.image,
-            is_emulated_32_bit: false,
-            network: None,
-            cdi_devices: &[],
-            host: &Host::default(),
-            shared_build: None,
-        })?;
-
-        let gpu_arch = lab.workers[index].arch.clone().or(worker.arch(&profile));
-        if profile.devices().is_some() {
-            if gpu_arch.is_none() && profile.compiles_for_gpu() {
-                let error = Error::input(
-                    "the group's GPU architecture is unknown, and a pod cannot detect it",
-                )
-                .hint("give the group an `arch`");
-                return Err(lab.error_at_group(index, "arch", error));
-            }
-            // The cluster's device plugin chooses the GPU. NVIDIA's plugin passes its choice in
-            // `NVIDIA_VISIBLE_DEVICES`, so the pod must not set that variable.
-            container.env.remove("NVIDIA_VISIBLE_DEVICES");
-            container.env.extend(
-                ["BOTYARD_GPU", "BOTYARD_GPU_NODES"].map(|name| (name.to_owned(), String::new())),
-            );
-            container
-                .env
-                .extend(gpu_arch.iter().map(|arch| (GPU_ARCH.to_owned(), arch.to_string())));
-        }
-        Ok(Self { profile, script, lock, pushed, share, gpu_arch, container })
-    }
-
-    /// Returns the name of a source that is not on a git server, and that a pod therefore cannot fetch.
-    pub fn local_source(&self) -> Option<String> {
-        let is_served = |source: &Source| matches!(source, Source::Git { git, .. } if local_path(git).is_none());
-        self.profile
-            .used_sources()
-            .iter()
-            .find(|(_, it)| !is_served(it))
-            .map(|(name, _)| name.to_string())
-    }
-
-    /// Returns the ConfigMap entries that every pod needs: the pipeline's script and the device probe.
-    pub fn scripts(&self) -> StringMap {
-        let probe = self.profile.devices().and(self.script.probe.as_deref()).unwrap_or_default();
-        string_map([("script", &self.script.text), ("probe.sh", probe)])
-    }
-
     /// Returns a pod that mounts `config_map`. The caller must provide a volume named `ccache`.
     pub fn pod(&self, config_map: &str, device_groups: &[u32]) -> PodSpec {
         let files = VolumeSource::ConfigMap { name: config_map.to_owned(), default_mode: 0o555 };
+        let (mut volumes, mounts): (Vec<_>, _) = self.volumes().into_iter().unzip();
+        volumes.insert(0, files.named("files"));
+        let uid = self.storage.uid.map_or(USER, u64::from);
+        // An entry point that keeps a capability starts as root.
+        let starts_as_root = !self.container.capabilities.is_empty();
+        let seccomp = self.settings.seccomp_directory.as_ref().zip(self.container.seccomp.as_ref());
         PodSpec {
+            runtime_class_name: self.settings.runtime_class.as_ref().map(ToString::to_string),
+            tolerations: self.tolerations(),
+            image_pull_secrets: self
+                .settings
+                .pull_secret
+                .iter()
+                .map(|name| ObjectMeta::named(name))
+                .collect(),
             automount_service_account_token: false,
             enable_service_links: false,
             // With a shared namespace, the pod's first process reaps the processes that tests orphan.
             share_process_namespace: true,
             node_selector: self.node_selector(),
             security_context: PodSecurityContext {
-                run_as_non_root: true,
-                run_as_user: USER,
-                run_as_group: USER,
-                fs_group: USER,
+                run_as_non_root: !starts_as_root,
+                run_as_user: if starts_as_root { 0 } else { uid },
+                run_as_group: uid,
+                fs_group: uid,
                 fs_group_change_policy: "OnRootMismatch",
                 supplemental_groups: device_groups.to_vec(),
-                seccomp_profile: SeccompProfile::RuntimeDefault,
+                seccomp_profile: seccomp.map_or(
+                    SeccompProfile::RuntimeDefault,
+                    |(directory, filter)| SeccompProfile::Localhost {
+                        localhost_profile: format!(
+                            "{}/{}",
+                            directory.trim_matches('/'),
+                            seccomp_file(filter)
+                        ),
+                    },
+                ),
             },
-            containers: [self.pod_container()],
-            volumes: vec![
-                Volume { name: "files", source: files },
-                Volume { name: "work", source: VolumeSource::EmptyDir {} },
-            ],
+            containers: [self.pod_container(mounts)],
+            volumes,
             restart_policy: None,
             termination_grace_period_seconds: None,
+        }
+    }
+
+    /// Returns each volume with its mount, except the ConfigMap and the ccache.
+    fn volumes(&self) -> Vec<(Volume, VolumeMount)> {
+        let writable = |name, source: VolumeSource, path| {
+            (source.named(name), VolumeMount::writable(name, path))
+        };
+        let shm = VolumeSource::EmptyDir {
+            medium: Some("Memory"),
+            size_limit: self.container.shm.map(|it| it.to_string()),
+        };
+        let mut volumes =
+            vec![writable("work", VolumeSource::ON_DISK, WORK), writable("shm", shm, "/dev/shm")];
+        // In the image, these directories belong to the image's own user.
+        if self.storage.uid.is_some() {
+            let own = [("home", HOME), ("exchange", EXCHANGE), ("results", RESULTS)];
+            volumes.extend(own.map(|(name, path)| writable(name, VolumeSource::ON_DISK, path)));
+        }
+        for (number, mount) in self.storage.mounts.iter().enumerate() {
+            let name = format!("mount-{number}");
+            let volume = VolumeSource::HostPath { path: mount.from.to_string() }.named(&name);
+            volumes.push((
+                volume,
+                VolumeMount {
+                    read_only: mount.read_only,
+                    ..VolumeMount::writable(&name, mount.to.path())
+                },
+            ));
+        }
+        volumes
+    }
+
+    fn tolerations(&self) -> Vec<Toleration> {
+        let tolerations = self.settings.tolerations.iter().flatten().map(|toleration| Toleration {
+            key: toleration.key.to_string(),
+            operator: if toleration.value.is_some() { "Equal" } else { "Exists" },
+            value: toleration.value.as_ref().map(ToString::to_string),
+            effect: toleration.effect.map(|effect| match effect {
+                TaintEffect::NoSchedule => "NoSchedule",
+                TaintEffect::PreferNoSchedule => "PreferNoSchedule",
+                TaintEffect::NoExecute => "NoExecute",
+            }),
+        });
+        tolerations.collect()
+    }
+
+    /// Returns a hook or a readiness probe that runs `command` as the worker's user.
+    pub fn handler(&self, command: &[&str]) -> Handler {
+        let entry_point = self.container.entry_point.iter().flatten().cloned();
+        Handler::Exec {
+            command: entry_point.chain(command.iter().map(ToString::to_string)).collect(),
         }
     }
 
@@ -159,14 +137,18 @@ impl Bot {
             let resource = match selector.vendor {
                 Vendor::Amd => "amd.com/gpu",
                 Vendor::Nvidia => "nvidia.com/gpu",
+                Vendor::Intel => "gpu.intel.com/i915",
             };
-            limits.insert(resource.to_owned(), "1".to_owned());
+            limits.insert(
+                self.settings.gpu_resource.as_deref().unwrap_or(resource).to_owned(),
+                "1".to_owned(),
+            );
         }
         limits
     }
 
-    fn pod_container(&self) -> PodContainer {
-        let ContainerSpec { image, command, env, .. } = &self.container;
+    fn pod_container(&self, mounts: Vec<VolumeMount>) -> PodContainer {
+        let ContainerSpec { image, entry_point, command, env, capabilities, .. } = &self.container;
         // Kubernetes would expand `$(NAME)` in arguments and variables, so each `$` is escaped as `$$`.
         let escape = |text: &String| text.replace('$', "$$");
         let variable =
@@ -174,19 +156,22 @@ impl Bot {
         PodContainer {
             name: "worker",
             image: image.clone(),
-            // Kubernetes's `command` would replace the image's entry point, which sets the personality.
+            // Kubernetes's `command` replaces the image's entry point, which sets the personality.
+            command: entry_point.iter().flatten().map(escape).collect(),
             args: command.iter().map(escape).collect(),
             env: env.iter().map(variable).collect(),
             resources: Resources::Limits(self.limits()),
             security_context: SecurityContext {
                 allow_privilege_escalation: false,
-                capabilities: Capabilities { drop: &["ALL"] },
+                capabilities: Capabilities { add: capabilities.clone(), drop: &["ALL"] },
             },
-            volume_mounts: vec![
+            volume_mounts: [
                 VolumeMount::read_only("files", CONFIG_MAP_PATH),
-                VolumeMount::writable("work", WORK),
                 VolumeMount::writable("ccache", CCACHE),
-            ],
+            ]
+            .into_iter()
+            .chain(mounts)
+            .collect(),
             lifecycle: None,
             readiness_probe: None,
         }

@@ -33,7 +33,7 @@ mod state;
 mod status;
 
 pub use agent::{BuildResult, FailureReason, Quarantine, QuarantineReason, RecentBuild, is_report};
-pub use desired::{DesiredHost, LabInputs, LoadMode, read_group_files};
+pub use desired::{DesiredHost, GroupFiles, LabInputs, LoadMode, read_group_files};
 pub use host::{Fleet, SelectedHost, WorkerSelection};
 pub use lifecycle::{Execution, FleetReport, UpOptions};
 pub use placement::Placements;

@@ -180,7 +180,9 @@ impl<'a> Reconciler<'a> {
                 is_rollback && keeps_work && matches!(revision.source, Source::Debian { .. })
             };
             let in_volume = BTreeMap::from_iter(job.sources.extract_if(.., is_in_volume));
-            deployed::keep(desired.directory, &job.lock, &job.profile, &job.script)?;
+            for Job { lock, profile, script, .. } in [&job].into_iter().chain(&job.extras) {
+                deployed::keep(desired.directory, lock, profile, script)?;
+            }
             let job = Box::pin(job.prepare(desired.directory, desired.fetcher, true)).await?;
             job.require_programs(desired.fetcher, true).await?;
             slot.insert(job).sources.extend(in_volume);

@@ -2,20 +2,26 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Address, Arch, Name, Vendor};
+use crate::config::{Address, Arch, Name, SdkKind};
 use crate::host::{Gpu, Host};
 
 pub fn lab_file(name: &Name, host: &Host, arch: Arch, address: Option<&Address>) -> String {
     let group = |profile, names: Vec<String>| group(profile, address, names);
     let mut kinds: BTreeMap<_, Vec<&Gpu>> = BTreeMap::new();
     for gpu in host.gpus.iter().filter(|gpu| gpu.problem.is_none()) {
-        kinds.entry((gpu.vendor, gpu.arch.clone())).or_default().push(gpu);
+        // No shipped profile takes a GPU that has no SDK.
+        if let Some(sdk) = gpu.vendor.sdk() {
+            kinds.entry((sdk, gpu.arch.clone())).or_default().push(gpu);
+        }
     }
     let prefix = prefix(&host.name);
     let mut groups = String::new();
-    for ((vendor, arch), gpus) in &kinds {
-        let profile = if *vendor == Vendor::Amd { "hip" } else { "cuda" };
-        let kind = arch.as_ref().map_or(vendor.to_string(), ToString::to_string);
+    for ((sdk, arch), gpus) in &kinds {
+        let profile = match sdk {
+            SdkKind::Rocm => "hip",
+            SdkKind::Cuda => "cuda",
+        };
+        let kind = arch.as_ref().map_or(sdk.vendor().to_string(), ToString::to_string);
         groups += &group(
             profile,
             (0..gpus.len()).map(|index| format!("{prefix}-{kind}-{index}")).collect(),
@@ -24,7 +30,7 @@ pub fn lab_file(name: &Name, host: &Host, arch: Arch, address: Option<&Address>)
         if arch.is_none() {
             groups += &format!(
                 "# arch = \"{}\" # the driver reports no architecture\n",
-                vendor.usual_arch()
+                sdk.usual_arch()
             );
         }
     }

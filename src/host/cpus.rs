@@ -1,4 +1,4 @@
-//! CPUs and NUMA nodes, from sysfs.
+//! CPUs, their features and their NUMA nodes, from sysfs and procfs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -8,7 +8,13 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::snapshot::{FileQuery, Snapshot};
 
+const CPUINFO: &str = "proc/cpuinfo";
+/// The length of a new process's SVE vectors, in bytes.
+const SVE_LENGTH: &str = "proc/sys/abi/sve_default_vector_length";
+
 pub const FILES: &[FileQuery] = &[
+    FileQuery::Text(CPUINFO),
+    FileQuery::Text(SVE_LENGTH),
     FileQuery::Text("sys/devices/system/cpu/online"),
     FileQuery::Text("sys/devices/system/cpu/cpu[0-9]*/topology/thread_siblings_list"),
     FileQuery::Text("sys/devices/system/node/node[0-9]*/cpulist"),
@@ -61,4 +67,24 @@ pub fn numa_nodes(snapshot: &Snapshot) -> BTreeMap<u32, CpuSet> {
     nodes
         .filter_map(|(number, cpus)| Some((number.parse().ok()?, cpus.ok()?.parse().ok()?)))
         .collect()
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CpuFeatures {
+    pub names: BTreeSet<String>,
+    pub sve_bits: Option<u16>,
+}
+
+/// Arm calls the list of features `Features`, and x86 calls it `flags`.
+pub fn features(snapshot: &Snapshot) -> CpuFeatures {
+    let mut pairs =
+        snapshot.text(CPUINFO).unwrap_or_default().lines().filter_map(|line| line.split_once(':'));
+    let (_, names) =
+        pairs.find(|(key, _)| ["Features", "flags"].contains(&key.trim())).unwrap_or_default();
+    CpuFeatures {
+        names: names.split_whitespace().map(str::to_owned).collect(),
+        sve_bits: snapshot
+            .text(SVE_LENGTH)
+            .and_then(|bytes| bytes.parse::<u16>().ok()?.checked_mul(8)),
+    }
 }

@@ -4,14 +4,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
 use super::pci::PciAddress;
 use super::snapshot::Snapshot;
+use super::{MigInstance, Problem};
 use crate::config::{GpuArch, Vendor};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gpu {
-    /// The PCI address, with `-pN` appended for a partition. Unlike a device minor, the id is stable
+    /// The PCI address, with `-pN` appended for a partition, or `-giG-ciC` for a MIG instance.
+    /// Unlike a device minor, the id is stable
     /// across reboots.
     pub id: String,
     pub vendor: Vendor,
@@ -19,8 +20,9 @@ pub struct Gpu {
     pub model: Option<String>,
     pub pci: PciAddress,
     pub partition: Option<u8>,
+    pub mig: Option<MigInstance>,
     pub numa_node: Option<u32>,
-    /// For an AMD GPU, the N in `/dev/dri/renderDN`.
+    /// For an AMD or Intel GPU, the N in `/dev/dri/renderDN`.
     pub render_minor: Option<u32>,
     /// For an NVIDIA GPU, the N in `/dev/nvidiaN`.
     pub minor: Option<u32>,
@@ -30,6 +32,9 @@ pub struct Gpu {
     pub problem: Option<Problem>,
     #[serde(skip)]
     pub nodes: Vec<DeviceNode>,
+    /// The further nodes that a worker gets if its profile uses Vulkan.
+    #[serde(skip)]
+    pub graphics_nodes: Vec<DeviceNode>,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +47,34 @@ pub struct DeviceNode {
     /// open to everyone.
     pub group: Option<u32>,
     pub is_open_to_all: bool,
+}
+
+/// The permission bits of `others` that a worker needs on a device node.
+const READ: u32 = 0o4;
+pub(super) const READ_AND_WRITE: u32 = 0o6;
+
+impl DeviceNode {
+    pub(super) fn find(
+        snapshot: &Snapshot,
+        name: &str,
+        access: u32,
+        remedy: &str,
+    ) -> Result<Self, Problem> {
+        let path = format!("/{name}");
+        let status = snapshot
+            .status(name)
+            .ok_or_else(|| Problem::NoNode(path.clone(), remedy.to_owned()))?;
+        let [is_open_to_group, is_open_to_all] =
+            [access << 3, access].map(|bits| status.mode & bits == bits);
+        if status.device.is_none() {
+            return Err(Problem::NotADevice(path));
+        } else if !is_open_to_group && !is_open_to_all {
+            return Err(Problem::OwnerOnly(path));
+        }
+        let group =
+            (is_open_to_group && (status.group != 0 || !is_open_to_all)).then_some(status.group);
+        Ok(Self { on_host: snapshot.root.join(name), path, group, is_open_to_all })
+    }
 }
 
 impl Gpu {
@@ -58,12 +91,14 @@ impl Gpu {
             model: None,
             pci,
             partition,
+            mig: None,
             numa_node: pci.numa_node(snapshot),
             render_minor: None,
             minor: None,
             uuid: None,
             problem: None,
             nodes: Vec::new(),
+            graphics_nodes: Vec::new(),
         }
     }
 
@@ -75,30 +110,17 @@ impl Gpu {
     /// Adds a device node that a worker needs, or records why the node is unusable. `remedy` tells the
     /// user how to create a missing node.
     pub(super) fn require_node(&mut self, snapshot: &Snapshot, name: &str, remedy: &str) {
-        const GROUP: u32 = 0o060;
-        const OTHERS: u32 = 0o006;
+        self.add_node(DeviceNode::find(snapshot, name, READ_AND_WRITE, remedy));
+    }
 
-        let path = format!("/{name}");
-        match snapshot.status(name) {
-            None => self.mark_unusable(Problem::NoNode(path, remedy.to_owned())),
-            Some(status) if status.device.is_none() => {
-                self.mark_unusable(Problem::NotADevice(path))
-            }
-            Some(status) if status.mode & GROUP != GROUP && status.mode & OTHERS != OTHERS => {
-                self.mark_unusable(Problem::OwnerOnly(path));
-            }
-            Some(status) => {
-                let is_open_to_all = status.mode & OTHERS == OTHERS;
-                let group = (status.mode & GROUP == GROUP
-                    && (status.group != 0 || !is_open_to_all))
-                    .then_some(status.group);
-                self.nodes.push(DeviceNode {
-                    on_host: snapshot.root.join(name),
-                    path,
-                    group,
-                    is_open_to_all,
-                });
-            }
+    pub(super) fn require_readable_node(&mut self, snapshot: &Snapshot, name: &str, remedy: &str) {
+        self.add_node(DeviceNode::find(snapshot, name, READ, remedy));
+    }
+
+    fn add_node(&mut self, node: Result<DeviceNode, Problem>) {
+        match node {
+            Ok(node) => self.nodes.push(node),
+            Err(problem) => self.mark_unusable(problem),
         }
     }
 
@@ -117,16 +139,14 @@ impl Gpu {
     /// Returns a predicate that is equivalent to `is_selected_by(word)`, but parses `word` only once.
     pub fn matcher(word: &str) -> impl Fn(&Self) -> bool + use<> {
         let word = word.trim().to_lowercase();
-        let (address, partition) = match word.split_once("-p") {
-            Some((address, number)) => {
-                (address.parse::<PciAddress>().ok(), Some(number.parse().ok()))
-            }
-            None => (word.parse().ok(), None),
-        };
+        // What follows the address names a partition or a MIG instance.
+        let (address, part) = word.split_once('-').unwrap_or((&word, ""));
+        let (address, part) = (address.parse::<PciAddress>().ok(), part.to_owned());
         let arch = word.parse::<GpuArch>().ok();
         move |gpu| {
-            let has_partition = |number: Option<_>| number.is_some() && gpu.partition == number;
-            address == Some(gpu.pci) && partition.is_none_or(has_partition)
+            let has_part =
+                || part.is_empty() || gpu.id.split_once('-').is_some_and(|(_, own)| own == part);
+            address == Some(gpu.pci) && has_part()
                 || gpu.uuid.as_ref().is_some_and(|uuid| uuid.eq_ignore_ascii_case(&word))
                 || arch.is_some() && gpu.arch == arch
         }

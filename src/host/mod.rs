@@ -6,6 +6,9 @@ mod counters;
 mod cpus;
 mod emulators;
 mod gpu;
+mod intel;
+mod kernel;
+mod mig;
 mod nvidia;
 mod nvidia_driver;
 mod pci;
@@ -17,9 +20,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub use counters::{COUNTERS, ErrorCounts};
-pub use cpus::CpuSet;
+pub use cpus::{CpuFeatures, CpuSet};
 pub use emulators::Emulator;
 pub use gpu::Gpu;
+pub use kernel::KernelSettings;
+pub use mig::MigInstance;
 pub use nvidia_driver::Driver;
 pub use pci::PciAddress;
 pub use problem::Problem;
@@ -51,6 +56,8 @@ pub struct Host {
     pub emulators: Vec<Emulator>,
     /// The online CPUs, ordered so that the threads of a core are adjacent.
     pub cpus: Vec<usize>,
+    pub cpu_features: CpuFeatures,
+    pub kernel: KernelSettings,
     pub numa_nodes: BTreeMap<u32, CpuSet>,
     pub memory: u64,
 }
@@ -61,15 +68,21 @@ impl Host {
         let device_files = [
             amd::FILES,
             cdi::FILES,
+            intel::FILES,
+            mig::FILES,
             nvidia::FILES,
             nvidia_driver::FILES,
             pci::FILES,
             unusable::FILES,
         ]
         .concat();
-        let machine_files =
-            [cpus::FILES, emulators::FILES, &[FileQuery::Text(HOSTNAME), FileQuery::Text(MEMINFO)]]
-                .concat();
+        let machine_files = [
+            cpus::FILES,
+            emulators::FILES,
+            kernel::FILES,
+            &[FileQuery::Text(HOSTNAME), FileQuery::Text(MEMINFO)],
+        ]
+        .concat();
         let (devices, machine) = tokio::try_join!(
             Snapshot::take(link, gpu_root, &device_files),
             Snapshot::take(link, Path::new("/"), &machine_files),
@@ -89,16 +102,20 @@ impl Host {
         let host = Self::read(link, gpu_root).await?;
         let without_nodes =
             host.gpus.iter().filter(|gpu| matches!(gpu.problem, Some(Problem::NoNode(..))));
-        let minors = Vec::from_iter(without_nodes.filter_map(|gpu| Some(gpu.minor?.to_string())));
+        let minors =
+            Vec::from_iter(without_nodes.clone().filter_map(|gpu| Some(gpu.minor?.to_string())));
+        let access_files = without_nodes.filter_map(|gpu| Some(gpu.mig?.access_files(gpu.minor?)));
+        let access_files = Vec::from_iter(access_files.flatten()).join(" ");
         if is_dry || minors.is_empty() {
             return Ok(host);
         }
         // The script ignores failures. If a node cannot be created, the GPU still has its `NoNode`
         // problem, and the hint for that problem gives the user the same commands.
-        let script = r#"for minor in $2; do "$1" -c="$minor"; done; "$1" -u -c=0; true"#;
+        let script = r#"for minor in $2; do "$1" -c="$minor"; done; "$1" -u -c=0
+for file in $3; do "$1" -f "/$file"; done; true"#;
         tracing::debug!(host = %link.address, ?minors, "creating missing NVIDIA device nodes");
         let modprobe = host.gpu_root.join(nvidia::MODPROBE);
-        link.sh(script, &[&modprobe.to_string_lossy(), &minors.join(" ")]).await?;
+        link.sh(script, &[&modprobe.to_string_lossy(), &minors.join(" "), &access_files]).await?;
         Self::read(link, gpu_root).await
     }
 
@@ -110,7 +127,8 @@ impl Host {
         let mut warnings = Vec::new();
         let mut gpus = amd::gpus(devices, &mut warnings);
         gpus.extend(nvidia::gpus(devices));
-        gpus.sort_by_key(|gpu| (gpu.pci, gpu.partition));
+        gpus.extend(intel::gpus(devices));
+        gpus.sort_by_key(|gpu| (gpu.pci, gpu.partition, gpu.mig));
         let nvidia_driver = Driver::parse(devices);
         Self {
             name: machine.text(HOSTNAME).unwrap_or_default().to_owned(),
@@ -123,6 +141,8 @@ impl Host {
             nvidia_driver,
             emulators: emulators::enabled(machine),
             cpus: cpus::online(machine),
+            cpu_features: cpus::features(machine),
+            kernel: KernelSettings::parse(machine),
             numa_nodes: cpus::numa_nodes(machine),
             memory,
         }

@@ -1,17 +1,15 @@
 //! NVIDIA GPUs, from procfs. The format is that of the driver's `nv-procfs.c`.
 
+use super::gpu::{DeviceNode, READ_AND_WRITE};
 use super::snapshot::{FileQuery, Snapshot};
-use super::{Gpu, Problem};
+use super::{Gpu, Problem, mig};
 use crate::config::{GpuArch, Vendor};
 
 /// The driver's setuid program that creates device nodes.
 pub const MODPROBE: &str = "usr/bin/nvidia-modprobe";
 
-pub const FILES: &[FileQuery] = &[
-    FileQuery::Text("proc/driver/nvidia/gpus/*/information"),
-    FileQuery::Status("dev/nvidia*"),
-    FileQuery::Status("proc/driver/nvidia/capabilities/gpu*/mig/gi*"),
-];
+pub const FILES: &[FileQuery] =
+    &[FileQuery::Text("proc/driver/nvidia/gpus/*/information"), FileQuery::Status("dev/nvidia*")];
 
 /// Maps ranges of PCI device ids to compute capabilities, which no file reports. Each range covers one
 /// chip in `pci.ids`, and the first matching range applies.
@@ -61,11 +59,6 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
         if field("GPU Excluded").or(field("Blacklisted")) == Some("Yes") {
             gpu.mark_unusable(Problem::Excluded);
         }
-        let instances =
-            gpu.minor.map(|minor| format!("proc/driver/nvidia/capabilities/gpu{minor}/mig/"));
-        if instances.is_some_and(|folder| snapshot.paths().any(|path| path.starts_with(&folder))) {
-            gpu.mark_unusable(Problem::Mig(gpu.id.clone()));
-        }
         match (gpu.minor, text) {
             (Some(minor), _) => require_nodes(&mut gpu, minor, snapshot),
             (None, Err(cause)) => gpu.mark_unusable(Problem::Unreadable(cause.to_owned())),
@@ -73,7 +66,8 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
         }
         Some(gpu)
     };
-    snapshot.each("proc/driver/nvidia/gpus/", "/information").filter_map(describe).collect()
+    let whole = snapshot.each("proc/driver/nvidia/gpus/", "/information").filter_map(describe);
+    whole.flat_map(|gpu| mig::split(gpu, snapshot)).collect()
 }
 
 fn require_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
@@ -86,6 +80,11 @@ fn require_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
     if snapshot.status("dev/nvidia-uvm-tools").is_some() {
         gpu.require_node(snapshot, "dev/nvidia-uvm-tools", &remedy);
     }
+    // A host without the modules nvidia-modeset and nvidia-drm lacks these nodes.
+    let render = gpu.pci.render_minor(snapshot).map(|minor| format!("dev/dri/renderD{minor}"));
+    let names = render.into_iter().chain(["dev/nvidia-modeset".to_owned()]);
+    gpu.graphics_nodes =
+        names.flat_map(|name| DeviceNode::find(snapshot, &name, READ_AND_WRITE, "")).collect();
 }
 
 pub fn arch(id: u16) -> Option<GpuArch> {

@@ -16,6 +16,7 @@ pub const FILES: &[FileQuery] = &[
     FileQuery::Text("sys/bus/pci/devices/*/device"),
     FileQuery::Link("sys/bus/pci/devices/*/driver"),
     FileQuery::Text("sys/bus/pci/devices/*/numa_node"),
+    FileQuery::Status("sys/bus/pci/devices/*/drm/renderD*"),
 ];
 
 /// The PCI classes of display controllers and of processing accelerators, such as AMD's MI300.
@@ -39,6 +40,7 @@ pub fn cards(snapshot: &Snapshot) -> Vec<Card> {
         let vendor = match file("vendor")? {
             "0x1002" => Vendor::Amd,
             "0x10de" => Vendor::Nvidia,
+            "0x8086" if class.starts_with(GPU_CLASSES[0]) => Vendor::Intel,
             _ => return None,
         };
         let driver = file("driver").and_then(|link| link.rsplit('/').next()).map(str::to_owned);
@@ -61,6 +63,12 @@ impl PciAddress {
     pub(super) fn device_id(self, snapshot: &Snapshot) -> Option<u16> {
         let text = snapshot.text(&format!("{DEVICES}{self}/device"))?;
         u16::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+    }
+
+    /// Returns the N of the device's `/dev/dri/renderDN`.
+    pub(super) fn render_minor(self, snapshot: &Snapshot) -> Option<u32> {
+        let prefix = format!("{DEVICES}{self}/drm/renderD");
+        snapshot.paths().find_map(|path| path.strip_prefix(&prefix)?.parse().ok())
     }
 
     /// Returns `None` if the NUMA node is unknown, which the kernel reports as -1.

@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 
 use serde_with::SerializeDisplay;
 
+use super::PciAddress;
+
 #[derive(Clone, Debug, SerializeDisplay)]
 pub enum Problem {
     /// A device node is missing. The fields are its path and the instructions for creating it.
@@ -13,8 +15,8 @@ pub enum Problem {
     NoRenderNode,
     SameAddress,
     Excluded,
-    /// The GPU with this PCI address is in MIG mode.
-    Mig(String),
+    /// The GPU instance with this number has no compute instance.
+    NoComputeInstance(PciAddress, u32),
     /// The driver's description of the GPU cannot be read, for this reason.
     Unreadable(String),
     NoMinor,
@@ -31,7 +33,9 @@ impl Problem {
             Self::NoRenderNode => "the kernel gives the GPU no render node".to_owned(),
             Self::SameAddress => "another KFD node has the same PCI address".to_owned(),
             Self::Excluded => "the driver excludes the GPU".to_owned(),
-            Self::Mig(_) => "the GPU is in MIG mode, and a worker takes a whole GPU".to_owned(),
+            Self::NoComputeInstance(_, number) => {
+                format!("the GPU is in MIG mode, and its instance {number} has no compute instance")
+            }
             Self::Unreadable(cause) => format!("the driver's description cannot be read: {cause}"),
             Self::NoMinor => "the driver gives the GPU no device minor".to_owned(),
             Self::NoDriver(found, _) => found.clone(),
@@ -51,8 +55,8 @@ impl Problem {
             Self::Excluded => {
                 "remove the GPU from the module's option NVreg_ExcludedGpus".to_owned()
             }
-            Self::Mig(id) => {
-                format!("remove the GPU's MIG instances, and run `sudo nvidia-smi -i {id} -mig 0`")
+            Self::NoComputeInstance(pci, number) => {
+                format!("run `sudo nvidia-smi mig -i {pci} -gi {number} -cci`")
             }
             Self::Unreadable(_) => "check `dmesg` for errors from NVRM".to_owned(),
             Self::NoMinor => {

@@ -75,31 +75,43 @@ pub fn find(snapshot: &Snapshot, gpus: &[Gpu], has_hidden_nodes: bool) -> Vec<Un
         let may_be_hidden = match card.vendor {
             Vendor::Amd => has_hidden_nodes,
             Vendor::Nvidia => is_in_container,
+            Vendor::Intel => false,
         };
         of_card(card, snapshot, gpus, may_be_hidden)
     };
     unexposed.map(describe).chain(wsl).chain(tegra).collect()
 }
 
+/// Returns the working GPUs of the card's model.
+fn twins<'a>(card: &Card, snapshot: &Snapshot, gpus: &'a [Gpu]) -> impl Iterator<Item = &'a Gpu> {
+    let id = card.pci.device_id(snapshot);
+    gpus.iter().filter(move |gpu| {
+        id.is_some() && gpu.vendor == card.vendor && gpu.pci.device_id(snapshot) == id
+    })
+}
+
 /// Takes the architecture from a working GPU of the same model, or else from the tables of device IDs.
 fn arch_of(card: &Card, snapshot: &Snapshot, gpus: &[Gpu]) -> Option<GpuArch> {
     let id = card.pci.device_id(snapshot)?;
-    let is_twin = |gpu: &&Gpu| gpu.vendor == card.vendor && gpu.pci.device_id(snapshot) == Some(id);
-    gpus.iter().filter(is_twin).find_map(|gpu| gpu.arch.clone()).or_else(|| match card.vendor {
+    twins(card, snapshot, gpus).find_map(|gpu| gpu.arch.clone()).or_else(|| match card.vendor {
         Vendor::Amd => amd::arch(id.into()),
         Vendor::Nvidia => nvidia::arch(id),
+        Vendor::Intel => None,
     })
 }
 
 fn of_card(card: Card, snapshot: &Snapshot, gpus: &[Gpu], may_be_hidden: bool) -> Unusable {
     let arch = arch_of(&card, snapshot, gpus);
+    let has_working_twin = twins(&card, snapshot, gpus).next().is_some();
     let Card { pci, vendor, class, driver } = card;
     let is_for_computing = COMPUTE_CLASSES.iter().any(|start| class.starts_with(start))
+        || has_working_twin
         || arch.is_some()
             && (!class.starts_with(VGA_CLASS) || gpus.iter().any(|gpu| gpu.arch == arch));
     let (card, module) = match vendor {
         Vendor::Amd => ("an AMD card", "amdgpu"),
         Vendor::Nvidia => ("an NVIDIA card", "nvidia"),
+        Vendor::Intel => ("an Intel GPU", "i915"),
     };
     let (problem, cure, is_withheld) = match driver.as_deref() {
         None => (
@@ -125,7 +137,9 @@ fn of_card(card: Card, snapshot: &Snapshot, gpus: &[Gpu], may_be_hidden: bool) -
         ),
     };
     let may_be_for_display = !is_for_computing;
-    let may_be_intended = is_withheld || may_be_for_display && driver.as_deref() == Some(module);
+    // Many servers have an Intel GPU in their processor, and never load a driver for it.
+    let is_expected = driver.as_deref() == Some(module) || vendor == Vendor::Intel;
+    let may_be_intended = is_withheld || may_be_for_display && is_expected;
     let gpu = (!is_withheld).then(|| Gpu {
         arch,
         problem: Some(Problem::NoDriver(problem.clone(), cure.clone())),

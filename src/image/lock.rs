@@ -13,7 +13,7 @@ use super::input::PinnedInput;
 use super::python::PythonPackages;
 use crate::apt::{Package, RemoteFile, Signer};
 use crate::config::{
-    Arch, DEPLOYED, Directory, Distro, Image, Line, Location, Name, Personality, Sdk,
+    Arch, DEPLOYED, Directory, Distro, Image, Line, Loaded, Location, Personality, Sdk,
 };
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
@@ -58,12 +58,42 @@ pub struct SdkRoot {
 }
 
 impl Lock {
-    /// Reads the image's lock and checks that it is complete. Returns `None` if the
-    /// image has no lock yet.
-    pub fn of(directory: &Directory, image: &Name) -> Result<Option<Self>> {
-        let path = directory.lock_path(image);
-        let shown = directory.shown(&path);
-        let lock = Self::read(&path, &shown)?;
+    /// Returns the path of the image's lock for a host. An image without `arch` has a lock for each host
+    /// architecture: `NAME.lock` for the first that was locked, and `NAME+ARCH.lock` for the other.
+    pub fn path(directory: &Directory, image: &Loaded<Image>, host: Arch) -> Result<PathBuf> {
+        Ok(Self::find(directory, image, host)?.0)
+    }
+
+    /// Reads the image's lock for a host. Returns `None` if there is no such lock yet.
+    pub fn of(directory: &Directory, image: &Loaded<Image>, host: Arch) -> Result<Option<Self>> {
+        Ok(Self::find(directory, image, host)?.1)
+    }
+
+    pub(super) fn find(
+        directory: &Directory,
+        image: &Loaded<Image>,
+        host: Arch,
+    ) -> Result<(PathBuf, Option<Self>)> {
+        let (first, second) =
+            (directory.lock_path(&image.name), directory.second_lock_path(&image.name, host));
+        if image.arch.is_some() || !second.exists() {
+            let lock = Self::read_complete(directory, &first)?;
+            if !lock.as_ref().is_some_and(|lock| lock.is_for_other_host(image, host)) {
+                return Ok((first, lock));
+            }
+        }
+        Self::read_complete(directory, &second).map(|lock| (second, lock))
+    }
+
+    /// Returns whether the image takes each host's architecture, and this lock has another host's.
+    pub fn is_for_other_host(&self, image: &Image, host: Arch) -> bool {
+        image.arch.is_none() && self.arch() != host && Arch::HOSTS.contains(&self.arch())
+    }
+
+    /// Reads a lock file in the working directory, and checks that the lock is complete.
+    pub fn read_complete(directory: &Directory, path: &Path) -> Result<Option<Self>> {
+        let shown = directory.shown(path);
+        let lock = Self::read(path, &shown)?;
         match lock.as_ref().and_then(Self::missing_part) {
             Some(part) => Err(Error::input(format!("{shown} is damaged: it does not pin {part}"))
                 .hint(DAMAGED_LOCK_HINT)),

@@ -39,6 +39,7 @@ pub use difference::{Difference, Facts, differences};
 pub use execution::cannot_execute;
 pub use lock::Lock;
 pub use locking::ImageLocker;
+pub use oci::{LINUX32, environment};
 pub use pin::Policy;
 pub use registry::Pushed;
 pub use user::{CCACHE, EXCHANGE, HOME, USER, WORK};

@@ -1,22 +1,43 @@
-//! Finds the engine as the Docker client does: from `DOCKER_HOST`, a context, or the default socket.
+//! Reads the Docker client's settings: the engine's address, and the proxy for containers.
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::error::{Error, Result};
-use crate::files;
 use crate::store::Digest;
+use crate::{files, redact};
 
 const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
 
+/// The keys of a proxy's settings, and the variable that each key sets.
+const PROXY_KEYS: [(&str, &str); 5] = [
+    ("httpProxy", "http_proxy"),
+    ("httpsProxy", "https_proxy"),
+    ("ftpProxy", "ftp_proxy"),
+    ("allProxy", "all_proxy"),
+    ("noProxy", "no_proxy"),
+];
+
+/// A variable such as `https_proxy`. The value may be a secret, so the type cannot be printed.
+#[derive(Clone)]
+pub struct ProxyVariable {
+    pub name: String,
+    pub value: String,
+}
+
+impl ProxyVariable {
+    pub fn has_login(&self) -> bool {
+        self.value.contains('@')
+    }
+}
+
+/// Finds the engine as the Docker client does: from `DOCKER_HOST`, a context, or the default socket.
 pub fn engine_address() -> Result<String> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     if let Some(address) = variable("DOCKER_HOST") {
         return Ok(address);
     }
-    let config_directory = variable("DOCKER_CONFIG")
-        .map_or_else(|| dirs::home_dir().unwrap_or_default().join(".docker"), PathBuf::from);
+    let config_directory = config_directory();
     let context = variable("DOCKER_CONTEXT")
         .or_else(|| json_string_at(&config_directory.join("config.json"), "/currentContext"));
     match context.as_deref() {
@@ -32,7 +53,38 @@ pub fn engine_address() -> Result<String> {
     }
 }
 
+/// Returns the variables that `docker run` would set on this engine, each in lower and in upper case.
+/// Also masks each login in all later output.
+pub fn proxy_variables(engine: &str) -> Vec<ProxyVariable> {
+    let config = read_json(&config_directory().join("config.json")).unwrap_or_default();
+    let settings = config["proxies"].get(engine).unwrap_or(&config["proxies"]["default"]);
+    let mut variables = Vec::new();
+    for (key, name) in PROXY_KEYS {
+        let Some(value) = settings[key].as_str().filter(|value| !value.is_empty()) else {
+            continue;
+        };
+        let both = [name.to_owned(), name.to_uppercase()];
+        variables.extend(both.map(|name| ProxyVariable { name, value: value.to_owned() }));
+    }
+    for variable in variables.iter().filter(|variable| variable.has_login()) {
+        redact::register(variable.value.as_bytes());
+    }
+    variables
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn config_directory() -> PathBuf {
+    variable("DOCKER_CONFIG")
+        .map_or_else(|| dirs::home_dir().unwrap_or_default().join(".docker"), PathBuf::from)
+}
+
+fn read_json(file: &Path) -> Option<Value> {
+    serde_json::from_slice(&files::read(file, 16 << 20).ok()?).ok()
+}
+
 fn json_string_at(file: &Path, pointer: &str) -> Option<String> {
-    let document: Value = serde_json::from_slice(&files::read(file, 16 << 20).ok()?).ok()?;
-    Some(document.pointer(pointer)?.as_str()?.to_owned())
+    Some(read_json(file)?.pointer(pointer)?.as_str()?.to_owned())
 }

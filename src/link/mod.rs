@@ -9,6 +9,7 @@ mod tunnel;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use client::ProxyVariable;
 pub use connection::Connection;
 use shell::run_script;
 use tokio::process::Command;
@@ -54,6 +55,22 @@ impl Link {
     /// Returns the address at which a client on this machine reaches the engine.
     pub fn engine_address(&self) -> Result<String> {
         self.tunnel.as_ref().map_or_else(client::engine_address, |tunnel| tunnel.engine_address())
+    }
+
+    pub fn proxy_variables(&self) -> Vec<ProxyVariable> {
+        client::proxy_variables(&match self.is_remote() {
+            true => self.address.to_string(),
+            false => client::engine_address().unwrap_or_default(),
+        })
+    }
+
+    /// Returns whether the host lacks the file. A file that this user may not reach is not missing,
+    /// because the engine may still reach the file.
+    pub async fn lacks(&self, path: &str) -> Result<bool> {
+        let answer = self.sh(r#"stat -L -- "$1" 2>&1 >/dev/null; true"#, &[path]).await?;
+        Ok(["No such file or directory", "Not a directory"]
+            .iter()
+            .any(|it| answer.trim_end().ends_with(it)))
     }
 
     pub async fn arch(&self) -> Result<Arch> {

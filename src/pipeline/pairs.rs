@@ -72,7 +72,7 @@ impl Rule {
 
 /// The rules that the compiler under test must meet.
 pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> {
-    let kind = profile.gpu.as_ref().filter(|_| profile.has_gpu_tests()).map(|it| it.vendor.sdk());
+    let kind = profile.sdk_kind().filter(|_| profile.has_gpu_tests());
     let uses_language = profile.externals().any(|it| it != External::Sollve);
     // For HIP, the smoke suite can fall back to the SDK's own clang.
     let reads_libraries = !(uses_language && profile.is_smoke());
@@ -85,7 +85,7 @@ pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> 
 /// Returns an error for each incompatible pair of clang and SDK. A clang is checked only if the profile
 /// and the image determine its version.
 pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
-    let Some(kind) = profile.gpu.as_ref().map(|it| it.vendor.sdk()) else { return Vec::new() };
+    let Some(kind) = profile.sdk_kind() else { return Vec::new() };
     let all = Vec::from_iter(image.sdks().filter(|sdk| sdk.kind == kind));
     let mut conflicts = Vec::new();
     if let Some((clang, owner)) = tested_clang(profile, image) {

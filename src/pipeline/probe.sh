@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The device probe. $BOTYARD_GPU is the worker's GPU, written as DOMAIN:BUS:SLOT.FUNCTION[-pN].
+# The device probe. $BOTYARD_GPU is the worker's GPU, written as DOMAIN:BUS:SLOT.FUNCTION and an optional
+# -pN for a partition or -giG-ciC for a MIG instance.
 # The variable is empty if Kubernetes chooses the GPU.
 # The probe runs no other program before it launches a kernel or the profile's probe command, so the
 # earlier checks add almost nothing to a container's start time.
@@ -8,13 +9,28 @@ shopt -s nullglob
 
 fail() { echo "error: $*"; exit 1; }
 
+# An arm64 kernel refuses the linux32 personality unless the CPU has a 32-bit mode.
+require_aarch32() { linux32 true 2>/dev/null || fail "the profile needs AArch32, which the CPU lacks"; }
+
+require_cpu_feature() {
+  grep -Eq "^(Features|flags)\s*:.* $1( |$)" /proc/cpuinfo ||
+    fail "the profile needs the feature $1, which the CPU lacks"
+}
+
+require_sve_bits() {
+  local bytes
+  read -r bytes 2>/dev/null </proc/sys/abi/sve_default_vector_length ||
+    fail "the profile needs SVE, which the CPU lacks"
+  ((bytes * 8 == $1)) || fail "the profile needs SVE vectors of $1 bits, and the CPU's have $((bytes * 8))"
+}
+
 # one_node NODE... fails unless there is exactly one NODE, and the user can open the GPU's device nodes.
 # It sets $minor to the number at the end of NODE.
 one_node() {
   local node
   (($# == 1)) || fail "the container must see one GPU, and sees $#${1:+: $*}"
   for node in $1 $BOTYARD_GPU_NODES; do
-    [[ -c $node && -r $node && -w $node ]] || fail "the worker's user cannot open $node"
+    [[ -c $node && -r $node && (-w $node || $node == /dev/nvidia-caps/*) ]] || fail "the worker's user cannot open $node"
   done
   minor=${1##*[!0-9]}
 }
@@ -41,11 +57,26 @@ identify_amd() {
 }
 
 identify_nvidia() {
-  local information=${BOTYARD_HOST_ROOT:-}/proc/driver/nvidia/gpus/$BOTYARD_GPU/information
+  local driver=${BOTYARD_HOST_ROOT:-}/proc/driver/nvidia address gpu_instance compute_instance
+  local moved="nodes can move when the host restarts" information access
   one_node /dev/nvidia[0-9]*
   [[ $BOTYARD_GPU ]] || return 0
+  IFS=- read -r address gpu_instance compute_instance <<<"$BOTYARD_GPU"
+  information=$driver/gpus/$address/information
   [[ -r $information && $(<"$information") =~ Device\ Minor:[[:space:]]*([0-9]+) && ${BASH_REMATCH[1]} == "$minor" ]] ||
-    fail "/dev/nvidia$minor is not the node of $BOTYARD_GPU; nodes can move when the host restarts"
+    fail "/dev/nvidia$minor is not the node of $BOTYARD_GPU; $moved"
+  [[ $gpu_instance ]] || return 0
+  for access in "$driver/capabilities/gpu$minor/mig/$gpu_instance"{,"/$compute_instance"}/access; do
+    [[ -r $access && $(<"$access") =~ DeviceFileMinor:[[:space:]]*([0-9]+) ]] ||
+      fail "the MIG instance $BOTYARD_GPU is gone; the driver forgets its instances when the host restarts"
+    [[ -c /dev/nvidia-caps/nvidia-cap${BASH_REMATCH[1]} ]] || fail "the container lacks a node of $BOTYARD_GPU; $moved"
+  done
+}
+
+identify_intel() {
+  one_node /dev/dri/renderD*
+  [[ ! $BOTYARD_GPU || -e ${BOTYARD_HOST_ROOT:-}/sys/bus/pci/devices/$BOTYARD_GPU/drm/renderD$minor ]] ||
+    fail "/dev/dri/renderD$minor is not the node of $BOTYARD_GPU; nodes can move when the host restarts"
 }
 
 # A faulty GPU hangs as often as it reports an error, so each launch has a time limit.

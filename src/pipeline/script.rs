@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use super::plan::{Part, PlannedStep};
-use super::probe;
+use super::probe::Probes;
 use super::render::render;
 use crate::config::{Directory, Image, Loaded, Profile, ScriptFile};
 use crate::error::{Error, Result};
@@ -16,8 +16,8 @@ pub struct Script {
     /// The planned steps. The list is empty for a custom script, whose steps are known only after it
     /// runs.
     pub steps: Vec<PlannedStep>,
-    /// The device probe, which a worker with a GPU runs before the script.
-    pub probe: Option<String>,
+    /// What a worker runs before the script.
+    pub probes: Probes,
 }
 
 /// A selection of a script's steps.
@@ -53,7 +53,7 @@ impl Script {
                 .at(profile.place_of(&["script"])));
         }
         tracing::debug!(planned_steps = steps.len(), "prepared the script of `{}`", profile.name);
-        Ok(Self { text, steps, probe: probe::render(profile) })
+        Ok(Self { text, steps, probes: Probes::of(profile) })
     }
 
     /// Rebuilds a script from its recorded `text`, which another version of botyard may have generated.
@@ -63,7 +63,7 @@ impl Script {
             Some(ScriptFile::Own(_)) => Default::default(),
             _ => render(&profile.name, profile, image),
         };
-        Self { text: text.unwrap_or(fresh), steps, probe: probe::render(profile) }
+        Self { text: text.unwrap_or(fresh), steps, probes: Probes::of(profile) }
     }
 
     pub fn has_step(&self, name: &str) -> bool {

@@ -19,6 +19,7 @@ impl Record {
         options["sources"].take();
         let mut facts = Facts::of_lock(&self.lock).and(self.conditions());
         facts.add_values("profile", &options);
+        facts.add_values("sandbox", &json!(self.sandbox));
         facts.add_values("arguments", &json!(self.arguments));
         facts.add_values("device.id", &json!(self.gpu.as_ref().map(|gpu| &gpu.id)));
         facts.add("passed".into(), self.passed, None);

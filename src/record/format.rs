@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::config::format::{Profile, Source};
-use crate::config::{Arch, GpuArch, Name, Reference, Vendor};
+use crate::config::{Arch, GpuArch, Grant, Name, Reference, Vendor};
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
 use crate::format::{self, Stored, stored_as_is, stored_enum, stored_struct};
@@ -38,6 +38,8 @@ stored_struct! {
         "host" => host: RecordedHost,
         "gpu" => gpu: Option<Gpu>,
         "share" => share: Share,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "sandbox" => sandbox: Option<Sandbox>,
         "emulated" => emulated: bool,
         "network" => network: Option<String>,
         "sources" => sources: BTreeMap<Name, Revision>,
@@ -87,11 +89,31 @@ stored_struct! {
         "model" => model: Option<String>,
         "pci" => pci: PciAddress,
         "partition" => partition: Option<u8>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        "mig" => mig: Option<MigInstance>,
         "numa_node" => numa_node: Option<u32>,
         "render_minor" => render_minor: Option<u32>,
         "minor" => minor: Option<u32>,
         "uuid" => uuid: Option<String>,
-    } without { problem, nodes }
+    } without { problem, nodes, graphics_nodes }
+}
+
+stored_struct! {
+    struct MigInstance for host::MigInstance {
+        "gpu_instance" => gpu_instance: u32,
+        "compute_instance" => compute_instance: Option<u32>,
+    }
+}
+
+stored_struct! {
+    struct Sandbox for worker::Sandbox {
+        "grants" => grants: BTreeSet<Grant>,
+        "seccomp" => seccomp: Digest,
+        "shm" => shm: u64,
+        "open_files" => open_files: u64,
+        "locked_memory" => locked_memory: u64,
+        "core_dump" => core_dump: u64,
+    }
 }
 
 stored_struct! {

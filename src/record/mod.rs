@@ -28,7 +28,7 @@ use crate::image::{Built, Lock};
 use crate::pipeline::{CacheUse, Step, Test, TestCounts};
 use crate::redact;
 use crate::store::{Blob, Digest};
-use crate::worker::Share;
+use crate::worker::{Sandbox, Share};
 
 #[derive(Clone)]
 pub struct Record {
@@ -46,6 +46,8 @@ pub struct Record {
     pub host: RecordedHost,
     pub gpu: Option<Gpu>,
     pub share: Share,
+    /// `None` if the container had the engine's own defaults, as under the first release.
+    pub sandbox: Option<Sandbox>,
     /// Whether the image ran under qemu.
     pub emulated: bool,
     /// The container's network. `None` means the engine's default network.

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 
 use super::{Case, ReplayOptions};
 use crate::config::{GPU_ARCH, GpuSelector, Limits, Profile, Sdk, Setting, Size};
+use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::{Gpu, Host};
 use crate::pipeline::{Part, Range, Script, literal};
@@ -15,8 +16,13 @@ use crate::worker::{self, Worker};
 /// Linux limits one environment variable to 128 KiB.
 const LONGEST_FILTER: usize = 100_000;
 
-pub fn adapted_profile(case: &Case, options: &ReplayOptions, host: &Host) -> Result<Profile> {
-    let mut profile = Profile { limits: limits(case, host), ..case.profile.clone() };
+pub fn adapted_profile(
+    case: &Case,
+    options: &ReplayOptions,
+    host: &Host,
+    engine: &Engine,
+) -> Result<Profile> {
+    let mut profile = Profile { limits: limits(case, host, engine), ..case.profile.clone() };
     // With NVIDIA's container runtime, this variable would give the container more devices.
     profile.env.retain(|name, _| &**name != "NVIDIA_VISIBLE_DEVICES");
     let mut env = Vec::new();
@@ -35,7 +41,7 @@ pub fn adapted_profile(case: &Case, options: &ReplayOptions, host: &Host) -> Res
 
 /// Returns the original's limits, without any that this host cannot meet. The limits on processes,
 /// core dumps and ccache are capped at their defaults.
-fn limits(case: &Case, host: &Host) -> Limits {
+fn limits(case: &Case, host: &Host, engine: &Engine) -> Limits {
     let (usual, asked) = (Limits::default(), case.profile.limits.clone());
     let share = case.share.as_ref();
     let cores = share.map_or(asked.cores, |it| NonZeroUsize::new(it.cpus.0.len()));
@@ -45,13 +51,20 @@ fn limits(case: &Case, host: &Host) -> Limits {
         memory.is_none_or(|it| it.0 <= worker::usable_memory(host)),
     );
     let if_room = |jobs: Option<NonZeroUsize>| jobs.filter(|_| has_cores && has_memory);
+    let (can_limit, ceilings) = (|it| !engine.missing_controllers.contains(&it), &engine.ceilings);
     Limits {
-        cores: cores.filter(|_| has_cores),
-        memory: memory.filter(|_| has_memory),
+        cores: cores.filter(|_| has_cores && can_limit("cpuset")),
+        memory: memory.filter(|_| has_memory && can_limit("memory")),
+        open_files: asked.open_files.filter(|count| count.get() as u64 <= ceilings.open_files),
+        locked_memory: asked.locked_memory.filter(|size| size.0 <= ceilings.locked_memory),
         jobs: if_room(share.map_or(asked.jobs, |it| NonZeroUsize::new(it.jobs))),
         link_jobs: if_room(share.map_or(asked.link_jobs, |it| NonZeroUsize::new(it.link_jobs))),
-        processes: asked.processes.min(usual.processes),
-        core_dump: Size(asked.core_dump.0.min(usual.core_dump.0)),
+        processes: if can_limit("pids") {
+            asked.processes.min(usual.processes)
+        } else {
+            usual.processes
+        },
+        core_dump: Size(asked.core_dump.0.min(usual.core_dump.0).min(ceilings.core_dump)),
         ccache: Size(asked.ccache.0.min(usual.ccache.0)),
         ..asked
     }

@@ -215,7 +215,8 @@ mod tests {
             ("openmp-offload-cuda-project", "openmp-cuda-project"),
             ("clang-armv7-vfpv3-2stage", "armv7-2stage"),
             ("clang-armv8-quick", "armv8-quick"),
-            ("clang-aarch64-quick", "llvm"),
+            ("clang-aarch64-quick", "aarch64-quick"),
+            ("clang-x86_64-debian-fast", "llvm"),
         ] {
             assert_eq!(&*super::closest_profile(builder), profile);
         }

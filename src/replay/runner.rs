@@ -38,7 +38,7 @@ impl<'a> Replay<'a> {
     ) -> Result<Self> {
         options.replacements.check(case)?;
         let mut profile =
-            Loaded::detached(case.name.clone(), adapted_profile(case, options, host)?);
+            Loaded::detached(case.name.clone(), adapted_profile(case, options, host, engine)?);
         profile.validate()?;
         let is_reusable = |text: &String| {
             profile.compile_only == case.profile.compile_only
@@ -73,7 +73,9 @@ impl<'a> Replay<'a> {
         directory: &Directory,
         fetcher: &Fetcher,
     ) -> Result<()> {
-        self.job.secrets = Secret::read_all(directory, &self.job.profile)?;
+        if self.case.is_own {
+            self.job.set_secrets(Secret::read_all(directory, &self.job.profile)?);
+        }
         let source_fetcher =
             SourceFetcher { fetcher, directory, distro: self.case.lock.distro_or_default() };
         (self.job.sources, self.job.image, self.job.is_emulated) = {

@@ -1,4 +1,4 @@
-//! Asks for consent before a case uses servers, keys or files that the user does not already trust.
+//! Asks for consent before a case uses servers, keys, files or grants that the user does not already trust.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use url::Url;
 use super::case::git_server;
 use super::{Case, ReplayOptions};
 use crate::apt::Repository;
-use crate::config::{BaseSource, ConfigKind, Directory, Image, Location, Reference, Source};
+use crate::config::{BaseSource, ConfigKind, Directory, Grant, Image, Location, Reference, Source};
 use crate::error::{Error, Result};
 use crate::image::Lock;
 use crate::record::Revision;
@@ -54,6 +54,9 @@ pub fn restrict(
     };
     needed.sources.retain(|_, revision| changes_revision || !is_included(revision));
     require_consent(&needed, directory, store, is_given)?;
+    if !case.is_own {
+        require_consent_to_grants(&case.profile.grants, is_given)?;
+    }
 
     if !case.is_own && !std::mem::take(&mut case.profile.secrets).is_empty() {
         ui::warn("the original had secrets, and this run gets none");
@@ -99,8 +102,19 @@ pub fn require_consent(
         .iter()
         .map(|(text, kind)| format!("\n  {kind} {}", ui::sanitize_line(text)))
         .collect();
-    let found =
-        format!("the original needs sources, keys or files that you have not trusted:{list}");
+    ask("the original needs sources, keys or files that you have not trusted", &list, is_given)
+}
+
+fn require_consent_to_grants(grants: &BTreeSet<Grant>, is_given: bool) -> Result<()> {
+    let list = String::from_iter(
+        grants.iter().map(|grant| format!("\n  `{grant}`, which allows {}", grant.effect())),
+    );
+    ask("someone else's profile asks for grants", &list, is_given)
+}
+
+/// Asks whether the user trusts the things in `list`, unless the list is empty.
+fn ask(heading: &str, list: &str, is_given: bool) -> Result<()> {
+    let found = format!("{heading}:{list}");
     if list.is_empty() {
         return Ok(());
     } else if is_given {

@@ -13,7 +13,7 @@ use crate::files::replace_file;
 use crate::pipeline::Range;
 use crate::record::{Ending, Record, RecordedHost};
 use crate::store::Digest;
-use crate::worker::{self, SCRIPT, Worker};
+use crate::worker::{self, SCRIPT, Sandbox, Worker};
 
 const LAUNCH: &str = include_str!("launch.sh");
 
@@ -29,7 +29,7 @@ impl Job<'_> {
     pub fn run_container(&self, worker: &Worker, range: &Range) -> Result<ContainerSpec> {
         let start = ["/bin/bash", "-c", LAUNCH, SCRIPT].map(String::from);
         let command =
-            secrets::with_variables(&self.profile, [&start, &range.arguments[..]].concat());
+            secrets::with_variables(&self.deliveries(), [&start, &range.arguments[..]].concat());
         let mut spec = self.container(worker)?;
         let pending_dir = self.pending_dir.iter().map(|folder| folder.display().to_string());
         spec.labels.extend(pending_dir.map(|folder| (Label::Notes.key(), folder)));
@@ -101,7 +101,7 @@ impl Job<'_> {
         title: String,
         folder: &str,
     ) -> Result<FinishedRun> {
-        let probe = worker.gpu.as_ref().and(self.script.probe.as_deref()).unwrap_or_default();
+        let probe = self.script.probes.for_worker(worker.gpu.is_some());
         let origin_text = origin.as_ref().map(VolumeOrigin::text).unwrap_or_default();
         let input = format!("{probe}\0{}\0{origin_text}\0", self.script.text);
         let own_volume = self.profile.toolchain.is_none().then(|| worker.work_volume());
@@ -117,13 +117,13 @@ impl Job<'_> {
                 .map(|shared_build| shared_build.volume.clone())
                 .or(own_volume),
             input: Some(Digest::of(input.as_bytes())),
-            secret_files: self.secrets.iter().map(|secret| secret.path.clone()).collect(),
+            secret_files: self.secrets.iter().flat_map(|secret| secret.path.clone()).collect(),
             record: self.blank_record(worker, range, self.container(worker)?.env)?,
         };
         let finished = pending
             .run(
                 container,
-                self.send_inputs(container),
+                self.send_inputs(container, worker),
                 &input,
                 self.pending_dir.as_deref(),
                 session,
@@ -176,6 +176,7 @@ impl Job<'_> {
             host: self.recorded_host(),
             gpu: worker.gpu.clone(),
             share: worker.share.clone(),
+            sandbox: Some(Sandbox::of(&self.profile, &worker.share, &self.engine.ceilings)?),
             emulated: self.is_emulated,
             network: self.network.clone(),
             sources: self.sources.clone(),

@@ -1,27 +1,24 @@
-//! A profile prepared for one host: its image, script and sources, and their upload to a container.
+//! A profile prepared for one host: its image, script and sources, and each worker's container.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
-use tokio::task::block_in_place;
 
-use super::container::read_single_file;
+use super::VolumeOrigin;
 use super::sources::SourceFetcher;
-use super::{VolumeOrigin, secrets};
-use crate::archive::Writer;
-use crate::config::{Directory, Loaded, Name, Profile, Secret, Source};
+use crate::config::{Delivery, Directory, Loaded, Name, Profile, Secret, Source};
 use crate::deployed;
-use crate::engine::{Container, ContainerSpec, Engine};
+use crate::engine::{ContainerSpec, Engine};
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::host::{Gpu, Host};
-use crate::image::{Builder, Built, EXCHANGE, Lock, WORK};
+use crate::image::{Builder, Built, Lock};
+use crate::link::ProxyVariable;
 use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
-use crate::store::{Blob, NoteKind, Store};
-use crate::worker::{ARCHIVES, ContainerContext, SCRIPT, SharedBuild, Worker};
+use crate::store::{NoteKind, Store};
+use crate::worker::{ARCHIVES, ContainerContext, SharedBuild, Worker, unmet_needs};
 
 #[derive(Clone)]
 pub struct Job<'a> {
@@ -41,6 +38,10 @@ pub struct Job<'a> {
     /// The directory for the state files that `collect` reads. Set only if the run can outlive botyard.
     pub pending_dir: Option<PathBuf>,
     pub secrets: Vec<Secret>,
+    /// The jobs of the other profiles that a long-lived worker runs in this job's container.
+    pub extras: Vec<Self>,
+    /// Whether this job is one of another job's `extras`.
+    pub is_extra: bool,
     /// This run's settings, which are saved in the work volume. A later `botyard run --from` checks them
     /// before it continues this run's work. Only `botyard run` sets this field.
     pub origin: Option<VolumeOrigin>,
@@ -68,6 +69,8 @@ impl<'a> Job<'a> {
             shared_build: None,
             pending_dir: None,
             secrets: Vec::new(),
+            extras: Vec::new(),
+            is_extra: false,
             origin: None,
             profile,
             script,
@@ -75,7 +78,30 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Returns the same planned job with another image.
+    /// Gives the job the profile's secrets, and each proxy setting that holds a login.
+    pub fn set_secrets(&mut self, mut secrets: Vec<Secret>) {
+        let with_login = self.proxy().filter(|variable| variable.has_login());
+        secrets.extend(
+            with_login.filter_map(|it| Some(Secret::variable(it.name.parse().ok()?, &it.value))),
+        );
+        self.secrets = secrets;
+    }
+
+    pub fn deliveries(&self) -> Vec<Delivery> {
+        self.secrets.iter().map(|secret| secret.delivery.clone()).collect()
+    }
+
+    /// Returns the Docker client's proxy settings, except those that the profile sets in either letter case.
+    fn proxy(&self) -> impl Iterator<Item = &ProxyVariable> {
+        let secret_names = self.profile.secrets.iter().flat_map(|secret| &secret.variable);
+        let own = Vec::from_iter(self.profile.env.keys().chain(secret_names));
+        let has_network = self.network.as_deref() != Some("none");
+        self.engine.proxy.iter().filter(move |it| {
+            has_network && !own.iter().any(|name| name.eq_ignore_ascii_case(&it.name))
+        })
+    }
+
+    /// Returns the same planned job with another image, and without its extra profiles.
     pub fn with_lock(&self, lock: Lock) -> Self {
         let bot = (self.profile.clone(), self.script.clone());
         let planned = Self::planned(self.engine, &self.store, &self.host, bot, lock);
@@ -112,16 +138,28 @@ impl<'a> Job<'a> {
             self.store.note(NoteKind::Profiles, &self.profile.name)?;
             Ok((built, is_emulated))
         };
+        let fetch = |job| Self::with_sources(job, directory, fetcher, gets_sources);
+        let ((image, is_emulated), job, extras) =
+            tokio::try_join!(build, fetch(self), try_join_all(self.extras.iter().map(fetch)))?;
+        Ok(Self { image, is_emulated, extras, ..job })
+    }
+
+    async fn with_sources(
+        &self,
+        directory: &Directory,
+        fetcher: &Fetcher,
+        gets_sources: bool,
+    ) -> Result<Self> {
         let source_fetcher =
             SourceFetcher { fetcher, directory, distro: self.lock.distro_or_default() };
         let fetch_source = async |(name, planned): (&Name, &Revision)| {
             let fetched = source_fetcher.fetch_source(&planned.source).await;
             Ok::<_, Error>((name.clone(), fetched.doing(format_args!("get the source `{name}`"))?))
         };
-        let fetched = try_join_all(self.sources.iter().filter(|_| gets_sources).map(fetch_source));
-        let ((image, is_emulated), fetched) = tokio::try_join!(build, fetched)?;
-        let mut job = Self { image, is_emulated, ..self.clone() };
-        job.sources.extend(fetched);
+        let mut job = self.clone();
+        job.sources.extend(
+            try_join_all(self.sources.iter().filter(|_| gets_sources).map(fetch_source)).await?,
+        );
         Ok(job)
     }
 
@@ -147,6 +185,10 @@ impl<'a> Job<'a> {
                 Error::environment(message).hint("run `botyard doctor` to see how to fix this")
             );
         }
+        let Engine { arch, missing_controllers, .. } = self.engine;
+        unmet_needs(&self.profile, &self.host, *arch, missing_controllers)
+            .into_iter()
+            .try_for_each(Err)?;
         let mut spec = worker.container(&ContainerContext {
             profile: &self.profile,
             image: &self.image.tag,
@@ -154,9 +196,12 @@ impl<'a> Job<'a> {
             is_emulated_32_bit: self.is_emulated_32_bit(),
             network: self.network.as_deref(),
             cdi_devices: &self.engine.cdi_devices,
+            ceilings: &self.engine.ceilings,
             host: &self.host,
             shared_build: self.shared_build.as_ref(),
         })?;
+        let without_login = self.proxy().filter(|variable| !variable.has_login());
+        spec.env.extend(without_login.map(|it| (it.name.clone(), it.value.clone())));
         for (name, revision) in self.sources_to_send() {
             let mut set = |suffix, value| {
                 spec.env.insert(format!("{}_{suffix}", source_variable(name)), value)
@@ -165,13 +210,21 @@ impl<'a> Job<'a> {
                 set("GIT", git.to_string());
                 set("REVISION", revision.to_string());
             } else {
-                set("ARCHIVE", format!("{ARCHIVES}/{name}.tar.gz"));
+                set("ARCHIVE", format!("{}.tar.gz", self.archive_stem(name)));
             }
             if revision.patch.is_some() {
-                set("PATCH", format!("{ARCHIVES}/{name}.patch"));
+                set("PATCH", format!("{}.patch", self.archive_stem(name)));
             }
         }
         Ok(spec)
+    }
+
+    /// Returns the path of a source's files in the container, without their extensions.
+    pub(super) fn archive_stem(&self, source: &Name) -> String {
+        match self.is_extra {
+            true => format!("{ARCHIVES}/{}+{source}", self.profile.name),
+            false => format!("{ARCHIVES}/{source}"),
+        }
     }
 
     /// Returns whether the image is 32-bit and runs under emulation. A container of such an image keeps its
@@ -192,57 +245,9 @@ impl<'a> Job<'a> {
     ///
     /// A job that only tests a build by another worker of this run needs none, because it uses that
     /// worker's sources. A job that tests an earlier run's build still needs its own.
-    fn sources_to_send(&self) -> impl Iterator<Item = (&Name, &Revision)> {
+    pub(super) fn sources_to_send(&self) -> impl Iterator<Item = (&Name, &Revision)> {
         self.sources
             .iter()
             .filter(|_| self.shared_build.as_ref().is_none_or(|it| it.earlier_id.is_some()))
-    }
-
-    /// Uploads the script as a file, for an interactive shell. A run receives its script on standard
-    /// input, but a shell's standard input is the user's terminal.
-    pub async fn send_script(&self, container: &Container) -> Result<()> {
-        container
-            .put(EXCHANGE, &SCRIPT[EXCHANGE.len() + 1..], 0o755, self.script.text.clone())
-            .await
-    }
-
-    /// Sends the secrets, and each source archive that the work volume does not have yet.
-    pub async fn send_inputs(&self, container: &Container) -> Result<()> {
-        secrets::send(&self.secrets, container).await?;
-        for (name, revision) in self.sources_to_send() {
-            if let Some(archive) = revision.archive {
-                self.send_archive(container, name, archive).await?;
-            }
-            if let Some(patch) = revision.patch {
-                let path = format!("{}/{name}.patch", &ARCHIVES[WORK.len() + 1..]);
-                container.put(WORK, path, 0o644, self.store.read(patch.sha256)?).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// A `.sha256` file beside the archive holds the archive's digest. That file is emptied first and
-    /// written last, so that an interrupted upload is never mistaken for a complete upload.
-    async fn send_archive(&self, container: &Container, name: &Name, archive: Blob) -> Result<()> {
-        let digest = archive.sha256.to_string();
-        let receipt =
-            container.download(&format!("{ARCHIVES}/{name}.sha256"), read_single_file).await?;
-        if receipt.as_ref() == Some(&digest) {
-            tracing::debug!(source = %name, "the work volume already has the source archive");
-            return Ok(());
-        }
-        tracing::debug!(source = %name, bytes = archive.size, "uploading the source archive");
-        let (file, stem) = (
-            block_in_place(|| self.store.file(archive.sha256))?,
-            format!("{}/{name}", &ARCHIVES[WORK.len() + 1..]),
-        );
-        let write = move |output: &mut dyn Write| {
-            let mut upload = Writer::new(output, 0);
-            upload.file(format!("{stem}.sha256"), 0o644, b"")?;
-            upload.copy(format!("{stem}.tar.gz"), &file)?;
-            upload.file(format!("{stem}.sha256"), 0o644, digest.as_bytes())?;
-            upload.finish().map(drop)
-        };
-        container.upload(WORK, write).await
     }
 }

@@ -17,6 +17,8 @@ mod shared_build;
 mod shell;
 mod soak;
 mod sources;
+mod upload;
+mod user;
 mod watch;
 
 pub use job::Job;

@@ -146,7 +146,8 @@ mod tests {
                 part: if name == "container" { Part::Start } else { Part::Build },
                 runs_tests: name == "check",
             });
-        let script = Script { text: String::new(), steps: planned.to_vec(), probe: None };
+        let script =
+            Script { text: String::new(), steps: planned.to_vec(), probes: Default::default() };
         let mut volume: Option<VolumeOrigin> = None;
         for (index, run) in runs.iter().enumerate() {
             let words = Vec::from_iter(run.split(' ').map(|word| (word != "-").then_some(word)));

@@ -108,7 +108,7 @@ impl RunRequest {
         for gpu in plan.unusable.iter().flat_map(|worker| &worker.gpu) {
             ui::warn(format_args!("no worker can use {}", worker::describe_problem(gpu)));
         }
-        if profile.gpu.is_some() && profile.script.is_none() && !profile.has_gpu_tests() {
+        if profile.sdk_kind().is_some() && profile.script.is_none() && !profile.has_gpu_tests() {
             ui::warn(
                 "the profile has no `external` suite, check-offload or check-libc to use its GPU",
             );
@@ -172,7 +172,10 @@ impl RunRequest {
         let planned = Job::planned(engine, &fetcher.store, &self.host, bot, lock);
         let origin =
             Some(VolumeOrigin::new(directory, &self.profile, self.options.gpu_arch.clone()));
-        let job = Job { network: network.clone(), shared_build, secrets, origin, ..planned };
+        let mut job = Job { network: network.clone(), shared_build, origin, ..planned };
+        job.set_secrets(secrets);
+        // Refuse a setting that the host cannot provide before the image is built.
+        self.workers.iter().try_for_each(|worker| job.container(worker).map(drop))?;
         if *is_dry {
             return Ok(job);
         }

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use crate::archive::{Entry, Kind, Writer};
-use crate::config::{Delivery, Profile, Secret};
+use crate::config::{Delivery, Secret};
 use crate::engine::Container;
 use crate::error::Result;
-use crate::image::{EXCHANGE, HOME, USER};
+use crate::image::{EXCHANGE, HOME};
 
 /// The directory under `EXCHANGE` that holds one file for each secret variable, named after the variable.
 const VARIABLES: &str = "secrets";
@@ -31,15 +31,15 @@ pub(super) fn with_any_variables(command: Vec<String>) -> Vec<String> {
         .collect()
 }
 
-/// Wraps `command` so that it runs with the profile's secret variables.
-pub fn with_variables(profile: &Profile, command: Vec<String>) -> Vec<String> {
-    match profile.secrets.iter().any(|secret| secret.variable.is_some()) {
+/// Wraps `command` so that it runs with the secrets that are variables, if there are any.
+pub fn with_variables(secrets: &[Delivery], command: Vec<String>) -> Vec<String> {
+    match secrets.iter().any(|secret| matches!(secret, Delivery::Variable(_))) {
         true => with_any_variables(command),
         false => command,
     }
 }
 
-pub async fn send(secrets: &[Secret], container: &Container) -> Result<()> {
+pub async fn send(secrets: &[Secret], container: &Container, uid: u64) -> Result<()> {
     for directory in [EXCHANGE, HOME] {
         let files =
             secrets.iter().map(|secret| (place(&secret.delivery), secret.reveal().to_vec()));
@@ -49,7 +49,7 @@ pub async fn send(secrets: &[Secret], container: &Container) -> Result<()> {
         }
         let write = move |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
-            let private = |mode, entry| Entry { mode, owner: (USER, USER), ..entry };
+            let private = |mode, entry| Entry { mode, owner: (uid, uid), ..entry };
             for ((_, path), value) in files {
                 for parent in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev() {
                     archive.add(

@@ -20,7 +20,7 @@ const BROKEN_PIPE: i64 = 128 + 13;
 impl Job<'_> {
     pub fn shell_container(&self, worker: &Worker, command: &[String]) -> Result<ContainerSpec> {
         let mut spec = self.container(worker)?;
-        spec.command = secrets::with_variables(&self.profile, or_bash(command));
+        spec.command = secrets::with_variables(&self.deliveries(), or_bash(command));
         spec.input = input();
         spec.env.extend(terminal_type().map(|it| ("TERM".to_owned(), it)));
         Ok(spec)
@@ -33,8 +33,9 @@ impl Job<'_> {
             worker::claim_any(self.engine, workers, |worker| self.shell_container(worker, command))
                 .await?;
         let session = async {
-            self.send_script(&container).await?;
-            self.send_inputs(&container).await?;
+            // The workers of one run differ only in their devices and shares.
+            self.send_inputs(&container, &workers[0]).await?;
+            self.send_scripts(&container).await?;
             let streams = container.start(input()).await?;
             let resize = async |columns, rows| container.resize(columns, rows).await;
             if attach(streams, resize).await? { container.wait().await } else { Ok(BROKEN_PIPE) }

@@ -64,12 +64,18 @@ impl SoakResult {
         [failures, self.slowness(all), errors].into_iter().flatten().collect()
     }
 
-    /// Compares the GPU with the others of the same model.
+    /// Compares the GPU with the others of the same model. No file gives the size of a MIG instance, so
+    /// an instance is compared with nothing.
     fn slowness(&self, all: &[Self]) -> Option<Symptom> {
         let kind = |it: &Self| {
-            it.gpu
-                .as_ref()
-                .map(|gpu| (gpu.arch.clone(), gpu.model.clone(), gpu.partition.is_some()))
+            it.gpu.as_ref().map(|gpu| {
+                (
+                    gpu.arch.clone(),
+                    gpu.model.clone(),
+                    gpu.partition.is_some(),
+                    gpu.mig.map(|_| gpu.id.clone()),
+                )
+            })
         };
         let peers =
             all.iter().filter(|other| other.title != self.title && kind(other) == kind(self));

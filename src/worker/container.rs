@@ -1,25 +1,28 @@
 //! Builds the specification of a worker's container. Runs, shells and long-lived workers all use it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 
-use super::Worker;
-use crate::config::{GPU_ARCH, Image, Profile, Vendor};
-use crate::engine::Label;
-use crate::engine::{self, ContainerSpec, Device, Mount};
-use crate::error::{Error, Result};
-use crate::host::{Driver, Gpu, Host};
+use super::gpu::add_gpu;
+use super::{Sandbox, Worker};
+use crate::config::{AbsolutePath, GPU_ARCH, HostMount, Image, Name, Profile, Storage};
+use crate::engine::{self, Ceilings, ContainerSpec, Label, Mount};
+use crate::error::Result;
+use crate::host::Host;
 use crate::image::{CCACHE, USER, WORK};
+use crate::store::Digest;
 
 /// The container paths of the pipeline's script, its results and its sources' archives.
 pub const SCRIPT: &str = "/botyard/script";
 pub const RESULTS: &str = "/botyard/results";
 pub const ARCHIVES: &str = "/work/.archives";
 
+/// Returns the container path of the script of a profile in a group's `also`.
+pub fn extra_script(profile: &Name) -> String {
+    format!("/botyard/scripts/{profile}")
+}
+
 /// The mount point of a shared build's work volume.
 const SHARED_BUILD: &str = "/built";
-/// The mount point of the GPUs' `sys` and `proc` trees, if the host's GPU root is not `/`.
-const HOST_ROOT: &str = "/host";
 
 /// A build in another container's work volume.
 #[derive(Clone)]
@@ -42,6 +45,7 @@ pub struct ContainerContext<'a> {
     pub is_emulated_32_bit: bool,
     pub network: Option<&'a str>,
     pub cdi_devices: &'a [String],
+    pub ceilings: &'a Ceilings,
     pub host: &'a Host,
     pub shared_build: Option<&'a SharedBuild>,
 }
@@ -58,21 +62,24 @@ impl Worker {
             .map(|it| vec![(Label::Lab, &*it.lab), (Label::Worker, &it.name)]);
         let mut labels = engine::labels("run", &device_labels);
         labels.extend(lab_labels.iter().flat_map(|details| engine::labels("worker", details)));
-        let volume = |kind: &str, path: &str| Mount::Volume {
-            name: self.volume(kind),
+        let Storage { uid, work_directory, ccache_directory, .. } = &self.storage;
+        let volume = |kind: &str, path: &str, parent: &Option<AbsolutePath>| Mount::Volume {
+            name: self.volume(kind, parent),
+            parent: parent.as_ref().map(AbsolutePath::path),
             path: path.to_owned(),
             labels: engine::labels(kind, lab_labels.as_ref().unwrap_or(&device_labels)),
             read_only: false,
         };
-        let mut mounts = vec![volume("ccache", CCACHE)];
+        let mut mounts = vec![volume("ccache", CCACHE, ccache_directory)];
         if context.is_emulated_32_bit {
             // ext4 gives qemu 64-bit directory offsets, which make a 32-bit `readdir` fail.
-            mounts.push(Mount::Tmpfs { path: WORK.to_owned(), owner: USER, mode: 0o755 });
+            mounts.push(Mount::Tmpfs { path: WORK.to_owned(), owner: self.uid(), mode: 0o755 });
             mounts.push(Mount::Tmpfs { path: "/tmp".to_owned(), owner: 0, mode: 0o1777 });
-            mounts.push(volume("work", ARCHIVES));
+            mounts.push(volume("work", ARCHIVES, work_directory));
         } else {
-            mounts.push(volume("work", WORK));
+            mounts.push(volume("work", WORK, work_directory));
         }
+        mounts.extend(self.storage.mounts.iter().map(host_mount));
 
         let mut spec = ContainerSpec {
             name: Some(match self.gpu {
@@ -89,12 +96,16 @@ impl Worker {
             cpus: Some(self.share.cpus.to_string()),
             memory: Some(self.share.memory),
             processes: Some(limits.processes.get()),
-            core_dump: limits.core_dump.0,
             ..Default::default()
         };
+        Sandbox::of(context.profile, &self.share, context.ceilings)?.apply(
+            &mut spec,
+            context.contents,
+            *uid,
+        );
         if let Some(gpu) = &self.gpu {
-            add_gpu(&mut spec, gpu, context)?;
-            add_gpu_files(&mut spec, gpu, &context.host.gpu_root);
+            let uses_vulkan = context.profile.gpu.as_ref().is_some_and(|selector| selector.vulkan);
+            add_gpu(&mut spec, gpu, uses_vulkan, context.host, context.cdi_devices)?;
         }
         if let Some(shared_build) = context.shared_build {
             add_shared_build(&mut spec, shared_build, profile);
@@ -102,16 +113,27 @@ impl Worker {
         Ok(spec)
     }
 
+    pub fn uid(&self) -> u64 {
+        self.storage.uid.map_or(USER, u64::from)
+    }
+
     pub fn work_volume(&self) -> String {
-        self.volume("work")
+        self.volume("work", &self.storage.work_directory)
     }
 
     pub fn ccache_volume(&self) -> String {
-        self.volume("ccache")
+        self.volume("ccache", &self.storage.ccache_directory)
     }
 
-    fn volume(&self, kind: &str) -> String {
-        format!("botyard-{kind}-{}", self.identity())
+    /// A volume can neither move to another disk nor change its files' owner, so the name depends on both.
+    fn volume(&self, kind: &str, parent: &Option<AbsolutePath>) -> String {
+        let uid = Some(self.uid()).filter(|uid| *uid != USER).map(|uid| format!(".uid{uid}"));
+        let disk = parent.as_ref().map(|path| format!(".{}", Digest::of(path.as_bytes()).short()));
+        format!(
+            "botyard-{kind}-{}{}",
+            self.identity(),
+            String::from_iter(uid.into_iter().chain(disk))
+        )
     }
 
     /// Returns the part of the volume names that identifies this worker. For a long-lived worker, that
@@ -147,12 +169,16 @@ impl Worker {
             env.extend([("BOTYARD_GPU", gpu.id.clone()), ("BOTYARD_GPU_NODES", nodes.join(" "))]);
             env.extend(gpu.arch.iter().map(|arch| (GPU_ARCH, arch.to_string())));
         }
-        let sdk =
-            profile.gpu.as_ref().and_then(|selector| contents.default_sdk(selector.vendor.sdk()));
+        let sdk = profile.sdk_kind().and_then(|kind| contents.default_sdk(kind));
         env.extend(sdk.map(|sdk| ("BOTYARD_DEFAULT_SDK", sdk.name())));
         env.extend(profile.env.iter().map(|(name, value)| (&**name, value.to_string())));
         env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
+}
+
+fn host_mount(HostMount { from, to, read_only }: &HostMount) -> Mount {
+    let (on_host, path) = (from.path(), to.to_string());
+    if *read_only { Mount::ReadOnly { on_host, path } } else { Mount::Writable { on_host, path } }
 }
 
 fn add_shared_build(
@@ -165,64 +191,11 @@ fn add_shared_build(
         path: SHARED_BUILD.to_owned(),
         labels: engine::labels("work", &[(Label::Profile, profile)]),
         read_only: true,
+        parent: None,
     });
     spec.env.insert("BOTYARD_TOOLCHAIN".to_owned(), format!("{SHARED_BUILD}/install"));
     match earlier_id {
         Some(id) => spec.env.insert("BOTYARD_BUILD_ID".to_owned(), id.clone()),
         None => spec.env.insert("BOTYARD_SOURCES".to_owned(), format!("{SHARED_BUILD}/src")),
     };
-}
-
-/// Mounts the `sys` and `proc` trees from which a worker reads its GPU's identity and error counters.
-/// A container already has these trees if `root` is `/`.
-fn add_gpu_files(spec: &mut ContainerSpec, gpu: &Gpu, root: &Path) {
-    if root != Path::new("/") {
-        let folders: &[&str] = match gpu.vendor {
-            Vendor::Amd => &["sys"],
-            Vendor::Nvidia => &["proc", "sys"],
-        };
-        spec.mounts.extend(folders.iter().map(|folder| Mount::ReadOnly {
-            on_host: root.join(folder),
-            path: format!("{HOST_ROOT}/{folder}"),
-        }));
-        spec.env.insert("BOTYARD_HOST_ROOT".to_owned(), HOST_ROOT.to_owned());
-    }
-}
-
-fn add_gpu(spec: &mut ContainerSpec, gpu: &Gpu, context: &ContainerContext) -> Result<()> {
-    let groups: BTreeSet<u32> = gpu.nodes.iter().filter_map(|node| node.group).collect();
-    spec.groups.extend(groups);
-
-    if let Some(name) = cdi_name(gpu, context.cdi_devices) {
-        spec.cdi_devices.push(name);
-        return Ok(());
-    }
-    spec.devices.extend(
-        gpu.nodes
-            .iter()
-            .map(|node| Device { on_host: node.on_host.clone(), path: node.path.clone() }),
-    );
-    let files = driver_files(gpu, context.host.nvidia_driver.as_ref())?;
-    spec.mounts.extend(files.into_iter().map(|(path, on_host)| Mount::ReadOnly { on_host, path }));
-    Ok(())
-}
-
-/// Returns the device's CDI name, if the engine offers it. CDI passes the device nodes and the driver's
-/// files together.
-pub fn cdi_name(gpu: &Gpu, offered: &[String]) -> Option<String> {
-    Some(format!("nvidia.com/gpu={}", gpu.uuid.as_ref()?)).filter(|name| offered.contains(name))
-}
-
-/// Returns the driver files that a container needs from the host, keyed by container path. AMD's
-/// runtime needs none.
-pub fn driver_files(gpu: &Gpu, driver: Option<&Driver>) -> Result<BTreeMap<String, PathBuf>> {
-    match driver {
-        _ if gpu.vendor == Vendor::Amd => Ok(BTreeMap::new()),
-        Some(driver) if driver.has_libcuda() => Ok(driver.files.clone()),
-        _ => {
-            let version = driver.map_or("VERSION", |driver| &driver.version);
-            Err(Error::environment(format!("the host has no libcuda.so.{version}"))
-                .hint("install the driver's libraries at the version of its loaded kernel module; after a driver upgrade, reboot"))
-        }
-    }
 }

@@ -1,7 +1,7 @@
 //! One worker: its profile, its device and its share of the host.
 
 use super::share::Share;
-use crate::config::{GPU_ARCH, GpuArch, Name, Profile, WorkerName};
+use crate::config::{GPU_ARCH, GpuArch, Name, Profile, Storage, WorkerName};
 use crate::error::{Error, Result};
 use crate::host::Gpu;
 
@@ -14,6 +14,7 @@ pub struct Worker {
     pub share: Share,
     /// The lab and name of a long-lived worker. `None` for a worker of a single run.
     pub registration: Option<Registration>,
+    pub storage: Storage,
 }
 
 #[derive(Clone, Debug)]
@@ -29,9 +30,11 @@ impl Worker {
     }
 
     pub fn require_arch(&self, profile: &Profile) -> Result<()> {
-        match &self.gpu {
-            Some(gpu) if profile.compiles_for_gpu() && self.arch(profile).is_none() => {
-                let example = gpu.vendor.usual_arch();
+        match (&self.gpu, profile.sdk_kind()) {
+            (Some(gpu), Some(kind))
+                if profile.compiles_for_gpu() && self.arch(profile).is_none() =>
+            {
+                let example = kind.usual_arch();
                 Err(Error::input(format!("the architecture of {} is unknown", gpu.id)).hint(format!(
                     "set the architecture with `run --gpu-arch`, in a lab's group as `arch`, or in the profile's \
                      `[env]` as {GPU_ARCH}; an example is {example}"

@@ -3,19 +3,23 @@
 
 mod claim;
 mod container;
+mod gpu;
 mod instance;
+mod needs;
+mod sandbox;
 mod select;
 mod share;
 
 pub use claim::{claim, claim_any, is_of_this_process, is_reclaimable, try_claim};
-pub use container::{
-    ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, cdi_name, driver_files,
-};
+pub use container::{ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, extra_script};
+pub use gpu::{cdi_name, driver_files};
 pub use instance::{Registration, Worker};
+pub use needs::unmet_needs;
+pub use sandbox::Sandbox;
 pub use select::{describe_problem, matches_selector, no_match};
 pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, ResourceRequest, Share, divide, usable_memory};
 
-use crate::config::{Name, Profile};
+use crate::config::{Name, Profile, Storage};
 use crate::error::Result;
 use crate::host::{CpuSet, Gpu, Host};
 
@@ -43,6 +47,7 @@ pub fn plan(name: &Name, profile: &Profile, host: &Host, only: &[String]) -> Res
         slot: 0,
         share,
         registration: None,
+        storage: Storage::default(),
     };
     let no_share = Share { cpus: CpuSet::default(), memory: 0, jobs: 0, link_jobs: 0 };
     let unusable = select::unusable(profile, host).filter(|gpu| is_wanted(gpu));

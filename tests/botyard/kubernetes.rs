@@ -63,6 +63,45 @@ fn kube_apiserver_takes_the_manifests_and_admits_their_pods_as_restricted() {
 }
 
 #[test]
+fn a_labs_settings_reach_manifests_that_kube_apiserver_takes() {
+    let profile = "gpu.vendor = 'intel'\ngrants = ['perf', 'ptrace']\nlimits = { shm = '1GiB', open-files = 4000 }";
+    let (lab, registry) = Registry::start(Lab::with_workers(1, profile));
+    lab.run(&format!("push agent --registry {}", registry.host)).ok();
+    let keys = "uid = 4321\nmounts = [{ from = '/srv/data', to = '/mnt/data' }]\nkubernetes.gpu-resource = 'gpu.intel.com/xe'
+        [kubernetes]\nruntime-class = 'gpu'\npull-secret = 'login'\ngpu-resource = 'unused'
+        tolerations = [{ key = 'gpu', effect = 'NoSchedule' }, { key = 'team', value = 'llvm' }]\n";
+    lab.write("lab.toml", lab.read("lab.toml").replace("127.0.0.1", "master.test") + keys);
+    lab.run("export kubernetes").exits(2).says("would ignore the grant `perf`");
+    lab.write("lab.toml", lab.read("lab.toml") + "seccomp-directory = 'lab'");
+
+    let (objects, cluster) = (manifests(&lab, ""), Cluster::start(&lab, "127.0.0.1"));
+    objects.iter().for_each(|object| drop(cluster.create(object).ok()));
+    let pod = &objects[1]["spec"]["template"]["spec"];
+    let tolerations = json!([
+        {"key": "gpu", "operator": "Exists", "effect": "NoSchedule"},
+        {"key": "team", "operator": "Equal", "value": "llvm"},
+    ]);
+    assert_eq!(
+        json!([pod["runtimeClassName"], pod["imagePullSecrets"], pod["tolerations"]]),
+        json!(["gpu", [{"name": "login"}], tolerations])
+    );
+    let filter = pod["securityContext"]["seccompProfile"]["localhostProfile"].as_str().unwrap();
+    assert!(lab.read(&filter.replace("lab/", "deployed/")).contains("perf_event_open"));
+    for part in [
+        "gpu.intel.com/xe",
+        "--reuid=4321",
+        "SYS_PTRACE",
+        "ulimit -n 4000",
+        r#""sizeLimit":"1073741824""#,
+        "/srv/data",
+    ] {
+        assert!(pod.to_string().contains(part), "{part} is not in {pod:#}");
+    }
+    lab.edit("lab.toml", "uid =", "work-directory = '/srv'\nuid =");
+    lab.run("export kubernetes").exits(2).says("a cluster would ignore `work-directory`");
+}
+
+#[test]
 fn a_kubelets_pod_attaches_under_its_name_and_its_stop_loses_no_build_and_a_job_runs() {
     let profile = format!(
         "limits = {{ cores = 1, memory = '1GiB' }}\nenv.TEXT = '{TEXT}'\n\

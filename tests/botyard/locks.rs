@@ -98,13 +98,19 @@ fn a_mirror_of_one_architecture_is_enough() {
 }
 
 #[test]
-fn a_lock_from_another_kind_of_host_is_not_replaced_unasked() {
+fn each_kind_of_host_has_a_lock_of_its_own() {
     let server = Server::start();
     let (lab, _) = locked_toy(&server);
     let lock = lab.lock_as_version_1("mine").replace(r#"arch = "amd64""#, r#"arch = "arm64""#);
-    lab.write("images/mine.lock", &lock).run("lock mine").exits(2).says("is for arm64");
-    assert_eq!(lab.read("images/mine.lock"), lock);
+    lab.write("images/mine.lock", &lock)
+        .run("lock mine --check")
+        .exits(1)
+        .says("there is no images/mine+amd64.lock");
+    lab.run("lock mine").ok().says("images/mine+amd64.lock");
     lab.run("lock mine --update").ok();
+    lab.run("lock mine --check").ok().says("images/mine+amd64.lock is fresh");
+    assert_eq!(lab.read("images/mine.lock"), lock);
+    assert_eq!(lab.lock("mine+amd64")["image"]["arch"], "amd64");
 }
 
 #[test]

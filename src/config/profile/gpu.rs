@@ -16,6 +16,9 @@ pub struct GpuSelector {
     #[serde(default)]
     pub extra_arch: Vec<GpuArch>,
     pub probe: Option<Probe>,
+    /// Whether the tests use Vulkan. An NVIDIA GPU then also gets the host's Vulkan driver.
+    #[serde(default)]
+    pub vulkan: bool,
 }
 
 /// How the device probe checks that the GPU works.

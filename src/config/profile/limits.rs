@@ -17,6 +17,10 @@ pub struct Limits {
     pub link_jobs: Option<NonZeroUsize>,
     pub processes: NonZeroUsize,
     pub core_dump: Size,
+    /// The size of `/dev/shm`.
+    pub shm: Option<Size>,
+    pub open_files: Option<NonZeroUsize>,
+    pub locked_memory: Option<Size>,
     pub ccache: Size,
     pub test_timeout: Timeout,
     pub silence_timeout: Timeout,
@@ -31,6 +35,9 @@ impl Default for Limits {
             link_jobs: None,
             processes: const { NonZeroUsize::new(16_384).unwrap() },
             core_dump: Size(64 << 20),
+            shm: None,
+            open_files: None,
+            locked_memory: None,
             ccache: Size(20 << 30),
             test_timeout: Timeout::minutes(10),
             // LLVM's Buildbot master uses the same timeout.

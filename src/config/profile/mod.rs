@@ -1,18 +1,23 @@
 //! `profiles/NAME.toml`: one bot's image, devices, limits and pipeline.
 
+mod cpu;
 mod gpu;
+mod grants;
 mod limits;
 mod names;
 mod rules;
 mod script;
+mod sharing;
 mod smoke;
 mod source_names;
 mod stages;
 mod toolchain;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+pub use cpu::{CpuFeature, CpuNeeds};
 pub use gpu::{GpuSelector, Probe};
+pub use grants::Grant;
 pub use limits::Limits;
 use schemars::JsonSchema;
 pub use script::{ScriptFile, UpstreamScript};
@@ -24,7 +29,7 @@ pub use stages::{
 };
 pub use toolchain::Toolchain;
 
-use super::{GpuArch, Name, SecretSource, Setting, Source, Variable};
+use super::{GpuArch, Name, SdkKind, SecretSource, Setting, Source, Variable};
 
 const GPU_TRIPLES: [&str; 3] = ["amdgcn-amd-amdhsa", "amdgpu-amd-amdhsa", "nvptx64-nvidia-cuda"];
 
@@ -47,7 +52,11 @@ pub struct Profile {
     /// The GPUs to run on. Without this table, the profile runs as one worker with no GPU.
     pub gpu: Option<GpuSelector>,
     #[serde(default)]
+    pub cpu: CpuNeeds,
+    #[serde(default)]
     pub limits: Limits,
+    #[serde(default)]
+    pub grants: BTreeSet<Grant>,
     #[serde(default)]
     pub env: BTreeMap<Variable, Setting>,
     #[serde(default)]
@@ -87,7 +96,12 @@ impl Profile {
         }
     }
 
-    /// Returns the checks that run in LLVM's own build tree and need no GPU.
+    /// Returns the kind of SDK with which the generated pipeline compiles for the profile's GPUs.
+    pub fn sdk_kind(&self) -> Option<SdkKind> {
+        self.gpu.as_ref()?.vendor.sdk()
+    }
+
+    /// Returns the checks that run in LLVM's own build tree.
     pub fn host_checks(&self) -> impl Iterator<Item = &Check> {
         self.check.iter().filter(|check| self.runtime_of(check).is_none())
     }
@@ -98,7 +112,7 @@ impl Profile {
     }
 
     fn runtime_of(&self, check: &Check) -> Option<GpuRuntime> {
-        self.gpu.as_ref()?;
+        self.sdk_kind()?;
         let target = check.target.as_ref()?.strip_prefix("check-")?;
         let for_gpu = GPU_TRIPLES.iter().find_map(|it| target.strip_suffix(it)?.strip_suffix('-'));
         let has_libc = self.build.gpu_runtimes.has("libc");
@@ -120,7 +134,9 @@ impl Profile {
         let is_for_one_gpu =
             self.build.cmake.values().any(|it| it.to_string().contains("{gpu-arch"));
         let has_later_tests = !self.test_suite.is_empty() || self.gpu_checks().next().is_some();
-        self.script.is_none() && self.toolchain.is_none() && has_later_tests && !is_for_one_gpu
+        // Without an SDK, the tests for the GPU are among the checks in LLVM's own build tree.
+        let build_needs_gpu = is_for_one_gpu || self.gpu.is_some() && self.sdk_kind().is_none();
+        self.script.is_none() && self.toolchain.is_none() && has_later_tests && !build_needs_gpu
     }
 
     /// Returns the selector for the workers' GPUs, or `None` if the workers use no GPU.
@@ -128,10 +144,15 @@ impl Profile {
         self.gpu.as_ref().filter(|_| !self.compile_only)
     }
 
+    /// Returns what the processor must have. A run that only compiles needs nothing.
+    pub fn cpu_needs(&self) -> Option<&CpuNeeds> {
+        Some(&self.cpu).filter(|cpu| !cpu.is_empty() && !self.compile_only)
+    }
+
     /// Returns the check that the device probe runs after it has identified the GPU.
     pub fn probe(&self) -> Probe {
         let asked = self.gpu.as_ref().and_then(|gpu| gpu.probe.clone());
-        asked.unwrap_or(Probe::Kernel(self.script.is_none()))
+        asked.unwrap_or(Probe::Kernel(self.script.is_none() && self.sdk_kind().is_some()))
     }
 
     pub fn has_gpu_tests(&self) -> bool {

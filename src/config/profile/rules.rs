@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{GPU_ARCH, LLVM, Profile, ScriptFile};
+use super::{GPU_ARCH, LLVM, Probe, Profile, ScriptFile};
 use crate::config::{Arch, Delivery, GpuArch, Image, Loaded, Vendor};
 use crate::error::{Error, Result};
 use crate::ui;
@@ -61,10 +61,9 @@ impl Loaded<Profile> {
                 Error::input(found).hint("use an image whose architecture matches the triple");
             return self.fail_at(&["build", "triple"], error);
         }
-        let Some(gpu) = self.gpu.as_ref().filter(|_| self.compiles_for_gpu()) else {
+        let Some(kind) = self.sdk_kind().filter(|_| self.compiles_for_gpu()) else {
             return Ok(());
         };
-        let kind = gpu.vendor.sdk();
         if image.sdks().any(|sdk| sdk.kind == kind) {
             return Ok(());
         }
@@ -84,6 +83,14 @@ impl Loaded<Profile> {
                     return self.fail_at(&["gpu", key], Error::input(message));
                 }
             }
+            if self.sdk_kind().is_none() && self.probe() == Probe::Kernel(true) {
+                let error =
+                    Error::input(format!("botyard has no test kernel for {} GPUs", gpu.vendor));
+                return self.fail_at(
+                    &["gpu", "probe"],
+                    error.hint("give `probe` a command, such as \"sycl-ls\""),
+                );
+            }
         }
         if let Some(Err(problem)) = self.given_arch() {
             return self.fail_at(&["env", GPU_ARCH], Error::input(problem.replace('\n', "; ")));
@@ -91,6 +98,24 @@ impl Loaded<Profile> {
         if self.limits.memory.is_some_and(|memory| memory.0 < 16 << 20) {
             let error = Error::input("a worker needs 16 MiB of memory at the very least");
             return self.fail_at(&["limits", "memory"], error);
+        }
+        // An engine takes a size of 0 to mean its own default.
+        if self.limits.shm.is_some_and(|size| size.0 < 1 << 20) {
+            return self.fail_at(&["limits", "shm"], Error::input("/dev/shm needs at least 1 MiB"));
+        }
+        if self.limits.open_files.is_some_and(|count| count.get() < 64) {
+            return self.fail_at(
+                &["limits", "open-files"],
+                Error::input("a worker needs at least 64 open files"),
+            );
+        }
+        if self
+            .cpu
+            .sve_bits
+            .is_some_and(|bits| !(128..=2048).contains(&bits) || !bits.is_power_of_two())
+        {
+            let error = Error::input("SVE's vectors have 128, 256, 512, 1024 or 2048 bits");
+            return self.fail_at(&["cpu", "sve-bits"], error);
         }
         Ok(())
     }
@@ -139,9 +164,9 @@ impl Loaded<Profile> {
                 "{name} must be built by the new clang, so it cannot be in `projects`"
             ));
             self.fail_at(&["build", "projects"], error.hint("move it to `runtimes`"))
-        } else if !build.gpu_runtimes.is_empty() && self.gpu.is_none() {
+        } else if !build.gpu_runtimes.is_empty() && self.sdk_kind().is_none() {
             let error = Error::input(
-                "`gpu-runtimes` needs a `[gpu]` table, whose vendor determines the triple",
+                "`gpu-runtimes` needs a `[gpu]` table, whose vendor determines the triple and must be amd or nvidia",
             );
             self.fail_at(&["build", "gpu-runtimes"], error)
         } else if let Some(back_end) = self.missing_back_end() {
@@ -165,7 +190,7 @@ impl Loaded<Profile> {
     }
 
     fn missing_back_end(&self) -> Option<&str> {
-        let needed = self.gpu.as_ref()?.vendor.back_end();
+        let needed = self.sdk_kind()?.back_end();
         let targets = self.build.back_ends();
         let has_it = targets.is_empty() || targets.iter().any(|it| [needed, "all"].contains(it));
         (!has_it && self.toolchain.is_none() && self.has_gpu_tests()).then_some(needed)

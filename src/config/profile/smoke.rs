@@ -14,11 +14,11 @@ impl Profile {
     pub fn smoke(&self) -> Self {
         let upstream = self.test_suite.iter().filter(|it| it.is_like_upstream());
         let mut suites: Vec<TestSuite> = upstream.map(TestSuite::smoke).collect();
-        match &self.gpu {
-            Some(gpu) if suites.iter().all(|suite| suite.external.is_none()) => {
+        match self.sdk_kind() {
+            Some(kind) if suites.iter().all(|suite| suite.external.is_none()) => {
                 let (name, external) = match self.gpu_checks().next() {
                     Some(_) => ("openmp", External::Sollve),
-                    None => ("kernels", External::native_to(gpu.vendor)),
+                    None => ("kernels", External::native_to(kind)),
                 };
                 let (name, external) = (builtin_name(name), Some(external));
                 suites.push(TestSuite { name, external, ..TestSuite::default() }.smoke());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::source_names::{SOLLVE, TEST_SUITE, builtin_name};
 use crate::config::values::keyword_enum;
-use crate::config::{Line, Name, Setting, Vendor};
+use crate::config::{Line, Name, SdkKind, Setting, Vendor};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
@@ -132,13 +132,13 @@ keyword_enum! {
 
 impl External {
     pub fn runs_on(self, vendor: Vendor) -> bool {
-        self == Self::Sollve || self == Self::native_to(vendor)
+        vendor.sdk().is_some_and(|kind| self == Self::Sollve || self == Self::native_to(kind))
     }
 
-    pub(super) fn native_to(vendor: Vendor) -> Self {
-        match vendor {
-            Vendor::Amd => Self::Hip,
-            Vendor::Nvidia => Self::Cuda,
+    pub(super) fn native_to(kind: SdkKind) -> Self {
+        match kind {
+            SdkKind::Rocm => Self::Hip,
+            SdkKind::Cuda => Self::Cuda,
         }
     }
 }

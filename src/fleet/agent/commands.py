@@ -11,6 +11,7 @@ import re
 from functools import partial
 from typing import Any, Protocol
 
+import extras
 from buildbot_worker.pb import ProtocolCommandPb, WorkerForBuilderPb
 from tasks import in_background
 from twisted.internet.defer import Deferred, ensureDeferred
@@ -55,6 +56,7 @@ class Command(ProtocolCommandPb):  # type: ignore[misc]
         super().protocol_args_setup(command, args)
         words = args.get("command", [])
         words = words.split() if isinstance(words, str) else [str(word) for word in words]
+        extras.prepare_for(words)
         is_git = words[:1] == ["git"]
         # The master's checkout step expects some of its git and file commands to fail.
         self.is_build_work = command == "shell" and not is_git

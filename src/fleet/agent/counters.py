@@ -57,7 +57,7 @@ def has_left_the_bus(device: Path) -> bool:
 
 def main() -> None:
     values = {}
-    if address := os.environ.get("BOTYARD_GPU", "").partition("-p")[0]:
+    if address := os.environ.get("BOTYARD_GPU", "").partition("-")[0]:
         device = Path(os.environ.get("BOTYARD_HOST_ROOT", "/"), "sys/bus/pci/devices", address)
         if has_left_the_bus(device):
             sys.exit(f"error: the GPU {address} has fallen off the PCI bus")

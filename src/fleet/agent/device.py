@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from breaker import Fault
-from settings import HERE, SECRETS, SETTINGS, STATE
+from settings import ENVIRONMENT, HERE, SECRETS, SETTINGS, STATE
 
 PROBE = HERE / "probe.sh"
 # These durations are in seconds. The first probe compiles a kernel, and later probes reuse it.
@@ -72,7 +72,7 @@ class Device:
         wait for a killed process to exit. The output goes to memory, which works on a
         full disk.
         """
-        env = os.environ | SECRETS.variables | {"BOTYARD_KEPT_KERNEL": str(STATE / "kernel")}
+        env = ENVIRONMENT | SECRETS.variables | {"BOTYARD_KEPT_KERNEL": str(STATE / "kernel")}
         limit = self.time_limit or LONGEST_FIRST_PROBE
         with open(os.memfd_create("output"), "rb+") as file:
             process = subprocess.Popen(

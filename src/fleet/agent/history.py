@@ -26,7 +26,7 @@ from settings import SETTINGS, STATE
 SHARED = Path(SETTINGS["history"])
 OWN_BUILDS = SHARED / f"{SETTINGS['name']}.json"
 QUARANTINES = STATE / "quarantines.json"
-CARD = os.environ.get("BOTYARD_GPU", "").partition("-p")[0] or SETTINGS["name"]
+CARD = os.environ.get("BOTYARD_GPU", "").partition("-")[0] or SETTINGS["name"]
 # This file outlives the container, so that a new container can announce the return.
 ANNOUNCED = SHARED / f"{SETTINGS['name']}.quarantined"
 MOST_STORED = 200

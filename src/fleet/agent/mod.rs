@@ -2,6 +2,7 @@
 //! worker in each container. A Kubernetes pod gets the same settings as a container that `up` starts.
 
 mod protocol;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -12,30 +13,27 @@ pub use protocol::{
 };
 use serde_json::{Value, json};
 
-use crate::config::{
-    GPU_ARCH, Image, Lab, Loaded, Master, Name, Profile, SecretSource, Vendor, WorkerName,
-};
-use crate::deployed::profile_digest;
+pub use self::variables::{VariableChanges, add_worker_variables, changes_for_extra, provenance};
+use crate::config::{Delivery, Image, Master, Name, WorkerName};
 use crate::host::COUNTERS;
-use crate::image::{Lock, WORK};
-use crate::pipeline::Script;
+use crate::image::WORK;
 use crate::redact::MIN_SECRET_LENGTH;
 use crate::run::secrets;
-use crate::store::Digest;
-use crate::worker::{ARCHIVES, Share};
+use crate::worker::{ARCHIVES, Share, extra_script};
 
 macro_rules! modules {
     ($($name:literal,)*) => { [$(($name, include_str!($name))),*] };
 }
 
 /// The name and the text of each of the agent's Python files.
-pub const MODULES: [(&str, &str); 16] = modules![
+pub const MODULES: [(&str, &str); 17] = modules![
     "agent.py",
     "breaker.py",
     "commands.py",
     "counters.py",
     "device.py",
     "disk.py",
+    "extras.py",
     "guard.py",
     "history.py",
     "leftovers.py",
@@ -73,96 +71,46 @@ pub fn python_command(image: &Image) -> String {
     format!("#!/bin/sh\nexec \"$(PATH=${{PATH%:/botyard/bin}} command -v {python})\" \"$@\"\n")
 }
 
-/// Returns the content of `settings.json`. `info` holds the files of Buildbot's `info/` directory.
-pub fn settings(
-    (lab, name): (&Name, &WorkerName),
-    master: &Master,
-    (profile, share): (&Profile, &Share),
-    info: NamedTexts,
-) -> Value {
-    let info =
-        BTreeMap::from_iter(info.into_iter().map(|(file, text)| (file.to_lowercase(), text)));
-    let secret = |source: &SecretSource| {
-        let (directory, path) = secrets::place(&source.delivery().ok()?);
-        Some(json!({"path": Path::new(directory).join(path), "variable": source.variable}))
-    };
-    json!({
-        "secrets": Vec::from_iter(profile.secrets.iter().filter_map(secret)),
-        "shortest_secret": MIN_SECRET_LENGTH,
-        "lab": lab,
-        "name": name,
-        "host": master.host,
-        "port": master.port,
-        "cores": share.cpus.0.len(),
-        "memory": share.memory,
-        "work": WORK,
-        "archives": ARCHIVES,
-        "history": format!("{SHARED}/{BUILDS}"),
-        "counters": COUNTERS,
-        "info": info,
-        "report_prefix": protocol::REPORT_PREFIX,
-        "lines_between_reports": LINES_BETWEEN_REPORTS,
-    })
+/// The content of `settings.json`.
+pub struct Settings<'a> {
+    pub lab: &'a Name,
+    pub name: &'a WorkerName,
+    pub master: &'a Master,
+    pub share: &'a Share,
+    pub secrets: &'a [Delivery],
+    /// The files of Buildbot's `info/` directory.
+    pub info: &'a NamedTexts,
+    /// The profiles in the group's `also`.
+    pub extras: &'a BTreeMap<Name, VariableChanges>,
 }
 
-/// Returns the variables from which `reproduce` can recreate a build's environment.
-pub fn provenance(
-    lab: &Lab,
-    image: Digest,
-    lock: &Lock,
-    (profile, script): (&Loaded<Profile>, &Script),
-) -> NamedTexts {
-    let mut facts = vec![
-        ("BOTYARD_IMAGE", image.to_string()),
-        ("BOTYARD_LOCK", lock.digest().to_string()),
-        ("BOTYARD_PROFILE", profile_digest(profile, script).to_string()),
-    ];
-    facts.extend(lab.deployed_url.iter().map(|url| ("BOTYARD_DEPLOYED", url.to_string())));
-    facts
-}
-
-/// Adapts `env`, the environment of a one-off run's container, for a long-lived worker. The master
-/// prints the variables at the top of each step's log, and keeps that log permanently.
-pub fn add_worker_variables(
-    env: &mut BTreeMap<String, String>,
-    share: &Share,
-    (profile, image): (&Profile, &Image),
-    provenance: NamedTexts,
-) {
-    // In a long-lived worker, ccache's statistics log would grow without limit.
-    env.remove("CCACHE_STATSLOG");
-    let usual = [
-        ("BUILDBOT_JOBS", share.jobs.to_string()),
-        // Without these options, ccache misses on every file that uses LLVM's precompiled headers.
-        ("CCACHE_SLOPPINESS", "pch_defines,time_macros".to_owned()),
-    ];
-    let mut for_scripts = for_amd_scripts(env.get(GPU_ARCH), profile, image);
-    for_scripts.push(("NINJAOPT", format!("-j{}", share.jobs)));
-    let is_unset = |(name, _): &(&str, String)| !image.env.keys().any(|it| &**it == *name);
-    for (name, value) in
-        usual.into_iter().chain(for_scripts.into_iter().filter(is_unset)).chain(provenance)
-    {
-        env.entry(name.to_owned()).or_insert(value);
+impl Settings<'_> {
+    pub fn to_json(&self) -> Value {
+        let Self { lab, name, master, share, .. } = self;
+        let info =
+            BTreeMap::from_iter(self.info.iter().map(|(file, text)| (file.to_lowercase(), text)));
+        let secret = |delivery: &Delivery| {
+            let (directory, path) = secrets::place(delivery);
+            let variable = if let Delivery::Variable(name) = delivery { Some(name) } else { None };
+            json!({"path": Path::new(directory).join(path), "variable": variable})
+        };
+        json!({
+            "secrets": Vec::from_iter(self.secrets.iter().map(secret)),
+            "extras": BTreeMap::from_iter(self.extras.iter().map(|(name, changes)| (extra_script(name), changes))),
+            "shortest_secret": MIN_SECRET_LENGTH,
+            "lab": lab,
+            "name": name,
+            "host": master.host,
+            "port": master.port,
+            "cores": share.cpus.0.len(),
+            "memory": share.memory,
+            "work": WORK,
+            "archives": ARCHIVES,
+            "history": format!("{SHARED}/{BUILDS}"),
+            "counters": COUNTERS,
+            "info": info,
+            "report_prefix": protocol::REPORT_PREFIX,
+            "lines_between_reports": LINES_BETWEEN_REPORTS,
+        })
     }
-}
-
-/// Returns the variables that upstream's AMD scripts read. The scripts' defaults suit only AMD's own machines.
-fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> NamedTexts {
-    let Some(gpu) = profile.gpu.as_ref().filter(|gpu| gpu.vendor == Vendor::Amd) else {
-        return NamedTexts::new();
-    };
-    let mut variables = vec![
-        ("BUILDBOT_ROOT", format!("{WORK}/buildbot-root")),
-        ("EXTERNAL_DIR", "/Externals".to_owned()),
-    ];
-    if let Some(own) = arch.map(String::as_str) {
-        let extra = gpu.extra_arch.iter().map(|it| &**it).filter(|it| *it != own);
-        variables.push(("AMDGPU_ARCHS", Vec::from_iter([own].into_iter().chain(extra)).join(";")));
-    }
-    // OpenMP's plugin opens libhsa by name, and so needs a library path. But a HIP program must find the
-    // ROCm that it was linked with. With several ROCm versions, the path is set only for OpenMP builds.
-    if image.rocm.len() == 1 || (image.rocm.len() > 1 && profile.build.has_openmp()) {
-        variables.push(("LD_LIBRARY_PATH", "/opt/rocm/lib".to_owned()));
-    }
-    variables
 }

@@ -14,7 +14,7 @@ from http.client import HTTPException
 from urllib.error import HTTPError
 
 from breaker import Fault
-from settings import HERE, SETTINGS
+from settings import ENVIRONMENT, HERE, SECRETS, SETTINGS
 
 URL_FILE = HERE / "notify"
 # The pause before each attempt, and an attempt's time limit, in seconds.
@@ -28,6 +28,14 @@ class Webhook:
     def __init__(self, say: Callable[[str], None]) -> None:
         self.say = say
         self.url = URL_FILE.read_text(encoding="utf-8").strip() if URL_FILE.exists() else ""
+        # A proxy's URL is among the secrets if the URL holds a login.
+        variables = ENVIRONMENT | SECRETS.variables
+        proxies = {
+            scheme: url
+            for scheme in ("http", "https")
+            if (url := variables.get(f"{scheme}_proxy") or variables.get(f"{scheme.upper()}_PROXY"))
+        }
+        self.opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
         self.events: queue.SimpleQueue[dict[str, object]] = queue.SimpleQueue()
         threading.Thread(target=self.deliver_all, daemon=True).start()
 
@@ -71,7 +79,7 @@ class Webhook:
         headers = {"Content-Type": "application/json", "User-Agent": "botyard"}
         try:
             request = urllib.request.Request(self.url, body, headers)
-            with urllib.request.urlopen(request, timeout=TIME_LIMIT) as answer:
+            with self.opener.open(request, timeout=TIME_LIMIT) as answer:
                 # urllib follows a redirect with a GET, which delivers nothing.
                 return None if answer.url == self.url else "the server redirects the request"
         except HTTPError as error:

@@ -1,6 +1,7 @@
 """The settings and the files that botyard has given the agent."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from step_secrets import Secrets
 HERE = Path(sys.argv[0]).parent
 SETTINGS = json.loads((HERE / "settings.json").read_text(encoding="utf-8"))
 SECRETS = Secrets(SETTINGS)
+# The container's variables. The module `extras` changes `os.environ`.
+ENVIRONMENT = dict(os.environ)
 
 # botyard creates this file to ask the agent to leave the master.
 DRAIN = HERE / "drain"

@@ -17,6 +17,8 @@ pub struct WorkerGroup<'a> {
     /// The profile, with the group's overrides applied.
     pub profile: Loaded<Profile>,
     pub script: Script,
+    /// The profiles in the group's `also`, with their scripts.
+    pub extras: Vec<(Loaded<Profile>, Script)>,
     pub image: Loaded<Image>,
     pub lock_file: LockFile,
     pub passwords: BTreeMap<WorkerName, Password>,
@@ -36,8 +38,11 @@ impl<'a> WorkerGroup<'a> {
         host: Arch,
     ) -> Result<Self> {
         let config = &lab.workers[index];
-        let (profile, image, script) = read_group_files(directory, lab, index)?;
-        profile.fits(&image, host)?;
+        let GroupFiles { profile, script, extras, image } =
+            read_group_files(directory, lab, index)?;
+        for profile in [&profile].into_iter().chain(extras.iter().map(|(profile, _)| profile)) {
+            profile.fits(&image, host)?;
+        }
         let read_password = |name: &WorkerName| match Password::read(directory, config, name) {
             Ok(password) => Ok((name.clone(), password)),
             Err(error) => Err(lab.error_at_group(index, "password-file", error)),
@@ -53,29 +58,61 @@ impl<'a> WorkerGroup<'a> {
             lock_file: LockFile { lock: None, is_stale: false },
             profile,
             script,
+            extras,
             image,
         })
     }
 }
 
-/// Returns the profile, the image and the script of the group with this index. Also runs the checks
-/// that are possible without contacting the host.
+pub struct GroupFiles {
+    pub profile: Loaded<Profile>,
+    pub script: Script,
+    pub extras: Vec<(Loaded<Profile>, Script)>,
+    pub image: Loaded<Image>,
+}
+
+/// Reads the files of the group with this index, and runs the checks that are possible without
+/// contacting the host.
 pub fn read_group_files(
     directory: &Directory,
     lab: &Loaded<Lab>,
     index: usize,
-) -> Result<(Loaded<Profile>, Loaded<Image>, Script)> {
+) -> Result<GroupFiles> {
     let profile = directory.profile_of(lab, index)?;
-    if profile.toolchain.as_ref().is_some_and(Toolchain::is_of_earlier_run) {
-        let error = Error::input("a long-lived worker cannot take an earlier run's toolchain");
-        return Err(error.at(profile.place_of(&["toolchain"])));
-    }
     let image = directory.image_of(&profile)?;
     image.require_shareable()?;
-    match lab.workers[index].address() {
-        Ok(Address::Local) => profile.fits(&image, Arch::local()?)?,
-        _ => profile.fits(&image, Arch::Arm64).or_else(|_| profile.fits(&image, Arch::Amd64))?,
+    require_free_mount_points(lab, index, &image)?;
+    let with_script = |profile: Loaded<Profile>| {
+        if profile.toolchain.as_ref().is_some_and(Toolchain::is_of_earlier_run) {
+            let error = Error::input("a long-lived worker cannot take an earlier run's toolchain");
+            return Err(error.at(profile.place_of(&["toolchain"])));
+        }
+        match lab.workers[index].address() {
+            Ok(Address::Local) => profile.fits(&image, Arch::local()?)?,
+            _ => {
+                profile.fits(&image, Arch::Arm64).or_else(|_| profile.fits(&image, Arch::Amd64))?
+            }
+        }
+        Script::of(directory, &profile, &image).map(|script| (profile, script))
+    };
+    let extras = directory.extra_profiles_of(lab, index, &profile)?;
+    let (profile, script) = with_script(profile)?;
+    let extras = extras.into_iter().map(with_script).collect::<Result<_>>()?;
+    Ok(GroupFiles { profile, script, extras, image })
+}
+
+fn require_free_mount_points(lab: &Loaded<Lab>, index: usize, image: &Image) -> Result<()> {
+    let mounts = &lab.workers[index].mounts;
+    for (position, mount) in mounts.iter().enumerate() {
+        let error = match mount.conflict(image) {
+            Some(path) => Error::input(format!("a mount at {} would interfere with {path}, which a worker needs", mount.to))
+                .hint("mount it elsewhere, such as under /mnt; `work-directory` and `ccache-directory` move the volumes"),
+            None if mounts[..position].iter().any(|other| other.to == mount.to) => {
+                Error::input(format!("two mounts are at {}", mount.to))
+            }
+            None => continue,
+        };
+        return Err(lab.error_at_group(index, "mounts", error));
     }
-    let script = Script::of(directory, &profile, &image)?;
-    Ok((profile, image, script))
+    Ok(())
 }

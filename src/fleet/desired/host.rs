@@ -33,7 +33,8 @@ pub struct DesiredHost<'a> {
     pub groups: Vec<WorkerGroup<'a>>,
     /// The whole lab, with every host's groups.
     pub(super) whole_lab: &'a Lab,
-    /// The journals of all hosts, merged when the files were read.
+    /// The journals of all hosts, merged when the files were read, without the locks that are for the
+    /// other host architecture.
     pub(super) lab_journal: Rc<Journal>,
     /// The length of this host's history when the files were read.
     pub(super) finished_rollouts: usize,
@@ -89,8 +90,12 @@ impl<'a> DesiredHost<'a> {
                         lab: lab.name.clone(),
                         name: (*name).clone(),
                     }),
+                    storage: group.config.storage(),
                 };
-                worker.require_arch(&group.profile)?;
+                [&*job]
+                    .into_iter()
+                    .chain(&job.extras)
+                    .try_for_each(|job| worker.require_arch(&job.profile))?;
                 assignments
                     .specs
                     .insert((*name).clone(), WorkerSpec { lab, name, group, job, worker });
@@ -100,6 +105,27 @@ impl<'a> DesiredHost<'a> {
                 .extend(images.into_iter().map(|(name, image)| (name.clone(), image)));
         }
         Ok(assignments)
+    }
+
+    /// Fails if the host lacks a file or a directory that a group names.
+    pub async fn require_host_paths(&self) -> Result<()> {
+        let HostConnection { engine, lab, .. } = self.connection;
+        for group in &self.groups {
+            for (key, path) in group.config.storage().host_paths() {
+                if engine.link.lacks(path).await? {
+                    let error = Error::input(format!(
+                        "there is no {path}{}",
+                        engine.link.location_suffix()
+                    ));
+                    return Err(lab.error_at_group(
+                        group.index,
+                        key,
+                        error.hint("create it on the host, or mount its disk"),
+                    ));
+                }
+            }
+        }
+        Ok(())
     }
 
     pub fn adopt_moved_workers(&self, journal: &mut Journal) {
@@ -153,10 +179,27 @@ impl<'a> DesiredHost<'a> {
     }
 
     /// Plans the job that is shared by the group's workers whose image is `deployment`.
-    fn job(&self, group: &WorkerGroup, deployment: &Deployment) -> Result<Job<'a>> {
-        let HostConnection { engine, peers, .. } = self.connection;
+    fn job<'g>(&self, group: &'g WorkerGroup, deployment: &Deployment) -> Result<Job<'a>> {
         let lock = group.lock_file.resolve(self.directory, deployment.lock)?;
-        let mut profile = group.profile.clone();
+        let plan =
+            |profile, script| self.job_of_profile(group, (profile, script), deployment, &lock);
+        let extra =
+            |(profile, script): &'g (_, _)| Ok(Job { is_extra: true, ..plan(profile, script)? });
+        let extras = group.extras.iter().map(extra).collect::<Result<_>>()?;
+        let mut job = Job { extras, ..plan(&group.profile, &group.script)? };
+        job.set_secrets(group.secrets.clone());
+        Ok(job)
+    }
+
+    fn job_of_profile(
+        &self,
+        group: &WorkerGroup,
+        (profile, script): (&Loaded<Profile>, &Script),
+        deployment: &Deployment,
+        lock: &Lock,
+    ) -> Result<Job<'a>> {
+        let HostConnection { engine, peers, .. } = self.connection;
+        let mut profile = profile.clone();
         if profile.image != deployment.image {
             // The profile now names a different image, but the workers keep the image that they have.
             let kept = Loaded::detached(deployment.image.clone(), lock.image.clone());
@@ -173,12 +216,17 @@ impl<'a> DesiredHost<'a> {
         let script = match (described.arch, described.personality)
             == (lock.image.arch, lock.image.personality)
         {
-            true => group.script.clone(),
+            true => script.clone(),
             false => Script::of(self.directory, &profile, &lock.image)?,
         };
-        let job =
-            Job::planned(engine, &self.fetcher.store, &self.inventory, (profile, script), lock);
-        Ok(Job { peers, secrets: group.secrets.clone(), network: group.network.clone(), ..job })
+        let job = Job::planned(
+            engine,
+            &self.fetcher.store,
+            &self.inventory,
+            (profile, script),
+            lock.clone(),
+        );
+        Ok(Job { peers, network: group.network.clone(), ..job })
     }
 
     /// Returns the distinct profiles of this host's groups that have the image.
@@ -203,7 +251,18 @@ impl<'a> DesiredHost<'a> {
             let passwords = Vec::from_iter(group.passwords.values().map(Password::reveal));
             let secrets = Vec::from_iter(group.secrets.iter().map(Secret::reveal));
             let lock = group.lock_file.lock.as_ref().map(Lock::digest);
-            (&group.profile.value, &group.script.text, lock, passwords, secrets, &group.webhook)
+            let extras = Vec::from_iter(
+                group.extras.iter().map(|(profile, script)| (&profile.value, &script.text)),
+            );
+            (
+                &group.profile.value,
+                &group.script.text,
+                extras,
+                lock,
+                passwords,
+                secrets,
+                &group.webhook,
+            )
         }));
         let lab = &self.connection.lab.value;
         Digest::of_value(&(salt, lab, groups, &self.inventory.gpus, self.mode.skips_gate()))

@@ -1,6 +1,6 @@
 //! Loads the desired state of every host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -13,11 +13,11 @@ use crate::error::{Error, Result};
 use crate::fetcher::Fetcher;
 use crate::fleet::host::{Fleet, HostConnection};
 use crate::fleet::plan::ImageReason;
-use crate::fleet::state::Journal;
+use crate::fleet::state::{Deployment, Journal};
 use crate::host::Host;
 use crate::image::{ImageLocker, Policy};
 use crate::pipeline::pairs;
-use crate::ui;
+use crate::{deployed, ui};
 
 /// Where a command finds the lab's files, its inputs and the hosts' GPUs.
 #[derive(Clone, Copy)]
@@ -74,7 +74,8 @@ impl Fleet {
             fleet: self,
             inputs,
             mode,
-            lab_journal: lab_journal.into(),
+            lab_journal,
+            journals: BTreeMap::new(),
             gpus,
             lock_files: BTreeMap::new(),
         };
@@ -119,11 +120,13 @@ struct Loader<'a> {
     fleet: &'a Fleet,
     inputs: LabInputs<'a>,
     mode: LoadMode,
-    lab_journal: Rc<Journal>,
+    lab_journal: Journal,
+    /// The result of `journal_for` for each host architecture.
+    journals: BTreeMap<Arch, Rc<Journal>>,
     /// The GPU architectures of all hosts.
     gpus: Vec<GpuArch>,
-    /// Each image's lock file is loaded once for all hosts, with the architecture of the first host.
-    lock_files: BTreeMap<Name, (Arch, Result<LockFile>)>,
+    /// The lock file of each image and architecture, which is loaded once for all hosts.
+    lock_files: BTreeMap<(Name, Arch), Result<LockFile>>,
 }
 
 impl<'a> Loader<'a> {
@@ -145,11 +148,14 @@ impl<'a> Loader<'a> {
             mode: self.mode,
             groups: groups.collect::<Result<_>>()?,
             whole_lab: &self.fleet.lab,
-            lab_journal: Rc::clone(&self.lab_journal),
+            lab_journal: self.journal_for(engine.arch),
             finished_rollouts: journal.history.len(),
         };
         // Locking an image is slow and writes a file, so check the list of devices first.
         desired.assign_devices(&mut journal)?;
+        if self.mode != LoadMode::Compare {
+            desired.require_host_paths().await?;
+        }
         for group in &mut desired.groups {
             group.lock_file = self.lock_file(&group.image, engine).await?;
             if let Some(network) = group.network.as_ref().filter(|_| self.mode != LoadMode::Compare)
@@ -165,17 +171,46 @@ impl<'a> Loader<'a> {
             if selection.reason == ImageReason::Kept {
                 warn_of_untested_image(&selection.deployment.image, &profile.image, &profile.name);
             }
-            for conflict in pairs::conflicts(profile, &spec.job.lock.image) {
-                ui::warn(format_args!("the pipeline of `{}` will fail: {conflict}", profile.name));
+            for profile in
+                [profile].into_iter().chain(spec.group.extras.iter().map(|(profile, _)| profile))
+            {
+                for conflict in pairs::conflicts(profile, &spec.job.lock.image) {
+                    ui::warn(format_args!(
+                        "the pipeline of `{}` will fail: {conflict}",
+                        profile.name
+                    ));
+                }
             }
+            // A setting that the host cannot provide must stop the command before any worker is drained.
+            spec.job.container(&spec.worker)?;
         }
         drop(assignments);
         Ok(desired)
     }
 
+    /// Returns the lab's journal without the deployments whose lock is for the other host architecture, so
+    /// that no worker takes such a lock from another host.
+    fn journal_for(&mut self, host: Arch) -> Rc<Journal> {
+        let directory = self.inputs.directory;
+        let is_foreign = |Deployment { image, lock }: &&Deployment| {
+            let (image, lock) =
+                (directory.image(image).ok(), deployed::find_lock(directory, *lock).ok().flatten());
+            image.zip(lock).is_some_and(|(image, lock)| lock.is_for_other_host(&image, host))
+        };
+        let filter = || {
+            let distinct = BTreeSet::from_iter(self.lab_journal.images.values());
+            let foreign = Vec::from_iter(distinct.into_iter().filter(is_foreign));
+            let mut journal = self.lab_journal.clone();
+            journal.images.retain(|_, deployment| !foreign.contains(&&*deployment));
+            Rc::new(journal)
+        };
+        Rc::clone(self.journals.entry(host).or_insert_with(filter))
+    }
+
     async fn lock_file(&mut self, image: &Loaded<Image>, engine: &Engine) -> Result<LockFile> {
-        let (name, host) = (&image.name, engine.arch);
-        if !self.lock_files.contains_key(name) {
+        let (host, journal) = (engine.arch, self.journal_for(engine.arch));
+        let key = (image.name.clone(), image.arch.unwrap_or(host));
+        if !self.lock_files.contains_key(&key) {
             let LabInputs { directory, fetcher, .. } = self.inputs;
             let locker = ImageLocker {
                 fetcher,
@@ -185,18 +220,10 @@ impl<'a> Loader<'a> {
                 link: &engine.link,
                 gpus: &self.gpus,
             };
-            let lock_file = LockFile::load(locker, self.mode, self.fleet, &self.lab_journal).await;
-            self.lock_files.insert(name.clone(), (host, lock_file));
+            let lock_file = LockFile::load(locker, self.mode, self.fleet, &journal).await;
+            self.lock_files.insert(key.clone(), lock_file);
         }
-        match &self.lock_files[name] {
-            (first, _) if *first != host && image.arch.is_none() => Err(Error::input(format!(
-                "the image `{name}` has no `arch`, and both {first} and {host} hosts use the image"
-            ))
-            .hint(format!(
-                "a lock is for one architecture; give each kind of host an image that extends `{name}` and has an `arch`"
-            ))),
-            (_, lock_file) => lock_file.clone(),
-        }
+        self.lock_files[&key].clone()
     }
 }
 

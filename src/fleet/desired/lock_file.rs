@@ -47,12 +47,12 @@ impl LockFile {
     ) -> Result<Self> {
         let ImageLocker { directory, image, host, .. } = locker;
         let LoadMode::Start { policy, skips_gate } = mode else {
-            let lock = Lock::of(directory, &image.name)?;
+            let lock = Lock::of(directory, image, host)?;
             let is_stale = lock.as_ref().is_some_and(|lock| !lock.matches_image(image, host));
             return Ok(Self { lock, is_stale });
         };
         let in_service = journal.lock_in_service(&fleet.lab, &image.name);
-        let existing = Lock::of(directory, &image.name)?;
+        let existing = Lock::of(directory, image, host)?;
         // The lock may already be deployed on a host that was not reached, and only that host's
         // journal would say so.
         let may_be_in_service = !fleet.absent_hosts().is_empty()

@@ -7,7 +7,7 @@ mod load;
 mod lock_file;
 mod worker;
 
-pub use group::{WorkerGroup, read_group_files};
+pub use group::{GroupFiles, WorkerGroup, read_group_files};
 pub use host::{DesiredHost, WorkerAssignments};
 pub use load::LabInputs;
 pub use lock_file::{LoadMode, require_buildbot_worker};

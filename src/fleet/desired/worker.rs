@@ -14,7 +14,7 @@ use crate::engine::{self, Container, ContainerSpec, Label, Mount};
 use crate::error::Result;
 use crate::fleet::agent::{self, BUILDS, LAUNCH, MODULES, NamedTexts, SHARED, SHARED_VOLUME};
 use crate::fleet::plan::{DesiredWorker, Fingerprint};
-use crate::image::{EXCHANGE, USER};
+use crate::image::EXCHANGE;
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
@@ -32,7 +32,7 @@ pub struct WorkerSpec<'a> {
 impl WorkerSpec<'_> {
     pub fn desired(&self, salt: &str) -> Result<DesiredWorker> {
         let spec = self.container(&self.job)?;
-        let fingerprint = self.fingerprint(&spec, salt);
+        let fingerprint = self.fingerprint(&spec, salt)?;
         Ok(DesiredWorker::Running { container: spec.name.unwrap_or_default(), fingerprint })
     }
 
@@ -46,11 +46,15 @@ impl WorkerSpec<'_> {
     }
 
     /// `spec` comes from the planned job, so botyard sees a change without building the image.
-    fn fingerprint(&self, spec: &ContainerSpec, salt: &str) -> Fingerprint {
-        let job = &self.job;
+    fn fingerprint(&self, spec: &ContainerSpec, salt: &str) -> Result<Fingerprint> {
+        let job = &*self.job;
+        let profiles = [job]
+            .into_iter()
+            .chain(&job.extras)
+            .map(|job| profile_digest(&job.profile, &job.script).to_string());
         let aspects = [
             ("image", json!(spec.image)),
-            ("profile", json!(profile_digest(&job.profile, &job.script))),
+            ("profile", json!(String::from_iter(profiles))),
             ("device", json!((&spec.name, spec.env.get("BOTYARD_GPU_NODES")))),
             ("limits", json!(self.worker.share)),
             ("master", json!((self.lab.master_of(self.group.config), &spec.network))),
@@ -59,8 +63,8 @@ impl WorkerSpec<'_> {
                 Fingerprint::EVERYTHING,
                 json!((
                     spec,
-                    self.settings(job),
-                    &job.script.probe,
+                    self.settings(job)?,
+                    job.script.probes.for_worker(self.worker.gpu.is_some()),
                     MODULES,
                     salt,
                     &self.group.webhook
@@ -71,7 +75,7 @@ impl WorkerSpec<'_> {
         let secrets = (!values.is_empty()).then(|| ("secrets", json!((salt, values))));
         let digest =
             |(aspect, value): (&str, Value)| (aspect.to_owned(), Digest::of_value(&value).short());
-        Fingerprint(aspects.into_iter().chain(secrets).map(digest).collect())
+        Ok(Fingerprint(aspects.into_iter().chain(secrets).map(digest).collect()))
     }
 
     fn container(&self, job: &Job) -> Result<ContainerSpec> {
@@ -83,6 +87,7 @@ impl WorkerSpec<'_> {
             path: SHARED.to_owned(),
             labels: engine::labels(SHARED_VOLUME, &[(Label::Lab, lab)]),
             read_only: false,
+            parent: None,
         });
         spec.command = ["/bin/sh", "-c", LAUNCH, job.lock.image.python()].map(String::from).into();
         agent::add_worker_variables(
@@ -98,7 +103,7 @@ impl WorkerSpec<'_> {
     pub async fn start(&self, job: &Job<'_>, salt: &str) -> Result<()> {
         ui::say(format_args!("Starting {} ({})", self.name, self.worker.title()));
         let mut spec = self.container(job)?;
-        spec.labels.extend(self.fingerprint(&self.container(&self.job)?, salt).labels());
+        spec.labels.extend(self.fingerprint(&self.container(&self.job)?, salt)?.labels());
         for mount in &spec.mounts {
             if let Mount::Volume { name, .. } = mount {
                 // This call fails if a volume with this name exists and does not belong to botyard.
@@ -107,20 +112,21 @@ impl WorkerSpec<'_> {
         }
         let container =
             worker::claim(job.engine, &mut self.worker.clone(), |_| Ok(spec.clone())).await?;
-        job.send_inputs(&container).await?;
-        job.send_script(&container).await?;
+        job.send_inputs(&container, &self.worker).await?;
+        job.send_scripts(&container).await?;
         self.send_agent(job, &container).await?;
         container.start_detached().await
     }
 
     /// Uploads the agent and its files. The worker's password is written only to a file in the container.
     async fn send_agent(&self, job: &Job<'_>, container: &Container) -> Result<()> {
-        let probe = self.worker.gpu.as_ref().and(job.script.probe.clone()).unwrap_or_default();
+        let (probe, uid) =
+            (job.script.probes.for_worker(self.worker.gpu.is_some()), self.worker.uid());
         let modules = MODULES.map(|(name, text)| (name, text.to_owned()));
         let files = [
-            ("probe.sh", probe),
+            ("probe.sh", probe.to_owned()),
             ("notify", self.group.webhook.clone().unwrap_or_default()),
-            ("settings.json", self.settings(job).to_string()),
+            ("settings.json", self.settings(job)?.to_string()),
             ("password", self.group.passwords[self.name].reveal().to_owned()),
         ];
         let python = agent::python_command(&job.lock.image);
@@ -130,32 +136,43 @@ impl WorkerSpec<'_> {
             for (name, text) in modules.into_iter().chain(files) {
                 let file =
                     Entry::new(format!("agent/{name}"), Kind::File { size: text.len() as u64 });
-                archive.add(
-                    Entry { mode: 0o400, owner: (USER, USER), ..file },
-                    &mut text.as_bytes(),
-                )?;
+                archive
+                    .add(Entry { mode: 0o400, owner: (uid, uid), ..file }, &mut text.as_bytes())?;
             }
             archive.finish().map(drop)
         };
         container.upload(EXCHANGE, write).await?;
 
-        // A new volume belongs to root.
+        // A new volume belongs to root, and the workers that share this one may have different user ids.
         let make_directory = |output: &mut dyn Write| {
             let mut archive = Writer::new(output, 0);
-            let directory = Entry { owner: (USER, USER), ..Entry::new(BUILDS, Kind::Directory) };
+            let directory = Entry { mode: 0o777, ..Entry::new(BUILDS, Kind::Directory) };
             archive.add(directory, &mut io::empty())?;
             archive.finish().map(drop)
         };
         container.upload(SHARED, make_directory).await
     }
 
-    fn settings(&self, job: &Job) -> Value {
-        agent::settings(
-            (&self.registration().lab, self.name),
-            self.lab.master_of(self.group.config),
-            (&job.profile, &self.worker.share),
-            self.info(job),
-        )
+    fn settings(&self, job: &Job) -> Result<Value> {
+        let changes = |extra: &Job| {
+            // An extra job is never built, so only the main job knows the image's digest.
+            let extra = Job { image: job.image.clone(), ..extra.clone() };
+            let (main, own) = (self.container(job)?.env, self.container(&extra)?.env);
+            Ok((
+                extra.profile.name.clone(),
+                agent::changes_for_extra(&main, own, &extra.profile.name, &job.lock),
+            ))
+        };
+        let settings = agent::Settings {
+            lab: &self.registration().lab,
+            name: self.name,
+            master: self.lab.master_of(self.group.config),
+            share: &self.worker.share,
+            secrets: &job.deliveries(),
+            info: &self.info(job),
+            extras: &job.extras.iter().map(changes).collect::<Result<_>>()?,
+        };
+        Ok(settings.to_json())
     }
 
     /// Returns the files of Buildbot's `info/` directory. llvm-zorg's CUDA builders read `gpu_arch` and `test_suite_externals`.

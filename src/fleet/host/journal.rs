@@ -105,7 +105,13 @@ impl HostConnection<'_> {
             None => {
                 let mut spec = self.placeholder("journal", name.clone()).await?;
                 let (path, labels) = (FOLDER.to_owned(), spec.labels.clone());
-                spec.mounts.push(Mount::Volume { name, path, labels, read_only: false });
+                spec.mounts.push(Mount::Volume {
+                    name,
+                    path,
+                    labels,
+                    read_only: false,
+                    parent: None,
+                });
                 match worker::try_claim(self.engine, spec).await? {
                     Ok(container) => return Ok(container),
                     Err(holder) => holder,

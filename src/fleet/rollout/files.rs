@@ -45,7 +45,7 @@ pub fn write_result(directory: &Directory, rollout: &Rollout, journal: &Journal)
         }
         Some(_) => return Ok(()),
     };
-    lock.write(&directory.lock_path(image))
+    lock.write(&Lock::path(directory, &directory.image(image)?, lock.arch())?)
 }
 
 fn describes_new_image(directory: &Directory, Rollout { image, to, .. }: &Rollout) -> Result<bool> {

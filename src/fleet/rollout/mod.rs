@@ -4,6 +4,7 @@
 //! rollout therefore only advances the progress and runs the reconciler, and any command can resume a
 //! rollout that was killed.
 
+mod architectures;
 mod driver;
 mod files;
 mod gate;
@@ -12,6 +13,7 @@ mod overview;
 mod propose;
 mod targets;
 
+pub use architectures::{architectures, hosts_of};
 pub use driver::RolloutOptions;
 pub use overview::RolloutOverview;
 pub use propose::{Proposal, UpgradeRequest};

@@ -21,6 +21,7 @@ use crate::image::{ImageLocker, Lock, Policy};
 use crate::pipeline::pairs;
 use crate::ui;
 
+#[derive(Clone)]
 pub struct UpgradeRequest {
     pub profile: Name,
     pub edit: Option<SdkEdit>,
@@ -301,6 +302,23 @@ impl<'a> RolloutTargets<'a> {
 }
 
 impl UpgradeRequest {
+    /// Leaves out the canaries that are on a working host of another architecture than `hosts`.
+    pub fn without_other_hosts_canaries(&self, fleet: &Fleet, hosts: &[DesiredHost]) -> Self {
+        let mut others = fleet.hosts();
+        others.retain(|other| {
+            hosts.iter().all(|host| host.connection.engine.arch != other.engine.arch)
+        });
+        let mut request = self.clone();
+        let is_elsewhere = |typed: &String| {
+            others
+                .iter()
+                .flat_map(|it| it.lab.names())
+                .any(|it| it.eq_ignore_ascii_case(typed.trim()))
+        };
+        request.canaries.retain(|typed| !is_elsewhere(typed));
+        request
+    }
+
     /// A request resumes a rollout if it asks for the same change, or for no particular change.
     fn can_resume(&self, rollout: &Rollout) -> bool {
         let is_same_edit = |asked: &SdkEdit| {

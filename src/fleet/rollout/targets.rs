@@ -53,6 +53,7 @@ impl<'a> RolloutTargets<'a> {
             })?;
 
         let observe = async |host: &'a DesiredHost<'a>| {
+            host.require_host_paths().await?;
             let plan =
                 ReconcileRequest::for_all(Operation::Rollout(host)).plan(&host.connection).await?;
             if plan.journal().was_lost {

@@ -25,8 +25,8 @@ impl ImageLocker<'_> {
                 ));
                 family
             };
-            let locked =
-                Lock::of(self.directory, &image.name)?.and_then(|lock| lock.family_of(&sdk));
+            let locked = Lock::of(self.directory, self.image, self.host)?
+                .and_then(|lock| lock.family_of(&sdk));
             image.value.rocm[sdk.position].therock = Some(locked.unwrap_or_else(propose));
         }
         Ok(image)

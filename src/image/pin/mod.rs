@@ -4,6 +4,7 @@ mod family;
 mod packages;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
 
@@ -11,7 +12,7 @@ use self::packages::BasePackages;
 use super::input::PinnedInput;
 use super::sdk::SdkPinner;
 use super::{Difference, Facts, ImageLocker, Lock, LockVersion, differences, links};
-use crate::config::{Arch, ConfigKind, Image, Loaded, Location, NamedInput};
+use crate::config::{ConfigKind, Image, Loaded, Location, NamedInput};
 use crate::error::{Doing, Error, Fault, Result};
 use crate::store::NoteKind;
 use crate::ui;
@@ -55,6 +56,7 @@ pub struct LockStatus {
     /// The inputs that are files or directories on this machine.
     local: BTreeMap<Location, PinnedInput>,
     lock: Option<Lock>,
+    path: PathBuf,
     /// The lock file's name in messages.
     pub shown: String,
 }
@@ -126,7 +128,6 @@ impl ImageLocker<'_> {
             }
             Err(_) => tracing::debug!(?policy, "resolving a new {}", status.shown),
         }
-        self.require_same_host_arch(&status)?;
         self.image.require_shareable()?;
         let lock = Box::pin(self.pin(&status.wanted, &status.local, status.lock.as_ref())).await?;
         let old = status.lock.or(replaced);
@@ -138,7 +139,7 @@ impl ImageLocker<'_> {
             ui::warn("External/CUDA has no tests without g++; add it to the image's packages");
         }
         if policy.writes() {
-            lock.write(&self.directory.lock_path(&self.image.name))?;
+            lock.write(&status.path)?;
             let packages = ui::count(lock.packages.len(), "package");
             ui::say(format_args!("Locked {packages} in {}", status.shown));
             let is_replaced = |old: &Lock| old.digest() != lock.digest();
@@ -153,23 +154,10 @@ impl ImageLocker<'_> {
         Ok(lock)
     }
 
-    /// Fails if the image has no `arch` and its lock is for another host architecture. Such an image
-    /// takes the host's architecture, so locking again would replace the other host's lock.
-    fn require_same_host_arch(&self, LockStatus { lock, shown, .. }: &LockStatus) -> Result<()> {
-        let locked = lock.as_ref().map(Lock::arch).filter(|arch| Arch::HOSTS.contains(arch));
-        match locked.filter(|arch| self.image.arch.is_none() && *arch != self.host) {
-            Some(arch) => {
-                Err(Error::input(format!("{shown} is for {arch}, and this host is {}", self.host))
-                    .hint("give the image an `arch`, or replace the lock with `lock --update`"))
-            }
-            None => Ok(()),
-        }
-    }
-
     /// Reads the lock and hashes the local inputs, without using the network.
     pub async fn lock_status(&self) -> Result<LockStatus> {
-        let shown = self.directory.shown(&self.directory.lock_path(&self.image.name));
-        let lock = Lock::of(self.directory, &self.image.name)?;
+        let (path, lock) = Lock::find(self.directory, self.image, self.host)?;
+        let shown = self.directory.shown(&path);
         self.fetcher.store.note(NoteKind::Labs, &self.directory.root.to_string_lossy())?;
 
         let mut local = BTreeMap::new();
@@ -182,7 +170,14 @@ impl ImageLocker<'_> {
         }
         let released = self.directory.released_images(&self.image.name);
         let released = released.map(|image| image.canonical(self.host)).collect();
-        Ok(LockStatus { wanted: self.image.canonical(self.host), released, local, lock, shown })
+        Ok(LockStatus {
+            wanted: self.image.canonical(self.host),
+            released,
+            local,
+            lock,
+            path,
+            shown,
+        })
     }
 
     /// Imports a local input. If the original file is gone, the store's copy is used. The original may

@@ -13,8 +13,8 @@ use steps::ScriptBuilder;
 use super::pairs::{self, Rule};
 use super::plan::{Part, PlannedStep};
 use crate::config::{
-    Arch, External, GpuSelector, Image, Name, Personality, Profile, ScriptFile, Source, TOOLCHAIN,
-    Toolchain, UpstreamScript, Vendor,
+    Arch, External, GpuSelector, Image, Name, Personality, Profile, ScriptFile, SdkKind, Source,
+    TOOLCHAIN, Toolchain, UpstreamScript,
 };
 
 const PRELUDE: &str = include_str!("prelude.sh");
@@ -56,7 +56,7 @@ pub fn source_variable(source: &Name) -> String {
 }
 
 fn functions(profile: &Profile) -> String {
-    let (is_generated, has_gpu) = (profile.script.is_none(), profile.gpu.is_some());
+    let (is_generated, has_gpu) = (profile.script.is_none(), profile.sdk_kind().is_some());
     let has_toolchain = profile.toolchain.is_some() || !profile.build.install.is_empty();
     let has_runtimes = has_gpu || llvm::depends_on_revision(&profile.build);
     [
@@ -79,7 +79,13 @@ fn variables(profile: &Profile, image: &Image) -> String {
     let mut text: String = profile.env.iter().map(export).collect();
     text += &machines(image);
     text.extend(profile.build.triple.iter().map(|triple| format!("triple={}\n", quote(triple))));
-    text.extend(profile.gpu.iter().map(|gpu| gpu_variables(gpu, profile.compile_only)));
+    text.extend(
+        profile
+            .gpu
+            .iter()
+            .zip(profile.sdk_kind())
+            .map(|(gpu, kind)| gpu_variables(gpu, kind, profile.compile_only)),
+    );
     match profile.toolchain {
         Some(Toolchain::Image) => text + "toolchain=$(image_toolchain)\n",
         Some(Toolchain::Tree(_)) => format!("{text}toolchain=$src/{TOOLCHAIN}\n"),
@@ -87,8 +93,8 @@ fn variables(profile: &Profile, image: &Image) -> String {
     }
 }
 
-fn gpu_variables(gpu: &GpuSelector, has_no_device: bool) -> String {
-    let usual = gpu.arch.first().map_or(gpu.vendor.usual_arch(), |arch| arch);
+fn gpu_variables(gpu: &GpuSelector, kind: SdkKind, has_no_device: bool) -> String {
+    let usual = gpu.arch.first().map_or(kind.usual_arch(), |arch| arch);
     let extra: String = gpu.extra_arch.iter().map(|arch| format!(" {arch}")).collect();
     format!(
         "select_gpu {}\ngpu_arch=${{BOTYARD_GPU_ARCH:-{}}}\nselect_archs{extra}\n",
@@ -118,7 +124,7 @@ impl ScriptBuilder<'_> {
         let UpstreamScript { source, path, arguments } = script;
         let mut commands =
             vec![format!("export BUILDBOT_BUILDERNAME=${{BUILDBOT_BUILDERNAME:-{profile}}}")];
-        if self.profile.gpu.as_ref().is_some_and(|gpu| gpu.vendor == Vendor::Amd) {
+        if self.profile.sdk_kind() == Some(SdkKind::Rocm) {
             commands.push("export AMDGPU_ARCHS=${AMDGPU_ARCHS:-$gpu_archs}".to_owned());
         }
         let arguments = arguments.iter().map(|it| format!(" {}", shell::expand(&it.to_string())));

@@ -4,7 +4,7 @@
 
 use super::shell::{Cmake, ninja};
 use super::steps::ScriptBuilder;
-use crate::config::{Check, GpuRuntime, Toolchain, Vendor};
+use crate::config::{Check, GpuRuntime, SdkKind, Toolchain};
 use crate::pipeline::plan::Part;
 
 const TREE: &str = r#""$tree""#;
@@ -34,10 +34,10 @@ impl<'a> ScriptBuilder<'a> {
     }
 
     pub(super) fn gpu_check(&mut self, runtime: GpuRuntime, check: &Check) {
-        let Some(gpu) = &self.profile.gpu else { return };
+        let Some(kind) = self.profile.sdk_kind() else { return };
         let (mut cmake, prepare, built, target, suite) = match runtime {
             GpuRuntime::Offload => (
-                offload(gpu.vendor, self.profile.build.gpu_runtimes.has("libc")),
+                offload(kind, self.profile.build.gpu_runtimes.has("libc")),
                 "runtime_options 'openmp;offload' ''; find_sdk_flags",
                 "all",
                 "$(offload_target)",
@@ -103,12 +103,12 @@ fn standalone() -> Cmake {
     cmake
 }
 
-fn offload(vendor: Vendor, has_gpu_libc: bool) -> Cmake {
-    let (plugin, forced) = match vendor {
-        Vendor::Amd => ("amdgpu", "AMDGPU"),
-        Vendor::Nvidia => ("cuda", "NVIDIA"),
+fn offload(kind: SdkKind, has_gpu_libc: bool) -> Cmake {
+    let (plugin, forced) = match kind {
+        SdkKind::Rocm => ("amdgpu", "AMDGPU"),
+        SdkKind::Cuda => ("cuda", "NVIDIA"),
     };
-    let back_end = vendor.back_end();
+    let back_end = kind.back_end();
     // The host tests get these flags too, so the unused-argument warning is suppressed.
     let flags = "--start-no-unused-arguments -Xopenmp-target=$(gpu_triple) -march=$gpu_arch \
                  --end-no-unused-arguments ${flags[*]}";

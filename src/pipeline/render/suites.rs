@@ -2,7 +2,7 @@
 
 use super::shell::{Cmake, ninja, quote};
 use super::steps::ScriptBuilder;
-use crate::config::{External, SOLLVE, TestSuite, Toolchain, Vendor};
+use crate::config::{External, SOLLVE, SdkKind, TestSuite, Toolchain};
 use crate::pipeline::plan::Part;
 
 const TREE: &str = r#""$tree""#;
@@ -60,9 +60,9 @@ impl ScriptBuilder<'_> {
                 cmake.set("TEST_SUITE_RUN_BENCHMARKS", "OFF");
             }
         }
-        if let (Some(external), Some(gpu)) = (suite.external, &self.profile.gpu) {
+        if let (Some(external), Some(kind)) = (suite.external, self.profile.sdk_kind()) {
             commands.extend((external != External::Sollve).then(|| "isolate_sdk".to_owned()));
-            external_options(&mut cmake, external, gpu.vendor);
+            external_options(&mut cmake, external, kind);
         }
         if suite.needs_sollve() {
             cmake.set("TEST_SUITE_SOLLVEVV_ROOT", &format!("$src/{SOLLVE}"));
@@ -114,7 +114,7 @@ fn targets(suite: &TestSuite) -> Option<(&'static str, &'static str)> {
 /// Sets the options for one of llvm-test-suite's GPU directories. The architecture must be explicit,
 /// because the suite's defaults do not work: `native` can fail in a container that has one of several
 /// GPUs, and `sm_35` yields no tests with a recent CUDA toolkit.
-fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
+fn external_options(cmake: &mut Cmake, external: External, kind: SdkKind) {
     cmake.set("TEST_SUITE_COLLECT_CODE_SIZE", "OFF").set("TEST_SUITE_COLLECT_COMPILE_TIME", "OFF");
     let arch_variable = match external {
         External::Hip => "AMDGPU_ARCHS",
@@ -123,7 +123,7 @@ fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
             cmake.set("CUDA_NEW_DRIVER", "OFF");
             "CUDA_GPU_ARCH"
         }
-        External::Sollve => return sollve_options(cmake, vendor),
+        External::Sollve => return sollve_options(cmake, kind),
     };
     cmake
         .set("TEST_SUITE_SUBDIRS", "External")
@@ -131,15 +131,15 @@ fn external_options(cmake: &mut Cmake, external: External, vendor: Vendor) {
         .set(arch_variable, "$gpu_archs");
 }
 
-fn sollve_options(cmake: &mut Cmake, vendor: Vendor) {
+fn sollve_options(cmake: &mut Cmake, kind: SdkKind) {
     cmake.set("TEST_SUITE_SUBDIRS", "External/sollve_vv");
-    cmake.set("TEST_SUITE_SYSTEM_GPU", &vendor.to_string());
+    cmake.set("TEST_SUITE_SYSTEM_GPU", &kind.vendor().to_string());
     // Each variable gets a single flag, because some revisions split the value at spaces and others at
     // semicolons.
     for language in ["C", "CXX"] {
         cmake
             .set(&format!("TEST_SUITE_OFFLOADING_{language}_FLAGS"), "--offload-arch=$gpu_arch")
             .set(&format!("TEST_SUITE_OFFLOADING_{language}_LDFLAGS"), "--offload-arch=$gpu_arch")
-            .set(&format!("CMAKE_{language}_FLAGS"), &format!("--{}-path=$sdk", vendor.sdk()));
+            .set(&format!("CMAKE_{language}_FLAGS"), &format!("--{kind}-path=$sdk"));
     }
 }

@@ -7,6 +7,8 @@ use super::{Lab, Master, Outcome, docker, wait_until};
 
 const IMAGE: &str = "distro = 'debian:trixie'
     packages = ['catatonit', 'containernetworking-plugins', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps', 'uidmap']";
+const OLDEST_IMAGE: &str = "distro = 'debian:bookworm'
+    packages = ['catatonit', 'containernetworking-plugins', 'openssh-server', 'podman', 'procps']";
 const NEWEST_IMAGE: &str = "distro = 'debian:forky'
     packages = ['docker-cli', 'docker.io', 'mount', 'openssh-server', 'procps']";
 
@@ -38,6 +40,12 @@ impl Machines {
     pub fn start_newest(lab: Lab, engines: &[&str]) -> (Lab, Self) {
         let image = lab.write("images/newest-machine.toml", NEWEST_IMAGE).build("newest-machine");
         Self::start_in(lab, &image, engines)
+    }
+
+    /// Starts one host with the Podman of Debian 12.
+    pub fn start_oldest_podman(lab: Lab) -> (Lab, Self) {
+        let image = lab.write("images/oldest-machine.toml", OLDEST_IMAGE).build("oldest-machine");
+        Self::start_in(lab, &image, &["podman"])
     }
 
     fn start_in(lab: Lab, image: &str, engines: &[&str]) -> (Lab, Self) {

@@ -115,13 +115,26 @@ impl Master {
     /// Requests a build from the only builder, and returns the request's number. The build runs on
     /// `worker`, or on any worker if `worker` is empty.
     pub fn request(&self, worker: &str, revision: &str) -> u64 {
-        let mut params = json!({"builderid": "1", "revision": revision});
+        self.request_from(1, worker, revision)
+    }
+
+    /// Requests a build from the builder with this name.
+    pub fn request_builder(&self, name: &str) -> u64 {
+        let builder =
+            self.list("builders").into_iter().find(|builder| builder["name"] == name).unwrap();
+        self.request_from(builder["builderid"].as_u64().unwrap(), "", "")
+    }
+
+    fn request_from(&self, builder: u64, worker: &str, revision: &str) -> u64 {
+        let mut params = json!({"builderid": builder.to_string(), "revision": revision});
         if !worker.is_empty() {
             params["workername"] = worker.into();
         }
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": "force", "params": params});
         let answer = self.curl("forceschedulers/force", &["--json", &call.to_string()]);
-        serde_json::from_str::<Value>(&answer).unwrap()["result"][1]["1"].as_u64().expect(&answer)
+        serde_json::from_str::<Value>(&answer).unwrap()["result"][1][builder.to_string()]
+            .as_u64()
+            .expect(&answer)
     }
 
     /// Returns a request's builds. There can be several, because the master retries a build that is lost.

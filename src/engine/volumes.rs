@@ -1,0 +1,166 @@
+//! Creates, lists and removes botyard's volumes.
+//!
+//! A volume on another disk is a directory there that has the volume's name. The engine mounts such a
+//! directory, but neither creates nor deletes it, so a short-lived container does both.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use bollard::query_parameters as query;
+use futures_util::TryStreamExt;
+use serde_json::Value;
+
+use super::error::if_found;
+use super::inventory::botyard_label_filter;
+use super::timeout::{self, timed};
+use super::{ContainerSpec, Engine, Input, Label, Labels, Mount, Output, StoredObject, labels};
+use crate::error::{Doing, Error, Result};
+use crate::ui;
+
+impl Engine {
+    pub async fn volumes(&self) -> Result<Vec<StoredObject>> {
+        let options = query::ListVolumesOptions { filters: botyard_label_filter() };
+        let volumes =
+            timed(self.docker.list_volumes(Some(options))).await.doing("list the volumes")?;
+        let mounts = self.containers(None).await?.into_iter().flat_map(|it| it.mounts).flatten();
+        let mounted: Vec<String> = mounts.flat_map(|mount| mount.name).collect();
+        let item = |volume: bollard::models::Volume| StoredObject {
+            is_in_use: mounted.contains(&volume.name),
+            name: volume.name,
+            bytes: None,
+            labels: Labels::from_iter(volume.labels),
+        };
+        Ok(volumes.volumes.into_iter().flatten().map(item).collect())
+    }
+
+    /// Has the engine measure its volumes, which can take minutes. bollard knows only the answer of API
+    /// 1.52, so this request goes straight to the engine's socket. An engine on TCP gives no sizes.
+    pub async fn volume_sizes(&self) -> Result<HashMap<String, u64>> {
+        let address = self.link.engine_address()?;
+        let Some(socket) = address.strip_prefix("unix://") else { return Ok(HashMap::new()) };
+        let request = async {
+            let client =
+                reqwest::Client::builder().unix_socket(socket).tls_certs_only([]).build()?;
+            let answer = client.get("http://engine/system/df?type=volume&verbose=1").send().await?;
+            answer.error_for_status()?.bytes().await
+        };
+        let answer =
+            timeout::for_long_operation("the engine to measure its volumes").until(request).await?;
+        let usage: Value = serde_json::from_slice(&answer.map_err(Error::environment)?)
+            .map_err(Error::environment)?;
+        let volumes = [&usage["Volumes"], &usage["VolumeUsage"]["Items"]];
+        let size =
+            |it: &Value| Some((it["Name"].as_str()?.to_owned(), it["UsageData"]["Size"].as_u64()?));
+        Ok(volumes.into_iter().filter_map(Value::as_array).flatten().filter_map(size).collect())
+    }
+
+    /// Returns whether the volume exists. Fails if the volume was not created by botyard, because a
+    /// container that asks for this name would mount someone else's data.
+    pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
+        match if_found(timed(self.docker.inspect_volume(name)).await).doing("inspect a volume")? {
+            Some(volume) if !volume.labels.contains_key(&Label::Kind.key()) => {
+                Err(Error::environment(format!("the volume {name} is not botyard's"))
+                    .hint("botyard needs that name; remove the volume if nothing uses it"))
+            }
+            found => Ok(found.is_some()),
+        }
+    }
+
+    /// Creates the volumes that the engine would not create properly by itself. Podman would leave out
+    /// the labels.
+    pub(super) async fn create_volumes(&self, spec: &ContainerSpec) -> Result<()> {
+        for mount in &spec.mounts {
+            let Mount::Volume { name, labels, parent, .. } = mount else { continue };
+            let mut labels = HashMap::from_iter(labels.clone());
+            let mut options = HashMap::new();
+            if let Some(parent) = parent {
+                self.change_directory(&spec.image, &["mkdir", "-p"], parent, name).await?;
+                labels.insert(Label::Parent.key(), parent.display().to_string());
+                let device = parent.join(name).display().to_string();
+                let pairs = [("type", "none"), ("o", "bind"), ("device", &device)];
+                options.extend(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())));
+            } else if !self.is_podman {
+                continue;
+            }
+            let volume = bollard::models::VolumeCreateRequest {
+                name: Some(name.clone()),
+                labels: Some(labels),
+                driver_opts: Some(options),
+                ..Default::default()
+            };
+            timed(self.docker.create_volume(volume)).await.doing("create a volume")?;
+        }
+        Ok(())
+    }
+
+    pub async fn remove_volume(&self, name: &str) -> Result<()> {
+        let remove = async {
+            let Some(volume) = if_found(timed(self.docker.inspect_volume(name)).await)? else {
+                return Ok(());
+            };
+            // The engine refuses to remove a volume that is in use, so the files are deleted afterwards.
+            let removal = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>);
+            if_found(
+                timeout::for_long_operation("the engine to remove a volume").until(removal).await?,
+            )?;
+            match volume.labels.get(&Label::Parent.key()) {
+                Some(parent) => self.delete_directory(Path::new(parent), name).await,
+                None => Ok(()),
+            }
+        };
+        remove.await.doing(format_args!("remove the volume {name}"))
+    }
+
+    async fn delete_directory(&self, parent: &Path, name: &str) -> Result<()> {
+        let images = self.images().await?;
+        let image =
+            images.iter().find(|image| Label::Kind.value_in(&image.labels) == Some("image"));
+        let deleted = match image {
+            Some(image) => {
+                self.change_directory(
+                    &image.name,
+                    &["rm", "-rf", "--one-file-system"],
+                    parent,
+                    name,
+                )
+                .await
+            }
+            None => Err(Error::environment("the engine has no image in which to run `rm`")),
+        };
+        deleted
+            .map_err(|error| error.hint(format!("delete {} yourself", parent.join(name).display())))
+    }
+
+    /// Runs `command` as root, with the directory `name` in the host's `parent` as the last argument.
+    async fn change_directory(
+        &self,
+        image: &str,
+        command: &[&str],
+        parent: &Path,
+        name: &str,
+    ) -> Result<()> {
+        let directory = format!("/mnt/{name}");
+        let spec = ContainerSpec {
+            image: image.to_owned(),
+            command: command.iter().copied().chain([&*directory]).map(String::from).collect(),
+            env: [("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into(),
+            labels: labels("helper", &[]),
+            as_root: true,
+            mounts: vec![Mount::Writable { on_host: parent.to_owned(), path: "/mnt".to_owned() }],
+            network: Some("none".to_owned()),
+            ..Default::default()
+        };
+        let container = Box::pin(self.create(&spec)).await?;
+        let run = async {
+            let output = container.start(Input::None).await?.output.map_ok(Output::into_bytes);
+            let output: Vec<_> = output.try_collect().await?;
+            match container.wait().await? {
+                0 => Ok(()),
+                _ => Err(Error::environment(ui::quote_end(&output.concat(), 5))),
+            }
+        };
+        let outcome = run.await;
+        container.remove().await?;
+        outcome.doing(format_args!("run {} on {}", command[0], parent.join(name).display()))
+    }
+}

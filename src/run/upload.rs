@@ -1,0 +1,79 @@
+//! Uploads a job's script, secrets and sources to a container that has not started yet.
+
+use std::io::Write;
+
+use tokio::task::block_in_place;
+
+use super::container::read_single_file;
+use super::{Job, secrets, user};
+use crate::archive::Writer;
+use crate::config::Name;
+use crate::engine::Container;
+use crate::error::Result;
+use crate::image::{EXCHANGE, WORK};
+use crate::store::Blob;
+use crate::worker::{SCRIPT, Worker, extra_script};
+
+impl Job<'_> {
+    /// Uploads each script as a file, for an interactive shell or a long-lived worker. A run receives its
+    /// script on standard input instead.
+    pub async fn send_scripts(&self, container: &Container) -> Result<()> {
+        let extras = self.extras.iter().map(|job| (extra_script(&job.profile.name), job));
+        for (path, job) in [(SCRIPT.to_owned(), self)].into_iter().chain(extras) {
+            container
+                .put(EXCHANGE, &path[EXCHANGE.len() + 1..], 0o755, job.script.text.clone())
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Sends the secrets, and each source archive that the work volume does not have yet. This must be the
+    /// container's first upload, because Podman sets a new volume's owner at its first use.
+    pub async fn send_inputs(&self, container: &Container, worker: &Worker) -> Result<()> {
+        if worker.storage.needs_new_owner() {
+            user::hand_over(container, &self.lock, worker.uid()).await?;
+        }
+        secrets::send(&self.secrets, container, worker.uid()).await?;
+        for job in [self].into_iter().chain(&self.extras) {
+            job.send_sources(container).await?;
+        }
+        Ok(())
+    }
+
+    async fn send_sources(&self, container: &Container) -> Result<()> {
+        for (name, revision) in self.sources_to_send() {
+            if let Some(archive) = revision.archive {
+                self.send_archive(container, name, archive).await?;
+            }
+            if let Some(patch) = revision.patch {
+                let path = format!("{}.patch", &self.archive_stem(name)[WORK.len() + 1..]);
+                container.put(WORK, path, 0o644, self.store.read(patch.sha256)?).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A `.sha256` file beside the archive holds the archive's digest. That file is emptied first and
+    /// written last, so that an interrupted upload is never mistaken for a complete upload.
+    async fn send_archive(&self, container: &Container, name: &Name, archive: Blob) -> Result<()> {
+        let (digest, stem) = (archive.sha256.to_string(), self.archive_stem(name));
+        let receipt = container.download(&format!("{stem}.sha256"), read_single_file).await?;
+        if receipt.as_ref() == Some(&digest) {
+            tracing::debug!(source = %name, "the work volume already has the source archive");
+            return Ok(());
+        }
+        tracing::debug!(source = %name, bytes = archive.size, "uploading the source archive");
+        let (file, stem) = (
+            block_in_place(|| self.store.file(archive.sha256))?,
+            stem[WORK.len() + 1..].to_owned(),
+        );
+        let write = move |output: &mut dyn Write| {
+            let mut upload = Writer::new(output, 0);
+            upload.file(format!("{stem}.sha256"), 0o644, b"")?;
+            upload.copy(format!("{stem}.tar.gz"), &file)?;
+            upload.file(format!("{stem}.sha256"), 0o644, digest.as_bytes())?;
+            upload.finish().map(drop)
+        };
+        container.upload(WORK, write).await
+    }
+}

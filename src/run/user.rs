@@ -1,0 +1,49 @@
+//! Gives a new container to a user id other than the image's, before the container starts.
+
+use std::io::{self, Write};
+
+use super::container::read_single_file;
+use crate::archive::{Entry, Kind, Writer};
+use crate::engine::Container;
+use crate::error::Result;
+use crate::image::{CCACHE, EXCHANGE, HOME, Lock, WORK};
+use crate::worker::RESULTS;
+
+const NAME: &str = "botyard";
+
+/// Makes `uid` the owner of the user's directories, and gives the id a name. ssh and git refuse to
+/// run under an id that has no name.
+pub async fn hand_over(container: &Container, lock: &Lock, uid: u64) -> Result<()> {
+    let entries = [
+        ("/etc/passwd", format!("{NAME}:x:{uid}:{uid}:{NAME}:{HOME}:/bin/bash")),
+        ("/etc/group", format!("{NAME}:x:{uid}:")),
+    ];
+    let mut files = Vec::new();
+    for (path, entry) in entries {
+        let text = container.download(path, read_single_file).await?.unwrap_or_default();
+        // The first entry with an id gives the id its name.
+        let others = text.lines().filter(|line| line.split(':').next() != Some(NAME));
+        files.push((
+            &path[1..],
+            String::from_iter([&*entry].into_iter().chain(others).flat_map(|line| [line, "\n"])),
+        ));
+    }
+    let mut directories = vec![WORK, CCACHE, HOME, EXCHANGE, RESULTS];
+    directories.extend(lock.image.sdks().next().map(|_| "/buildbot"));
+    directories.extend(lock.image.default_rocm().map(|_| "/Externals/hip/managed"));
+
+    let write = move |output: &mut dyn Write| {
+        let mut archive = Writer::new(output, 0);
+        for path in directories {
+            archive.add(
+                Entry { owner: (uid, uid), ..Entry::new(&path[1..], Kind::Directory) },
+                &mut io::empty(),
+            )?;
+        }
+        for (path, text) in files {
+            archive.file(path, 0o644, text.as_bytes())?;
+        }
+        archive.finish().map(drop)
+    };
+    container.upload("/", write).await
+}
