@@ -141,10 +141,11 @@ pub fn files(checkout: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Visits the files that a checkout of the commit would have, including each initialized submodule's
-/// files.
+/// files. The user's line endings and filters do not apply, so every machine gets the same bytes.
 pub fn read_commit(repository: &Path, commit: &str, visit: Visit) -> Result<()> {
     let view = without_export_attributes(repository)?;
-    let mut archive = command(repository, &["archive", commit]);
+    let mut archive =
+        command(repository, &["-c", "core.autocrlf=false", "-c", "core.eol=lf", "archive", commit]);
     archive.env("GIT_DIR", view.path()).env("GIT_WORK_TREE", view.path()).current_dir(view.path());
     let mut child = archive.stdout(Stdio::piped()).spawn().doing("run git")?;
     let read =
@@ -166,7 +167,7 @@ pub fn read_commit(repository: &Path, commit: &str, visit: Visit) -> Result<()> 
     Ok(())
 }
 
-/// `git archive` obeys `export-ignore` and `export-subst`, and only a repository's `info/attributes`
+/// `git archive` obeys `export-ignore`, `export-subst` and `filter`, and only a repository's `info/attributes`
 /// overrides them. This function makes a temporary git directory that has such a file, and links to
 /// the repository for everything else.
 fn without_export_attributes(repository: &Path) -> Result<TempDir> {
@@ -182,7 +183,7 @@ fn without_export_attributes(repository: &Path) -> Result<TempDir> {
     // HEAD is copied, because git reads a symbolic link there as the name of a branch.
     fs::copy(common.join("HEAD"), view.path().join("HEAD"))?;
     fs::create_dir(view.path().join("info"))?;
-    fs::write(view.path().join("info/attributes"), "* -export-ignore -export-subst\n")?;
+    fs::write(view.path().join("info/attributes"), "* -export-ignore -export-subst -filter\n")?;
     Ok(view)
 }
 

@@ -150,7 +150,29 @@ impl Image {
 
     /// Returns the image of each build stage.
     pub fn stage_images(&self) -> impl Iterator<Item = Self> {
-        self.stages.iter().map(|stage| stage.image(self))
+        self.stages.iter().map(|stage| Self::of_stage(stage, self))
+    }
+
+    /// Returns the stage as an image. A stage that names neither `from` nor `distro` starts as its
+    /// parent does, with the parent's repositories and Python.
+    fn of_stage(stage: &BuildStage, parent: &Self) -> Self {
+        let platform =
+            Self { arch: parent.arch, personality: parent.personality, ..Self::default() };
+        let start = match (&stage.from, stage.distro) {
+            (None, None) => Self {
+                from: parent.from.clone(),
+                distro: parent.distro,
+                components: parent.components.clone(),
+                mirror_key: parent.mirror_key.clone(),
+                repositories: parent.repositories.clone(),
+                install: parent.install.clone(),
+                python: parent.python.clone(),
+                ..platform
+            },
+            (from, distro) => Self { from: from.clone(), distro, ..platform },
+        };
+        let BuildStage { packages, pip, env, files, checkouts, commands, .. } = stage.clone();
+        Self { packages, pip, env, files, checkouts, commands, ..start }
     }
 
     /// Returns the inputs of the image and of its stages.

@@ -6,8 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AddedFile, BaseSource, Checkout, Command, Distro, Image, ImagePath, Line, Request, Setting,
-    Variable,
+    AddedFile, BaseSource, Checkout, Command, Distro, ImagePath, Line, Request, Setting, Variable,
 };
 
 /// The keys mean what they mean in an image.
@@ -35,33 +34,9 @@ pub struct BuildStage {
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as { from = \"/opt/tool\" }")]
 pub struct StageOutput {
     pub from: ImagePath,
     /// The path in the image. Defaults to `from`.
     pub to: Option<ImagePath>,
-}
-
-impl BuildStage {
-    /// Returns the stage as an image. A stage that names neither `from` nor `distro` starts as its
-    /// parent does, with the parent's repositories and Python.
-    pub fn image(&self, parent: &Image) -> Image {
-        let platform =
-            Image { arch: parent.arch, personality: parent.personality, ..Image::default() };
-        let start = match (&self.from, self.distro) {
-            (None, None) => Image {
-                from: parent.from.clone(),
-                distro: parent.distro,
-                components: parent.components.clone(),
-                mirror_key: parent.mirror_key.clone(),
-                repositories: parent.repositories.clone(),
-                install: parent.install.clone(),
-                python: parent.python.clone(),
-                ..platform
-            },
-            (from, distro) => Image { from: from.clone(), distro, ..platform },
-        };
-        let Self { packages, pip, env, files, checkouts, commands, .. } = self.clone();
-        Image { packages, pip, env, files, checkouts, commands, ..start }
-    }
 }

@@ -1,4 +1,4 @@
-//! Expands `$NAME` and `${NAME}` in an image's `[env]`.
+//! Expands `$NAME`, `${NAME}`, `${NAME:-WORD}` and `${NAME:+WORD}` in an image's `[env]`.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -6,14 +6,32 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})").expect("a constant")
+    let (name, word) = ("([A-Za-z_][A-Za-z0-9_]*)", r"((?:[^{}]|\{[^{}]*\})*)");
+    Regex::new(&format!(r"\$(?:{name}|\{{{name}(?::([-+]){word})?\}})")).expect("a constant")
 });
 
 /// Replaces each reference that `value_of` knows. Other references stay, so `$ORIGIN` reaches the linker.
 pub(super) fn substitute(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
+    replace_references(text, &value_of, false)
+}
+
+/// With `is_final`, an unknown name counts as unset in a reference that has a WORD.
+fn replace_references(
+    text: &str,
+    value_of: &dyn Fn(&str) -> Option<String>,
+    is_final: bool,
+) -> String {
     let replace = |found: &Captures| {
-        let name = found.get(1).or(found.get(2)).map_or("", |name| name.as_str());
-        value_of(name).unwrap_or_else(|| found[0].to_owned())
+        let value = value_of(found.get(1).or(found.get(2)).map_or("", |name| name.as_str()));
+        let Some(operator) = found.get(3).filter(|_| is_final || value.is_some()) else {
+            return value.unwrap_or_else(|| found[0].to_owned());
+        };
+        match (operator.as_str(), value.unwrap_or_default()) {
+            (operator, value) if (operator == "-") == value.is_empty() => {
+                replace_references(&found[4], value_of, is_final)
+            }
+            (_, value) => value,
+        }
     };
     REFERENCE.replace_all(text, replace).into_owned()
 }
@@ -50,11 +68,13 @@ fn value_of(
         !inherited.contains_key(name)
             && [format!("${name}"), format!("${{{name}}}")].contains(&entry.to_string())
     };
+    let text = text.replace(&format!("${{{name}:-}}"), &format!("${{{name}}}"));
     let text = Vec::from_iter(text.split(':').filter(|entry| !is_unset_self(entry))).join(":");
     let pending = [pending, &[name]].concat();
-    Some(substitute(&text, |other| {
+    let lookup = |other: &str| {
         value_of(other, inherited, own, &pending).or((other == name).then(String::new))
-    }))
+    };
+    Some(replace_references(&text, &lookup, true))
 }
 
 #[cfg(test)]
@@ -73,6 +93,10 @@ mod tests {
             ("PATH", "/opt/bin:$PATH", "/opt/bin:/bin"),
             ("PATH", "${ROOT}/bin:${PATH}", "/opt/rocm/bin:/bin"),
             ("LD_LIBRARY_PATH", "$ROOT/lib:$LD_LIBRARY_PATH", "/opt/rocm/lib"),
+            ("PKG_CONFIG_PATH", "/opt/pc:${PKG_CONFIG_PATH:-}", "/opt/pc"),
+            ("CPATH", "/opt/h${CPATH:+:${CPATH}}", "/opt/h"),
+            ("PATH", "/opt/bin${PATH:+:$PATH}", "/opt/bin:/bin"),
+            ("TOOLS", "${PREFIX:-$ROOT}/tools ${ROOT:-no}", "/opt/rocm/tools /opt/rocm"),
             ("CFLAGS", "$CFLAGS -g", " -g"),
             ("LDFLAGS", "-Wl,-rpath,$ORIGIN/$ROOTS $5 $", "-Wl,-rpath,$ORIGIN/$ROOTS $5 $"),
             ("A", "$B", "$A"),

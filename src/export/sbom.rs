@@ -6,7 +6,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::apt::{Package, Repository};
-use crate::config::{BaseSource, Distro, Location, Name, SdkSource};
+use crate::config::{BaseSource, Distro, Image, Location, Name, SdkSource};
 use crate::image::Lock;
 use crate::store::Digest;
 
@@ -120,7 +120,13 @@ fn components(lock: &Lock) -> Vec<Component> {
             sha256: None,
         });
     }
-    for (location, input) in &lock.inputs {
+    // A lock's inputs include the files of its stages.
+    let own = Image { stages: Vec::new(), ..lock.image.clone() };
+    let is_of_stage = |location: &Location| {
+        let names = |image: &Image| image.named_inputs().any(|it| it.location == *location);
+        !names(&own) && names(&lock.image)
+    };
+    for (location, input) in lock.inputs.iter().filter(|(location, _)| !is_of_stage(location)) {
         let (text, checksum) = (location.to_string(), input.blob.sha256.to_string());
         let name = Some(location.file_name()).filter(|name| !name.is_empty()).unwrap_or(&text);
         let mut qualifiers = vec![("checksum", &*checksum)];

@@ -98,7 +98,7 @@ impl Builder<'_> {
             builder.engine.link.location_suffix()
         );
         let make = async |temporary_images: &TemporaryImages| {
-            let layers = builder.layers(lock, temporary_images).await?;
+            let layers = builder.layers(lock, false, temporary_images).await?;
             let _bar = ui::stage(format_args!("Loading {tag}{place}"));
             self.load(Manifest::of_image(&tag, lock, layers)).await
         };
@@ -114,15 +114,18 @@ impl Builder<'_> {
 
     /// Writes the image as an OCI archive.
     pub async fn save(&self, name: &Name, lock: &Lock, path: &Path) -> Result<()> {
-        let layers = self.with_temporary_images(async |it| self.layers(lock, it).await).await?;
+        let layers =
+            self.with_temporary_images(async |it| self.layers(lock, false, it).await).await?;
         let manifest = Manifest::of_image(&tag(name, lock), lock, layers);
         replace_file_with(path, |file| manifest.write(self.store(), 0, &mut BufWriter::new(file)))
     }
 
     /// Builds the layers that are not cached, and returns all layers from the bottom up.
+    /// `is_stage` means that only the chosen outputs of the image are kept.
     pub(super) async fn layers(
         &self,
         lock: &Lock,
+        is_stage: bool,
         temporary_images: &TemporaryImages,
     ) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
@@ -130,7 +133,7 @@ impl Builder<'_> {
         let (base, sdks) = tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
         let mut layers = [base, sdks].concat();
         layers.extend(links::layer(self.store(), lock)?);
-        layers.extend(self.custom_layer(lock, &layers, temporary_images).await?);
+        layers.extend(self.custom_layer(lock, is_stage, &layers, temporary_images).await?);
         for (position, layer) in layers.iter().enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
         }

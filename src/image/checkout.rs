@@ -3,18 +3,13 @@
 use tokio::task::block_in_place;
 
 use super::input::PinnedInput;
+use super::pinned::PinnedCheckout;
 use super::{ImageLocker, Lock};
 use crate::archive::Writer;
 use crate::config::Checkout;
 use crate::error::{Doing, Error, Result};
-use crate::store::{Blob, Store};
+use crate::store::Store;
 use crate::{git, ui};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PinnedCheckout {
-    pub commit: String,
-    pub blob: Blob,
-}
 
 impl PinnedCheckout {
     fn fetch(store: &Store, url: &str, revision: &str) -> Result<Self> {
@@ -33,7 +28,8 @@ impl PinnedCheckout {
                 tar.add(entry.plain(), content)
             })
         })?;
-        Ok(Self { commit, blob: tar.finish()?.keep_input_if(|_| true)? })
+        let blob = tar.finish()?.keep_input_if(|_| true)?;
+        store.note_origin(url, blob).map(|()| Self { commit, blob })
     }
 }
 

@@ -1,22 +1,17 @@
 //! The top layer: an image's own files, links, Python packages and commands. They are applied in a container that runs a
 //! temporary image of the lower layers, and the top layer holds whatever they change.
 
-use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::io::{BufReader, Read, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::io::{BufReader, Write};
 
-use super::changes::{Changes, FileListing};
 use super::input::PinnedInput;
-use super::installer::{Installer, SHELL};
-use super::java::add_to_layer;
-use super::lost_changes::{self, NonLayerState};
+use super::installer::Installer;
+use super::layer::{list_files, split, unpack};
+use super::lost_changes::NonLayerState;
 use super::oci::environment;
 use super::stage::StageFiles;
 use super::temporary::TemporaryImages;
 use super::{Builder, Lock};
-use crate::archive::{EPOCH, Entry, Kind, Writer, read_tar};
+use crate::archive::{Entry, Kind, Writer, read_tar};
 use crate::config::{AddedFile, Image, Location};
 use crate::error::{Doing, Error, Result};
 use crate::store::{Blob, Digest};
@@ -26,6 +21,7 @@ impl Builder<'_> {
     pub(super) async fn custom_layer(
         &self,
         lock: &Lock,
+        is_stage: bool,
         below: &[Blob],
         temporary_images: &TemporaryImages,
     ) -> Result<Option<Blob>> {
@@ -38,7 +34,7 @@ impl Builder<'_> {
         }
         let sources = files.iter().map(|file| source_of(lock, file)).collect::<Result<Vec<_>>>()?;
         let inputs = Digest::of_value(&(
-            "top",
+            if is_stage { "stage" } else { "top" },
             lock.version,
             lock.is_linux32(),
             below,
@@ -54,20 +50,28 @@ impl Builder<'_> {
             let _bar = ui::stage("Making the top layer");
             let installer =
                 self.start_layer_installer(lock, below, inputs, temporary_images).await?;
-            let layer = self.customise(&installer, lock, outputs).await;
+            let layer = self
+                .customise(
+                    &installer,
+                    lock,
+                    outputs,
+                    lock.version.refuses_lost_changes() && !is_stage,
+                )
+                .await;
             installer.finish(layer).await
         };
         self.store().derive(inputs, work).await.map(Some)
     }
 
+    /// With `is_strict`, a change that a layer cannot hold is an error.
     async fn customise(
         &self,
         installer: &Installer,
         lock: &Lock,
         outputs: Vec<StageFiles>,
+        is_strict: bool,
     ) -> Result<Blob> {
-        let (before, is_strict) =
-            (list_files(installer).await?, lock.version.refuses_lost_changes());
+        let before = list_files(installer).await?;
         let non_layer_state =
             if is_strict { Some(NonLayerState::of(installer).await?) } else { None };
         for (link, root) in links(&lock.image) {
@@ -146,62 +150,6 @@ impl Builder<'_> {
         let mut content = store.file(input.blob.sha256)?;
         unpack(installer, &directory, move |tree| tree.add(entry, &mut content)).await
     }
-
-    /// Exports the changed paths as a layer. With `is_strict`, a change that a layer
-    /// cannot hold is an error.
-    pub(super) async fn layer_of(
-        &self,
-        installer: &Installer,
-        lock: &Lock,
-        changes: Changes,
-        is_strict: bool,
-    ) -> Result<Blob> {
-        let Changes { written, removed } = changes;
-        let name = |path: &PathBuf| [b"./", path.as_os_str().as_bytes(), b"\0"].concat();
-        let names = Vec::from_iter(written.iter().flat_map(name));
-        let list = move |output: &mut dyn Write| Ok(output.write_all(&names)?);
-        installer
-            .container
-            .exec_writing(SHELL, &installer.script(EPOCH, &["select"]), list)
-            .await?;
-
-        let (mut layer, version) = (Writer::new(self.store().draft()?, EPOCH), lock.version);
-        let read = move |tar: &mut dyn Read| {
-            let mut left_out = BTreeSet::from_iter(written);
-            read_tar(tar, |entry, content| {
-                left_out.remove(&entry.path);
-                if is_strict {
-                    lost_changes::require_storable(&entry)?;
-                }
-                add_to_layer(&mut layer, version, entry, content)
-            })?;
-            for path in removed {
-                let name =
-                    OsString::from_iter([".wh.".as_ref(), path.file_name().unwrap_or_default()]);
-                layer.file(path.with_file_name(name), 0o644, b"")?;
-            }
-            Ok((layer.finish()?, left_out))
-        };
-        let mut export = installer.script(EPOCH, &["export-selected"]);
-        if is_strict {
-            export.splice(..0, lost_changes::WITH_ALL_ATTRIBUTES.map(String::from));
-        }
-        let (layer, left_out) = installer.container.exec_reading(SHELL, &export, read).await?;
-        if is_strict {
-            lost_changes::require_discardable(&left_out)?;
-        }
-        layer.keep()
-    }
-}
-
-pub(super) async fn list_files(installer: &Installer) -> Result<FileListing> {
-    let read = |output: &mut dyn Read| {
-        let mut listing = Vec::new();
-        output.read_to_end(&mut listing)?;
-        Ok(FileListing::parse(&listing))
-    };
-    let script = installer.script(EPOCH, &["census"]);
-    installer.container.exec_reading(SHELL, &script, read).await.doing("list the image's files")
 }
 
 /// Returns the path and the target of each SDK's `link`.
@@ -215,18 +163,4 @@ fn source_of(lock: &Lock, file: &AddedFile) -> Result<(Location, PinnedInput)> {
 
 fn is_tree(lock: &Lock, file: &AddedFile) -> Result<bool> {
     Ok(file.unpack || source_of(lock, file)?.1.directory)
-}
-
-/// Splits an absolute path into its directory and its file name.
-pub(super) fn split(path: &str) -> (String, PathBuf) {
-    let (directory, name) = path.trim_end_matches('/').rsplit_once('/').unwrap_or_default();
-    (format!("{directory}/"), name.into())
-}
-
-pub(super) async fn unpack(
-    installer: &Installer,
-    directory: &str,
-    fill: impl FnOnce(&mut Writer<&mut dyn Write>) -> Result<()> + Send + 'static,
-) -> Result<()> {
-    installer.pipe_tar(SHELL, &installer.script(EPOCH, &["unpack", directory]), EPOCH, fill).await
 }

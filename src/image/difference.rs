@@ -44,7 +44,14 @@ impl Facts {
                 facts.add(format!("base package {name}"), version, None);
             }
         }
-        for wheel in lock.python.iter().flat_map(|python| python.all()) {
+        if let Some(python) = &lock.python {
+            facts.add(
+                "pip that installs the wheels".to_owned(),
+                python.pip.file.version(),
+                Some(python.pip.blob.sha256),
+            );
+        }
+        for wheel in lock.python.iter().flat_map(|python| &python.wheels) {
             facts.add(
                 format!("wheel {}", wheel.file.project()),
                 wheel.file.version(),

@@ -8,7 +8,7 @@ use toml::de::DeTable;
 
 use super::LockVersion;
 use super::lock::{DAMAGED_LOCK_HINT, stages_and_hashes};
-use super::python::WheelName;
+use super::wheel::WheelName;
 use crate::apt::{self, Repository};
 use crate::config::format::Image;
 use crate::config::{Arch, Distro, Location, Reference, credential_error};
@@ -50,7 +50,7 @@ stored_struct! {
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
-    struct Base for super::from::PinnedBase {
+    struct Base for super::pinned::PinnedBase {
         #[serde(skip_serializing_if = "Option::is_none")]
         "digest" => digest: Option<Digest>,
         "layer" => layers: Vec<BaseLayer>,
@@ -65,7 +65,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    struct BaseLayer for super::from::BaseLayer {
+    struct BaseLayer for super::pinned::BaseLayer {
         #[serde(flatten)]
         "blob" => blob: Blob,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,15 +75,15 @@ stored_struct! {
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
-    struct Python for super::python::PythonPackages {
+    struct Python for super::pinned::PythonPackages {
         "version" => version: String,
-        "installer" => installer: Wheel,
+        "installer" => pip: Wheel,
         "wheel" => wheels: Vec<Wheel>,
     }
 }
 
 stored_struct! {
-    struct Wheel for super::python::Wheel {
+    struct Wheel for super::wheel::Wheel {
         "file" => file: WheelName,
         #[serde(flatten)]
         "blob" => blob: Blob,
@@ -91,7 +91,7 @@ stored_struct! {
 }
 
 stored_struct! {
-    struct Checkout for super::checkout::PinnedCheckout {
+    struct Checkout for super::pinned::PinnedCheckout {
         "commit" => commit: String,
         #[serde(flatten)]
         "blob" => blob: Blob,

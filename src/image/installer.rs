@@ -95,6 +95,18 @@ impl Builder<'_> {
         self.start(lock, self.spec_on_layers(lock, layers, inputs, temporary_images).await?).await
     }
 
+    /// Like `start_layer_installer`, but a package may replace `/etc/resolv.conf` and `/etc/hosts`.
+    pub(super) async fn start_package_installer(
+        &self,
+        lock: &Lock,
+        layers: &[Blob],
+        inputs: Digest,
+        temporary_images: &TemporaryImages,
+    ) -> Result<Installer> {
+        let spec = self.spec_on_layers(lock, layers, inputs, temporary_images).await?;
+        self.start(lock, ContainerSpec { omits_network_files: true, ..spec }).await
+    }
+
     /// Starts a container of `layers` that has the host's network, in which pip resolves requirements.
     pub(super) async fn start_resolver(
         &self,

@@ -7,10 +7,8 @@ use std::path::{Path, PathBuf};
 use futures_util::future::try_join_all;
 
 use super::LockVersion;
-use super::checkout::PinnedCheckout;
-use super::from::PinnedBase;
 use super::input::PinnedInput;
-use super::python::PythonPackages;
+use super::pinned::{PinnedBase, PinnedCheckout, PythonPackages};
 use crate::apt::{Package, RemoteFile, Signer};
 use crate::config::{
     Arch, DEPLOYED, Directory, Distro, Image, Line, Loaded, Location, Personality, Sdk,
@@ -18,7 +16,7 @@ use crate::config::{
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::files::{self, replace_file};
-use crate::store::Digest;
+use crate::store::{Blob, Digest};
 
 pub(super) const DEFAULT_DISTRO: Distro = Distro::Bookworm;
 const LARGEST_LOCK: u64 = 32 << 20;
@@ -137,6 +135,24 @@ impl Lock {
             let blobs = inputs.chain(checkouts).chain(wheels).chain(lock.base_files());
             lock.package_files().map(|file| file.sha256).chain(blobs.map(|blob| blob.sha256))
         })
+    }
+
+    /// Returns each checkout, wheel and layer of the base, with the origin that the lock claims for it.
+    pub fn fetched_files(&self) -> Vec<(String, Blob)> {
+        let checkouts = self
+            .image
+            .checkouts
+            .iter()
+            .filter_map(|it| Some((it.url.to_string(), self.checkouts.get(&it.key())?.blob)));
+        let wheels = self
+            .python
+            .iter()
+            .flat_map(PythonPackages::all)
+            .map(|it| (it.file.to_string(), it.blob));
+        let base = self.image.from.iter().flat_map(|from| {
+            self.base.iter().flat_map(PinnedBase::blobs).map(|layer| (from.to_string(), layer))
+        });
+        checkouts.chain(wheels).chain(base).collect()
     }
 
     /// Returns the release whose packages the image uses. A base of another distribution has none.

@@ -12,6 +12,7 @@ const PROGRAMS: &str = "cat chmod cut find grep mkfifo rm sed sha256sum sleep te
 /// Prints one line for each thing that is missing, and then `checked`. `$0` is the agent's Python, if any.
 const SCRIPT: &str = r#"((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || echo 'bash 4.4 or newer'
 for program; do command -v "$program" >/dev/null || echo "$program"; done
+if [[ " $* " == *" python3 "* ]]; then python3 -c 'import psutil' 2>/dev/null || echo 'psutil for python3'; fi
 if [[ $0 ]]; then
   if ! "$0" -c 'import sys; sys.exit(sys.version_info < (3, 9))' 2>/dev/null; then
     echo "Python 3.9 or newer at \`$0\`"
@@ -23,16 +24,20 @@ echo checked"#;
 
 impl Builder<'_> {
     /// Fails, and names what is missing, unless the image can run a pipeline. With
-    /// `runs_agent`, the image must also be able to run Buildbot's worker.
+    /// `runs_agent`, the image must also be able to run Buildbot's worker. `tools` are further programs.
     pub async fn require_programs(
         &self,
         name: &Name,
         tag: &str,
         lock: &Lock,
         runs_agent: bool,
+        tools: &[&str],
     ) -> Result<()> {
         let python = if runs_agent { lock.image.python() } else { "" };
-        let words = ["/bin/bash", "-c", SCRIPT, python].into_iter().chain(PROGRAMS.split(' '));
+        let words = ["/bin/bash", "-c", SCRIPT, python]
+            .into_iter()
+            .chain(PROGRAMS.split(' '))
+            .chain(tools.iter().copied());
         let output = self.output_of(tag, words.map(String::from).collect()).await?;
         let mut missing = Vec::from_iter(output.lines().map(ui::sanitize_line));
         match (missing.pop().as_deref(), missing.is_empty()) {

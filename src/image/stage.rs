@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tokio::sync::OnceCell;
 
-use super::custom::split;
+use super::layer::split;
 use super::oci::Manifest;
 use super::temporary::TemporaryImages;
 use super::{Builder, Lock};
@@ -38,7 +38,9 @@ impl Builder<'_> {
             let tag = OnceCell::new();
             for StageOutput { from, to } in &stage.copy {
                 let (directory, name) = match to.as_ref() {
-                    Some(to) if to.ends_with('/') => (to.to_string(), split(from).1),
+                    Some(to) if to.ends_with('/') && !from.ends_with('/') => {
+                        (to.to_string(), split(from).1)
+                    }
                     to => split(to.unwrap_or(from)),
                 };
                 let inputs = Digest::of_value(&("stage output", stage_lock.digest(), from, &name));
@@ -66,7 +68,7 @@ impl Builder<'_> {
         temporary_images: &TemporaryImages,
     ) -> Result<String> {
         ui::say(format_args!("Building stage {number}"));
-        let layers = Box::pin(self.layers(lock, temporary_images)).await?;
+        let layers = Box::pin(self.layers(lock, true, temporary_images)).await?;
         let tag = self.register_temporary_tag(temporary_images, lock.digest())?;
         self.load(Manifest::of_temporary_image(&tag, lock, layers)).await.map(|()| tag)
     }
@@ -87,6 +89,9 @@ impl Builder<'_> {
         };
         let copied = container.download(path.trim_end_matches('/'), read).await;
         container.remove().await?;
-        copied?.ok_or_else(|| Error::input(format!("the stage has no {path} to copy")))
+        copied?.ok_or_else(|| {
+            Error::input(format!("the stage has no {path} to copy"))
+                .hint("`copy` takes whole paths, and no patterns")
+        })
     }
 }

@@ -199,7 +199,17 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
     let is_private = |blob: &Blob| {
         store.find(blob.sha256).is_some() && !case.included_files.contains(&blob.sha256)
     };
-    inputs.chain(sources).filter(move |(_, blob)| is_private(blob)).map(|(name, _)| name)
+    // A file is not private if the store got it from where the lock says.
+    let fetched = case
+        .lock
+        .with_stages()
+        .flat_map(Lock::fetched_files)
+        .filter(|(origin, blob)| !store.came_from(origin, *blob));
+    inputs
+        .chain(sources)
+        .chain(fetched)
+        .filter(move |(_, blob)| is_private(blob))
+        .map(|(name, _)| name)
 }
 
 /// Returns the URLs and key fingerprints in the shipped and the local images and profiles.

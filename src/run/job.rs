@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::VolumeOrigin;
 use super::sources::SourceFetcher;
-use crate::config::{Delivery, Directory, Loaded, Name, Profile, Secret, Source};
+use crate::config::{Delivery, Directory, Loaded, Name, Profile, ScriptFile, Secret, Source};
 use crate::deployed;
 use crate::engine::{ContainerSpec, Engine};
 use crate::error::{Doing, Error, Result};
@@ -19,6 +19,9 @@ use crate::pipeline::{Script, source_variable};
 use crate::record::Revision;
 use crate::store::{NoteKind, Store};
 use crate::worker::{ARCHIVES, ContainerContext, SharedBuild, Worker, unmet_needs};
+
+/// The programs that every generated pipeline runs.
+const PIPELINE_TOOLS: [&str; 5] = ["ccache", "cmake", "git", "ninja", "python3"];
 
 #[derive(Clone)]
 pub struct Job<'a> {
@@ -173,7 +176,14 @@ impl<'a> Job<'a> {
             return Ok(());
         }
         let builder = Builder { fetcher, engine: self.engine, peers: self.peers };
-        builder.require_programs(&self.profile.image, &self.image.tag, &self.lock, runs_agent).await
+        // On a master, a first step that lacks a tool would fail every build, and blame the commits.
+        let is_generated = |job: &Self| !matches!(job.profile.script, Some(ScriptFile::Own(_)));
+        let needs_tools =
+            base.is_some() && [self].into_iter().chain(&self.extras).any(is_generated);
+        let tools = if needs_tools { &PIPELINE_TOOLS[..] } else { &[] };
+        builder
+            .require_programs(&self.profile.image, &self.image.tag, &self.lock, runs_agent, tools)
+            .await
     }
 
     /// Specifies the worker's container, with the variables that tell the script where its sources are.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::header::{
     CONTENT_RANGE, ETAG, HeaderValue, IF_RANGE, LAST_MODIFIED, RANGE, RETRY_AFTER,
 };
-use reqwest::{Client, Proxy, Response, StatusCode};
+use reqwest::{Certificate, Client, Proxy, Response, StatusCode};
 use tokio::sync::Semaphore;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -28,6 +28,15 @@ const DAMAGED_COPY_HINT: &str =
 /// Returns the proxy for a URL, or `None` for a direct connection.
 pub type ChooseProxy = fn(&Url) -> Option<Url>;
 
+/// How another program's settings say to reach its servers.
+#[derive(Clone, Default)]
+pub struct ConnectionSettings {
+    /// The certificates to trust besides the system's, as PEM.
+    pub certificates: Vec<u8>,
+    pub skips_verification: bool,
+    pub proxy: Option<Url>,
+}
+
 #[derive(Clone)]
 pub struct Downloader {
     pub store: Store,
@@ -36,6 +45,7 @@ pub struct Downloader {
     slots: Arc<Semaphore>,
     /// Returns the rule that replaces the proxy variables of the environment, if there is one.
     proxy_rule: fn() -> Option<ChooseProxy>,
+    settings: Arc<ConnectionSettings>,
 }
 
 enum Failure {
@@ -59,6 +69,7 @@ impl Downloader {
             client: Arc::default(),
             slots: Arc::new(Semaphore::new(MAX_CONCURRENT_DOWNLOADS)),
             proxy_rule: || None,
+            settings: Arc::default(),
         }
     }
 
@@ -66,6 +77,10 @@ impl Downloader {
     /// download. The two downloaders share the limit on concurrent downloads.
     pub fn with_proxy_rule(self, proxy_rule: fn() -> Option<ChooseProxy>) -> Self {
         Self { client: Arc::default(), proxy_rule, ..self }
+    }
+
+    pub fn with_settings(self, settings: ConnectionSettings) -> Self {
+        Self { client: Arc::default(), settings: settings.into(), ..self }
     }
 
     /// Makes sure that the store has `blob` intact, taking it from the first of `urls` that has it.
@@ -173,14 +188,19 @@ impl Downloader {
     }
 
     fn client(&self) -> Result<&Client> {
-        let client = self.client.get_or_init(|| {
-            let proxies = (self.proxy_rule)().map(Proxy::custom).into_iter();
+        let ConnectionSettings { certificates, skips_verification, proxy } = &*self.settings;
+        let build = || {
+            let chosen = (self.proxy_rule)().map(Proxy::custom);
+            let proxies = proxy.clone().map(Proxy::all).transpose()?.into_iter().chain(chosen);
             proxies
                 .fold(Client::builder(), |builder, proxy| builder.proxy(proxy))
+                .tls_certs_merge(Certificate::from_pem_bundle(certificates)?)
+                .tls_danger_accept_invalid_certs(*skips_verification)
                 .user_agent(concat!("botyard/", env!("CARGO_PKG_VERSION")))
                 .build()
-                .map_err(|error| Error::environment(causes(&error)))
-        });
+        };
+        let client =
+            self.client.get_or_init(|| build().map_err(|error| Error::environment(causes(&error))));
         client.as_ref().map_err(Error::clone)
     }
 }

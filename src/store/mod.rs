@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 pub use digest::{Blob, Digest, Hashing, Sha512};
-pub use download::{ChooseProxy, Downloader, constant_url, join_url};
+pub use download::{ChooseProxy, ConnectionSettings, Downloader, constant_url, join_url};
 pub use draft::Draft;
 pub use pruning::NoteKind;
 
@@ -157,6 +157,15 @@ impl Store {
     pub fn remember(&self, inputs: Digest, result: Blob) -> Result<()> {
         let note = serde_json::to_vec(&result).map_err(io::Error::from)?;
         replace_file(&self.entry(DERIVED, inputs), &note)
+    }
+
+    /// Records that this file came from `origin`, such as a git server or a registry.
+    pub fn note_origin(&self, origin: &str, blob: Blob) -> Result<()> {
+        self.remember(Digest::of_value(&("origin", origin, blob)), blob)
+    }
+
+    pub fn came_from(&self, origin: &str, blob: Blob) -> bool {
+        self.recall_unchecked(Digest::of_value(&("origin", origin, blob))).is_some()
     }
 
     /// Lets `prune` remove the file once nothing uses it.

@@ -46,6 +46,13 @@ fn an_image_on_a_base_without_dpkg_attaches_is_upgraded_and_reproduces_from_a_bu
     lab.run("bundle record.json -o all").ok();
     docker(&format!("rmi {}", record["image"]["tag"])).ok();
     drop(registry);
+    // A record may claim that any file in the store is a wheel.
+    let renamed =
+        lab.read("record.json").replace("buildbot_worker-3.11.9", "buildbot_worker-3.11.8");
+    lab.write("claims.json", renamed)
+        .run("reproduce claims.json --dry-run")
+        .exits(2)
+        .says("your own stored copy of buildbot_worker-3.11.8");
     let offline = lab
         .stranger("all")
         .env("BOTYARD_MIRROR", "http://127.0.0.1:1")
@@ -73,8 +80,9 @@ fn a_base_pip_a_stage_and_a_checkout_give_the_same_digest_from_empty_stores_and_
 
         [[stage]]
         packages = ["make"]
-        commands = ["mkdir -p /out/bin; make --version | sed 's/ [0-9].*//;q' >/out/bin/made; ln -s bin/made /out/link"]
-        copy = [{{ from = "/out", to = "/opt/built" }}, {{ from = "/out/bin/made", to = "/etc/" }}]"#,
+        file = [{{ path = "tool/run", to = "/src/" }}]
+        commands = ["touch /work/scratch; mkdir -p /out/bin; make --version | sed 's/ [0-9].*//;q' >/out/bin/made; ln -s bin/made /out/link"]
+        copy = [{{ from = "/out/", to = "/opt/built/" }}, {{ from = "/out/bin/made", to = "/etc/" }}]"#,
         server.url
     );
     lab.write("images/@.toml", image);
@@ -121,7 +129,8 @@ sys.exit(JsonStrictValidator(SchemaVersion.V1_6).validate_str(text))";
     ] {
         assert_eq!(scope(&format!("pkg:{start}")), "required");
     }
-    assert_eq!(scope("pkg:deb/debian/make@"), "excluded");
+    assert_eq!(["pkg:deb/debian/make@", "pkg:generic/run?"].map(scope), ["excluded"; 2]);
+    assert!(!lab.read("images/@.lock").contains("marker-of-a-base"));
     lab.run("lock @ --update").ok().says("~ git git://");
 }
 

@@ -21,8 +21,7 @@ fn each_builder_runs_its_own_profiles_script_with_that_profiles_variables() {
     lab.run("up").ok();
     let (result, log) = master.finish(master.request_builder("second"));
     assert!(
-        result == Master::RED
-            && log.contains("second: ,${HOME},C.UTF-8,0,/work/profiles/second"),
+        result == Master::RED && log.contains("second: ,${HOME},C.UTF-8,0,/work/profiles/second"),
         "{log}"
     );
     let digest = log.split("BOTYARD_PROFILE=sha256:").nth(1).unwrap();

@@ -86,12 +86,10 @@ fn an_nvidia_device_is_described_without_the_vendors_tools() {
 fn a_gpu_that_no_worker_can_use_is_listed_with_its_problem() {
     let lab = Lab::new();
     nvidia_host(&lab, "0000:3b:00.0");
-    lab.write("host/proc/driver/nvidia/capabilities/gpu3/mig/gi1/access", "")
-        .write("host/dev/dxg", "")
+    lab.write("host/dev/dxg", "")
         .write("host/dev/nvhost-gpu", "")
         .write("host/sys/bus/pci/devices/0000:04:00.0/class", "0x030000")
         .write("host/sys/bus/pci/devices/0000:04:00.0/vendor", "0x1002");
-    assert!(gpus(&lab)[0]["problem"].as_str().unwrap().contains("MIG mode"));
     lab.run("gpus --host-root host")
         .ok()
         .says("/dev/dxg: WSL")

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{Lab, Outcome, Server, sh_in};
+use crate::support::{BaseImage, Lab, Outcome, Server, docker, sh_in};
 
 const PYTHON: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/../python/bin/python");
 
@@ -16,7 +16,7 @@ with zipfile.ZipFile(f"{index}/{name}/{name}-{version}-{tag}.whl", "w") as wheel
     wheel.writestr(f"{name}.py", f"print('{name} {version}')")
     wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}")
     wheel.writestr(f"{info}/WHEEL", f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n")
-    wheel.writestr(f"{info}/RECORD", "")
+    wheel.writestr(f"{info}/RECORD", "".join(f"{file},,\n" for file in [*wheel.namelist(), f"{info}/RECORD"]))
 "#;
 
 #[test]
@@ -74,6 +74,25 @@ fn pip_resolves_for_the_images_python_and_the_lock_keeps_its_wheels() {
         "app 1.0\nnew 1.0\nextra 1.0\n"
     );
     assert!(!lab.read("images/@.lock").contains(&server.url));
+
+    publish(&["extra", "2.0", "py3-none-any"]);
+    lab.write("requirements.txt", "app\nextra==2.0\n")
+        .run("lock @")
+        .ok()
+        .says("wheel extra")
+        .never_says("wheel app");
+    let base = BaseImage::derive(&lab.build("@"), "");
+    let on_base = lab
+        .write("images/on-base.toml", format!("from.engine = '{}'\npip = ['extra==1.0']", base.tag))
+        .build("on-base");
+    assert_eq!(
+        sh_in(&on_base, "cd /usr/local/lib/python3*/dist-packages; echo extra*"),
+        "extra-1.0.dist-info extra.py\n"
+    );
+    docker(&format!("rmi {on_base}")).ok();
+
+    lab.write("requirements.txt", "--extra-index-url https://me:marker-word@127.0.0.1:1\napp");
+    lab.run("lock @").exits(2).says("credential").never_says("marker-word");
 
     lab.write("requirements.txt", "new==3.0")
         .run("lock @")

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{BaseLayer, ImageConfig, LARGEST_DOCUMENT, PinnedBase, choose_manifest, store_layer};
+use super::config::{ImageConfig, LARGEST_DOCUMENT, choose_manifest, store_layer};
 use crate::config::Arch;
 use crate::error::{Error, Result};
 use crate::image::contents::ImageArchive;
+use crate::image::pinned::{BaseLayer, PinnedBase};
 use crate::store::{Digest, Store};
 
 /// An index may list another index.

@@ -1,161 +1,27 @@
-//! A base image: its layers in the store, and what botyard needs to know of its contents.
+//! Pins a base image, and gets its layers into the store.
 
 mod archive;
+mod config;
 mod contents;
 mod registry;
 mod setup;
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, Read, Seek};
 
-use serde::Deserialize;
 use tokio::task::block_in_place;
 
 pub use self::contents::BaseContents;
 use self::registry::RemoteImage;
-use super::{ImageLocker, Lock, oci};
+use super::pinned::PinnedBase;
+use super::{ImageLocker, Lock};
 use crate::archive::Compression;
-use crate::config::{Arch, BaseSource, Distro, Location};
+use crate::config::{Arch, BaseSource, Location};
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::image::input::PinnedInput;
-use crate::store::{Blob, Digest, LARGEST_INPUT, Store};
-use crate::ui;
-
-/// Docker allows 125 layers, and botyard adds layers of its own.
-const MAX_LAYERS: usize = 110;
-const LARGEST_DOCUMENT: u64 = 4 << 20;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct PinnedBase {
-    /// The digest of the image's manifest, for an image in a registry.
-    pub digest: Option<Digest>,
-    pub layers: Vec<BaseLayer>,
-    pub env: BTreeMap<String, String>,
-    /// The release of a Debian or Ubuntu base that has dpkg's database.
-    pub distro: Option<Distro>,
-    pub glibc: Option<String>,
-    /// The version of each package that dpkg has installed.
-    pub packages: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BaseLayer {
-    /// The layer as plain tar, whose hash is the layer's diff ID.
-    pub blob: Blob,
-    /// The digest under which the registry has the compressed layer.
-    pub in_registry: Option<Digest>,
-}
-
-impl PinnedBase {
-    pub fn blobs(&self) -> Vec<Blob> {
-        self.layers.iter().map(|layer| layer.blob).collect()
-    }
-}
-
-/// The parts of an OCI image configuration that botyard uses.
-#[derive(Deserialize)]
-struct ImageConfig {
-    #[serde(default)]
-    os: String,
-    #[serde(default)]
-    architecture: String,
-    config: Option<RunSettings>,
-    rootfs: RootFilesystem,
-}
-
-#[derive(Deserialize)]
-struct RunSettings {
-    #[serde(rename = "Env")]
-    env: Option<Vec<String>>,
-}
-
-#[derive(Deserialize)]
-struct RootFilesystem {
-    diff_ids: Vec<Digest>,
-}
-
-impl ImageConfig {
-    /// Parses a configuration, and fails unless the image is for `arch`.
-    fn parse(json: &[u8], arch: Arch) -> Result<Self> {
-        let config: Self = serde_json::from_slice(json).map_err(|error| {
-            Error::input(format!("the image's configuration is invalid: {error}"))
-        })?;
-        if config.os != "linux" || oci::platform(arch)["architecture"] != config.architecture {
-            return Err(other_platform_error(
-                arch,
-                [format!("{}/{}", config.os, config.architecture)],
-            ));
-        }
-        if config.rootfs.diff_ids.len() > MAX_LAYERS {
-            return Err(Error::input(format!(
-                "the base has more than the limit of {MAX_LAYERS} layers"
-            )));
-        }
-        Ok(config)
-    }
-
-    /// Fails unless `layers` are the layers that the configuration lists.
-    fn with_layers(self, layers: Vec<BaseLayer>) -> Result<PinnedBase> {
-        if !layers.iter().map(|layer| layer.blob.sha256).eq(self.rootfs.diff_ids) {
-            return Err(Error::input(
-                "the image is damaged: its layers do not match its configuration",
-            ));
-        }
-        let variables = self.config.and_then(|config| config.env).unwrap_or_default();
-        let pairs = variables.iter().filter_map(|variable| variable.split_once('='));
-        let env = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Ok(PinnedBase { layers, env, ..PinnedBase::default() })
-    }
-}
-
-fn other_platform_error(arch: Arch, found: impl IntoIterator<Item = String>) -> Error {
-    let found = ui::sanitize_line(&ui::list(found));
-    Error::input(format!("the base is for {found}, and the image is for {arch}"))
-        .hint("choose another base, or set the image's `arch`")
-}
-
-/// Chooses the manifest for `arch` from the entries of an OCI image index.
-fn choose_manifest(entries: &[serde_json::Value], arch: Arch) -> Result<Digest> {
-    let wanted = oci::platform(arch);
-    let suits = |entry: &&serde_json::Value| {
-        let platform = &entry["platform"];
-        let has = |key| platform[key] == wanted[key];
-        let has_variant =
-            wanted["variant"].is_null() || platform["variant"].is_null() || has("variant");
-        platform.is_null() || (has("os") && has("architecture") && has_variant)
-    };
-    let title = |entry: &serde_json::Value| {
-        let parts = ["os", "architecture", "variant"].map(|key| entry["platform"][key].as_str());
-        Some(Vec::from_iter(parts.into_iter().flatten()).join("/"))
-            .filter(|it| !it.starts_with("unknown"))
-    };
-    let entry = entries
-        .iter()
-        .find(suits)
-        .ok_or_else(|| other_platform_error(arch, entries.iter().filter_map(title)))?;
-    entry["digest"].as_str().unwrap_or_default().parse().map_err(Error::input)
-}
-
-/// Stores a layer as plain tar. An archive's manifest does not say how a layer is compressed, so the
-/// layer's first bytes decide.
-fn store_layer(store: &Store, bytes: impl Read) -> Result<Blob> {
-    let mut bytes = BufReader::new(bytes);
-    let compression = match bytes.fill_buf()? {
-        [0x1f, 0x8b, ..] => Compression::Gzip,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Compression::Zstd,
-        _ => Compression::None,
-    };
-    let mut draft = store.draft()?;
-    let size = io::copy(&mut compression.decode(bytes)?.take(LARGEST_INPUT + 1), &mut draft)
-        .doing("read a layer")?;
-    if size > LARGEST_INPUT {
-        return Err(Error::input("a layer is larger than the limit of 64 GiB"));
-    }
-    draft.keep_input_if(|_| true)
-}
+use crate::store::{Blob, LARGEST_INPUT, Store};
 
 fn read_archive_input(
     store: &Store,
@@ -224,6 +90,11 @@ impl ImageLocker<'_> {
                     read_from_engine(store, &Engine::connect(self.link).await?, name, arch).await?
                 }
             };
+            if kept.is_none() {
+                base.blobs()
+                    .into_iter()
+                    .try_for_each(|layer| store.note_origin(&source.to_string(), layer))?;
+            }
             let contents = block_in_place(|| BaseContents::read(store, &base.blobs(), arch))?;
             let versions = contents.packages.iter().map(|it| (it.name.clone(), it.version.clone()));
             let (distro, glibc) = (contents.distro, contents.glibc.clone());
@@ -270,10 +141,11 @@ impl Lock {
             })
         };
         let fetch = async {
+            let wanted = missing();
             match (source, engine) {
-                _ if missing().is_empty() => return Ok(()),
+                _ if wanted.is_empty() => return Ok(()),
                 (BaseSource::Registry(name), _) => {
-                    let digests = missing().into_iter().filter_map(|layer| layer.in_registry);
+                    let digests = wanted.iter().filter_map(|layer| layer.in_registry);
                     RemoteImage::new(name)?.pull_layers(store, digests.collect()).await?;
                 }
                 (BaseSource::Archive { path }, _) => {
@@ -287,7 +159,9 @@ impl Lock {
                 (BaseSource::Engine { .. }, None) => {}
             }
             match missing().first() {
-                None => Ok(()),
+                None => wanted
+                    .iter()
+                    .try_for_each(|layer| store.note_origin(&source.to_string(), layer.blob)),
                 Some(layer) => Err(Error::environment(format!(
                     "the layer {} is neither in the store nor in the base",
                     layer.blob.sha256

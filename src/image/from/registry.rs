@@ -12,9 +12,10 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 use serde_json::json;
 
-use super::{BaseLayer, ImageConfig, LARGEST_DOCUMENT, PinnedBase, choose_manifest, store_layer};
+use super::config::{ImageConfig, LARGEST_DOCUMENT, choose_manifest, store_layer};
 use crate::config::{Arch, ImageName};
 use crate::error::{Error, Result, causes};
+use crate::image::pinned::{BaseLayer, PinnedBase};
 use crate::store::{Digest, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
 use crate::{engine, ui};

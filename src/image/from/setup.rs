@@ -6,9 +6,9 @@ use futures_util::future::try_join_all;
 
 use crate::archive::Writer;
 use crate::error::{Doing, Result};
-use crate::image::custom::{list_files, unpack};
 use crate::image::dpkg::Dpkg;
 use crate::image::installer::Installer;
+use crate::image::layer::{list_files, unpack};
 use crate::image::lock::stages_and_hashes;
 use crate::image::temporary::TemporaryImages;
 use crate::image::{Builder, Lock};
@@ -45,7 +45,7 @@ impl Builder<'_> {
             let mut plain = lock.clone();
             plain.image.env.clear();
             let installer =
-                self.start_layer_installer(&plain, &base, inputs, temporary_images).await?;
+                self.start_package_installer(&plain, &base, inputs, temporary_images).await?;
             let layer = self.set_up(&installer, lock).await;
             installer.finish(layer).await
         };

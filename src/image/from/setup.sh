@@ -12,8 +12,11 @@ case $1 in
     export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
     # This file keeps packages from starting services. No layer includes the file.
     [ -e /usr/sbin/policy-rc.d ] || { printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d; }
+    if [ -s /etc/machine-id ]; then had_id=1; fi
     dpkg --install --auto-deconfigure --force-confold,unsafe-io --log=/dev/null -- "$2"/*.deb
     rm -r -- "$2"
+    # systemd's script writes a random id.
+    if [ -s /etc/machine-id ] && [ -z "${had_id:-}" ]; then : >/etc/machine-id; fi
     ;;
   user)
     PATH=/.botyard/files/native/bin

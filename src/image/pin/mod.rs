@@ -129,7 +129,8 @@ impl ImageLocker<'_> {
             Err(_) => tracing::debug!(?policy, "resolving a new {}", status.shown),
         }
         self.image.require_shareable()?;
-        let lock = Box::pin(self.pin(&status.wanted, &status.local, status.lock.as_ref())).await?;
+        let lock =
+            Box::pin(self.pin(&status.wanted, &status.local, status.lock.as_ref(), None)).await?;
         let old = status.lock.or(replaced);
         old.iter().try_for_each(|old| lock.require_no_loss_since(old))?;
         if !lock.image.cuda.is_empty()
@@ -140,7 +141,10 @@ impl ImageLocker<'_> {
         }
         if policy.writes() {
             lock.write(&status.path)?;
-            let packages = ui::count(lock.packages.len(), "package");
+            let packages = ui::count(
+                lock.packages.len() + lock.python.as_ref().map_or(0, |python| python.wheels.len()),
+                "package",
+            );
             ui::say(format_args!("Locked {packages} in {}", status.shown));
             let is_replaced = |old: &Lock| old.digest() != lock.digest();
             if old
@@ -202,11 +206,13 @@ impl ImageLocker<'_> {
         input.check(named.sha256).map(|()| input)
     }
 
+    /// `parent` is the lock of the image whose build stage is being pinned.
     async fn pin(
         &self,
         wanted: &Image,
         local: &BTreeMap<Location, PinnedInput>,
         earlier: Option<&Lock>,
+        parent: Option<&Lock>,
     ) -> Result<Lock> {
         let _bar = ui::bar("Reading the indexes {elapsed}");
         let earlier =
@@ -229,7 +235,9 @@ impl ImageLocker<'_> {
         };
 
         let contents;
-        (lock.base, contents) = Box::pin(self.pin_base(&lock, earlier)).await?.unzip();
+        // A stage on the image's own base must get the same layers, even if the base's tag has moved.
+        let with_base = parent.filter(|parent| parent.image.from == lock.image.from).or(earlier);
+        (lock.base, contents) = Box::pin(self.pin_base(&lock, with_base)).await?.unzip();
         let (system, remote) = tokio::try_join!(
             self.base_packages(&lock, contents.as_ref(), earlier),
             self.remote_inputs(earlier)
@@ -273,7 +281,7 @@ impl ImageLocker<'_> {
         let image = Loaded::detached(self.image.name.clone(), stage.canonical(self.host));
         let mut local = parent.inputs.clone();
         local.retain(|location, _| image.named_inputs().any(|it| it.location == *location));
-        ImageLocker { image: &image, ..*self }.pin(&image, &local, earlier).await
+        ImageLocker { image: &image, ..*self }.pin(&image, &local, earlier, Some(parent)).await
     }
 
     async fn remote_inputs(&self, earlier: Option<&Lock>) -> Result<Vec<(Location, PinnedInput)>> {

@@ -110,9 +110,9 @@ impl ImageLocker<'_> {
     /// Resolves the installer for one host architecture. Returns `None` if the mirror lacks that
     /// architecture, in which case such hosts cannot build from the lock.
     async fn installer_for(&self, host: Arch, lock: &Lock) -> Result<Option<(Arch, Vec<Package>)>> {
-        // The tools for a base image are unrelated to the base's own distribution.
+        // A base that gets no packages needs no mirror of its own release, which may have been retired.
         let suites = match lock.base {
-            Some(_) if lock.image.mirror_key.is_none() => {
+            Some(_) if lock.image.mirror_key.is_none() && lock.image.packages.is_empty() => {
                 Suite::of_distro(DEFAULT_DISTRO, host, &[])
             }
             _ => self.distro_suites(lock.distro_or_default(), host, &[]).await?,

@@ -1,28 +1,30 @@
 //! The package indexes that this machine's pip uses, and their lists of files (PEP 503).
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Stdio;
 
 use regex::Regex;
 use tokio::process::Command;
 use url::Url;
 
-use super::{Wheel, WheelName};
 use crate::config::web_url;
 use crate::error::{Doing, Error, Result};
-use crate::store::{Digest, Downloader};
-use crate::{redact, ui};
+use crate::image::wheel::{Wheel, WheelName};
+use crate::store::{ConnectionSettings, Digest, Downloader};
+use crate::{files, redact, ui};
 
 const PYPI: &str = "https://pypi.org/simple";
+const LARGEST_CERTIFICATES: u64 = 16 << 20;
 /// A later section of pip's configuration overrides an earlier one.
 const SECTIONS: [&str; 3] = ["global", "install", ":env:"];
 
-pub struct Indexes<'a> {
-    downloader: &'a Downloader,
+pub struct Indexes {
+    downloader: Downloader,
+    /// The downloader for `trusted_hosts`, whose certificates pip does not check.
+    trusting: Downloader,
     pub urls: Vec<Url>,
-    /// The file of certificates that pip trusts in place of its own.
-    pub certificates: Option<PathBuf>,
+    pub connection: ConnectionSettings,
     pub trusted_hosts: Vec<String>,
 }
 
@@ -37,9 +39,9 @@ struct Link {
     is_yanked: bool,
 }
 
-impl<'a> Indexes<'a> {
+impl Indexes {
     /// A machine without pip uses pip's environment variables, and otherwise PyPI.
-    pub async fn of_host(downloader: &'a Downloader) -> Result<Self> {
+    pub async fn of_host(downloader: &Downloader) -> Result<Self> {
         let mut list = Command::new("python3");
         let listed = list.args(["-m", "pip", "config", "list"]).stdin(Stdio::null()).output().await;
         let settings = parse_settings(
@@ -65,24 +67,59 @@ impl<'a> Indexes<'a> {
             .map(|url| web_url(&url).map_err(Error::input))
             .collect::<Result<Vec<_>>>()
             .doing("read pip's settings")?;
-        for password in urls.iter().filter_map(Url::password) {
+        let proxy = setting("proxy")
+            .map(|url| web_url(&url).map_err(Error::input))
+            .transpose()
+            .doing("read pip's proxy")?;
+        for password in urls.iter().chain(&proxy).filter_map(Url::password) {
             redact::register(password.as_bytes());
         }
         let certificates = setting("cert").or_else(|| {
             ["REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"].iter().find_map(|name| std::env::var(name).ok())
         });
+        let read = |path: String| {
+            files::read(Path::new(&path), LARGEST_CERTIFICATES)
+                .doing(format_args!("read pip's certificates in {path}"))
+        };
+        let certificates = certificates.map(read).transpose()?.unwrap_or_default();
+        let connection = ConnectionSettings { certificates, skips_verification: false, proxy };
+        let with = |skips_verification| {
+            downloader
+                .clone()
+                .with_settings(ConnectionSettings { skips_verification, ..connection.clone() })
+        };
         Ok(Self {
-            downloader,
+            downloader: with(false),
+            trusting: with(true),
             urls,
-            certificates: certificates.map(PathBuf::from),
+            connection,
             trusted_hosts: words("trusted-host"),
         })
     }
 
+    fn downloader_for(&self, url: &Url) -> &Downloader {
+        let host = url.host_str().unwrap_or_default();
+        let names = [
+            host.to_owned(),
+            format!("{host}:{}", url.port_or_known_default().unwrap_or_default()),
+        ];
+        if self.trusted_hosts.iter().any(|it| names.contains(it)) {
+            &self.trusting
+        } else {
+            &self.downloader
+        }
+    }
+
     /// Makes sure that the store has the wheel intact.
     pub async fn fetch(&self, wheel: &Wheel) -> Result<()> {
-        let urls = self.urls_of(&wheel.file).await?;
-        self.downloader.fetch(wheel.blob, &urls).await.doing(format_args!("get {}", wheel.file))
+        let mut outcome = Ok(());
+        for url in self.urls_of(&wheel.file).await? {
+            outcome = self.downloader_for(&url).fetch(wheel.blob, &[url]).await;
+            if outcome.is_ok() {
+                break;
+            }
+        }
+        outcome.doing(format_args!("get {}", wheel.file))
     }
 
     /// Fails if no index lists the file.
@@ -125,20 +162,29 @@ impl<'a> Indexes<'a> {
             .filter(usable)
             .max_by_key(numbers)
             .ok_or_else(missing)?;
-        let blob =
-            self.downloader.fetch_current(&link.url, link.sha256).await?.ok_or_else(missing)?;
+        let blob = self
+            .downloader_for(&link.url)
+            .fetch_current(&link.url, link.sha256)
+            .await?
+            .ok_or_else(missing)?;
         Ok(Wheel { file: link.file, blob })
     }
 
+    /// As pip does, passes over an index that fails, if another index has the project.
     async fn links(&self, project: &str) -> Result<Vec<Link>> {
-        let mut links = Vec::new();
+        let (mut links, mut first_error) = (Vec::new(), None);
         for index in &self.urls {
             let page = format!("{}/{project}/", index.as_str().trim_end_matches('/'));
             let page = web_url(&page).map_err(Error::input)?;
-            let html = self.downloader.read_current(&page).await?.unwrap_or_default();
-            links.extend(parse_links(&String::from_utf8_lossy(&html), &page));
+            match self.downloader_for(&page).read_current(&page).await {
+                Ok(html) => links.extend(parse_links(
+                    &String::from_utf8_lossy(&html.unwrap_or_default()),
+                    &page,
+                )),
+                Err(error) => first_error = first_error.or(Some(error)),
+            }
         }
-        Ok(links)
+        first_error.filter(|_| links.is_empty()).map_or(Ok(links), Err)
     }
 }
 
@@ -158,6 +204,9 @@ fn parse_links(html: &str, page: &Url) -> Vec<Link> {
         let mut url = page.join(&href.captures(&found[1])?[1].replace("&amp;", "&")).ok()?;
         let sha256 = url.fragment().and_then(|it| it.strip_prefix("sha256=")?.parse().ok());
         url.set_fragment(None);
+        if url.origin() == page.origin() && url.username().is_empty() {
+            url.set_username(page.username()).and(url.set_password(page.password())).ok()?;
+        }
         Some(Link {
             file: found[2].trim().parse().ok()?,
             url,
@@ -175,6 +224,16 @@ fn parse_links(html: &str, page: &Url) -> Vec<Link> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_indexs_login_goes_only_to_the_index() {
+        let html = r#"<a href="https://a.test/f">a-1-py3-none-any.whl</a><a href="https://b.test/f">a-2-py3-none-any.whl</a>"#;
+        let links = parse_links(html, &"https://me:word@a.test/simple/a/".parse().unwrap());
+        assert_eq!(
+            Vec::from_iter(links.iter().map(|it| it.url.as_str())),
+            ["https://me:word@a.test/f", "https://b.test/f"]
+        );
+    }
 
     #[test]
     fn a_page_lists_wheels_with_their_hashes_and_their_oldest_python() {

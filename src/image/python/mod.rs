@@ -3,16 +3,16 @@
 
 mod index;
 mod resolve;
-mod wheel;
 
 use std::io::Write;
 
 use futures_util::future::try_join_all;
 
 use self::index::Indexes;
-pub use self::wheel::{Wheel, WheelName};
-use super::custom::unpack;
 use super::installer::Installer;
+use super::layer::unpack;
+use super::pinned::PythonPackages;
+use super::wheel::Wheel;
 use super::{Builder, Lock};
 use crate::archive::Writer;
 use crate::error::{Doing, Error, Result};
@@ -21,21 +21,6 @@ use crate::ui;
 
 /// The container's directory for wheels, which is in memory.
 const WHEELS: &str = "/tmp/botyard-wheels";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct PythonPackages {
-    /// The version of the image's Python, such as `3.11`.
-    pub version: String,
-    /// pip's own wheel, which runs without being installed.
-    pub installer: Wheel,
-    pub wheels: Vec<Wheel>,
-}
-
-impl PythonPackages {
-    pub fn all(&self) -> impl Iterator<Item = &Wheel> {
-        self.wheels.iter().chain([&self.installer])
-    }
-}
 
 /// Returns the words that run pip from its wheel in `WHEELS`, with none of the image's settings for pip.
 fn pip(lock: &Lock, installer: &Wheel) -> Vec<String> {
@@ -62,7 +47,10 @@ impl Lock {
             return Ok(());
         }
         let indexes = Indexes::of_host(&fetcher.downloader).await?;
-        try_join_all(missing.into_iter().map(|wheel| indexes.fetch(wheel))).await.map(drop)
+        try_join_all(missing.iter().map(|wheel| indexes.fetch(wheel))).await?;
+        missing
+            .iter()
+            .try_for_each(|wheel| fetcher.store.note_origin(&wheel.file.to_string(), wheel.blob))
     }
 
     pub fn has_wheel(&self, project: &str) -> bool {
@@ -85,29 +73,16 @@ impl Builder<'_> {
         lock.fetch_wheels(self.fetcher).await?;
         self.send_wheels(installer, python.all().cloned().collect()).await?;
 
-        let mut words = pip(lock, &python.installer);
-        words.extend(
-            [
-                "install",
-                "--quiet",
-                "--no-index",
-                "--no-deps",
-                "--no-warn-script-location",
-                "--find-links",
-                WHEELS,
-            ]
-            .map(String::from),
-        );
-        // pip cannot remove what dpkg has installed, and Debian's Python prefers pip's directory anyway.
-        let replace =
-            if lock.distro().is_some() { "--ignore-installed" } else { "--force-reinstall" };
-        words.push(replace.to_owned());
-        words.extend(python.wheels.iter().map(|wheel| wheel.file.requirement()));
-        // Only newer versions of pip know this option, and only they would refuse to install.
-        let script = r#"if [[ $("${@:1:2}" install --help) == *--break-system-packages* ]]; then set -- "$@" --break-system-packages; fi; exec "$@""#;
+        let quoted = |words: Vec<String>| {
+            shlex::try_join(words.iter().map(String::as_str)).map_err(Error::input)
+        };
+        let files = || python.wheels.iter().map(|wheel| &wheel.file);
         let script = format!(
-            "set -- {}; {script}",
-            shlex::try_join(words.iter().map(String::as_str)).map_err(Error::input)?
+            "wheels={WHEELS} pip=({}) projects=({}) requirements=({})\n{}",
+            quoted(pip(lock, &python.pip))?,
+            quoted(files().map(|file| file.project()).collect())?,
+            quoted(files().map(|file| file.requirement()).collect())?,
+            include_str!("install.sh"),
         );
         installer.run(&script).await.doing("install the Python packages")
     }

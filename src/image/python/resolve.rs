@@ -4,21 +4,22 @@ use std::io::{self, Read, Write};
 
 use futures_util::future::try_join_all;
 
-use super::{Indexes, PythonPackages, Wheel, pip};
+use super::{Indexes, pip};
 use crate::archive::{Kind, Writer, read_tar};
-use crate::config::Location;
+use crate::config::{Location, credential_error};
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Fault, Result};
-use crate::image::custom::unpack;
 use crate::image::installer::{Installer, SHELL};
+use crate::image::layer::unpack;
 use crate::image::lock::stages_and_hashes;
+use crate::image::pinned::PythonPackages;
+use crate::image::wheel::Wheel;
 use crate::image::{Builder, ImageLocker, Lock};
 use crate::store::Digest;
-use crate::{files, ui};
+use crate::{redact, ui};
 
 const INPUTS: &str = "/tmp/botyard-requirements";
 const DOWNLOADS: &str = "/tmp/botyard-downloads";
-const LARGEST_TEXT: u64 = 16 << 20;
 const PROXY_VARIABLES: [&str; 6] =
     ["http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
 
@@ -86,19 +87,17 @@ impl Builder<'_> {
         let minor = python_minor(installer, lock).await?;
         let version = format!("3.{minor}");
         let own_wheel = match earlier.filter(|earlier| earlier.version == version) {
-            Some(earlier) => {
-                indexes.fetch(&earlier.installer).await.map(|()| earlier.installer.clone())?
-            }
+            Some(earlier) => indexes.fetch(&earlier.pip).await.map(|()| earlier.pip.clone())?,
             None => indexes.newest_pip(minor).await?,
         };
         self.send_wheels(installer, vec![own_wheel.clone()]).await?;
-        self.send_requirements(installer, lock, &indexes, earlier).await?;
+        self.send_requirements(installer, lock, &indexes).await?;
 
         let mut words = pip(lock, &own_wheel);
         words.extend(
             [
                 "download",
-                "--quiet",
+                "--progress-bar=off",
                 "--only-binary=:all:",
                 "--dest",
                 DOWNLOADS,
@@ -107,18 +106,24 @@ impl Builder<'_> {
             ]
             .map(String::from),
         );
-        words.extend(indexes.certificates.iter().map(|_| format!("--cert={INPUTS}/certificates")));
+        words.extend(
+            (!indexes.connection.certificates.is_empty())
+                .then(|| format!("--cert={INPUTS}/certificates")),
+        );
         let command = shlex::try_join(words.iter().map(String::as_str)).map_err(Error::input)?;
-        // The earlier versions stay if they still satisfy the requirements.
-        let with_earlier =
-            earlier.map(|_| format!("{command} --constraint {INPUTS}/earlier 2>/dev/null || "));
-        let script = format!(". {INPUTS}/variables; {}{command}", with_earlier.unwrap_or_default());
-        installer.run(&script).await.map_err(|error| explain(error, lock, &version))?;
+        let kept = earlier.iter().flat_map(|it| &it.wheels).map(|wheel| wheel.file.requirement());
+        download(installer, &command, kept.collect())
+            .await
+            .map_err(|error| explain(error, lock, &version))?;
 
         let wheels = self.collect_wheels(installer).await?;
         // Another machine can get a wheel only from an index.
         try_join_all(wheels.iter().map(|wheel| indexes.urls_of(&wheel.file))).await?;
-        Ok(PythonPackages { version, installer: own_wheel, wheels })
+        wheels
+            .iter()
+            .chain([&own_wheel])
+            .try_for_each(|it| self.store().note_origin(&it.file.to_string(), it.blob))?;
+        Ok(PythonPackages { version, pip: own_wheel, wheels })
     }
 
     /// Sends pip's inputs as files, because an index's or a proxy's URL may hold a login.
@@ -126,8 +131,7 @@ impl Builder<'_> {
         &self,
         installer: &Installer,
         lock: &Lock,
-        indexes: &Indexes<'_>,
-        earlier: Option<&PythonPackages>,
+        indexes: &Indexes,
     ) -> Result<()> {
         let options = ["--index-url"].into_iter().chain(std::iter::repeat("--extra-index-url"));
         let mut all = Vec::from_iter(
@@ -141,24 +145,29 @@ impl Builder<'_> {
             let name =
                 format!("{number}-{}", location.file_name().replace(char::is_whitespace, "_"));
             all.push(format!("--requirement {INPUTS}/{name}"));
-            files.push((name, self.store().read(input.blob.sha256)?));
+            let content = self.store().read(input.blob.sha256)?;
+            // A bundle would carry the file.
+            if redact::find(&String::from_utf8_lossy(&content)).is_some() {
+                return Err(credential_error(path)
+                    .hint("put the index and its login in the settings of this machine's pip"));
+            }
+            files.push((name, content));
         }
-        let kept =
-            earlier.iter().flat_map(|it| &it.wheels).map(|wheel| wheel.file.requirement() + "\n");
-        let proxy = |name| {
-            Some(format!("export {name}={}\n", shlex::try_quote(&std::env::var(name).ok()?).ok()?))
+        let proxy = |name: &str| {
+            let own = indexes
+                .connection
+                .proxy
+                .as_ref()
+                .filter(|_| !name.eq_ignore_ascii_case("no_proxy"));
+            let value = own.map(ToString::to_string).or(std::env::var(name).ok())?;
+            Some(format!("export {name}={}\n", shlex::try_quote(&value).ok()?))
         };
         let texts = [
             ("all", all.join("\n")),
-            ("earlier", kept.collect()),
             ("variables", PROXY_VARIABLES.into_iter().filter_map(proxy).collect()),
         ];
         files.extend(texts.map(|(name, text)| (name.to_owned(), text.into_bytes())));
-        if let Some(path) = &indexes.certificates {
-            let certificates = files::read(path, LARGEST_TEXT)
-                .doing(format_args!("read pip's certificates in {}", path.display()))?;
-            files.push(("certificates".to_owned(), certificates));
-        }
+        files.push(("certificates".to_owned(), indexes.connection.certificates.clone()));
         let fill = move |tree: &mut Writer<&mut dyn Write>| {
             files.iter().try_for_each(|(name, content)| tree.file(name, 0o644, content))
         };
@@ -186,6 +195,34 @@ impl Builder<'_> {
     }
 }
 
+/// Runs pip with the earlier lock's versions, `kept`, as constraints. After each conflict, the constraints
+/// that pip names are dropped, and pip runs again.
+async fn download(installer: &Installer, command: &str, mut kept: Vec<String>) -> Result<()> {
+    loop {
+        let script = format!(
+            ". {INPUTS}/variables; printf '%s\\n' {} >{INPUTS}/kept; {command} --constraint {INPUTS}/kept",
+            shlex::try_join(kept.iter().map(String::as_str)).map_err(Error::input)?
+        );
+        let error = match installer.run(&script).await {
+            Err(error)
+                if error.fault == Fault::Work && !kept.is_empty() && !is_unreachable(&error) =>
+            {
+                error
+            }
+            outcome => return outcome,
+        };
+        let (said, before) = (error.to_string(), kept.len());
+        kept.retain(|requirement| !said.contains(&format!("(constraint) {requirement}")));
+        if kept.len() == before {
+            kept.clear();
+        }
+    }
+}
+
+fn is_unreachable(error: &Error) -> bool {
+    error.to_string().contains("connection broken")
+}
+
 async fn python_minor(installer: &Installer, lock: &Lock) -> Result<u32> {
     let (python, mut output) = (lock.image.python(), Vec::new());
     let command = installer.command(&[
@@ -201,8 +238,10 @@ async fn python_minor(installer: &Installer, lock: &Lock) -> Result<u32> {
     ) {
         (Ok(()), Some(minor)) => Ok(minor),
         (Err(error), _) if error.fault != Fault::Work => Err(error),
-        _ => Err(Error::input(format!("the image has no Python 3 at `{python}`"))
-            .hint("add \"python3\" to `packages`, or name the base's interpreter in `python`")),
+        _ => Err(Error::input(format!("the image has no Python 3 at `{python}`")).hint(match lock.image.python {
+            Some(_) => "`python` must come from the base or from `packages`, because pip runs before the image's files and commands",
+            None => "add \"python3\" to `packages`, or name the base's interpreter in `python`",
+        })),
     }
 }
 
@@ -211,14 +250,28 @@ fn explain(error: Error, lock: &Lock, version: &str) -> Error {
         return error;
     }
     let said = error.to_string().split_once('\n').unwrap_or_default().1.to_owned();
-    if said.contains("connection broken") {
+    if is_unreachable(&error) {
         return Error::environment(format!("pip cannot reach its index:\n{said}"));
     }
     let error = Error::input(format!(
         "pip cannot satisfy the requirements for Python {version} on {}:\n{said}",
         lock.arch()
     ));
-    error.hint_if(said.contains("No matching distribution").then(|| {
-        "check the name and the version; botyard installs only wheels, so take a package that has no wheel for this platform from `packages`".to_owned()
-    }))
+    let hints = [
+        (
+            "No matching distribution",
+            "check the name and the version; botyard installs only wheels, so take a package that has no wheel for this platform from `packages`, or install its source archive with `[[file]]` and a command",
+        ),
+        (
+            "Hashes are required",
+            "pip wants a hash for every requirement once one has a hash; move the entries of `pip` into the requirements file, with their hashes",
+        ),
+        (
+            "Could not open requirements file",
+            "a requirements file cannot include another; list both files in `requirements`",
+        ),
+    ];
+    error.hint_if(
+        hints.into_iter().find(|(words, _)| said.contains(words)).map(|(_, hint)| hint.to_owned()),
+    )
 }

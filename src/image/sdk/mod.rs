@@ -55,7 +55,7 @@ impl SdkPinner<'_> {
     }
 
     /// Returns the earlier lock's root if it can be reused. A root of packages depends on the base
-    /// layer's libraries, so the root is pinned again when the base layer loses such a library.
+    /// layer's libraries, so the root is pinned again when the base layer loses such a library, or `from` changes.
     fn reusable_root(&self, earlier: &Lock) -> Option<(SdkRoot, Inputs)> {
         let contents = |keys: &SdkKeys| SdkKeys { link: None, ..keys.clone() };
         let is_same =
@@ -64,7 +64,10 @@ impl SdkPinner<'_> {
             earlier.roots.get(&self.sdk.name()).filter(|_| earlier.image.sdks().any(is_same))?;
         let has = |packages: &[Package], name: &str| packages.iter().any(|it| it.name == name);
         let mut needed = root.packages.iter().flat_map(Package::dependency_names);
-        if needed.any(|name| has(&earlier.packages, name) && !has(&self.lock.packages, name)) {
+        let has_new_base = !root.packages.is_empty() && earlier.base != self.lock.base;
+        if has_new_base
+            || needed.any(|name| has(&earlier.packages, name) && !has(&self.lock.packages, name))
+        {
             return None;
         }
         let inputs = root.archives.iter().map(|location| earlier.input(location).ok());

@@ -37,7 +37,8 @@ impl BaseImage {
                 .unwrap()
                 .into_owned();
         docker(&format!("run --name {name} --user 0 --network none {parent} sh -ec {script}")).ok();
-        let settings = "--change 'ENV PATH=/opt/base/bin:/usr/local/bin:/usr/bin:/bin' --change 'ENTRYPOINT [\"false\"]'";
+        let settings = "--change 'ENV PATH=/opt/base/bin:/usr/local/bin:/usr/bin:/bin' \
+            --change 'ENV GITHUB_TOKEN=marker-of-a-base' --change 'ENTRYPOINT [\"false\"]'";
         let base = Self { tag: format!("base-{name}:1") };
         docker(&format!("commit {settings} {name} {}", base.tag)).ok();
         docker(&format!("rm {name}")).ok();

@@ -8,7 +8,7 @@ use super::{Lab, Master, Outcome, docker, wait_until};
 const IMAGE: &str = "distro = 'debian:trixie'
     packages = ['catatonit', 'containernetworking-plugins', 'docker-cli', 'docker.io', 'openssh-server', 'podman', 'procps', 'uidmap']";
 const OLDEST_IMAGE: &str = "distro = 'debian:bookworm'
-    packages = ['catatonit', 'containernetworking-plugins', 'openssh-server', 'podman', 'procps']";
+    packages = ['catatonit', 'containernetworking-plugins', 'mount', 'openssh-server', 'podman', 'procps']";
 const NEWEST_IMAGE: &str = "distro = 'debian:forky'
     packages = ['docker-cli', 'docker.io', 'mount', 'openssh-server', 'procps']";
 
