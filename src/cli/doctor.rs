@@ -44,6 +44,7 @@ pub async fn run(context: &Context, Arguments { profiles, image }: Arguments) ->
         }
     }
     let bots = try_join_all(bots).await?;
+    let machine = machine.without_unused_integrated_gpus(&bots);
     let findings = examine(&machine, &bots);
 
     let names: Vec<&Name> = bots.iter().map(|bot| &bot.name).collect();

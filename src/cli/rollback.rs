@@ -7,7 +7,7 @@ use super::rollout::{self, RolloutArgs};
 use crate::config::Name;
 use crate::error::Result;
 use crate::fleet::LoadMode;
-use crate::fleet::rollout::{architectures, hosts_of};
+use crate::fleet::rollout::RolloutScope;
 use crate::run::Session;
 use crate::{logging, ui};
 
@@ -25,12 +25,15 @@ pub async fn run(context: &Context, Arguments { profile, rollout }: Arguments) -
     let hosts = session
         .unless_interrupted(fleet.load(context.lab_inputs(&fetcher), LoadMode::Compare))
         .await?;
-    let order = session.unless_interrupted(architectures(&hosts, &profile)).await?;
-    let hosts = hosts_of(hosts, order[0]);
-    if let [Some(own), Some(other)] = order[..] {
-        ui::warn(format_args!(
-            "this rollback is for the {own} hosts; if the same upgrade reached the {other} hosts, run `rollback` again"
-        ));
+    let scopes = session.unless_interrupted(RolloutScope::all(&hosts, &profile)).await?;
+    let hosts = scopes[0].select(hosts);
+    for RolloutScope { arch, last_upgrade, .. } in &scopes[1..] {
+        if let (Some(arch), Some(entry)) = (arch, last_upgrade) {
+            let ended = entry.ended.strftime("%F %R UTC");
+            ui::warn(format_args!(
+                "this rollback leaves out the {arch} hosts, whose last upgrade ended at {ended}: {entry}"
+            ));
+        }
     }
     let proposal = session.unless_interrupted(fleet.propose_rollback(&hosts, &profile)).await?;
     let (text, mut document) = rollout::plan(&proposal, "");

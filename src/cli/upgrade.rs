@@ -10,7 +10,7 @@ use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
 use crate::doctor::{ObservedMachine, upgrade};
 use crate::error::{Error, Fault, Result};
 use crate::fleet::rollout::{
-    Gate, Proposal, RolloutOptions, RolloutResult, UpgradeRequest, architectures, hosts_of,
+    Gate, Proposal, Rollout, RolloutOptions, RolloutResult, RolloutScope, UpgradeRequest,
 };
 use crate::fleet::{DesiredHost, Fleet, LoadMode};
 use crate::image::{Built, Facts, differences};
@@ -116,24 +116,24 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
         Ok::<_, Error>((session, hosts))
     };
     let (session, hosts) = begin().await?;
-    let order = session.unless_interrupted(architectures(&hosts, &arguments.profile)).await?;
+    let scopes = session.unless_interrupted(RolloutScope::all(&hosts, &arguments.profile)).await?;
     let (mut loaded, mut texts, mut documents) = (Some((session, hosts)), Vec::new(), Vec::new());
-    for arch in order {
+    for scope in scopes {
         let (session, hosts) = match loaded.take() {
             Some(first) => first,
             None => begin().await?,
         };
-        let hosts = hosts_of(hosts, arch);
+        let hosts = scope.select(hosts);
         let own = request.without_other_hosts_canaries(&fleet, &hosts);
-        let (text, mut document) =
-            Box::pin(upgrade(context, &arguments, &fleet, &hosts, own, session)).await?;
-        texts.push(arch.map_or(text.clone(), |arch| format!("On the {arch} hosts:\n{text}")));
-        document["arch"] = json!(arch);
+        let outcome = Box::pin(upgrade(context, &arguments, &fleet, &hosts, own, session)).await;
+        let (text, mut document, rollout) =
+            outcome.inspect_err(|_| texts.iter().for_each(ui::say))?;
+        texts.push(scope.arch.map_or(text.clone(), |arch| format!("On the {arch} hosts:\n{text}")));
+        document["arch"] = json!(scope.arch);
         let ending = document["ending"].as_str().unwrap_or_default().to_owned();
         documents.push(document);
         match &*ending {
-            // The upgrade has written the edit to the image's file.
-            "upgraded" => request.edit = None,
+            "upgraded" => request.repeat(rollout),
             "paused" | "reverted" => break,
             _ => {}
         }
@@ -145,7 +145,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     Ok(if was_reverted { Fault::Work.into() } else { done })
 }
 
-/// Runs one rollout, and returns its report as text and as JSON.
+/// Runs one rollout, and returns its report as text and as JSON, with the rollout as it was proposed.
 async fn upgrade<'a>(
     context: &Context,
     arguments: &Arguments,
@@ -153,18 +153,20 @@ async fn upgrade<'a>(
     hosts: &'a [DesiredHost<'a>],
     request: UpgradeRequest,
     session: Session,
-) -> Result<(String, Value)> {
+) -> Result<(String, Value, Rollout)> {
     let proposal = session.unless_interrupted(fleet.propose_upgrade(hosts, request)).await?;
     let (text, mut document) = session.unless_interrupted(describe(context, &proposal)).await?;
-    if proposal.rollout.members.is_empty() {
+    let rollout = proposal.rollout.clone();
+    if rollout.members.is_empty() {
         document["ending"] = "unchanged".into();
         return Ok((
-            format!("nothing to upgrade: the workers have {}", proposal.rollout.to),
+            format!("nothing to upgrade: the workers have {}", rollout.to),
             document,
+            rollout,
         ));
     } else if arguments.rollout.dry_run {
         document["dry_run"] = true.into();
-        return Ok((text, document));
+        return Ok((text, document, rollout));
     }
 
     let log = session.folder().join("upgrade.log");
@@ -174,7 +176,8 @@ async fn upgrade<'a>(
     let options =
         RolloutOptions { repeat, pauses_after_canaries: pause, ..arguments.rollout.options() };
     let entry = proposal.run(options, session).await?;
-    Ok(rollout::report(entry.as_ref(), &log, document))
+    let (text, document) = rollout::report(entry.as_ref(), &log, document);
+    Ok((text, document, rollout))
 }
 
 /// Describes the plan, the image's changes, and what `doctor` finds about the new image.

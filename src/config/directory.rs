@@ -14,7 +14,7 @@ use super::document::{Document, File, ListMerge};
 use super::text_file::{MAX_CONFIG_SIZE, normalize_text, read_text};
 use super::values::keyword_enum;
 use super::{
-    Arch, Image, LAB_FILE, Lab, Loaded, Name, Profile, ScriptFile, Vendor, credential_error,
+    Arch, Image, LAB_FILE, Lab, Limits, Loaded, Name, Profile, ScriptFile, Vendor, credential_error,
 };
 use crate::error::{Doing, Error, Place, Result};
 use crate::store::Digest;
@@ -188,8 +188,13 @@ impl Directory {
     ) -> Result<Vec<Loaded<Profile>>> {
         let group = &lab.workers[index];
         let load = |name| {
-            let extra = self.profile_with_overrides(lab, index, "also", name)?;
-            let Some(key) = main.lacks_for(&extra, group.arch.as_ref()) else { return Ok(extra) };
+            let mut extra = self.profile_with_overrides(lab, index, "also", name)?;
+            let Some(key) = main.lacks_for(&extra, group.arch.as_ref()) else {
+                let Limits { test_timeout, silence_timeout, .. } = extra.limits;
+                extra.value.limits =
+                    Limits { test_timeout, silence_timeout, ..main.limits.clone() };
+                return Ok(extra);
+            };
             let main = &main.name;
             let error = Error::input(format!(
                 "`{name}` runs in the container of `{main}`, and needs another `{key}`"

@@ -13,7 +13,28 @@ keyword_enum! {
 
 impl Vendor {
     pub fn of(arch: &GpuArch) -> Self {
-        if arch.starts_with("gfx") { Self::Amd } else { Self::Nvidia }
+        let owns =
+            |vendor: &Self| vendor.arch_prefix().is_some_and(|prefix| arch.starts_with(prefix));
+        [Self::Amd, Self::Nvidia, Self::Intel]
+            .into_iter()
+            .find(owns)
+            .expect("an architecture has a vendor's prefix")
+    }
+
+    fn arch_prefix(self) -> Option<&'static str> {
+        match self {
+            Self::Amd => Some("gfx"),
+            Self::Nvidia => Some("sm_"),
+            Self::Intel => None,
+        }
+    }
+
+    /// Whether many servers have such a GPU only because it is part of their processor.
+    pub fn is_often_integrated(self) -> bool {
+        match self {
+            Self::Amd | Self::Nvidia => false,
+            Self::Intel => true,
+        }
     }
 
     /// Programs for Intel's GPUs are SPIR-V, which the driver compiles. They need no SDK and name no

@@ -62,7 +62,7 @@ impl ObservedMachine {
             Ok(engine) => (engine.arch, Disk::of_engine(engine).await?),
             Err(_) => (link.arch().await?, None),
         };
-        let has_32_bit_mode = has_32_bit_mode(link, arch).await?;
+        let has_32_bit_mode = link.has_32_bit_mode(arch).await?;
         let error_counts = host.error_counts(link).await;
         Ok(Self {
             link: link.clone(),
@@ -83,19 +83,20 @@ impl ObservedMachine {
             && image.arch.is_none_or(|arch| arch.native_host() == self.arch)
     }
 
+    /// Leaves out the GPUs of a vendor that puts them into its processors, unless a profile takes them.
+    /// Such a GPU is no sign that the host is meant for GPU tests.
+    pub fn without_unused_integrated_gpus(mut self, bots: &[ObservedProfile]) -> Self {
+        let is_taken = |vendor| {
+            bots.iter().flat_map(|bot| bot.profile.devices()).any(|it| it.vendor == vendor)
+        };
+        self.host.gpus.retain(|gpu| !gpu.vendor.is_often_integrated() || is_taken(gpu.vendor));
+        self
+    }
+
     /// Returns whether the engine would pass this device by CDI.
     pub fn uses_cdi_for(&self, gpu: &Gpu) -> bool {
         self.engine.as_ref().is_ok_and(|it| worker::cdi_name(gpu, &it.cdi_devices).is_some())
     }
-}
-
-/// Returns whether the host runs 32-bit programs natively. An arm64 kernel refuses the `linux32`
-/// personality if the CPU lacks a 32-bit mode. An amd64 kernel always accepts the personality, but has
-/// `vsyscall32` only if it was built with i386 support.
-async fn has_32_bit_mode(link: &Link, arch: Arch) -> Result<bool> {
-    let test =
-        if arch == Arch::Amd64 { "test -e /proc/sys/abi/vsyscall32" } else { "linux32 true" };
-    Ok(!link.sh(&format!("if {test}; then echo yes; fi"), &[]).await?.is_empty())
 }
 
 impl Disk {

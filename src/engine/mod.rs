@@ -65,7 +65,7 @@ pub struct Engine {
     /// The variables that the Docker client would give each container on this engine.
     pub proxy: Vec<ProxyVariable>,
     has_containerd_store: bool,
-    has_seccomp: bool,
+    pub has_seccomp: bool,
     /// Whether SELinux confines the engine's containers.
     pub has_selinux: bool,
     pub is_podman: bool,

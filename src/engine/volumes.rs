@@ -17,6 +17,9 @@ use super::{ContainerSpec, Engine, Input, Label, Labels, Mount, Output, StoredOb
 use crate::error::{Doing, Error, Result};
 use crate::ui;
 
+/// The path at which the short-lived container sees the host's directory.
+const MOUNT: &str = "/mnt";
+
 impl Engine {
     pub async fn volumes(&self) -> Result<Vec<StoredObject>> {
         let options = query::ListVolumesOptions { filters: botyard_label_filter() };
@@ -74,7 +77,8 @@ impl Engine {
             let mut labels = HashMap::from_iter(labels.clone());
             let mut options = HashMap::new();
             if let Some(parent) = parent {
-                self.change_directory(&spec.image, &["mkdir", "-p"], parent, name).await?;
+                self.run_as_root(&spec.image, &["mkdir", "-p", &format!("{MOUNT}/{name}")], parent)
+                    .await?;
                 labels.insert(Label::Parent.key(), parent.display().to_string());
                 let device = parent.join(name).display().to_string();
                 let pairs = [("type", "none"), ("o", "bind"), ("device", &device)];
@@ -98,55 +102,64 @@ impl Engine {
             let Some(volume) = if_found(timed(self.docker.inspect_volume(name)).await)? else {
                 return Ok(());
             };
-            // The engine refuses to remove a volume that is in use, so the files are deleted afterwards.
+            // The files go first, so that a failure leaves a volume whose removal can be tried again.
+            if let Some(parent) = volume.labels.get(&Label::Parent.key()) {
+                if self.volumes().await?.iter().any(|it| it.name == name && it.is_in_use) {
+                    return Err(Error::environment("a container is using the volume"));
+                }
+                self.delete_directory(&Path::new(parent).join(name)).await?;
+            }
             let removal = self.docker.remove_volume(name, None::<query::RemoveVolumeOptions>);
             if_found(
                 timeout::for_long_operation("the engine to remove a volume").until(removal).await?,
-            )?;
-            match volume.labels.get(&Label::Parent.key()) {
-                Some(parent) => self.delete_directory(Path::new(parent), name).await,
-                None => Ok(()),
-            }
+            )
+            .map(drop)
         };
         remove.await.doing(format_args!("remove the volume {name}"))
     }
 
-    async fn delete_directory(&self, parent: &Path, name: &str) -> Result<()> {
-        let images = self.images().await?;
-        let image =
-            images.iter().find(|image| Label::Kind.value_in(&image.labels) == Some("image"));
-        let deleted = match image {
-            Some(image) => {
-                self.change_directory(
+    /// Uses the first image that works. The image may come from someone else's record, so the container
+    /// gets only the directory that is to be deleted.
+    async fn delete_directory(&self, directory: &Path) -> Result<()> {
+        let path = directory.to_string_lossy();
+        if self.link.lacks(&path).await? {
+            return Ok(());
+        }
+        let mut outcome =
+            Err(Error::environment("the engine has no image in which to delete files"));
+        for image in self
+            .images()
+            .await?
+            .iter()
+            .filter(|it| Label::Kind.value_in(&it.labels) == Some("image"))
+        {
+            outcome = self
+                .run_as_root(
                     &image.name,
-                    &["rm", "-rf", "--one-file-system"],
-                    parent,
-                    name,
+                    &["find", MOUNT, "-xdev", "-mindepth", "1", "-delete"],
+                    directory,
                 )
-                .await
+                .await;
+            if outcome.is_ok() {
+                break;
             }
-            None => Err(Error::environment("the engine has no image in which to run `rm`")),
-        };
-        deleted
-            .map_err(|error| error.hint(format!("delete {} yourself", parent.join(name).display())))
+        }
+        outcome.map_err(|error| {
+            error.hint(format!("delete {path} yourself, and run the command again"))
+        })?;
+        // The empty directory stays if this user may not remove it.
+        self.link.sh(r#"rmdir -- "$1" 2>/dev/null; true"#, &[&path]).await.map(drop)
     }
 
-    /// Runs `command` as root, with the directory `name` in the host's `parent` as the last argument.
-    async fn change_directory(
-        &self,
-        image: &str,
-        command: &[&str],
-        parent: &Path,
-        name: &str,
-    ) -> Result<()> {
-        let directory = format!("/mnt/{name}");
+    /// Runs `command` in a container that has the host's `directory` at `MOUNT`.
+    async fn run_as_root(&self, image: &str, command: &[&str], directory: &Path) -> Result<()> {
         let spec = ContainerSpec {
             image: image.to_owned(),
-            command: command.iter().copied().chain([&*directory]).map(String::from).collect(),
+            command: command.iter().map(ToString::to_string).collect(),
             env: [("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into(),
             labels: labels("helper", &[]),
             as_root: true,
-            mounts: vec![Mount::Writable { on_host: parent.to_owned(), path: "/mnt".to_owned() }],
+            mounts: vec![Mount::Writable { on_host: directory.to_owned(), path: MOUNT.to_owned() }],
             network: Some("none".to_owned()),
             ..Default::default()
         };
@@ -161,6 +174,6 @@ impl Engine {
         };
         let outcome = run.await;
         container.remove().await?;
-        outcome.doing(format_args!("run {} on {}", command[0], parent.join(name).display()))
+        outcome.doing(format_args!("run {} on {}", command[0], directory.display()))
     }
 }

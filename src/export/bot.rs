@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 
 use super::manifest::{StringMap, string_map};
 use crate::config::{
-    Delivery, Directory, GPU_ARCH, GpuArch, Grant, Kubernetes, Lab, Loaded, Profile, Source,
-    Storage, local_path,
+    Arch, Delivery, Directory, GPU_ARCH, GpuArch, Grant, Kubernetes, Lab, Limits, Loaded, Profile,
+    Source, Storage, Vendor, local_path,
 };
 use crate::deployed;
 use crate::engine::{Ceilings, ContainerSpec};
@@ -73,7 +73,16 @@ impl Bot {
         let lock =
             Lock::read_complete(directory, &directory.lock_path(&image.name))?.filter(is_fresh);
         let lock = lock.ok_or_else(unpushed)?;
-        let pushed = deployed::pushed(directory, &lock)?.ok_or_else(unpushed)?;
+        let pushed = deployed::pushed(directory, &lock)?.ok_or_else(|| match image.arch {
+            None if Arch::local().is_ok_and(|host| host != lock.arch()) => {
+                unpushed().hint(format!(
+                    "run `botyard push {} --host HOST`, with an {} host",
+                    image.name,
+                    lock.arch()
+                ))
+            }
+            _ => unpushed(),
+        })?;
 
         let limits = &profile.limits;
         let cores = limits.cores.map_or(DEFAULT_CORES, NonZeroUsize::get);
@@ -135,7 +144,11 @@ impl Bot {
                 ["BOTYARD_GPU", "BOTYARD_GPU_NODES"].map(|name| (name.to_owned(), String::new())),
             );
             env.extend(self.gpu_arch.iter().map(|arch| (GPU_ARCH.to_owned(), arch.to_string())));
-            if gpu.vulkan {
+            let needs_graphics_driver = match gpu.vendor {
+                Vendor::Nvidia => gpu.vulkan,
+                Vendor::Amd | Vendor::Intel => false,
+            };
+            if needs_graphics_driver {
                 env.entry("NVIDIA_DRIVER_CAPABILITIES".to_owned())
                     .or_insert("compute,graphics,utility".to_owned());
             }
@@ -155,7 +168,7 @@ impl Bot {
         let settings = [
             ('n', open_files.unwrap_or_default(), limits.open_files.is_some()),
             ('l', locked_memory.unwrap_or_default() >> 10, limits.locked_memory.is_some()),
-            ('c', core_dump >> 10, false),
+            ('c', core_dump >> 10, limits.core_dump != Limits::default().core_dump),
         ];
         let command = |(flag, value, is_asked)| match is_asked {
             true => format!("ulimit -{flag} {value} || exit\n"),

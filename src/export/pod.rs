@@ -9,8 +9,7 @@ use super::manifest::{
 };
 use crate::config::{Arch, TaintEffect, Vendor};
 use crate::engine::{ContainerSpec, Label, SeccompFilter};
-use crate::image::{CCACHE, EXCHANGE, HOME, USER, WORK};
-use crate::worker::RESULTS;
+use crate::image::{CCACHE, USER, WORK, user_directories};
 
 /// The mount point of the pod's ConfigMap.
 const CONFIG_MAP_PATH: &str = "/etc/botyard";
@@ -80,10 +79,14 @@ impl Bot {
         };
         let mut volumes =
             vec![writable("work", VolumeSource::ON_DISK, WORK), writable("shm", shm, "/dev/shm")];
-        // In the image, these directories belong to the image's own user.
-        if self.storage.uid.is_some() {
-            let own = [("home", HOME), ("exchange", EXCHANGE), ("results", RESULTS)];
-            volumes.extend(own.map(|(name, path)| writable(name, VolumeSource::ON_DISK, path)));
+        // In the image, these directories belong to the image's own user. A volume at /buildbot would hide
+        // the link to the SDKs.
+        let own = user_directories(&self.lock)
+            .into_iter()
+            .filter(|path| ![WORK, CCACHE, "/buildbot"].contains(path));
+        for (number, path) in own.enumerate().filter(|_| self.storage.uid.is_some()) {
+            let name = format!("user-{number}");
+            volumes.push((VolumeSource::ON_DISK.named(&name), VolumeMount::writable(&name, path)));
         }
         for (number, mount) in self.storage.mounts.iter().enumerate() {
             let name = format!("mount-{number}");

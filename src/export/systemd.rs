@@ -7,8 +7,8 @@ use crate::error::{Error, Result};
 use crate::{redact, ui};
 
 /// The variables that are copied into a unit, because a service does not inherit the login environment.
-const VARIABLES: [&str; 4] =
-    ["BOTYARD_MIRROR", "BOTYARD_SNAPSHOT", "DOCKER_CONTEXT", "DOCKER_HOST"];
+const VARIABLES: [&str; 5] =
+    ["BOTYARD_MIRROR", "BOTYARD_SNAPSHOT", "DOCKER_CONFIG", "DOCKER_CONTEXT", "DOCKER_HOST"];
 
 /// The global options with which the user ran `export systemd`.
 pub struct Invocation<'a> {
@@ -22,7 +22,8 @@ pub struct Unit<'a> {
     pub lab: &'a Name,
     /// The path of botyard, followed by the options that locate the lab.
     pub command: Vec<String>,
-    pub directory: &'a Path,
+    /// The lab's directory, and the paths on this machine that the workers use.
+    pub paths: Vec<String>,
     pub user: Option<String>,
     pub variables: Vec<(&'a str, String)>,
     /// The path of a file, readable only by root, for the variables that contain a credential.
@@ -70,7 +71,11 @@ impl<'a> Unit<'a> {
         }
         let user = Some(rustix::process::getuid()).filter(|user| !user.is_root());
         let user = user.map(|user| user.as_raw().to_string());
-        Ok(Self { lab: &lab.name, command, directory, user, variables, variables_file, deadline })
+        let mut paths = vec![text(directory)];
+        for group in &lab.part_on(&Address::Local).workers {
+            paths.extend(group.storage().host_paths().map(|(_, path)| path.to_string()));
+        }
+        Ok(Self { lab: &lab.name, command, paths, user, variables, variables_file, deadline })
     }
 
     pub fn file_name(&self) -> String {
@@ -80,7 +85,7 @@ impl<'a> Unit<'a> {
     pub fn text(&self) -> String {
         let lab = self.lab;
         let command = Vec::from_iter(self.command.iter().map(|word| argument(word))).join(" ");
-        let mounts = quote(&self.directory.to_string_lossy());
+        let mounts = Vec::from_iter(self.paths.iter().map(|path| quote(path))).join(" ");
         let user = self.user.iter().map(|user| format!("User={user}\n"));
         let variables = self
             .variables

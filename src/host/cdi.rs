@@ -91,7 +91,10 @@ impl Document {
 
     fn gpu_mismatch(&self, gpus: &[Gpu]) -> Option<String> {
         // The driver may not report the UUID of a GPU that has not been initialized.
-        let is_known = |gpu: &Gpu| gpu.vendor != Vendor::Nvidia || gpu.uuid.is_some();
+        let is_known = |gpu: &Gpu| match gpu.vendor {
+            Vendor::Nvidia => gpu.uuid.is_some(),
+            Vendor::Amd | Vendor::Intel => true,
+        };
         self.devices.iter().find_map(|Device { name, container_edits }| {
             let Some(gpu) = gpus.iter().find(|gpu| gpu.uuid.as_ref() == Some(name)) else {
                 let is_gone = name.starts_with("GPU-") && gpus.iter().all(is_known);

@@ -1,12 +1,13 @@
 //! One device that a worker can be given: a whole GPU, or a partition of one.
 
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Problem;
 use super::pci::PciAddress;
 use super::snapshot::Snapshot;
-use super::{MigInstance, Problem};
 use crate::config::{GpuArch, Vendor};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +35,22 @@ pub struct Gpu {
     pub nodes: Vec<DeviceNode>,
     /// The further nodes that a worker gets if its profile uses Vulkan.
     #[serde(skip)]
-    pub graphics_nodes: Vec<DeviceNode>,
+    pub graphics_nodes: Vec<Result<DeviceNode, Problem>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct MigInstance {
+    pub gpu_instance: u32,
+    /// `None` for a GPU instance that has no compute instance.
+    pub compute_instance: Option<u32>,
+}
+
+/// The end of the device's id.
+impl Display for MigInstance {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "gi{}", self.gpu_instance)?;
+        self.compute_instance.iter().try_for_each(|number| write!(formatter, "-ci{number}"))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -4,12 +4,8 @@
 //! runs on one compute instance. The program needs the GPU's own device nodes, and read access to one
 //! node for the GPU instance and one for the compute instance.
 
-use std::fmt::{self, Display};
-
-use serde::{Deserialize, Serialize};
-
 use super::snapshot::{FileQuery, Snapshot};
-use super::{Gpu, Problem};
+use super::{Gpu, MigInstance, Problem};
 
 const CAPABILITIES: &str = "proc/driver/nvidia/capabilities";
 
@@ -18,21 +14,6 @@ pub const FILES: &[FileQuery] = &[
     FileQuery::Text("proc/driver/nvidia/capabilities/gpu*/mig/gi*/ci*/access"),
     FileQuery::Status("dev/nvidia-caps/*"),
 ];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct MigInstance {
-    pub gpu_instance: u32,
-    /// `None` for a GPU instance that has no compute instance.
-    pub compute_instance: Option<u32>,
-}
-
-/// The end of the device's id.
-impl Display for MigInstance {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "gi{}", self.gpu_instance)?;
-        self.compute_instance.iter().try_for_each(|number| write!(formatter, "-ci{number}"))
-    }
-}
 
 impl MigInstance {
     /// Returns the files that name the instance's device nodes, on the GPU with this minor.

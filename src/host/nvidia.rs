@@ -83,8 +83,8 @@ fn require_nodes(gpu: &mut Gpu, minor: u32, snapshot: &Snapshot) {
     // A host without the modules nvidia-modeset and nvidia-drm lacks these nodes.
     let render = gpu.pci.render_minor(snapshot).map(|minor| format!("dev/dri/renderD{minor}"));
     let names = render.into_iter().chain(["dev/nvidia-modeset".to_owned()]);
-    gpu.graphics_nodes =
-        names.flat_map(|name| DeviceNode::find(snapshot, &name, READ_AND_WRITE, "")).collect();
+    let nodes = names.map(|name| DeviceNode::find(snapshot, &name, READ_AND_WRITE, ""));
+    gpu.graphics_nodes = nodes.filter(|node| !matches!(node, Err(Problem::NoNode(..)))).collect();
 }
 
 pub fn arch(id: u16) -> Option<GpuArch> {

@@ -137,8 +137,7 @@ fn of_card(card: Card, snapshot: &Snapshot, gpus: &[Gpu], may_be_hidden: bool) -
         ),
     };
     let may_be_for_display = !is_for_computing;
-    // Many servers have an Intel GPU in their processor, and never load a driver for it.
-    let is_expected = driver.as_deref() == Some(module) || vendor == Vendor::Intel;
+    let is_expected = driver.as_deref() == Some(module) || vendor.is_often_integrated();
     let may_be_intended = is_withheld || may_be_for_display && is_expected;
     let gpu = (!is_withheld).then(|| Gpu {
         arch,

@@ -1,6 +1,6 @@
 //! The small layer of links above the SDK layers, which makes each SDK appear where programs expect it.
 
-use super::{Lock, USER};
+use super::{CCACHE, EXCHANGE, HOME, Lock, USER, WORK};
 use crate::archive::{EPOCH, Entry, Kind, Writer};
 use crate::config::SdkKind;
 use crate::error::Result;
@@ -31,6 +31,14 @@ pub fn layer(store: &Store, lock: &Lock) -> Result<Option<Blob>> {
         layer.symlink(format!("Externals/cuda/gcc-{major}"), "/usr")?;
     }
     layer.finish()?.keep().map(Some)
+}
+
+/// Returns each directory of the image that belongs to the worker's user, parents first.
+pub fn user_directories(lock: &Lock) -> Vec<&'static str> {
+    let mut directories = vec![WORK, CCACHE, HOME, EXCHANGE, "/botyard/results"];
+    directories.extend((!lock.roots.is_empty()).then_some("/buildbot"));
+    directories.extend(lock.image.default_rocm().map(|_| "/Externals/hip/managed"));
+    directories
 }
 
 /// Returns the major version of the image's g++. The test suite's External/CUDA builds a variant of its

@@ -40,6 +40,7 @@ pub use builder::Builder;
 pub use contents::facts_of_archive;
 pub use difference::{Difference, Facts, differences};
 pub use execution::cannot_execute;
+pub use links::user_directories;
 pub use lock::Lock;
 pub use locking::ImageLocker;
 pub use oci::{LINUX32, environment};

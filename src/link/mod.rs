@@ -73,6 +73,15 @@ impl Link {
             .any(|it| answer.trim_end().ends_with(it)))
     }
 
+    /// Returns whether the host runs 32-bit programs natively. An arm64 kernel refuses the `linux32`
+    /// personality if the CPU lacks a 32-bit mode. An amd64 kernel always accepts the personality, but has
+    /// `vsyscall32` only if it was built with i386 support.
+    pub async fn has_32_bit_mode(&self, arch: Arch) -> Result<bool> {
+        let test =
+            if arch == Arch::Amd64 { "test -e /proc/sys/abi/vsyscall32" } else { "linux32 true" };
+        Ok(!self.sh(&format!("if {test}; then echo yes; fi"), &[]).await?.is_empty())
+    }
+
     pub async fn arch(&self) -> Result<Arch> {
         match self.is_remote() {
             true => Arch::of_host(self.sh("uname -m", &[]).await?.trim()),

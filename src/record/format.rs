@@ -108,7 +108,7 @@ stored_struct! {
 stored_struct! {
     struct Sandbox for worker::Sandbox {
         "grants" => grants: BTreeSet<Grant>,
-        "seccomp" => seccomp: Digest,
+        "seccomp" => seccomp: Option<Digest>,
         "shm" => shm: u64,
         "open_files" => open_files: u64,
         "locked_memory" => locked_memory: u64,

@@ -164,6 +164,8 @@ impl Job<'_> {
         env: BTreeMap<String, String>,
     ) -> Result<Record> {
         let (steps, ccache, installation, sdks, tests) = Default::default();
+        let mut sandbox = Sandbox::of(&self.profile, &worker.share, &self.engine.ceilings)?;
+        sandbox.seccomp.take_if(|_| !self.engine.has_seccomp);
         let record = Record {
             botyard: env!("CARGO_PKG_VERSION").to_owned(),
             passed: false,
@@ -176,7 +178,7 @@ impl Job<'_> {
             host: self.recorded_host(),
             gpu: worker.gpu.clone(),
             share: worker.share.clone(),
-            sandbox: Some(Sandbox::of(&self.profile, &worker.share, &self.engine.ceilings)?),
+            sandbox: Some(sandbox),
             emulated: self.is_emulated,
             network: self.network.clone(),
             sources: self.sources.clone(),

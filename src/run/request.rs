@@ -150,6 +150,7 @@ impl RunRequest {
         if let Some(network) = network {
             engine.require_network(network).await?;
         }
+        worker::require_aarch32(&self.profile, engine).await?;
         let secrets =
             if *is_dry { Vec::new() } else { Secret::read_all(directory, &self.profile)? };
         let shared_build = match &self.earlier {

@@ -6,8 +6,7 @@ use super::container::read_single_file;
 use crate::archive::{Entry, Kind, Writer};
 use crate::engine::Container;
 use crate::error::Result;
-use crate::image::{CCACHE, EXCHANGE, HOME, Lock, WORK};
-use crate::worker::RESULTS;
+use crate::image::{HOME, Lock, user_directories};
 
 const NAME: &str = "botyard";
 
@@ -28,9 +27,7 @@ pub async fn hand_over(container: &Container, lock: &Lock, uid: u64) -> Result<(
             String::from_iter([&*entry].into_iter().chain(others).flat_map(|line| [line, "\n"])),
         ));
     }
-    let mut directories = vec![WORK, CCACHE, HOME, EXCHANGE, RESULTS];
-    directories.extend(lock.image.sdks().next().map(|_| "/buildbot"));
-    directories.extend(lock.image.default_rocm().map(|_| "/Externals/hip/managed"));
+    let directories = user_directories(lock);
 
     let write = move |output: &mut dyn Write| {
         let mut archive = Writer::new(output, 0);

@@ -23,7 +23,13 @@ pub(super) fn add_gpu(
         return Err(Error::environment(format!("the MIG instance {} cannot run Vulkan", gpu.id))
             .hint("use a whole GPU, or remove `gpu.vulkan`"));
     }
-    let nodes = gpu.nodes.iter().chain(gpu.graphics_nodes.iter().filter(|_| uses_vulkan));
+    let for_vulkan = gpu.graphics_nodes.iter().filter(|_| uses_vulkan).map(|node| {
+        node.as_ref().map_err(|problem| {
+            Error::environment(format!("{} cannot run Vulkan: {}", gpu.id, problem.found()))
+                .hint(problem.cure())
+        })
+    });
+    let nodes = gpu.nodes.iter().chain(for_vulkan.collect::<Result<Vec<_>>>()?);
     spec.groups.extend(BTreeSet::from_iter(nodes.clone().filter_map(|node| node.group)));
     if let Some(name) = cdi_name(gpu, cdi_devices) {
         spec.cdi_devices.push(name);

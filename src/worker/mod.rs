@@ -14,7 +14,7 @@ pub use claim::{claim, claim_any, is_of_this_process, is_reclaimable, try_claim}
 pub use container::{ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, extra_script};
 pub use gpu::{cdi_name, driver_files};
 pub use instance::{Registration, Worker};
-pub use needs::unmet_needs;
+pub use needs::{require_aarch32, unmet_needs};
 pub use sandbox::Sandbox;
 pub use select::{describe_problem, matches_selector, no_match};
 pub use share::{MEMORY_TO_COMPILE, MEMORY_TO_LINK, ResourceRequest, Share, divide, usable_memory};

@@ -2,7 +2,8 @@
 //! a limit that the engine cannot set, or a feature that the processor lacks.
 
 use crate::config::{Arch, CpuNeeds, Grant, Limits, Profile};
-use crate::error::Error;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
 use crate::host::{CpuFeatures, Host, KernelSettings};
 
 /// `missing_controllers` are the cgroup controllers that the host's engine lacks.
@@ -16,6 +17,21 @@ pub fn unmet_needs(
     let cpu = profile.cpu_needs().and_then(|needs| unmet_cpu(needs, &host.cpu_features, arch));
     let limits = missing_controllers.iter().filter_map(|it| unmet_limit(&profile.limits, it));
     grants.chain(cpu).chain(limits).collect()
+}
+
+/// Fails if the profile needs AArch32, and the host's Arm CPU has no 32-bit mode. No file shows that mode,
+/// so this check is not among `unmet_needs`.
+pub async fn require_aarch32(profile: &Profile, engine: &Engine) -> Result<()> {
+    let is_needed = profile.cpu_needs().is_some_and(|needs| needs.aarch32);
+    match is_needed && !engine.link.has_32_bit_mode(engine.arch).await? {
+        true => Err(cpu_lacks("AArch32")),
+        false => Ok(()),
+    }
+}
+
+fn cpu_lacks(what: &str) -> Error {
+    Error::environment(format!("the profile needs {what}, which the host's CPU lacks"))
+        .hint("use another host")
 }
 
 fn unmet_grant(grant: Grant, kernel: &KernelSettings) -> Option<Error> {
@@ -41,12 +57,7 @@ fn unmet_grant(grant: Grant, kernel: &KernelSettings) -> Option<Error> {
 }
 
 fn unmet_cpu(needs: &CpuNeeds, has: &CpuFeatures, arch: Arch) -> Option<Error> {
-    let lacks = |what: &str| {
-        Some(
-            Error::environment(format!("the profile needs {what}, which the host's CPU lacks"))
-                .hint("use another host"),
-        )
-    };
+    let lacks = |what: &str| Some(cpu_lacks(what));
     if needs.aarch32 && arch != Arch::Arm64 {
         return lacks("AArch32");
     } else if let Some(feature) =

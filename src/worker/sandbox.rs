@@ -15,8 +15,8 @@ use crate::store::Digest;
 #[derive(Clone, Debug, Serialize)]
 pub struct Sandbox {
     pub grants: BTreeSet<Grant>,
-    /// The digest of the seccomp filter.
-    pub seccomp: Digest,
+    /// The digest of the seccomp filter. `None` if the engine filters nothing.
+    pub seccomp: Option<Digest>,
     pub shm: u64,
     pub open_files: u64,
     pub locked_memory: u64,
@@ -47,7 +47,7 @@ impl Sandbox {
         let locked_memory = limits.locked_memory.map(|size| size.0);
         Ok(Self {
             grants: grants.clone(),
-            seccomp: seccomp_filter(grants).digest(),
+            seccomp: Some(seccomp_filter(grants).digest()),
             shm: limits.shm.map_or(share.memory / 2, |size| size.0),
             open_files: limit(
                 "open-files",

@@ -12,6 +12,7 @@ use crate::support::Lab;
 fn every_toml_block_in_the_manual_is_valid() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|page| page.extension().is_some_and(|it| it == "md"));
     let mut blocks = 0;
     for page in pages.chain([root.join("README.md")]) {
         let (lab, text) = (Lab::new(), fs::read_to_string(&page).unwrap());

@@ -3,7 +3,10 @@
 use crate::support::{Lab, Master};
 
 fn lab_with_two_profiles() -> Lab {
-    let lab = Lab::with_workers(1, "env = { ONLY_FIRST = 'first', LANG = 'POSIX' }");
+    let lab = Lab::with_workers(
+        1,
+        "limits.ccache = '50GiB'\nenv = { ONLY_FIRST = 'first', LANG = 'POSIX' }",
+    );
     lab.write("profiles/bot.sh", r#"echo "first: $ONLY_FIRST,$OWN,$LANG,$VERSION,$BOTYARD_WORK""#)
         .write(
             "profiles/second.sh",
@@ -24,6 +27,7 @@ fn each_builder_runs_its_own_profiles_script_with_that_profiles_variables() {
         result == Master::RED && log.contains("second: ,${HOME},C.UTF-8,0,/work/profiles/second"),
         "{log}"
     );
+    assert!(log.contains("CCACHE_MAXSIZE=52428800Ki"), "{log}");
     let digest = log.split("BOTYARD_PROFILE=sha256:").nth(1).unwrap();
     assert!(lab.read(&format!("deployed/{}.json", &digest[..64])).contains(r#""name": "second""#));
 

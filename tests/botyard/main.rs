@@ -29,6 +29,7 @@ mod lab_memory;
 mod labs;
 mod limits;
 mod locks;
+mod mixed_labs;
 mod output;
 mod package_scripts;
 mod pipeline;

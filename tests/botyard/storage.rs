@@ -58,6 +58,7 @@ fn storage_holds(lab: &Lab, master: &Master, folder: &str, capabilities: &str) {
 fn a_worker_on_docker_has_the_labs_mounts_disks_and_user() {
     let lab = Lab::with_workers(1, "");
     give_storage(&lab, "host");
+    lab.run("export systemd").ok().says("host/sysroot ").says("host/disk\n");
     storage_holds(&lab, &Master::start(&lab), "host", "0000000000000000");
 }
 

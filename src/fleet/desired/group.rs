@@ -29,6 +29,11 @@ pub struct WorkerGroup<'a> {
 }
 
 impl<'a> WorkerGroup<'a> {
+    /// Iterates over the group's own profile and those in `also`.
+    pub fn profiles(&self) -> impl Iterator<Item = &Loaded<Profile>> {
+        [&self.profile].into_iter().chain(self.extras.iter().map(|(profile, _)| profile))
+    }
+
     /// Reads the group's files, except the lock file. All groups with the same image share one lock
     /// file, so the caller loads it.
     pub(super) fn read(

@@ -22,7 +22,7 @@ use crate::pipeline::Script;
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
-use crate::worker::{Registration, Worker};
+use crate::worker::{Registration, Worker, require_aarch32};
 
 pub struct DesiredHost<'a> {
     pub connection: HostConnection<'a>,
@@ -107,10 +107,11 @@ impl<'a> DesiredHost<'a> {
         Ok(assignments)
     }
 
-    /// Fails if the host lacks a file or a directory that a group names.
-    pub async fn require_host_paths(&self) -> Result<()> {
+    /// Fails if the host lacks a file or a directory that a group names, or the CPU mode that a group needs.
+    pub async fn require_host_support(&self) -> Result<()> {
         let HostConnection { engine, lab, .. } = self.connection;
         for group in &self.groups {
+            require_aarch32(&group.profile, engine).await?;
             for (key, path) in group.config.storage().host_paths() {
                 if engine.link.lacks(path).await? {
                     let error = Error::input(format!(

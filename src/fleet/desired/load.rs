@@ -154,7 +154,7 @@ impl<'a> Loader<'a> {
         // Locking an image is slow and writes a file, so check the list of devices first.
         desired.assign_devices(&mut journal)?;
         if self.mode != LoadMode::Compare {
-            desired.require_host_paths().await?;
+            desired.require_host_support().await?;
         }
         for group in &mut desired.groups {
             group.lock_file = self.lock_file(&group.image, engine).await?;
@@ -171,9 +171,7 @@ impl<'a> Loader<'a> {
             if selection.reason == ImageReason::Kept {
                 warn_of_untested_image(&selection.deployment.image, &profile.image, &profile.name);
             }
-            for profile in
-                [profile].into_iter().chain(spec.group.extras.iter().map(|(profile, _)| profile))
-            {
+            for profile in spec.group.profiles() {
                 for conflict in pairs::conflicts(profile, &spec.job.lock.image) {
                     ui::warn(format_args!(
                         "the pipeline of `{}` will fail: {conflict}",

@@ -4,18 +4,18 @@
 //! rollout therefore only advances the progress and runs the reconciler, and any command can resume a
 //! rollout that was killed.
 
-mod architectures;
 mod driver;
 mod files;
 mod gate;
 mod health;
 mod overview;
 mod propose;
+mod scope;
 mod targets;
 
-pub use architectures::{architectures, hosts_of};
 pub use driver::RolloutOptions;
 pub use overview::RolloutOverview;
 pub use propose::{Proposal, UpgradeRequest};
+pub use scope::RolloutScope;
 
 pub use super::state::{Gate, GateResult, HistoryEntry, Rollout, RolloutResult};

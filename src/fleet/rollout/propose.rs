@@ -131,8 +131,8 @@ impl<'a> RolloutTargets<'a> {
         let edit = if replaces_default { edit.replacing_default(self.image)? } else { edit };
         let is_tarball = edit.kind == SdkKind::Rocm
             && edit.new.as_ref().is_some_and(SdkVersion::is_therock_only);
-        let edit =
-            SdkEdit { family: is_tarball.then(|| family::serving(&self.gpu_archs())), ..edit };
+        let family = edit.family.clone().or(is_tarball.then(|| family::serving(&self.gpu_archs())));
+        let edit = SdkEdit { family, ..edit };
         edit.check(self.image).map(|()| edit)
     }
 
@@ -228,10 +228,10 @@ impl<'a> RolloutTargets<'a> {
             .hint("edit the extended image's file, and run `upgrade` with no version"));
         }
         let in_service = deployed::lock(directory, self.lock_in_service()?)?;
-        for profile in self.groups().map(|group| &group.profile) {
-            profile.fits(&image, host)?;
-            let (gate_profile, _) = gate::profile_for(gate, directory, profile, &image)?;
-            for profile in [profile, &gate_profile] {
+        for group in self.groups() {
+            let (gate_profile, _) = gate::profile_for(gate, directory, &group.profile, &image)?;
+            group.profiles().try_for_each(|profile| profile.fits(&image, host))?;
+            for profile in group.profiles().chain([&gate_profile]) {
                 pairs::require_none(pairs::new_conflicts(profile, &in_service.image, &image))?;
             }
         }
@@ -302,6 +302,13 @@ impl<'a> RolloutTargets<'a> {
 }
 
 impl UpgradeRequest {
+    /// Makes this a request for the change of a finished rollout. That rollout may have been resumed by a
+    /// command that had none of the original options.
+    pub fn repeat(&mut self, Rollout { edit, updates_packages, gate, healthy_for, .. }: Rollout) {
+        (self.edit, self.replaces_default, self.updates_packages) = (edit, false, updates_packages);
+        (self.gate, self.healthy_for) = (Some(gate), Some(healthy_for));
+    }
+
     /// Leaves out the canaries that are on a working host of another architecture than `hosts`.
     pub fn without_other_hosts_canaries(&self, fleet: &Fleet, hosts: &[DesiredHost]) -> Self {
         let mut others = fleet.hosts();

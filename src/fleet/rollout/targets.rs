@@ -14,7 +14,7 @@ use crate::fleet::plan::WorkerState;
 use crate::fleet::request::{HostPlan, Operation, ReconcileRequest};
 use crate::fleet::state::{Journal, Member, Progress};
 use crate::store::Digest;
-use crate::ui;
+use crate::{deployed, ui};
 
 pub struct RolloutTargets<'a> {
     pub lab: &'a Lab,
@@ -53,7 +53,7 @@ impl<'a> RolloutTargets<'a> {
             })?;
 
         let observe = async |host: &'a DesiredHost<'a>| {
-            host.require_host_paths().await?;
+            host.require_host_support().await?;
             let plan =
                 ReconcileRequest::for_all(Operation::Rollout(host)).plan(&host.connection).await?;
             if plan.journal().was_lost {
@@ -76,6 +76,18 @@ impl<'a> RolloutTargets<'a> {
                 absent.extend(
                     group.address().ok().filter(|host| fleet.absent_hosts().contains(host)),
                 );
+            }
+        }
+        // A host of the other architecture has rollouts of its own. Its journal's backup shows its lock.
+        let arch = hosts[0].0.connection.engine.arch;
+        for backup in fleet.backups.all() {
+            let deployments = backup.journal.images.values().filter(|it| it.image == name);
+            let mut locks =
+                deployments.flat_map(|it| deployed::find_lock(directory, it.lock).ok().flatten());
+            if absent.contains(&backup.host)
+                && locks.any(|lock| lock.is_for_other_host(&group.image, arch))
+            {
+                absent.remove(&backup.host);
             }
         }
         Ok(Self { lab, image: &group.image, hosts, absent, journal })

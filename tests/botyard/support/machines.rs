@@ -161,6 +161,11 @@ impl Drop for Machines {
 impl Lab {
     /// Assigns `each` of the lab's workers to every host, and starts a master on the hosts' network.
     pub fn spread(&self, machines: &Machines, each: usize) -> Master {
+        self.assign_hosts(machines, each);
+        self.master_for(machines)
+    }
+
+    pub fn assign_hosts(&self, machines: &Machines, each: usize) {
         let (file, mut groups) = (self.read("lab.toml"), String::new());
         for host in 0..machines.count {
             let names = Vec::from_iter((0..each).map(|index| self.worker(host * each + index)));
@@ -172,6 +177,10 @@ impl Lab {
         let (head, _) = file.split_once("[[workers]]").unwrap();
         let head = head.replace("127.0.0.1", &machines.gateway);
         self.write("lab.toml", format!("{head}network = 'host'\n{groups}"));
+    }
+
+    /// Starts a master on the hosts' network.
+    pub fn master_for(&self, machines: &Machines) -> Master {
         let only_there = format!(
             "\nBuildmasterConfig['protocols']['pb']['port'] = LAB['listen'].replace('0.0.0.0', '{}')\n",
             machines.gateway

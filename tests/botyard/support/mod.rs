@@ -1,5 +1,6 @@
 //! Test fixtures: a lab directory, the real engine, and servers and hosts that the tests start.
 
+mod arm_engine;
 mod base;
 mod cluster;
 mod daemons;
@@ -23,6 +24,7 @@ mod workers;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+pub use arm_engine::ArmEngine;
 pub use base::BaseImage;
 pub use cluster::Cluster;
 pub use daemons::{Daemon, Registry};
