@@ -7,7 +7,7 @@ use url::Url;
 
 use super::host_config::HOST_CONFIG;
 use super::host_sources::{self, Candidate, Evidence};
-use super::mirrors::file_url;
+use super::repository::file_url;
 use super::{Apt, Keyring, Repository};
 use crate::store::constant_url;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::Package;
-use super::multiarch::Architecture;
+use super::architecture::Architecture;
 use super::relation::{self, Relation};
 use crate::config::Arch;
 

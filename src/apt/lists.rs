@@ -6,9 +6,9 @@ use futures_util::future::try_join_all;
 use url::Url;
 
 use super::checksum::ListedFile;
-use super::mirrors::file_url;
 use super::package::IndexOrigin;
 use super::release::Release;
+use super::repository::file_url;
 use super::{Apt, Suite, compression};
 use crate::config::Arch;
 use crate::error::{Doing, Error, Result};

@@ -1,10 +1,10 @@
 //! The mirrors and snapshot services from which a repository's files are downloaded.
 
 use jiff::SignedDuration;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
 use super::host_mirror::HostMirrors;
+use super::repository::file_url;
 use super::{Apt, RemoteFile, Repository, Signer, Suite};
 use crate::error::{Error, Result};
 use crate::store::{constant_url, join_url};
@@ -119,20 +119,6 @@ impl Apt {
         };
         self.mirrors.urls_of(file, roots)
     }
-}
-
-/// Appends a path from an index to `root`. As in apt, `+` is escaped, because S3 would read it as a
-/// space, and `..` leads to the parent directory.
-pub fn file_url(root: &Url, path: &str) -> Url {
-    const ESCAPED: &AsciiSet = &CONTROLS.add(b'+').add(b'%').add(b'\\');
-
-    let path = Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/");
-    let mut url = root.clone();
-    if !path.is_empty() {
-        let path = utf8_percent_encode(&path, ESCAPED);
-        url.set_path(&format!("{}/{path}", root.path().trim_end_matches('/')));
-    }
-    url
 }
 
 #[cfg(test)]

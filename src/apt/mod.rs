@@ -1,5 +1,6 @@
 //! apt repositories, read without apt: signed indexes, resolution and `.deb` files.
 
+mod architecture;
 mod certificate;
 mod checksum;
 mod compression;
@@ -11,6 +12,7 @@ mod host_sources;
 mod index;
 mod installed;
 mod keys;
+mod listed;
 mod lists;
 mod mirrors;
 mod multiarch;

@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use jiff::Timestamp;
 
 use super::Repository;
+use super::architecture::{Architecture, MultiArch};
 use super::checksum::ListedFile;
 use super::control::{self, Stanza};
-use super::multiarch::{Architecture, MultiArch};
 use super::relation::{self, Relation, compare_versions};
 use crate::config::Arch;
 use crate::error::Result;

@@ -7,7 +7,7 @@ use url::Url;
 
 use super::checksum::ListedFile;
 use super::control::{self, Stanza};
-use super::mirrors::file_url;
+use super::repository::file_url;
 use super::{Apt, Keyring, Repository, Suite};
 use crate::config::Distro;
 use crate::error::{Doing, Error, Result};

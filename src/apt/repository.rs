@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use url::Url;
 
@@ -151,4 +152,18 @@ impl Suite {
             is_optional: false,
         }
     }
+}
+
+/// Appends a path from an index to `root`. As in apt, `+` is escaped, because S3 would read it as a
+/// space, and `..` leads to the parent directory.
+pub fn file_url(root: &Url, path: &str) -> Url {
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'+').add(b'%').add(b'\\');
+
+    let path = Vec::from_iter(path.split('/').filter(|it| !["", "."].contains(it))).join("/");
+    let mut url = root.clone();
+    if !path.is_empty() {
+        let path = utf8_percent_encode(&path, ESCAPED);
+        url.set_path(&format!("{}/{path}", root.path().trim_end_matches('/')));
+    }
+    url
 }

@@ -197,10 +197,10 @@ impl Directory {
             };
             let main = &main.name;
             let error = Error::input(format!(
-                "`{name}` runs in the container of `{main}`, and needs another `{key}`"
+                "`{name}` runs in the container of `{main}`, which does not provide its `{key}`"
             ));
             let hint =
-                format!("give both profiles the same `{key}`, or give `{name}` a group of its own");
+                format!("copy that setting to `{main}`, or give `{name}` a group of its own");
             Err(lab.error_at_group(index, "also", error.hint(hint)))
         };
         group.also.iter().map(load).collect()

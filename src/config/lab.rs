@@ -1,7 +1,7 @@
 //! `lab.toml`: the registered worker names, the profile that each worker runs, and the Buildbot master.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::NonZeroUsize;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -108,7 +108,7 @@ pub struct Group {
     pub work_directory: Option<AbsolutePath>,
     pub ccache_directory: Option<AbsolutePath>,
     /// The workers' user id, which is also their group id. Defaults to 1000.
-    pub uid: Option<NonZeroU32>,
+    pub uid: Option<u32>,
     #[serde(default)]
     pub kubernetes: Kubernetes,
     // The remaining keys override the profile's settings.
@@ -247,8 +247,11 @@ impl Loaded<Lab> {
                     Error::input(format!("`{}` is already the group's `profile`", group.profile));
                 return Err(self.error_at_group(index, "also", error));
             }
-            if group.uid.is_some_and(|uid| i32::try_from(uid.get()).is_err()) {
-                let error = Error::input(format!("an engine takes no user id above {}", i32::MAX));
+            if group.uid.is_some_and(|uid| uid == 0 || i32::try_from(uid).is_err()) {
+                let error = Error::input(format!(
+                    "a worker does not run as root, and its user id is between 1 and {}",
+                    i32::MAX
+                ));
                 return Err(self.error_at_group(index, "uid", error));
             }
             if let Hold::Names(held) = &group.hold
@@ -286,7 +289,7 @@ impl Group {
 
     pub fn storage(&self) -> Storage {
         Storage {
-            uid: self.uid.map(NonZeroU32::get),
+            uid: self.uid,
             mounts: self.mounts.clone(),
             work_directory: self.work_directory.clone(),
             ccache_directory: self.ccache_directory.clone(),

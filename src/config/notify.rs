@@ -1,11 +1,12 @@
 //! `notify`: the webhook that a lab's workers tell about quarantines.
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::secret::warn_if_public;
-use super::text_file::read_text;
-use super::{Directory, Line, PublicUrl};
+use super::text_file::{read_text, warn_if_public};
+use super::{Line, PublicUrl};
 use crate::error::{Error, Result};
 use crate::redact;
 
@@ -21,12 +22,13 @@ pub enum Notify {
 }
 
 impl Notify {
-    pub fn url(&self, directory: &Directory) -> Result<String> {
+    /// `root` is the lab's directory.
+    pub fn url(&self, root: &Path) -> Result<String> {
         let from = match self {
             Self::Url(url) => return Ok(url.to_string()),
             Self::File { from } => from,
         };
-        let path = directory.root.join(&**from);
+        let path = root.join(&**from);
         let text = read_text(&path)?;
         let url = text.trim().parse().ok().filter(|_| text.split_whitespace().count() == 1);
         let url: PublicUrl = url.ok_or_else(|| {

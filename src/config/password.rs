@@ -1,7 +1,6 @@
 //! A worker's password. The type can be neither printed nor serialized, which prevents accidental leaks.
 
-use super::secret::warn_if_public;
-use super::text_file::read_text;
+use super::text_file::{read_text, warn_if_public};
 use super::{Directory, Group, WorkerName};
 use crate::error::{Error, Result};
 use crate::ui;

@@ -1,13 +1,12 @@
 //! Reads the values of `secrets`: local files whose content reaches a worker but never a shared file.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::text_file::normalize_text;
+use super::text_file::{normalize_text, warn_if_public};
 use super::{Delivery, Directory, Profile, SecretSource, Variable};
 use crate::error::{Doing, Error, Result};
+use crate::files;
 use crate::redact::{self, MAX_SECRET_LENGTH, MIN_SECRET_LENGTH};
-use crate::{files, ui};
 
 /// A secret with its value. The type can be neither printed nor serialized.
 #[derive(Clone)]
@@ -59,16 +58,5 @@ impl Secret {
 
     pub fn reveal(&self) -> &[u8] {
         &self.value
-    }
-}
-
-/// Warns if other users can read the file. `shown` is the path to print in the warning.
-pub(super) fn warn_if_public(path: &Path, shown: &str) {
-    let allows_others =
-        |path: &Path, bit| path.metadata().is_ok_and(|it| it.permissions().mode() & bit != 0);
-    let Ok(path) = path.canonicalize() else { return };
-    // Only the file's own directory is checked, because a lab may be moved out of its ancestors.
-    if allows_others(&path, 0o004) && path.parent().is_some_and(|it| allows_others(it, 0o001)) {
-        ui::warn(format_args!("other users can read {shown}; run `chmod o-r` on it"));
     }
 }

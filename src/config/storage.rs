@@ -49,6 +49,7 @@ impl AbsolutePath {
 /// A file or a directory of the host that appears in the workers.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "a table such as { from = \"/srv/data\", to = \"/mnt/data\" }")]
 pub struct HostMount {
     pub from: AbsolutePath,
     pub to: AbsolutePath,

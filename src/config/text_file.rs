@@ -1,9 +1,10 @@
 //! Reads the text files that users edit.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::error::{Doing, Error, Result};
-use crate::files;
+use crate::{files, ui};
 
 pub(super) const MAX_CONFIG_SIZE: u64 = 8 << 20;
 
@@ -16,4 +17,15 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
 /// Removes the byte order mark and the CRLF line endings that Windows editors add.
 pub(super) fn normalize_text(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
+}
+
+/// Warns if other users can read the file. `shown` is the path to print in the warning.
+pub(super) fn warn_if_public(path: &Path, shown: &str) {
+    let allows_others =
+        |path: &Path, bit| path.metadata().is_ok_and(|it| it.permissions().mode() & bit != 0);
+    let Ok(path) = path.canonicalize() else { return };
+    // Only the file's own directory is checked, because a lab may be moved out of its ancestors.
+    if allows_others(&path, 0o004) && path.parent().is_some_and(|it| allows_others(it, 0o001)) {
+        ui::warn(format_args!("other users can read {shown}; run `chmod o-r` on it"));
+    }
 }

@@ -88,7 +88,7 @@ fn check_free_space(Disk { path, free, .. }: &Disk, wanted: u64) -> Finding {
     } else if *free < wanted {
         Finding::warning(
             format!("{found}, and the workers' volumes can grow to {}", ByteSize(wanted)),
-            "lower `limits.ccache`, or give the engine a larger disk as its `data-root`",
+            "lower `limits.ccache`, give the engine a larger disk as its `data-root`, or give a lab's group a `work-directory` and a `ccache-directory`",
         )
     } else {
         Finding::ok(found)

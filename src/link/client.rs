@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::store::Digest;
-use crate::{files, redact};
+use crate::{files, redact, ui};
 
 const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
 
@@ -56,12 +56,32 @@ pub fn engine_address() -> Result<String> {
 /// Returns the variables that `docker run` would set on this engine, each in lower and in upper case.
 /// Also masks each login in all later output.
 pub fn proxy_variables(engine: &str) -> Vec<ProxyVariable> {
-    let config = read_json(&config_directory().join("config.json")).unwrap_or_default();
+    let file = config_directory().join("config.json");
+    let config = read_json(&file).unwrap_or_else(|| {
+        if file.metadata().is_ok_and(|it| it.len() > 0) {
+            ui::warn(format_args!(
+                "{} cannot be read as JSON, so workers get no proxy from that file",
+                file.display()
+            ));
+        }
+        Value::Null
+    });
     let settings = config["proxies"].get(engine).unwrap_or(&config["proxies"]["default"]);
     let mut variables = Vec::new();
     for (key, name) in PROXY_KEYS {
-        let Some(value) = settings[key].as_str().filter(|value| !value.is_empty()) else {
-            continue;
+        // The Docker client ignores the letter case of these keys.
+        let found =
+            settings.as_object().into_iter().flatten().find(|(it, _)| it.eq_ignore_ascii_case(key));
+        let value = match found.map(|(_, value)| value) {
+            Some(Value::String(value)) if !value.is_empty() => value,
+            None | Some(Value::Null | Value::String(_)) => continue,
+            Some(_) => {
+                ui::warn(format_args!(
+                    "`{key}` in {} is not a string, so workers do not get it",
+                    file.display()
+                ));
+                continue;
+            }
         };
         let both = [name.to_owned(), name.to_uppercase()];
         variables.extend(both.map(|name| ProxyVariable { name, value: value.to_owned() }));

@@ -73,6 +73,13 @@ impl Link {
             .any(|it| answer.trim_end().ends_with(it)))
     }
 
+    pub async fn has_file_in_place_of_directory(&self, path: &str) -> Result<bool> {
+        Ok(!self
+            .sh(r#"if [ -e "$1" ] && [ ! -d "$1" ]; then echo yes; fi"#, &[path])
+            .await?
+            .is_empty())
+    }
+
     /// Returns whether the host runs 32-bit programs natively. An arm64 kernel refuses the `linux32`
     /// personality if the CPU lacks a 32-bit mode. An amd64 kernel always accepts the personality, but has
     /// `vsyscall32` only if it was built with i386 support.

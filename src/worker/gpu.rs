@@ -19,10 +19,6 @@ pub(super) fn add_gpu(
     host: &Host,
     cdi_devices: &[String],
 ) -> Result<()> {
-    if uses_vulkan && gpu.mig.is_some() {
-        return Err(Error::environment(format!("the MIG instance {} cannot run Vulkan", gpu.id))
-            .hint("use a whole GPU, or remove `gpu.vulkan`"));
-    }
     let for_vulkan = gpu.graphics_nodes.iter().filter(|_| uses_vulkan).map(|node| {
         node.as_ref().map_err(|problem| {
             Error::environment(format!("{} cannot run Vulkan: {}", gpu.id, problem.found()))
@@ -74,6 +70,10 @@ pub fn driver_files(
     driver: Option<&Driver>,
     uses_vulkan: bool,
 ) -> Result<BTreeMap<String, PathBuf>> {
+    if uses_vulkan && gpu.mig.is_some() {
+        return Err(Error::environment(format!("the MIG instance {} cannot run Vulkan", gpu.id))
+            .hint("use a whole GPU, or remove `gpu.vulkan`"));
+    }
     match gpu.vendor {
         // The libraries for these GPUs work with any kernel, and so come from the image.
         Vendor::Amd | Vendor::Intel => Ok(BTreeMap::new()),

@@ -54,8 +54,8 @@ fn llvm_zorg_gets_one_worker_and_two_builders() {
 fn a_profile_that_needs_another_container_is_refused() {
     let lab = lab_with_two_profiles();
     for (keys, problem) in [
-        ("image = 'llvm'", "needs another `image`"),
-        ("image = 'agent'\ngrants = ['perf']", "needs another `grants`"),
+        ("image = 'llvm'", "does not provide its `image`"),
+        ("image = 'agent'\ngrants = ['perf']", "does not provide its `grants`"),
     ] {
         lab.write("profiles/second.toml", format!("script = 'second.sh'\n{keys}"));
         lab.run("check").exits(2).says(problem);

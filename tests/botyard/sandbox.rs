@@ -96,6 +96,7 @@ fn a_setting_that_the_host_cannot_provide_is_refused_before_the_image_is_built()
     for (setting, status, problem) in [
         ("limits.open-files = 4000000000", 3, "`open-files` is 4000000000, and the host allows"),
         ("limits.shm = '0'", 2, "/dev/shm needs at least 1 MiB"),
+        ("limits = { shm = '2GiB', memory = '1GiB' }", 2, "`shm` is larger than `memory`"),
         ("grants = ['prtace']", 2, "ptrace"),
         ("cpu.features = ['sve2']", 3, "needs the feature `sve2`"),
         ("cpu.aarch32 = true", 3, "needs AArch32"),
@@ -129,7 +130,7 @@ fn the_docker_clients_proxy_reaches_a_worker_and_its_login_stays_secret() {
     const LOGIN: &str = "lab:marker-of-a-proxy";
 
     let lab = Lab::with_workers(1, "env.ftp_proxy = 'own'");
-    let proxy = json!({"httpsProxy": format!("http://{LOGIN}@127.0.0.1:1"), "noProxy": ".test", "ftpProxy": "other"});
+    let proxy = json!({"httpsProxy": format!("http://{LOGIN}@127.0.0.1:1"), "NoProxy": ".test", "ftpProxy": "other"});
     let script = r#"echo "$no_proxy $NO_PROXY $ftp_proxy$FTP_PROXY ${#https_proxy} ${#HTTPS_PROXY}"; echo "$https_proxy""#;
     lab.write("docker/config.json", json!({"proxies": {"default": proxy}}).to_string())
         .write("profiles/bot.sh", script);

@@ -72,6 +72,19 @@ fn a_worker_on_podman_has_the_labs_mounts_disks_and_user_together_with_a_grant()
 }
 
 #[test]
+fn a_worker_is_drained_even_if_the_source_of_its_mount_has_vanished() {
+    let lab = Lab::with_workers(1, "");
+    let mount =
+        format!("mounts = [{{ from = '{}', to = '/mnt/data' }}]", lab.path("data").display());
+    lab.write("data/file", "").write("lab.toml", lab.read("lab.toml") + &mount);
+    let _master = Master::start(&lab);
+    lab.run("up").ok();
+    lab.sh("mv data moved");
+    lab.run("down").ok();
+    assert_eq!(lab.containers(), [""; 0]);
+}
+
+#[test]
 fn a_bad_mount_is_refused_before_any_worker_changes() {
     let lab = Lab::with_workers(1, "");
     let _master = Master::start(&lab);
@@ -88,7 +101,8 @@ fn a_bad_mount_is_refused_before_any_worker_changes() {
             "two mounts are at /mnt",
         ),
         ("mounts = [{ from = '~/data', to = '/mnt' }]", "is not an absolute path"),
-        ("uid = 0", "nonzero"),
+        ("uid = 0", "does not run as root"),
+        ("ccache-directory = '/etc/passwd'", "is not a directory"),
     ] {
         up(keys).exits(2).says(problem);
     }

@@ -1,6 +1,6 @@
 //! Architecture qualifiers and the Multi-Arch rules, with amd64 as the native architecture.
 
-use crate::apt::multiarch::Architecture;
+use crate::apt::architecture::Architecture;
 use crate::apt::package::{IndexOrigin, parse_all};
 use crate::apt::{Index, Package, Repository, assign_stages, resolve, resolve_multiarch};
 use crate::config::{Arch, Request};

@@ -12,7 +12,7 @@ checked_text!(
     CpuFeature,
     |text| match !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         true => Ok(text.to_lowercase()),
-        false => Err(format!("`{text}` is not a CPU feature\nwrite one word from /proc/cpuinfo, such as `sve2`")),
+        false => Err(format!("`{text}` is not a CPU feature\nwrite one word from /proc/cpuinfo, such as `sve2` or `sse4_2`")),
     }
 );
 

@@ -103,6 +103,12 @@ impl Loaded<Profile> {
         if self.limits.shm.is_some_and(|size| size.0 < 1 << 20) {
             return self.fail_at(&["limits", "shm"], Error::input("/dev/shm needs at least 1 MiB"));
         }
+        if self.limits.shm.zip(self.limits.memory).is_some_and(|(shm, memory)| shm.0 > memory.0) {
+            let error = Error::input(
+                "`shm` is larger than `memory`, and the files in /dev/shm count as memory",
+            );
+            return self.fail_at(&["limits", "shm"], error);
+        }
         if self.limits.open_files.is_some_and(|count| count.get() < 64) {
             return self.fail_at(
                 &["limits", "open-files"],

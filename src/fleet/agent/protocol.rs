@@ -1,10 +1,11 @@
 //! How botyard and an agent talk. The agent prints reports in its log, because the engine reads a log far
 //! faster than it runs a command. botyard answers with a file in the container.
 
+use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Container, LogLine};
+use crate::engine::{Container, Input, LogLine};
 use crate::error::Result;
 use crate::host::ErrorCounts;
 use crate::image::EXCHANGE;
@@ -117,5 +118,13 @@ pub fn is_report(line: &LogLine) -> bool {
 /// Asks the agent to leave the master once the running build has ended. The request is a file, because a
 /// signal would not outlive a restart of the container.
 pub async fn ask_to_leave(container: &Container) -> Result<()> {
-    container.put(EXCHANGE, "agent/drain", 0o644, "").await
+    let Err(error) = container.put(EXCHANGE, "agent/drain", 0o644, "").await else { return Ok(()) };
+    // Docker refuses every upload once the source of one of the container's mounts has vanished.
+    let command = ["/bin/sh", "-c", ": >/botyard/agent/drain"].map(String::from);
+    let create = async {
+        let (exec, streams) = container.exec_attached(&command, Input::None).await?;
+        streams.output.try_for_each(async |_| Ok(())).await?;
+        exec.wait().await
+    };
+    if matches!(create.await, Ok(0)) { Ok(()) } else { Err(error) }
 }

@@ -52,7 +52,7 @@ impl<'a> WorkerGroup<'a> {
             Ok(password) => Ok((name.clone(), password)),
             Err(error) => Err(lab.error_at_group(index, "password-file", error)),
         };
-        let webhook = lab.notify.as_ref().map(|notify| notify.url(directory)).transpose();
+        let webhook = lab.notify.as_ref().map(|notify| notify.url(&directory.root)).transpose();
         Ok(Self {
             index,
             webhook: webhook.map_err(|error| error.at(lab.place_of(&["notify"])))?,

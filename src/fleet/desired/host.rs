@@ -113,17 +113,18 @@ impl<'a> DesiredHost<'a> {
         for group in &self.groups {
             require_aarch32(&group.profile, engine).await?;
             for (key, path) in group.config.storage().host_paths() {
-                if engine.link.lacks(path).await? {
-                    let error = Error::input(format!(
-                        "there is no {path}{}",
-                        engine.link.location_suffix()
-                    ));
-                    return Err(lab.error_at_group(
-                        group.index,
-                        key,
-                        error.hint("create it on the host, or mount its disk"),
-                    ));
-                }
+                let place = engine.link.location_suffix();
+                let error = if engine.link.lacks(path).await? {
+                    Error::input(format!("there is no {path}{place}"))
+                        .hint("create it on the host, or mount its disk")
+                } else if key != "mounts"
+                    && engine.link.has_file_in_place_of_directory(path).await?
+                {
+                    Error::input(format!("{path}{place} is not a directory"))
+                } else {
+                    continue;
+                };
+                return Err(lab.error_at_group(group.index, key, error));
             }
         }
         Ok(())
