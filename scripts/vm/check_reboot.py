@@ -85,10 +85,11 @@ def check_boot(guest: Guest, master: Master) -> None:
         return guest.ssh(f"systemctl show --value --property {name} {UNIT}")
 
     guest.boot()
+    wait_until("the workers return, except the drained worker", master.attached, [BUSY, IDLE])
     wait_until("the unit's `up` ends", lambda: show("ActiveState"), "active")
     # The unit is active even if `up` has failed.
     expect("the unit's `up` has succeeded", show("ExecMainStatus"), "0")
-    wait_until("the workers return, except the drained worker", master.attached, [BUSY, IDLE])
+    expect("`up` has left the drained worker off the master", master.attached(), [BUSY, IDLE])
     states = worker_states(json.loads(guest.ssh(f"{BOTYARD} --json status")))
     expect("`status` still shows the drain", states[DRAINED], "drained")
     expect("only two containers are running", len(guest.ssh("docker ps --quiet").split()), 2)

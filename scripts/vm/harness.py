@@ -58,7 +58,7 @@ def expect(claim: str, found: T, wanted: T) -> None:
 def wait_until(claim: str, observe: Callable[[], T], wanted: T) -> None:
     deadline = time.monotonic() + LONGEST_WAIT
     while (found := observe()) != wanted and time.monotonic() < deadline:
-        time.sleep(2)
+        time.sleep(4)
     expect(claim, found, wanted)
 
 
