@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from guest import AMD64, SSH_NAME, new_guest
+from guest import AMD64, SSH_NAME, Guest, new_guest
 from harness import Context, expect, require, run, wait_until
 from trial_lab import WORKER_IMAGE, Lab, values
 from trial_master import SUCCESS, new_master
@@ -18,7 +18,7 @@ NAME = "vm-sanitizer"
 WORKER = "tsan-0"
 HOST = f"ssh://{SSH_NAME}"
 COMPILER = "clang-19"
-# The addresses are random, so about one start in 16 happens to work with ASLR on.
+# The addresses are random, so an occasional start works with ASLR on.
 STARTS = 10
 
 PROGRAM = r"""
@@ -50,10 +50,11 @@ FILES = {
 echo @@@BUILD_STEP race@@@
 for _ in {{1..{STARTS}}}; do
   TSAN_OPTIONS=symbolize=0 race 2>/tmp/report
-  if [[ $? == 66 ]] && grep -q 'ThreadSanitizer: data race' /tmp/report; then
+  status=$?
+  if [[ $status == 66 ]] && grep -q 'ThreadSanitizer: data race' /tmp/report; then
     echo race=reported
   else
-    echo "race=$(head -n 1 /tmp/report)"
+    echo "race=status $status: $(head -n 1 /tmp/report)"
   fi
 done
 """,
@@ -63,25 +64,36 @@ done
 def check(context: Context) -> None:
     require({COMPILER: "clang-19 libclang-rt-19-dev"})
     with new_guest(context, AMD64) as guest:
-        lab = Lab(context, guest, NAME, FILES)
-        lab.add_workers([WORKER], f'host = "{HOST}"\n')
-        program = lab.directory / "race"
-        run([COMPILER, "-fsanitize=thread", "-o", program, program.with_suffix(".c")])
-        lab.build_here()
+        lab = new_lab(context, guest)
         guest.install()
         guest.boot()
         guest.ssh("sysctl vm.mmap_rnd_bits=32")
         expect("vm.mmap_rnd_bits is 32", guest.ssh("sysctl -n vm.mmap_rnd_bits"), "32")
+        check_run(lab)
+        check_worker(lab)
 
-        [worker] = lab.json("run", NAME, "--locked", "--host", HOST)["workers"]
-        check_output("`run`", Path(worker["log"]).read_text())
 
-        with new_master(lab) as master:
-            lab.botyard("up", "--locked")
-            wait_until("the master has the worker", master.attached, [WORKER])
-            master.force(WORKER, "any")
-            expect("the master's build passes", master.await_result(1), SUCCESS)
-            check_output("the master's step", master.output(1))
+def new_lab(context: Context, guest: Guest) -> Lab:
+    lab = Lab(context, guest, NAME, FILES)
+    lab.add_workers([WORKER], f'host = "{HOST}"\n')
+    program = lab.directory / "race"
+    run([COMPILER, "-fsanitize=thread", "-o", program, program.with_suffix(".c")])
+    lab.build_here()
+    return lab
+
+
+def check_run(lab: Lab) -> None:
+    [worker] = lab.json("run", NAME, "--locked", "--host", HOST)["workers"]
+    check_output("`run`", Path(worker["log"]).read_text())
+
+
+def check_worker(lab: Lab) -> None:
+    with new_master(lab) as master:
+        lab.botyard("up", "--locked")
+        wait_until("the master has the worker", master.attached, [WORKER])
+        master.force(WORKER, "any")
+        expect("the master's build passes", master.await_result(1), SUCCESS)
+        check_output("the master's step", master.output(1))
 
 
 def check_output(way_in: str, output: str) -> None:

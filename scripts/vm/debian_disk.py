@@ -35,8 +35,9 @@ AuthorizedKeysFile /srv/ssh/user.pub
 PasswordAuthentication no
 """,
     "etc/systemd/network/wired.network": """\
+# A wider match would take the containers' interfaces away from Docker.
 [Match]
-Type=ether
+Driver=virtio_net
 [Network]
 Address=10.0.2.15/24
 Gateway=10.0.2.2

@@ -39,7 +39,8 @@ class Model:
     console: str
 
 
-AMD64 = Model("amd64", "qemu-system-x86_64", "qemu-system-x86", "q35", "qemu64", "ttyS0")
+# ThreadSanitizer's runtime needs SSE4.2, which qemu's default CPU lacks.
+AMD64 = Model("amd64", "qemu-system-x86_64", "qemu-system-x86", "q35", "Nehalem", "ttyS0")
 # Unlike many newer Arm CPUs, the Cortex-A57 runs AArch32 programs.
 ARM64 = Model("arm64", "qemu-system-aarch64", "qemu-system-arm", "virt", "cortex-a57", "ttyAMA0")
 
