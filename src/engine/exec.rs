@@ -1,6 +1,7 @@
 //! Runs commands in a running container. The error of a failed command quotes the end of its output.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
 use bollard::exec::{StartExecOptions, StartExecResults};
@@ -10,6 +11,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, TryStreamExt, future};
 use tokio::io::AsyncWriteExt;
+use tokio::sync::mpsc;
 
 use super::error::disk_full_error;
 use super::timeout::{self, timed};
@@ -21,6 +23,10 @@ use crate::wait::Wait;
 /// that transfer data therefore run under this script, which prints `END_MARK` after the command
 /// succeeds.
 const THEN_END_MARK: &str = r#""$@" && printf %s "$0""#;
+/// Docker discards the output that is still unread two seconds after a command exits. This script
+/// therefore keeps running after `END_MARK`, until botyard has read the mark and closed the input.
+const THEN_END_MARK_AND_WAIT: &str =
+    r#""$@" </dev/null && printf %s "$0" && { read -r line || true; }"#;
 const END_MARK: &str = "botyard-end-of-output";
 
 /// The last bytes that a command printed.
@@ -38,9 +44,13 @@ impl OutputTail {
         buffer.drain(..excess);
     }
 
-    fn require_end_mark(&self) -> Result<()> {
+    fn has_end_mark(&self) -> bool {
         let buffer = self.0.lock().expect("no thread panics while holding the mutex");
-        match buffer.ends_with(END_MARK.as_bytes()) {
+        buffer.ends_with(END_MARK.as_bytes())
+    }
+
+    fn require_end_mark(&self) -> Result<()> {
+        match self.has_end_mark() {
             true => Ok(()),
             false => Err(Error::environment("the connection to the container was cut off")),
         }
@@ -76,7 +86,7 @@ impl Container {
         write: impl FnOnce(&mut dyn Write) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let (id, Streams { mut input, output }) =
-            self.start_exec(&with_end_mark(shell, command), Input::Pipe).await?;
+            self.start_exec(&under_script(shell, THEN_END_MARK, command), Input::Pipe).await?;
         let (wait, stdout, stderr) =
             (wait_for_command(), OutputTail::default(), OutputTail::default());
         let send = async |body: pipe::Body| {
@@ -106,19 +116,39 @@ impl Container {
         command: &[String],
         read: impl FnOnce(&mut dyn Read) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (id, Streams { output, .. }) =
-            self.start_exec(&with_end_mark(shell, command), Input::None).await?;
+        let command = under_script(shell, THEN_END_MARK_AND_WAIT, command);
+        let (id, Streams { mut input, output }) = self.start_exec(&command, Input::Pipe).await?;
         let (wait, stdout, stderr) =
             (wait_for_command(), OutputTail::default(), OutputTail::default());
-        let bytes = wait.track_progress(standard_output(output, &stdout, &stderr));
-        let value = wait.until(pipe::receiving(bytes.map_err(io::Error::from), read)).await??;
+        let mut bytes = pin!(wait.track_progress(standard_output(output, &stdout, &stderr)));
+        let (sender, receiver) = mpsc::channel(1);
+        let forward = async {
+            // Moving the sender here ends the input of `read` when this block ends.
+            let sender = sender;
+            while let Some(bytes) = bytes.try_next().await? {
+                if stdout.has_end_mark() {
+                    // If the connection has dropped since, the request for the exit status fails.
+                    let _ = input.shutdown().await;
+                }
+                if sender.send(bytes).await.is_err() {
+                    return Ok(false);
+                }
+            }
+            Ok::<_, Error>(true)
+        };
+        let received = pipe::receiving(pipe::body_of(receiver).map(Ok), read);
+        let (has_ended, value) = wait.until(async { tokio::join!(forward, received) }).await?;
+        // Output that was cut off also makes `read` fail, but the error of `read` would blame the data.
+        if !has_ended? && value.is_err() {
+            return value;
+        }
         // A command whose connection dropped may never exit, so check the mark before waiting for the
         // status. A command that failed has normally written to standard error.
         if stderr.text().is_empty() {
             stdout.require_end_mark()?;
         }
         self.require_success(&id, &stderr).await?;
-        stdout.require_end_mark().map(|()| value)
+        stdout.require_end_mark().and(value)
     }
 
     /// Starts a command for the user to interact with. Unlike a container's main process, an exec
@@ -209,9 +239,9 @@ fn wait_for_command() -> Wait {
     timeout::for_long_operation("a command in the container")
 }
 
-fn with_end_mark(shell: &[&str], command: &[String]) -> Vec<String> {
-    let start = shell.iter().chain(&["-c", THEN_END_MARK, END_MARK]);
-    start.map(ToString::to_string).chain(command.iter().cloned()).collect()
+fn under_script(shell: &[&str], script: &str, command: &[String]) -> Vec<String> {
+    let start = shell.iter().copied().chain(["-c", script, END_MARK]);
+    start.map(String::from).chain(command.iter().cloned()).collect()
 }
 
 /// Returns the standard output alone, and records the tails of both streams.

@@ -29,9 +29,12 @@ pub type Body = stream::BoxStream<'static, Bytes>;
 
 /// Returns a writer and the stream of its bytes. The writer blocks, so use it on a separate thread.
 pub fn channel() -> (BufWriter<Sender>, Body) {
-    let (sender, mut receiver) = mpsc::channel(4);
-    let body = stream::poll_fn(move |context| receiver.poll_recv(context));
-    (BufWriter::with_capacity(CHUNK_SIZE, Sender(sender)), Box::pin(body))
+    let (sender, receiver) = mpsc::channel(4);
+    (BufWriter::with_capacity(CHUNK_SIZE, Sender(sender)), body_of(receiver))
+}
+
+pub fn body_of(mut receiver: mpsc::Receiver<Bytes>) -> Body {
+    Box::pin(stream::poll_fn(move |context| receiver.poll_recv(context)))
 }
 
 /// Streams the bytes that `write` produces to `send`. A failure on either side makes the other side

@@ -59,6 +59,21 @@ fn a_damaged_store_or_a_cut_connection_gives_the_same_image_or_an_error() {
     assert!(errors > 2);
 }
 
+/// Docker discards the output that is still unread two seconds after a command exits.
+#[test]
+fn a_slow_connection_loses_no_part_of_a_layer() {
+    let lab = Lab::on_small("commands = ['seq 99999 >/numbers']").with_empty_store();
+    let plan = Sabotage { request: "/start", is_outbound: false, after: 0, harm: Harm::Throttle };
+    let built = lab.run("build @ --json").ok().json();
+    let top = built["diff_ids"].as_array().unwrap().last().unwrap().as_str().unwrap();
+    lab.sh(&format!("rm $BOTYARD_HOME/store/{}", top.replace(':', "/")));
+    docker(&format!("rmi {}", built["tag"].as_str().unwrap())).ok();
+
+    let saboteur = Saboteur::start(plan);
+    assert_eq!(lab.run_through(&saboteur, "build @ --locked --json").ok().json(), built);
+    assert!(saboteur.has_struck());
+}
+
 #[test]
 fn a_damaged_file_that_cannot_be_made_again_is_named() {
     let lab = Lab::on_small("file = [{ path = 'tool', to = '/tool' }]");

@@ -17,6 +17,8 @@ pub enum Harm {
     /// Closes the connection.
     Cut,
     Delay,
+    /// Forwards 40 kB a second from then on.
+    Throttle,
     /// Stops forwarding, but keeps the connection open.
     Hang,
     /// Changes one bit.
@@ -106,7 +108,11 @@ impl Pump {
             let counts =
                 self.is_outbound == self.plan.is_outbound && self.is_chosen.load(Ordering::SeqCst);
             let place = counts.then(|| self.left.fetch_sub(length as isize, Ordering::SeqCst));
-            if let Some(place) =
+            if self.plan.harm == Harm::Throttle {
+                if place.is_some_and(|it| it < length as isize) {
+                    thread::sleep(Duration::from_micros(25) * length as u32);
+                }
+            } else if let Some(place) =
                 place.and_then(|it| usize::try_from(it).ok()).filter(|it| *it < length)
             {
                 match self.plan.harm {
@@ -118,7 +124,7 @@ impl Pump {
                     Harm::Hang => {
                         return io::copy(&mut from, &mut io::sink()).map(|_| thread::park());
                     }
-                    Harm::Delay => thread::sleep(Duration::from_secs(1)),
+                    Harm::Delay | Harm::Throttle => thread::sleep(Duration::from_secs(1)),
                     Harm::Flip => bytes[place] ^= 1,
                     Harm::Skip => drop(bytes.remove(place)),
                 }
