@@ -41,11 +41,13 @@ mod status_text;
 mod up;
 mod upgrade;
 
+use std::future::ready;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use context::Context;
+use futures_util::future::LocalBoxFuture;
 
 use crate::config::Address;
 use crate::error::Result;
@@ -155,7 +157,7 @@ impl CommandLine {
 
     pub async fn run(self) -> Result<ExitCode> {
         let context = Context::new(&self.directory, self.host, self.host_root, self.json)?;
-        match Box::pin(self.command.run(&context)).await {
+        match self.command.run(&context).await {
             Err(error) => Err(context.explain(error).await),
             done => done,
         }
@@ -163,39 +165,41 @@ impl CommandLine {
 }
 
 impl Command {
-    async fn run(self, context: &Context) -> Result<ExitCode> {
+    /// An `async fn` would keep a copy of every command's future on the stack while one command runs, and
+    /// the deepest commands would then overflow the stack in a debug build.
+    fn run(self, context: &Context) -> LocalBoxFuture<'_, Result<ExitCode>> {
         match self {
-            Self::Init => init::run(context).await,
-            Self::List => list::run(context),
-            Self::Check => check::run(context),
-            Self::Gpus => gpus::run(context).await,
-            Self::Doctor(arguments) => doctor::run(context, arguments).await,
-            Self::Lock(arguments) => lock::run(context, arguments).await,
-            Self::Build(arguments) => build::run(context, arguments).await,
-            Self::Diff(arguments) => diff::run(context, arguments).await,
-            Self::Prune(arguments) => prune::run(context, arguments).await,
-            Self::Run(arguments) => run::run(context, arguments).await,
-            Self::Collect(arguments) => collect::run(context, arguments).await,
-            Self::Shell(arguments) => shell::run(context, arguments).await,
-            Self::Script(arguments) => script::run(context, arguments),
-            Self::Reproduce(arguments) => reproduce::run(context, arguments).await,
-            Self::Bisect(arguments) => bisect::run(context, arguments).await,
-            Self::Bundle(arguments) => bundle::run(context, arguments).await,
-            Self::Records(arguments) => records::run(context, arguments),
-            Self::Report(arguments) => report::run(context, arguments),
-            Self::Up(arguments) => up::run(context, arguments).await,
-            Self::Status(arguments) => status::run(context, arguments).await,
-            Self::Logs(arguments) => logs::run(context, arguments).await,
-            Self::Drain(arguments) => drain::run(context, arguments).await,
-            Self::Undrain(workers) => drain::undrain(context, workers).await,
-            Self::Restart(arguments) => restart::run(context, arguments).await,
-            Self::Down(arguments) => down::run(context, arguments).await,
-            Self::Upgrade(arguments) => upgrade::run(context, arguments).await,
-            Self::Rollback(arguments) => rollback::run(context, arguments).await,
-            Self::Push(arguments) => push::run(context, arguments).await,
-            Self::Export(format) => export::run(context, format, CommandLine::command()).await,
+            Self::Init => Box::pin(init::run(context)),
+            Self::List => Box::pin(ready(list::run(context))),
+            Self::Check => Box::pin(ready(check::run(context))),
+            Self::Gpus => Box::pin(gpus::run(context)),
+            Self::Doctor(arguments) => Box::pin(doctor::run(context, arguments)),
+            Self::Lock(arguments) => Box::pin(lock::run(context, arguments)),
+            Self::Build(arguments) => Box::pin(build::run(context, arguments)),
+            Self::Diff(arguments) => Box::pin(diff::run(context, arguments)),
+            Self::Prune(arguments) => Box::pin(prune::run(context, arguments)),
+            Self::Run(arguments) => Box::pin(run::run(context, arguments)),
+            Self::Collect(arguments) => Box::pin(collect::run(context, arguments)),
+            Self::Shell(arguments) => Box::pin(shell::run(context, arguments)),
+            Self::Script(arguments) => Box::pin(ready(script::run(context, arguments))),
+            Self::Reproduce(arguments) => Box::pin(reproduce::run(context, arguments)),
+            Self::Bisect(arguments) => Box::pin(bisect::run(context, arguments)),
+            Self::Bundle(arguments) => Box::pin(bundle::run(context, arguments)),
+            Self::Records(arguments) => Box::pin(ready(records::run(context, arguments))),
+            Self::Report(arguments) => Box::pin(ready(report::run(context, arguments))),
+            Self::Up(arguments) => Box::pin(up::run(context, arguments)),
+            Self::Status(arguments) => Box::pin(status::run(context, arguments)),
+            Self::Logs(arguments) => Box::pin(logs::run(context, arguments)),
+            Self::Drain(arguments) => Box::pin(drain::run(context, arguments)),
+            Self::Undrain(workers) => Box::pin(drain::undrain(context, workers)),
+            Self::Restart(arguments) => Box::pin(restart::run(context, arguments)),
+            Self::Down(arguments) => Box::pin(down::run(context, arguments)),
+            Self::Upgrade(arguments) => Box::pin(upgrade::run(context, arguments)),
+            Self::Rollback(arguments) => Box::pin(rollback::run(context, arguments)),
+            Self::Push(arguments) => Box::pin(push::run(context, arguments)),
+            Self::Export(format) => Box::pin(export::run(context, format, CommandLine::command())),
             Self::Completions(arguments) => {
-                completions::run(context, arguments, CommandLine::command())
+                Box::pin(ready(completions::run(context, arguments, CommandLine::command())))
             }
         }
     }

@@ -152,7 +152,8 @@ impl<'a> Replay<'a> {
     }
 
     pub async fn run(&self, range: &Range, session: &Session) -> Result<FinishedRun> {
-        let mut outcome = self.job.run_each(vec![self.worker.clone()], range, session).await?;
+        let mut outcome =
+            Box::pin(self.job.run_each(vec![self.worker.clone()], range, session)).await?;
         outcome.workers.remove(0)
     }
 

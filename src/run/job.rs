@@ -142,8 +142,9 @@ impl<'a> Job<'a> {
             Ok((built, is_emulated))
         };
         let fetch = |job| Self::with_sources(job, directory, fetcher, gets_sources);
+        let extras = try_join_all(self.extras.iter().map(fetch));
         let ((image, is_emulated), job, extras) =
-            tokio::try_join!(build, fetch(self), try_join_all(self.extras.iter().map(fetch)))?;
+            tokio::try_join!(Box::pin(build), Box::pin(fetch(self)), extras)?;
         Ok(Self { image, is_emulated, extras, ..job })
     }
 
