@@ -24,7 +24,7 @@ fn each_architecture_has_its_own_lock_and_its_own_rollouts() {
     )
     .write("images/@.lock", lab.read("images/agent.lock"))
     .write("profiles/bot.sh", "echo is $(uname -m) $(cat /opt/rocm/share/hip/version)")
-    .write("gate.sh", "true")
+    .write("gate.sh", "echo @@@BUILD_STEP test@@@")
     .edit("profiles/@.toml", "agent", &lab.name);
     let lab = lab.env("DOCKER_HOST", &arm.address());
     let workers_have = |versions: [&str; 2]| {
