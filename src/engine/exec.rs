@@ -64,8 +64,19 @@ impl OutputTail {
 
 impl Container {
     /// Runs a command, and passes its output to `watch` as the output arrives.
-    pub async fn exec(&self, command: &[String], mut watch: impl FnMut(&[u8])) -> Result<()> {
-        let (id, Streams { output, .. }) = self.start_exec(command, Input::None).await?;
+    pub async fn exec(&self, command: &[String], watch: impl FnMut(&[u8])) -> Result<()> {
+        self.finish_exec(self.start_exec(command, Input::None).await?, watch).await
+    }
+
+    pub async fn exec_as_root(&self, command: &[String]) -> Result<()> {
+        self.finish_exec(self.start_exec_as(Some("0"), command, Input::None).await?, |_| {}).await
+    }
+
+    async fn finish_exec(
+        &self,
+        (id, Streams { output, .. }): (String, Streams),
+        mut watch: impl FnMut(&[u8]),
+    ) -> Result<()> {
         let (wait, tail) = (wait_for_command(), OutputTail::default());
         let receive =
             wait.track_progress(output).map_ok(Output::into_bytes).try_for_each(|bytes| {
@@ -166,8 +177,19 @@ impl Container {
     }
 
     async fn start_exec(&self, command: &[String], input: Input) -> Result<(String, Streams)> {
+        self.start_exec_as(None, command, input).await
+    }
+
+    /// Starts a command as `user`, or by default as the container's user.
+    async fn start_exec_as(
+        &self,
+        user: Option<&str>,
+        command: &[String],
+        input: Input,
+    ) -> Result<(String, Streams)> {
         let tty = input == Input::Terminal;
         let config = ExecConfig {
+            user: user.map(String::from),
             cmd: Some(command.to_vec()),
             tty: Some(tty),
             attach_stdin: Some(input != Input::None),

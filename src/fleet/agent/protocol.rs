@@ -1,11 +1,10 @@
 //! How botyard and an agent talk. The agent prints reports in its log, because the engine reads a log far
 //! faster than it runs a command. botyard answers with a file in the container.
 
-use futures_util::TryStreamExt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::{Container, Input, LogLine};
+use crate::engine::{Container, LogLine};
 use crate::error::Result;
 use crate::host::ErrorCounts;
 use crate::image::EXCHANGE;
@@ -121,10 +120,5 @@ pub async fn ask_to_leave(container: &Container) -> Result<()> {
     let Err(error) = container.put(EXCHANGE, "agent/drain", 0o644, "").await else { return Ok(()) };
     // Docker refuses every upload once the source of one of the container's mounts has vanished.
     let command = ["/bin/sh", "-c", ": >/botyard/agent/drain"].map(String::from);
-    let create = async {
-        let (exec, streams) = container.exec_attached(&command, Input::None).await?;
-        streams.output.try_for_each(async |_| Ok(())).await?;
-        exec.wait().await
-    };
-    if matches!(create.await, Ok(0)) { Ok(()) } else { Err(error) }
+    container.exec_as_root(&command).await.or(Err(error))
 }
