@@ -61,7 +61,7 @@ fn output_that_a_background_process_is_still_writing_counts() {
         ("exec > >(sleep 3; cat); echo @@@STEP_FAILURE@@@", 1, failed),
         ("(sleep 4; echo @@@STEP_FAILURE@@@) &", 1, failed),
         ("(for _ in {1..7}; do sleep 2; echo; done; echo @@@STEP_FAILURE@@@) &", 1, failed),
-        ("exec > >(sleep 1000; cat); echo @@@STEP_FAILURE@@@", 3, "had to be killed"),
+        ("exec > >(sleep 1000; cat); echo @@@STEP_FAILURE@@@", 3, "has no verdict"),
     ]);
 }
 
