@@ -129,14 +129,19 @@ pub fn files(checkout: &Path) -> Result<Vec<PathBuf>> {
     for name in listed.split(|byte| *byte == 0).filter(|name| !name.is_empty()) {
         let name = Path::new(OsStr::from_bytes(name));
         let path = checkout.join(name);
-        if !path.is_symlink() && path.join(".git").exists() {
-            found.extend(files(&path)?.iter().map(|inner| name.join(inner)));
-        } else if path.symlink_metadata().is_ok() {
-            found.push(name.to_owned());
+        match path.symlink_metadata() {
+            Ok(status) if status.is_dir() && path.join(".git").exists() => {
+                found.extend(files(&path)?.iter().map(|inner| name.join(inner)));
+            }
+            Ok(_) => found.push(name.to_owned()),
+            Err(_) => {}
         }
     }
     found.sort();
-    found.dedup();
+    // The index may still list the files of a directory that has been replaced with a link.
+    found.dedup_by(|path, earlier| {
+        path == earlier || path.starts_with(&earlier) && checkout.join(earlier).is_symlink()
+    });
     Ok(found)
 }
 

@@ -1,8 +1,10 @@
 //! Measures the figures of `docs/performance.md`, each beside the alternative that it is compared with.
 //! `scripts/bench [WORD]` runs the benchmarks whose name contains WORD. They need a quiet machine.
 
+mod compiling;
 mod images;
 mod records;
+mod sources;
 #[path = "../../tests/botyard/support/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
@@ -13,16 +15,22 @@ use std::time::Instant;
 
 use support::{BOTYARD, Lab};
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 15] = [
     ("pipeline", workers::pipeline),
     ("start", workers::start),
     ("status", workers::status),
     ("plan", workers::plan),
     ("log", workers::log),
     ("record", records::large),
-    ("image-amd64", || images::beside_mmdebstrap("amd64", 0.7)),
-    ("image-armhf", || images::beside_mmdebstrap("armhf", 0.4)),
-    ("sdk", images::large_sdk),
+    ("image-amd64", || images::beside_mmdebstrap("amd64", 0.45)),
+    ("image-armhf", || images::beside_mmdebstrap("armhf", 0.2)),
+    ("sdk-import", images::sdk_beside_import),
+    ("sdk-memory", images::large_sdk),
+    ("source", sources::after_one_edit),
+    ("eight-workers", compiling::on_eight_workers),
+    ("warm", compiling::with_warm_ccache),
+    ("release-build", || from_clean_clone("cargo build --release --locked", 5.0)),
+    ("ci-run", || from_clean_clone(".ci/run", 40.0)),
 ];
 
 fn main() -> ExitCode {
@@ -37,6 +45,14 @@ fn main() -> ExitCode {
         benchmark();
     }
     ExitCode::SUCCESS
+}
+
+/// Times a command in a new clone of the last commit.
+fn from_clean_clone(command: &str, most_minutes: f64) {
+    let lab = Lab::new();
+    lab.sh(&format!("git clone --quiet '{}' clone", env!("CARGO_MANIFEST_DIR")));
+    let script = format!("cd clone; unset CARGO_TARGET_DIR BOTYARD_HOME COLUMNS; {command}");
+    judge("minutes", timed(command, || lab.sh(&script)).0 / 60.0, most_minutes);
 }
 
 /// Runs `work` and prints how long it took. Returns the seconds and the result of `work`.

@@ -44,6 +44,8 @@ pub struct Package {
     /// The installation stage. Each stage is configured before the next, and stage 0 is
     /// the Essential set.
     pub stage: u32,
+    /// The image's layer that has the package. Layer 0 is the base, and each other layer was added later.
+    pub layer: u32,
     pub file: RemoteFile,
     pub essential: bool,
     pub pre_depends: String,
@@ -133,6 +135,7 @@ pub fn parse_all(text: &str, arch: Arch, origin: &IndexOrigin) -> Result<Vec<Pac
             name: stanza.value("Package").filter(|name| !name.contains(':'))?.to_lowercase(),
             version: stanza.value("Version")?.to_owned(),
             stage: 0,
+            layer: 0,
             file: origin.file(stanza.value("Filename")?.to_owned(), listed.provisional_blob()),
             essential: stanza.flag("Essential") == Some(true),
             pre_depends: stanza.joined("Pre-Depends"),

@@ -188,6 +188,14 @@ impl<W: Write> Writer<W> {
     }
 }
 
+impl<W: Write> Writer<&mut W> {
+    /// Ends without tar's end marker, so that another writer can continue the archive.
+    pub fn leave_open(self) {
+        // The builder holds only a reference, and would write the marker when dropped.
+        std::mem::forget(self.builder);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::fleet::DrainArgs;
 use super::{Context, up};
 use crate::error::Result;
-use crate::fleet::{Cleanable, WorkerSelection};
+use crate::fleet::{Cleanable, Cleaning, WorkerSelection};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,17 +15,21 @@ pub struct Arguments {
     /// Empty these volumes of each worker
     #[arg(long, value_name = "VOLUME", value_delimiter = ',', ignore_case = true)]
     clean: Vec<Cleanable>,
+    /// Empty a ccache that other workers share, without asking
+    #[arg(long)]
+    yes: bool,
     #[command(flatten)]
     drain: DrainArgs,
 }
 
 pub async fn run(
     context: &Context,
-    Arguments { names, clean, drain }: Arguments,
+    Arguments { names, clean, yes, drain }: Arguments,
 ) -> Result<ExitCode> {
     let (fleet, fetcher) = (context.fleet_for(&names).await?, context.fetcher()?);
     let selection = WorkerSelection::find(&fleet, &names).await?;
     let inputs = context.lab_inputs(&fetcher);
+    let clean = Cleaning { volumes: clean, is_confirmed: yes };
     let report = fleet.restart(inputs, &selection, &clean, drain.execution()).await?;
     if drain.dry_run {
         context.show_plan(&fleet, &report)

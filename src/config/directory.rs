@@ -419,6 +419,15 @@ impl Directory {
     }
 }
 
+impl Loaded<Image> {
+    /// Iterates over the images that this image extends, nearest first.
+    pub fn parents(&self) -> impl Iterator<Item = Name> {
+        let paths =
+            self.document.file_names().skip(1).map(|it| it.trim_end_matches(SHIPPED_SUFFIX));
+        paths.filter_map(|path| name_of(Path::new(path))?.ok())
+    }
+}
+
 /// Parses a TOML file's stem as a name. Returns `None` for other file types, and for hidden files, which
 /// editors create.
 fn name_of(path: &Path) -> Option<Result<Name, String>> {

@@ -66,6 +66,11 @@ impl Document {
         }
     }
 
+    /// Iterates over the files' names, child first.
+    pub fn file_names(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(|(_, file)| &*file.name)
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let table = Spanned::new(0..0, self.table()?);
         T::deserialize(toml::de::Deserializer::from(table)).map_err(|error| self.explain(&error))

@@ -107,6 +107,8 @@ pub struct Group {
     /// The host's directory that holds the work volumes. Defaults to the engine's own storage.
     pub work_directory: Option<AbsolutePath>,
     pub ccache_directory: Option<AbsolutePath>,
+    /// Whether the workers use one ccache with the host's other workers. Defaults to true.
+    pub share_ccache: Option<bool>,
     /// The workers' user id, which is also their group id. Defaults to 1000.
     pub uid: Option<u32>,
     #[serde(default)]
@@ -285,6 +287,10 @@ impl Group {
             Hold::All(is_held) => *is_held,
             Hold::Names(names) => names.iter().any(|it| it.eq_ignore_ascii_case(name)),
         }
+    }
+
+    pub fn shares_ccache(&self) -> bool {
+        self.share_ccache != Some(false)
     }
 
     pub fn storage(&self) -> Storage {

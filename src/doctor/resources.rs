@@ -70,8 +70,8 @@ pub fn disk(
     ObservedMachine { home, volumes, .. }: &ObservedMachine,
     bot: &ObservedProfile,
 ) -> Vec<Finding> {
-    let each = WORK_DISK.saturating_add(bot.profile.limits.ccache.0);
-    let in_volumes = each.saturating_mul(bot.workers().len() as u64);
+    let work = WORK_DISK.saturating_mul(bot.workers().len() as u64);
+    let in_volumes = work.saturating_add(bot.profile.limits.ccache.0);
     volumes
         .iter()
         .map(|disk| check_free_space(disk, in_volumes))

@@ -77,8 +77,12 @@ impl Engine {
             let mut labels = HashMap::from_iter(labels.clone());
             let mut options = HashMap::new();
             if let Some(parent) = parent {
-                self.run_as_root(&spec.image, &["mkdir", "-p", &format!("{MOUNT}/{name}")], parent)
-                    .await?;
+                self.run_in_directory(
+                    &spec.image,
+                    &["mkdir", "-p", &format!("{MOUNT}/{name}")],
+                    parent,
+                )
+                .await?;
                 labels.insert(Label::Parent.key(), parent.display().to_string());
                 let device = parent.join(name).display().to_string();
                 let pairs = [("type", "none"), ("o", "bind"), ("device", &device)];
@@ -118,6 +122,17 @@ impl Engine {
         remove.await.doing(format_args!("remove the volume {name}"))
     }
 
+    /// Deletes the files of a volume that containers may be writing to. The directories stay.
+    pub async fn empty_volume(&self, name: &str, image: &str) -> Result<()> {
+        let (path, labels) = (MOUNT.to_owned(), Labels::new());
+        let mount =
+            Mount::Volume { name: name.to_owned(), path, labels, read_only: false, parent: None };
+        let command = ["find", MOUNT, "!", "-type", "d", "-exec", "rm", "-f", "{}", "+"];
+        self.run_as_root(image, &command, mount)
+            .await
+            .doing(format_args!("empty the volume {name}"))
+    }
+
     /// Uses the first image that works. The image may come from someone else's record, so the container
     /// gets only the directory that is to be deleted.
     async fn delete_directory(&self, directory: &Path) -> Result<()> {
@@ -134,7 +149,7 @@ impl Engine {
             .filter(|it| Label::Kind.value_in(&it.labels) == Some("image"))
         {
             outcome = self
-                .run_as_root(
+                .run_in_directory(
                     &image.name,
                     &["find", MOUNT, "-xdev", "-mindepth", "1", "-delete"],
                     directory,
@@ -152,14 +167,25 @@ impl Engine {
     }
 
     /// Runs `command` in a container that has the host's `directory` at `MOUNT`.
-    async fn run_as_root(&self, image: &str, command: &[&str], directory: &Path) -> Result<()> {
+    async fn run_in_directory(
+        &self,
+        image: &str,
+        command: &[&str],
+        directory: &Path,
+    ) -> Result<()> {
+        let mount = Mount::Writable { on_host: directory.to_owned(), path: MOUNT.to_owned() };
+        let outcome = self.run_as_root(image, command, mount).await;
+        outcome.doing(format_args!("run {} on {}", command[0], directory.display()))
+    }
+
+    async fn run_as_root(&self, image: &str, command: &[&str], mount: Mount) -> Result<()> {
         let spec = ContainerSpec {
             image: image.to_owned(),
             command: command.iter().map(ToString::to_string).collect(),
             env: [("PATH".to_owned(), "/usr/bin:/bin".to_owned())].into(),
             labels: labels("helper", &[]),
             as_root: true,
-            mounts: vec![Mount::Writable { on_host: directory.to_owned(), path: MOUNT.to_owned() }],
+            mounts: vec![mount],
             network: Some("none".to_owned()),
             ..Default::default()
         };
@@ -173,7 +199,6 @@ impl Engine {
             }
         };
         let outcome = run.await;
-        container.remove().await?;
-        outcome.doing(format_args!("run {} on {}", command[0], directory.display()))
+        container.remove().await.and(outcome)
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::builders::{Builder, builders};
+use super::compilers::builders_by_compiler;
 use crate::config::{
     Directory, LLVM, Lab, Loaded, Master, Profile, Source, local_path, release_of,
 };
@@ -151,6 +152,13 @@ pub fn master_file(
         }
         (builder.name.clone(), entry)
     };
+    let mut entries = BTreeMap::from_iter(builders.iter().map(describe));
+    for (name, testers) in builders_by_compiler(&builders, placements) {
+        let mut entry = describe(testers[0]).1;
+        entry["workers"] = json!(Vec::from_iter(testers.iter().flat_map(|it| it.names())));
+        entry["triggers"] = json!(Vec::from_iter(testers.iter().map(|it| &it.name)));
+        entries.insert(name, entry);
+    }
     let interface = if lab.master.is_loopback() { &*lab.master.host } else { "0.0.0.0" };
     let settings = json!({
         "name": lab.name,
@@ -158,7 +166,7 @@ pub fn master_file(
         "web": endpoint(&web.host, web.port),
         "url": format!("http://{web}/"),
         "password_files": BTreeMap::from_iter(passwords.map(|(name, path)| (name, path.display().to_string()))),
-        "builders": BTreeMap::from_iter(builders.iter().map(describe)),
+        "builders": entries,
     });
     Ok(MASTER.replace(PLACEHOLDER, &PLACEHOLDER.replace("{}", &format!("{settings:#}"))))
 }

@@ -3,6 +3,7 @@
 mod bot;
 pub mod buildbot;
 mod builders;
+mod compilers;
 pub mod kubernetes;
 mod manifest;
 mod pod;

@@ -3,11 +3,12 @@
 use futures_util::future::try_join_all;
 
 use super::agent::FailureReason;
+use super::cleaning::Cleaning;
 use super::desired::{DesiredHost, LabInputs, LoadMode};
 use super::host::{Fleet, HostConnection, SelectedHost, WorkerSelection};
 use super::plan::{Change, ImageReason, WorkerState};
 use super::reconcile::{DrainPolicy, Reconciled};
-use super::request::{Cleanable, Operation, ReconcileRequest};
+use super::request::{Operation, ReconcileRequest};
 use super::status::WorkerStatus;
 use crate::error::{Error, Result};
 use crate::image::Policy;
@@ -25,7 +26,7 @@ pub enum Execution {
 #[derive(Clone, Copy)]
 enum Start<'a> {
     Undrain,
-    Restart(&'a [Cleanable]),
+    Restart(&'a Cleaning),
 }
 
 #[derive(Default)]
@@ -160,7 +161,7 @@ impl Fleet {
         &self,
         inputs: LabInputs<'_>,
         selection: &WorkerSelection<'_>,
-        clean: &[Cleanable],
+        clean: &Cleaning,
         execution: Execution,
     ) -> Result<FleetReport> {
         for SelectedHost { connection, names } in &selection.hosts {
@@ -187,6 +188,9 @@ impl Fleet {
     ) -> Result<FleetReport> {
         let policy = Policy::of(false, matches!(execution, Execution::DryRun));
         let hosts = self.load(inputs, LoadMode::Start { policy, skips_gate: false }).await?;
+        if let (Start::Restart(clean), Execution::Apply(_)) = (how, execution) {
+            clean.confirm(&hosts, selection).await?;
+        }
         let start = async |host: &DesiredHost<'_>| {
             let connection = &host.connection;
             let Some(names) = selection.names_on(connection) else {
@@ -195,7 +199,7 @@ impl Fleet {
             connection.check_journal(&UpOptions::default(), execution).await?;
             let operation = match how {
                 Start::Undrain => Operation::Undrain(host),
-                Start::Restart(clean) => Operation::Restart(host, clean),
+                Start::Restart(clean) => Operation::Restart(host, &clean.volumes),
             };
             connection.record_and_carry_out(&ReconcileRequest { operation, names }, execution).await
         };

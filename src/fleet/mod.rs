@@ -19,6 +19,7 @@
 //! | `state` | The journal's data and its formats |
 
 pub mod agent;
+mod cleaning;
 mod desired;
 mod host;
 mod lifecycle;
@@ -33,6 +34,7 @@ mod state;
 mod status;
 
 pub use agent::{BuildResult, FailureReason, Quarantine, QuarantineReason, RecentBuild, is_report};
+pub use cleaning::Cleaning;
 pub use desired::{DesiredHost, GroupFiles, LabInputs, LoadMode, read_group_files};
 pub use host::{Fleet, SelectedHost, WorkerSelection};
 pub use lifecycle::{Execution, FleetReport, UpOptions};

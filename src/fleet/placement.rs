@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::host::{Fleet, HostConnection};
 use super::plan::{DeviceAssignment, assign_devices};
-use crate::config::{Directory, GpuArch, WorkerName};
+use crate::config::{Arch, Directory, GpuArch, WorkerName};
 use crate::error::Result;
 use crate::host::Host;
 use crate::worker;
@@ -14,6 +14,8 @@ use crate::worker;
 pub struct Placement {
     pub arch: Option<GpuArch>,
     pub jobs: usize,
+    /// The architecture of the host's processor.
+    pub host_arch: Arch,
 }
 
 pub type Placements = BTreeMap<WorkerName, Placement>;
@@ -43,12 +45,14 @@ impl HostConnection<'_> {
         });
         let devices =
             assign_devices(self.lab, &groups, &host, &mut journal.devices, &mut Vec::new())?;
+        let host_arch = self.engine.arch;
         let place = |(name, device)| match device {
-            DeviceAssignment::Usable { gpu, share } => {
-                Some((name, Placement { arch: gpu.and_then(|gpu| gpu.arch), jobs: share.jobs }))
-            }
+            DeviceAssignment::Usable { gpu, share } => Some((
+                name,
+                Placement { arch: gpu.and_then(|gpu| gpu.arch), jobs: share.jobs, host_arch },
+            )),
             DeviceAssignment::Unusable { share, .. } => {
-                Some((name, Placement { arch: None, jobs: share.jobs }))
+                Some((name, Placement { arch: None, jobs: share.jobs, host_arch }))
             }
             DeviceAssignment::Spare => None,
         };

@@ -57,7 +57,7 @@ impl HostConnection<'_> {
     ) -> Result<(Vec<Change>, Vec<String>)> {
         let plan = request.plan(self).await?;
         let volumes = plan.specs_to_run().flat_map(|spec| request.volumes_of(&spec.worker));
-        Ok((plan.changes(&BTreeSet::new()), volumes.collect()))
+        Ok((plan.changes(&BTreeSet::new()), BTreeSet::from_iter(volumes).into_iter().collect()))
     }
 
     /// Writes the request to the journal. The write comes before any wait or image build, so that
@@ -88,8 +88,9 @@ impl HostConnection<'_> {
         request: &ReconcileRequest<'_>,
         policy: DrainPolicy,
     ) -> Result<Reconciled> {
-        let (jobs, asked, removed, result) = Default::default();
-        let reconciler = Reconciler { host: self, request, jobs, asked, removed, result };
+        let (jobs, emptied_volumes, asked, removed, result) = Default::default();
+        let reconciler =
+            Reconciler { host: self, request, jobs, emptied_volumes, asked, removed, result };
         Box::pin(reconciler.run(policy)).await
     }
 }
@@ -99,6 +100,7 @@ struct Reconciler<'a> {
     request: &'a ReconcileRequest<'a>,
     /// The jobs whose images have been built, by `WorkerSpec::job_key`.
     jobs: BTreeMap<(usize, String), Job<'a>>,
+    emptied_volumes: tokio::sync::Mutex<BTreeSet<String>>,
     /// The ids of the containers that this reconciler has asked to leave.
     asked: BTreeSet<String>,
     /// The ids of the containers that this reconciler has removed.
@@ -231,7 +233,7 @@ impl<'a> Reconciler<'a> {
         let prepared = specs.flat_map(|spec| Some((spec, self.jobs.get(&spec.job_key())?)));
         let starts = prepared.map(async |(spec, job)| {
             let start = async {
-                self.clean_volumes(spec).await?;
+                self.clean_volumes(spec, &job.image.tag).await?;
                 spec.start(job, &journal.salt).await
             };
             (spec.name, start.await)
@@ -245,13 +247,22 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// Removes the volumes that the request wants emptied. The new container creates them again.
-    async fn clean_volumes(&self, WorkerSpec { name, worker, .. }: &WorkerSpec<'_>) -> Result<()> {
+    /// Empties the volumes that the request names, each only once. A worker's own volume is removed, and
+    /// the new container creates it again.
+    async fn clean_volumes(&self, spec: &WorkerSpec<'_>, image: &str) -> Result<()> {
+        let (WorkerSpec { name, worker, .. }, engine) = (spec, self.host.engine);
+        // While one worker empties a shared volume, the other workers wait, and do not start to use it.
+        let mut emptied = self.emptied_volumes.lock().await;
         for volume in self.request.volumes_of(worker) {
-            if self.host.engine.has_own_volume(&volume).await? {
+            if !emptied.contains(&volume) && engine.has_own_volume(&volume).await? {
                 ui::say(format_args!("Emptying {volume} for {name}"));
-                self.host.engine.remove_volume(&volume).await?;
+                if worker.shared_ccache().is_some() && volume == worker.ccache_volume() {
+                    engine.empty_volume(&volume, image).await?;
+                } else {
+                    engine.remove_volume(&volume).await?;
+                }
             }
+            emptied.insert(volume);
         }
         Ok(())
     }

@@ -67,7 +67,7 @@ pub async fn empty(engine: &Engine) -> Result<String> {
     Ok(TAG.to_owned())
 }
 
-/// Returns the layers of a lock's image from the bottom up, stopping at the first that the store lacks.
+/// Returns the layers that the store keeps of a lock's image, stopping at the first that the store has lost.
 pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
     (0..).map_while(|position| store.recall_unchecked(layer_key(lock, position))).collect()
 }
@@ -130,17 +130,20 @@ impl Builder<'_> {
     ) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
-        let (base, sdks) = tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
-        let mut layers = [base, sdks].concat();
+        let (mut base, sdks) = tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
+        // An engine unpacks a layer again when a lower layer changes, so added packages go above the SDKs.
+        let added = base.split_off(base.len() - lock.layers_of_packages().skip(1).count());
+        let mut layers = [base, sdks, added].concat();
         layers.extend(links::layer(self.store(), lock)?);
         layers.extend(self.custom_layer(lock, is_stage, &layers, temporary_images).await?);
-        for (position, layer) in layers.iter().enumerate() {
+        let stored = layers.iter().filter(|layer| self.store().find(layer.sha256).is_some());
+        for (position, layer) in stored.enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
         }
         Ok(layers)
     }
 
-    /// Returns the layers below the SDKs: the distribution's packages, or a base image and its set-up.
+    /// Returns the layers of the distribution's packages, or those of a base image and its set-up.
     pub(super) async fn system_layers(
         &self,
         lock: &Lock,
@@ -148,7 +151,7 @@ impl Builder<'_> {
     ) -> Result<Vec<Blob>> {
         match &lock.base {
             Some(base) => Box::pin(self.layers_on_base(lock, base.blobs(), temporary_images)).await,
-            None => Ok(vec![self.base_layer(lock, temporary_images).await?]),
+            None => self.layers_of_packages(lock, temporary_images).await,
         }
     }
 

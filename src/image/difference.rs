@@ -29,6 +29,14 @@ impl Facts {
     pub fn of_lock(lock: &Lock) -> Self {
         let mut facts = Self::of_definition(&lock.image, &lock.inputs);
         facts.add_packages("package", &lock.packages);
+        for (number, packages) in lock.layers_of_packages().enumerate().skip(1) {
+            let names = Digest::of_value(&Vec::from_iter(packages.iter().map(|it| &it.name)));
+            facts.add(
+                format!("added layer {number}"),
+                ui::count(packages.len(), "package"),
+                Some(names),
+            );
+        }
         for (name, root) in &lock.roots {
             facts.add_packages(&format!("{name} package"), &root.packages);
         }

@@ -125,6 +125,8 @@ stored_struct! {
         "version" => version: String,
         #[serde(default)]
         "stage" => stage: u32,
+        #[serde(default, skip_serializing_if = "is_zero")]
+        "layer" => layer: u32,
         #[serde(flatten)]
         "file" => file: RemoteFile,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -156,6 +158,10 @@ stored_struct! {
         "reference" => reference: Reference,
         "config_digest" => config_digest: Digest,
     }
+}
+
+fn is_zero(number: &u32) -> bool {
+    *number == 0
 }
 
 impl super::Lock {
@@ -223,6 +229,10 @@ impl super::Lock {
         let packages = (stages_and_hashes(&self.packages), roots, installers);
         let inputs = BTreeMap::<_, Input>::store(&self.inputs);
         let digest = Digest::of_value(&(self.version, Image::store(&self.image), inputs, packages));
+        let digest = match Vec::from_iter(self.layers_of_packages().map(<[_]>::len)) {
+            sizes if sizes.len() > 1 => Digest::of_value(&(digest, sizes)),
+            _ => digest,
+        };
         if self.base.is_none()
             && self.python.is_none()
             && self.checkouts.is_empty()

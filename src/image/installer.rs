@@ -37,8 +37,9 @@ const IN_MEMORY: [(&str, u32); 6] = [
     ("/etc", 0o755),
     ("/var", 0o755),
     ("/opt", 0o755),
-    ("/.botyard/files", 0o755),
+    OWN_FILES,
 ];
+const OWN_FILES: (&str, u32) = ("/.botyard/files", 0o755);
 
 /// Resolves the packages that `host` needs to install an image. `index` must be for `host`.
 pub fn pin(index: &Index, host: Arch, image: &Image) -> Result<Vec<Package>> {
@@ -77,7 +78,10 @@ impl Builder<'_> {
         }
         let spec = ContainerSpec {
             command: [BUSYBOX, "cat"].map(String::from).into(),
-            env: variables(&[("PATH", PATH), ("LC_ALL", "C")]),
+            env: variables(&[("PATH", PATH), ("LC_ALL", "C")])
+                .into_iter()
+                .chain(plain_cpu(lock))
+                .collect(),
             omits_network_files: lock.version.has_plain_network_files(),
             ..installer_spec(&tag, &IN_MEMORY)
         };
@@ -103,7 +107,13 @@ impl Builder<'_> {
         inputs: Digest,
         temporary_images: &TemporaryImages,
     ) -> Result<Installer> {
-        let spec = self.spec_on_layers(lock, layers, inputs, temporary_images).await?;
+        let mut spec = self.spec_on_layers(lock, layers, inputs, temporary_images).await?;
+        spec.env.extend(plain_cpu(lock));
+        // With a base image, the installer's own files come from the layer of tools.
+        if lock.base.is_none() {
+            spec.mounts.push(tmpfs(&OWN_FILES));
+            spec.env.extend(variables(&[("LC_ALL", "C")]));
+        }
         self.start(lock, ContainerSpec { omits_network_files: true, ..spec }).await
     }
 
@@ -173,9 +183,17 @@ pub fn add_busybox(layer: &mut Writer<impl Write>, store: &Store, package: &Pack
     })
 }
 
+/// Debian's arm64 programs sign their return addresses, which qemu emulates very slowly. This variable
+/// selects a processor without that feature, and has no effect on real hardware.
+fn plain_cpu(lock: &Lock) -> Option<(String, String)> {
+    (lock.arch() == Arch::Arm64).then(|| ("QEMU_CPU".to_owned(), "cortex-a57".to_owned()))
+}
+
+fn tmpfs(&(path, mode): &(&str, u32)) -> Mount {
+    Mount::Tmpfs { path: path.to_owned(), owner: 0, mode }
+}
+
 fn installer_spec(image: &str, in_memory: &[(&str, u32)]) -> ContainerSpec {
-    let tmpfs =
-        |&(path, mode): &(&str, u32)| Mount::Tmpfs { path: path.to_owned(), owner: 0, mode };
     ContainerSpec {
         image: image.to_owned(),
         labels: engine::labels("install", &[]),

@@ -230,6 +230,17 @@ impl Lock {
         filled
     }
 
+    /// Iterates over the packages of the base layer, and then over those of each added layer.
+    pub(super) fn layers_of_packages(&self) -> impl Iterator<Item = &[Package]> {
+        self.packages.chunk_by(|left, right| left.layer == right.layer)
+    }
+
+    /// Returns the lock with only the packages of its first `count` layers of packages.
+    pub(super) fn with_layers_of_packages(&self, count: usize) -> Self {
+        let packages = self.layers_of_packages().take(count).flatten().cloned().collect();
+        Self { packages, ..self.clone() }
+    }
+
     pub fn has_package(&self, name: &str) -> bool {
         self.packages.iter().any(|package| package.name == name)
             || self.base.as_ref().is_some_and(|base| base.packages.contains_key(name))

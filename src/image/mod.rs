@@ -1,5 +1,6 @@
 //! Images: resolves a definition into a lock, builds the lock's layers, and loads them into the engine.
 
+mod added;
 mod base;
 mod build;
 mod builder;
@@ -24,6 +25,7 @@ mod lost_changes;
 mod native;
 mod needs;
 mod oci;
+mod packages;
 mod pin;
 mod pinned;
 mod python;

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::container::remove_container;
-use super::{FinishedRun, Job, PendingRun, RunOutcome, Session, VolumeOrigin, secrets};
+use super::{FinishedRun, Job, PendingRun, RunOutcome, Session, Transfer, VolumeOrigin, secrets};
 use crate::engine::{Container, ContainerSpec, Input, Label};
 use crate::error::Result;
 use crate::files::replace_file;
@@ -16,6 +16,7 @@ use crate::store::Digest;
 use crate::worker::{self, SCRIPT, Sandbox, Worker};
 
 const LAUNCH: &str = include_str!("launch.sh");
+const APPLY_CHANGES: &str = include_str!("apply-changes.sh");
 
 /// A worker whose container has been created but not started.
 pub(super) struct ClaimedWorker {
@@ -27,7 +28,10 @@ pub(super) struct ClaimedWorker {
 
 impl Job<'_> {
     pub fn run_container(&self, worker: &Worker, range: &Range) -> Result<ContainerSpec> {
-        let start = ["/bin/bash", "-c", LAUNCH, SCRIPT].map(String::from);
+        // A run has one worker for each GPU, and all of them may compile the same files.
+        let sharing = worker.gpu.as_ref().map_or("", |_| worker::SHARE_COMPILATIONS);
+        let launch = format!("{sharing}{APPLY_CHANGES}{LAUNCH}");
+        let start = ["/bin/bash", "-c", &launch, SCRIPT].map(String::from);
         let command =
             secrets::with_variables(&self.deliveries(), [&start, &range.arguments[..]].concat());
         let mut spec = self.container(worker)?;
@@ -123,7 +127,7 @@ impl Job<'_> {
         let finished = pending
             .run(
                 container,
-                self.send_inputs(container, worker),
+                self.send_inputs(container, worker, Transfer::Changes),
                 &input,
                 self.pending_dir.as_deref(),
                 session,

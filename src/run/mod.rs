@@ -1,11 +1,13 @@
 //! Runs a pipeline on all devices in parallel, or opens a shell in a worker's container.
 
+mod changes;
 mod container;
 mod earlier;
 mod execute;
 mod format;
 mod interrupt;
 mod job;
+mod members;
 mod origin;
 mod outcome;
 mod pending;
@@ -31,3 +33,4 @@ pub use shared_build::PlannedWorker;
 pub use shell::enter;
 pub use soak::{SoakResult, Symptom};
 pub use sources::SourceFetcher;
+pub use upload::Transfer;

@@ -34,7 +34,7 @@ impl Job<'_> {
                 .await?;
         let session = async {
             // The workers of one run differ only in their devices and shares.
-            self.send_inputs(&container, &workers[0]).await?;
+            self.send_inputs(&container, &workers[0], super::Transfer::Whole).await?;
             self.send_scripts(&container).await?;
             let streams = container.start(input()).await?;
             let resize = async |columns, rows| container.resize(columns, rows).await;

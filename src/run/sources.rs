@@ -11,6 +11,7 @@ use bytesize::ByteSize;
 use flate2::write::GzEncoder;
 use include_dir::{Dir, include_dir};
 
+use super::members::{TOP, pack_files};
 use crate::apt::{RemoteFile, Suite};
 use crate::archive::{self, Compression, EPOCH, Entry, Kind, Visit, Writer};
 use crate::config::{Arch, ConfigKind, Directory, Distro, Shipped, Source, local_path};
@@ -21,9 +22,6 @@ use crate::record::Revision;
 use crate::store::{Blob, Digest, LARGEST_INPUT, Store};
 use crate::tasks::blocking;
 use crate::{files, ui};
-
-/// The script strips an archive's top directory, so a packed directory is placed under this name.
-const TOP: &str = "source";
 
 static SMOKE: Dir = include_dir!("$CARGO_MANIFEST_DIR/smoke");
 
@@ -48,11 +46,13 @@ impl SourceFetcher<'_> {
             }
             Source::Path { path } => {
                 let path = self.directory.locate(ConfigKind::Profile, path)?;
-                if path.join(".git").exists() {
-                    revision.commit = git::commit(&path, "HEAD").ok();
-                    revision.modified = git::is_modified(&path)?;
-                }
-                revision.archive = Some(blocking(move || pack_path(&store, &path)).await?);
+                let checkout = path.join(".git").exists().then(|| path.clone());
+                revision.commit = checkout.as_ref().and_then(|it| git::commit(it, "HEAD").ok());
+                let (archive, modified) = tokio::try_join!(
+                    blocking(move || pack_path(&store, &path)),
+                    blocking(move || checkout.map_or(Ok(false), |it| git::is_modified(&it))),
+                )?;
+                (revision.archive, revision.modified) = (Some(archive), modified);
             }
             Source::Shipped { shipped: Shipped::Smoke } => {
                 revision.archive =
@@ -107,11 +107,11 @@ impl SourceFetcher<'_> {
 }
 
 fn pack_path(store: &Store, path: &Path) -> Result<Blob> {
-    if path.join(".git").exists() {
-        let files = git::files(path)?;
-        pack(store, |visit| archive::read_files(path, files, under_top(visit)))
-    } else if path.is_dir() {
-        pack(store, |visit| archive::read_directory(path, under_top(visit)))
+    if path.is_dir() {
+        let _bar = ui::bar("Packing the source {elapsed}");
+        let files =
+            if path.join(".git").exists() { git::files(path)? } else { archive::walk(path)? };
+        pack_files(store, path, &files)
     } else {
         let compression = Compression::of_tar(&path.to_string_lossy())?;
         let open = || files::open(path, LARGEST_INPUT).map_err(Error::input);

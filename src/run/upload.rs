@@ -1,18 +1,25 @@
 //! Uploads a job's script, secrets and sources to a container that has not started yet.
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use tokio::task::block_in_place;
-
+use super::changes::SourceChanges;
 use super::container::read_single_file;
 use super::{Job, secrets, user};
-use crate::archive::Writer;
+use crate::archive::{Entry, Kind, Writer};
 use crate::config::Name;
 use crate::engine::Container;
 use crate::error::Result;
 use crate::image::{EXCHANGE, WORK};
 use crate::store::Blob;
-use crate::worker::{SCRIPT, Worker, extra_script};
+use crate::worker::{ARCHIVES, SCRIPT, Worker, extra_script};
+
+/// How a source is sent to a work volume that has an older archive of it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Transfer {
+    Whole,
+    /// Only a container that starts with `apply-changes.sh` can take this.
+    Changes,
+}
 
 impl Job<'_> {
     /// Uploads each script as a file, for an interactive shell or a long-lived worker. A run receives its
@@ -29,21 +36,31 @@ impl Job<'_> {
 
     /// Sends the secrets, and each source archive that the work volume does not have yet. This must be the
     /// container's first upload, because Podman sets a new volume's owner at its first use.
-    pub async fn send_inputs(&self, container: &Container, worker: &Worker) -> Result<()> {
+    pub async fn send_inputs(
+        &self,
+        container: &Container,
+        worker: &Worker,
+        transfer: Transfer,
+    ) -> Result<()> {
         if worker.storage.needs_new_owner() {
             user::hand_over(container, &self.lock, worker.uid()).await?;
         }
         secrets::send(&self.secrets, container, worker.uid()).await?;
         for job in [self].into_iter().chain(&self.extras) {
-            job.send_sources(container).await?;
+            job.send_sources(container, transfer, worker.uid()).await?;
         }
         Ok(())
     }
 
-    async fn send_sources(&self, container: &Container) -> Result<()> {
+    async fn send_sources(
+        &self,
+        container: &Container,
+        transfer: Transfer,
+        uid: u64,
+    ) -> Result<()> {
         for (name, revision) in self.sources_to_send() {
             if let Some(archive) = revision.archive {
-                self.send_archive(container, name, archive).await?;
+                self.send_archive(container, (name, archive), transfer, uid).await?;
             }
             if let Some(patch) = revision.patch {
                 let path = format!("{}.patch", &self.archive_stem(name)[WORK.len() + 1..]);
@@ -55,23 +72,37 @@ impl Job<'_> {
 
     /// A `.sha256` file beside the archive holds the archive's digest. That file is emptied first and
     /// written last, so that an interrupted upload is never mistaken for a complete upload.
-    async fn send_archive(&self, container: &Container, name: &Name, archive: Blob) -> Result<()> {
+    async fn send_archive(
+        &self,
+        container: &Container,
+        (name, archive): (&Name, Blob),
+        transfer: Transfer,
+        uid: u64,
+    ) -> Result<()> {
         let (digest, stem) = (archive.sha256.to_string(), self.archive_stem(name));
         let receipt = container.download(&format!("{stem}.sha256"), read_single_file).await?;
         if receipt.as_ref() == Some(&digest) {
             tracing::debug!(source = %name, "the work volume already has the source archive");
             return Ok(());
         }
-        tracing::debug!(source = %name, bytes = archive.size, "uploading the source archive");
-        let (file, stem) = (
-            block_in_place(|| self.store.file(archive.sha256))?,
-            stem[WORK.len() + 1..].to_owned(),
-        );
+        let old = receipt.and_then(|it| it.parse().ok()).filter(|_| transfer == Transfer::Changes);
+        let (store, stem) = (self.store.clone(), stem[WORK.len() + 1..].to_owned());
         let write = move |output: &mut dyn Write| {
+            let changes = old.map(|old| SourceChanges::between(&store, old, archive.sha256));
+            let changes = changes.transpose()?.flatten();
+            tracing::debug!(bytes = archive.size, is_whole = changes.is_none(), "uploading {stem}");
             let mut upload = Writer::new(output, 0);
-            upload.file(format!("{stem}.sha256"), 0o644, b"")?;
-            upload.copy(format!("{stem}.tar.gz"), &file)?;
-            upload.file(format!("{stem}.sha256"), 0o644, digest.as_bytes())?;
+            let directory = Entry::new(&ARCHIVES[WORK.len() + 1..], Kind::Directory);
+            upload.add(Entry { owner: (uid, uid), ..directory }, &mut io::empty())?;
+            for extension in ["sha256", "recipe", "changes"] {
+                upload.file(format!("{stem}.{extension}"), 0o644, b"")?;
+            }
+            if let Some(changes) = changes {
+                changes.write(&mut upload, &stem)?;
+            } else {
+                upload.copy(format!("{stem}.tar.gz"), &store.file(archive.sha256)?)?;
+                upload.file(format!("{stem}.sha256"), 0o644, digest.as_bytes())?;
+            }
             upload.finish().map(drop)
         };
         container.upload(WORK, write).await

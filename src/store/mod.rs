@@ -10,6 +10,7 @@ mod draft;
 pub mod format;
 mod pruning;
 mod retry;
+mod transient;
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
@@ -22,6 +23,7 @@ pub use digest::{Blob, Digest, Hashing, Sha512};
 pub use download::{ChooseProxy, ConnectionSettings, Downloader, constant_url, join_url};
 pub use draft::Draft;
 pub use pruning::NoteKind;
+pub use transient::Transient;
 
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
@@ -52,6 +54,7 @@ pub struct Store {
     work_mutexes: Arc<tokio::sync::Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>>,
     /// The files that this process has verified. A file is verified again if it changes.
     verified: Arc<Mutex<HashMap<Digest, FileVersion>>>,
+    transients: Arc<transient::Transients>,
 }
 
 /// A file's inode and its ctime in seconds and nanoseconds. Every write changes the ctime.
@@ -78,11 +81,15 @@ impl Store {
             Ok(file)
         };
         let in_use = open().doing(format_args!("open the store at {}", root.display()))?.into();
-        Ok(Self { root, in_use, work_mutexes: Arc::default(), verified: Arc::default() })
+        let (work_mutexes, verified, transients) = Default::default();
+        Ok(Self { root, in_use, work_mutexes, verified, transients })
     }
 
     /// Opens a file, and fails if its bytes do not match its digest.
     pub fn file(&self, digest: Digest) -> Result<File> {
+        if let Some(file) = self.transient_file(digest) {
+            return file;
+        }
         let path = self.path(digest);
         let open = || -> Result<File> {
             let mut file = files::open(&path, u64::MAX)?;
@@ -125,10 +132,11 @@ impl Store {
     /// Returns the cached result for `inputs` if its file exists with the right size,
     /// without hashing it.
     pub fn recall_unchecked(&self, inputs: Digest) -> Option<Blob> {
-        let note = files::read(&self.entry(DERIVED, inputs), LARGEST_NOTE).ok()?;
-        serde_json::from_slice(&note)
-            .ok()
-            .filter(|blob: &Blob| self.find(blob.sha256) == Some(*blob))
+        self.noted_result(inputs).filter(|blob| self.find(blob.sha256) == Some(*blob))
+    }
+
+    fn noted_result(&self, inputs: Digest) -> Option<Blob> {
+        serde_json::from_slice(&files::read(&self.entry(DERIVED, inputs), LARGEST_NOTE).ok()?).ok()
     }
 
     /// Returns the cached result for `inputs` if its file is intact.
@@ -142,8 +150,7 @@ impl Store {
         inputs: Digest,
         work: impl Future<Output = Result<Blob>>,
     ) -> Result<Blob> {
-        let mutex = self.work_mutexes.lock().await.entry(inputs).or_default().clone();
-        let _guard = mutex.lock().await;
+        let _guard = self.wait_for_turn(inputs).await;
         let store = self.clone();
         if let Some(result) = crate::tasks::blocking(move || store.recall(inputs)).await {
             tracing::debug!(%inputs, %result.sha256, "cache hit");
@@ -152,6 +159,11 @@ impl Store {
         tracing::debug!(%inputs, "cache miss");
         let result = work.await?;
         self.remember(inputs, result).map(|()| result)
+    }
+
+    async fn wait_for_turn(&self, inputs: Digest) -> tokio::sync::OwnedMutexGuard<()> {
+        let mutex = self.work_mutexes.lock().await.entry(inputs).or_default().clone();
+        mutex.lock_owned().await
     }
 
     pub fn remember(&self, inputs: Digest, result: Blob) -> Result<()> {

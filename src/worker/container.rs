@@ -63,21 +63,29 @@ impl Worker {
         let mut labels = engine::labels("run", &device_labels);
         labels.extend(lab_labels.iter().flat_map(|details| engine::labels("worker", details)));
         let Storage { uid, work_directory, ccache_directory, .. } = &self.storage;
-        let volume = |kind: &str, path: &str, parent: &Option<AbsolutePath>| Mount::Volume {
-            name: self.volume(kind, parent),
+        let volume = |name, labels, path: &str, parent: &Option<AbsolutePath>| Mount::Volume {
+            name,
             parent: parent.as_ref().map(AbsolutePath::path),
             path: path.to_owned(),
-            labels: engine::labels(kind, lab_labels.as_ref().unwrap_or(&device_labels)),
+            labels,
             read_only: false,
         };
-        let mut mounts = vec![volume("ccache", CCACHE, ccache_directory)];
+        let owner = lab_labels.as_ref().unwrap_or(&device_labels);
+        let work =
+            |path| volume(self.work_volume(), engine::labels("work", owner), path, work_directory);
+        // The owner's first label names the lab or the profile.
+        let has_own_ccache = self.registration.is_some() && self.shared_ccache().is_none();
+        let ccache_labels =
+            engine::labels("ccache", if has_own_ccache { owner } else { &owner[..1] });
+        let mut mounts =
+            vec![volume(self.ccache_volume(), ccache_labels, CCACHE, ccache_directory)];
         if context.is_emulated_32_bit {
             // ext4 gives qemu 64-bit directory offsets, which make a 32-bit `readdir` fail.
             mounts.push(Mount::Tmpfs { path: WORK.to_owned(), owner: self.uid(), mode: 0o755 });
             mounts.push(Mount::Tmpfs { path: "/tmp".to_owned(), owner: 0, mode: 0o1777 });
-            mounts.push(volume("work", ARCHIVES, work_directory));
+            mounts.push(work(ARCHIVES));
         } else {
-            mounts.push(volume("work", WORK, work_directory));
+            mounts.push(work(WORK));
         }
         mounts.extend(self.storage.mounts.iter().map(host_mount));
 
@@ -118,22 +126,24 @@ impl Worker {
     }
 
     pub fn work_volume(&self) -> String {
-        self.volume("work", &self.storage.work_directory)
+        self.volume("work", &self.identity(), &self.storage.work_directory)
     }
 
     pub fn ccache_volume(&self) -> String {
-        self.volume("ccache", &self.storage.ccache_directory)
+        let owner = match (&self.registration, self.shared_ccache()) {
+            (Some(it), Some(shared)) => format!("lab-{}.{}", it.lab, shared.compiler),
+            (Some(_), None) => self.identity(),
+            // All runs of a profile use the cache of the first slot.
+            (None, _) => format!("{}-cpu0", self.profile),
+        };
+        self.volume("ccache", &owner, &self.storage.ccache_directory)
     }
 
     /// A volume can neither move to another disk nor change its files' owner, so the name depends on both.
-    fn volume(&self, kind: &str, parent: &Option<AbsolutePath>) -> String {
+    fn volume(&self, kind: &str, owner: &str, parent: &Option<AbsolutePath>) -> String {
         let uid = Some(self.uid()).filter(|uid| *uid != USER).map(|uid| format!(".uid{uid}"));
         let disk = parent.as_ref().map(|path| format!(".{}", Digest::of(path.as_bytes()).short()));
-        format!(
-            "botyard-{kind}-{}{}",
-            self.identity(),
-            String::from_iter(uid.into_iter().chain(disk))
-        )
+        format!("botyard-{kind}-{owner}{}", String::from_iter(uid.into_iter().chain(disk)))
     }
 
     /// Returns the part of the volume names that identifies this worker. For a long-lived worker, that
@@ -151,6 +161,7 @@ impl Worker {
         &self,
         ContainerContext { profile, contents, .. }: &ContainerContext,
     ) -> BTreeMap<String, String> {
+        let ccache_size = self.shared_ccache().map_or(profile.limits.ccache, |shared| shared.size);
         let mut env = vec![
             ("BOTYARD_WORK", WORK.to_owned()),
             ("BOTYARD_RESULTS", RESULTS.to_owned()),
@@ -158,7 +169,9 @@ impl Worker {
             ("BOTYARD_LINK_JOBS", self.share.link_jobs.to_string()),
             ("CCACHE_DIR", CCACHE.to_owned()),
             // The size is at least 1 KiB, because ccache treats 0 as unlimited.
-            ("CCACHE_MAXSIZE", format!("{}Ki", (profile.limits.ccache.0 >> 10).max(1))),
+            ("CCACHE_MAXSIZE", format!("{}Ki", (ccache_size.0 >> 10).max(1))),
+            // This directory holds ccache's table of inodes, which is valid in one container only.
+            ("CCACHE_TEMPDIR", format!("{WORK}/.ccache-tmp")),
             ("CCACHE_COMPILERCHECK", "content".to_owned()),
             ("CCACHE_STATSLOG", format!("{RESULTS}/ccache.log")),
             // If NVIDIA's runtime is the engine's default, this value stops it from adding devices.

@@ -1,5 +1,6 @@
 //! One worker: its profile, its device and its share of the host.
 
+use super::ccache::SharedCcache;
 use super::share::Share;
 use crate::config::{GPU_ARCH, GpuArch, Name, Profile, Storage, WorkerName};
 use crate::error::{Error, Result};
@@ -9,7 +10,7 @@ use crate::host::Gpu;
 pub struct Worker {
     pub profile: Name,
     pub gpu: Option<Gpu>,
-    /// Distinguishes concurrent runs of a profile that uses no GPU. Each slot has its own volumes.
+    /// Distinguishes concurrent runs of a profile that uses no GPU. Each slot has its own work volume.
     pub slot: usize,
     pub share: Share,
     /// The lab and name of a long-lived worker. `None` for a worker of a single run.
@@ -21,6 +22,8 @@ pub struct Worker {
 pub struct Registration {
     pub lab: Name,
     pub name: WorkerName,
+    /// `None` if the worker has a ccache of its own.
+    pub shared_ccache: Option<SharedCcache>,
 }
 
 impl Worker {
@@ -42,6 +45,10 @@ impl Worker {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn shared_ccache(&self) -> Option<&SharedCcache> {
+        self.registration.as_ref()?.shared_ccache.as_ref()
     }
 
     /// Returns the worker's name for messages.

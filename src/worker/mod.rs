@@ -1,6 +1,7 @@
 //! Plans workers: selects a profile's devices, divides the host's resources, and specifies each
 //! worker's container.
 
+mod ccache;
 mod claim;
 mod container;
 mod gpu;
@@ -10,6 +11,7 @@ mod sandbox;
 mod select;
 mod share;
 
+pub use ccache::{SHARE_COMPILATIONS, SharedCcache, compiler_of};
 pub use claim::{claim, claim_any, is_of_this_process, is_reclaimable, try_claim};
 pub use container::{ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, extra_script};
 pub use gpu::{cdi_name, driver_files};

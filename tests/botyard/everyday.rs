@@ -63,7 +63,7 @@ fn restart_lets_the_build_finish_and_empties_only_the_chosen_volume() {
     assert_eq!(lab.status("")[0]["builds"][0]["revision"], "held");
 
     lab.run("shell @-0 -- touch /work/mark").ok();
-    lab.run("restart @-0 --clean ccache").ok();
+    lab.run("restart @-0 --clean ccache --yes").ok();
     assert_eq!(left(), "/work/mark\n");
     lab.run("drain @-1").ok();
     lab.run("restart @-1").exits(2).says("botyard undrain");

@@ -6,7 +6,8 @@ use crate::support::{ArmEngine, Lab, Machines, ROCM, write_root};
 
 #[test]
 fn each_architecture_has_its_own_lock_and_its_own_rollouts() {
-    let (lab, machines) = Machines::start(Lab::with_workers(2, ""), &["docker"]);
+    let (lab, machines) =
+        Machines::start(Lab::with_workers(2, "env.QEMU_CPU = 'cortex-a57'"), &["docker"]);
     let arm = ArmEngine::start();
     lab.assign_hosts(&machines, 1);
     let local = format!(

@@ -92,17 +92,18 @@ fn a_worker_has_its_limits_an_init_and_no_privilege() {
 }
 
 #[test]
-fn volumes_outlive_a_run_and_belong_to_one_device() {
+fn volumes_outlive_a_run_and_only_the_ccache_is_shared() {
     let script =
-        "echo $BOTYARD_GPU | tee -a /work/seen /ccache/seen >/dev/null; cat /{work,ccache}/seen";
+        "cat /work/seen /ccache/seen | wc -l; echo $BOTYARD_GPU | tee -a /work/seen /ccache/seen";
     let lab = Lab::scripted(script, AMD);
     let host = AmdHost::new(&lab, 2);
     lab.run("run @ --host-root host").ok();
-    let report = lab.run("run @ --host-root host --json").ok().json();
-    assert_eq!(Lab::log(&report["workers"][1]), format!("{}\n", host.id(1)).repeat(4));
+    let report =
+        lab.run(&format!("run @ --host-root host --json --gpu {}", host.id(1))).ok().json();
+    assert_eq!(Lab::log(&report["workers"][0]), format!("3\n{}\n", host.id(1)));
     let labelled =
         format!("--filter label=botyard.kind --filter label=botyard.profile={}", lab.name);
-    assert_eq!(docker(&format!("volume ls --quiet {labelled}")).ok().stdout.lines().count(), 4);
+    assert_eq!(docker(&format!("volume ls --quiet {labelled}")).ok().stdout.lines().count(), 3);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::group::WorkerGroup;
 use super::lock_file::LoadMode;
 use super::worker::WorkerSpec;
-use crate::config::{Directory, Lab, Loaded, Name, Password, Profile, Secret, WorkerName};
+use crate::config::{Directory, Group, Lab, Loaded, Name, Password, Profile, Secret, WorkerName};
 use crate::error::{Error, Result};
 use crate::fetcher::Fetcher;
 use crate::fleet::host::HostConnection;
@@ -17,12 +17,12 @@ use crate::fleet::plan::{
 };
 use crate::fleet::state::{Deployment, Journal};
 use crate::host::Host;
-use crate::image::Lock;
+use crate::image::{Lock, USER};
 use crate::pipeline::Script;
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
-use crate::worker::{Registration, Worker, require_aarch32};
+use crate::worker::{Registration, SharedCcache, Worker, compiler_of, require_aarch32};
 
 pub struct DesiredHost<'a> {
     pub connection: HostConnection<'a>,
@@ -89,6 +89,7 @@ impl<'a> DesiredHost<'a> {
                     registration: Some(Registration {
                         lab: lab.name.clone(),
                         name: (*name).clone(),
+                        shared_ccache: self.shared_ccache(group, &job.lock),
                     }),
                     storage: group.config.storage(),
                 };
@@ -105,6 +106,21 @@ impl<'a> DesiredHost<'a> {
                 .extend(images.into_iter().map(|(name, image)| (name.clone(), image)));
         }
         Ok(assignments)
+    }
+
+    /// Each worker trims its cache to the size that it is given. So all who share a cache get the largest
+    /// size that any of their groups asks for.
+    fn shared_ccache(&self, group: &WorkerGroup, lock: &Lock) -> Option<SharedCcache> {
+        let (compiler, host) = (compiler_of(&lock.image), self.connection.engine.arch);
+        let place = |it: &Group| (it.uid.map_or(USER, u64::from), it.ccache_directory.clone());
+        let is_sharer = |other: &&WorkerGroup| {
+            other.config.shares_ccache()
+                && place(other.config) == place(group.config)
+                && compiler_of(&other.image.canonical(host)) == compiler
+        };
+        let sharers = self.groups.iter().filter(is_sharer).chain([group]);
+        let size = sharers.map(|it| it.profile.limits.ccache).max_by_key(|size| size.0)?;
+        group.config.shares_ccache().then_some(SharedCcache { compiler, size })
     }
 
     /// Fails if the host lacks a file or a directory that a group names, or the CPU mode that a group needs.

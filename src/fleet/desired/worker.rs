@@ -15,10 +15,10 @@ use crate::error::Result;
 use crate::fleet::agent::{self, BUILDS, LAUNCH, MODULES, NamedTexts, SHARED, SHARED_VOLUME};
 use crate::fleet::plan::{DesiredWorker, Fingerprint};
 use crate::image::EXCHANGE;
-use crate::run::Job;
+use crate::run::{Job, Transfer};
 use crate::store::Digest;
 use crate::ui;
-use crate::worker::{self, Registration, Worker};
+use crate::worker::{self, Registration, SHARE_COMPILATIONS, Worker};
 
 pub struct WorkerSpec<'a> {
     pub lab: &'a Lab,
@@ -89,7 +89,9 @@ impl WorkerSpec<'_> {
             read_only: false,
             parent: None,
         });
-        spec.command = ["/bin/sh", "-c", LAUNCH, job.lock.image.python()].map(String::from).into();
+        let sharing = self.worker.shared_ccache().map_or("", |_| SHARE_COMPILATIONS);
+        let launch = format!("{sharing}{LAUNCH}");
+        spec.command = ["/bin/sh", "-c", &launch, job.lock.image.python()].map(String::from).into();
         agent::add_worker_variables(
             &mut spec.env,
             &self.worker.share,
@@ -112,7 +114,7 @@ impl WorkerSpec<'_> {
         }
         let container =
             worker::claim(job.engine, &mut self.worker.clone(), |_| Ok(spec.clone())).await?;
-        job.send_inputs(&container, &self.worker).await?;
+        job.send_inputs(&container, &self.worker, Transfer::Whole).await?;
         job.send_scripts(&container).await?;
         self.send_agent(job, &container).await?;
         container.start_detached().await

@@ -38,8 +38,10 @@ impl HostConnection<'_> {
         let mut volumes = self.engine.volumes().await?;
         volumes.retain(|volume| {
             Label::Lab.value_in(&volume.labels) == Some(&self.lab.name)
-                && (Label::Worker.value_in(&volume.labels).is_some()
-                    || Label::Kind.value_in(&volume.labels) == Some(SHARED_VOLUME))
+                && matches!(
+                    Label::Kind.value_in(&volume.labels),
+                    Some("work" | "ccache" | SHARED_VOLUME)
+                )
         });
         let mut names = Vec::from_iter(volumes.into_iter().map(|volume| volume.name));
         names.sort();

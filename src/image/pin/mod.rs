@@ -1,6 +1,7 @@
 //! Resolves an image's definition into a lock, changing as little of an earlier lock as possible.
 
 mod family;
+mod layers;
 mod packages;
 
 use std::collections::BTreeMap;
@@ -45,6 +46,16 @@ impl Policy {
             (false, false) => Self::Keep,
         }
     }
+}
+
+/// Where a new lock takes its versions from.
+#[derive(Clone, Copy)]
+enum Start<'a> {
+    /// The image's own earlier lock.
+    Earlier(&'a Lock),
+    /// The packages come from the lock of an image that this image extends, if there is such a lock.
+    Parent,
+    Newest,
 }
 
 /// An image's current definition and its existing lock, for deciding whether the lock is stale.
@@ -115,8 +126,8 @@ impl ImageLocker<'_> {
         if let (Some(lock), Policy::Locked) = (status.lock_of_earlier_release(), policy) {
             return Ok(lock.clone());
         }
-        let replaced =
-            status.lock.take_if(|_| matches!(policy, Policy::Update | Policy::PreviewUpdate));
+        let is_update = matches!(policy, Policy::Update | Policy::PreviewUpdate);
+        let replaced = status.lock.take_if(|_| is_update);
         match status.fresh_lock() {
             Ok(lock) => {
                 tracing::debug!("{} is up to date", status.shown);
@@ -129,8 +140,12 @@ impl ImageLocker<'_> {
             Err(_) => tracing::debug!(?policy, "resolving a new {}", status.shown),
         }
         self.image.require_shareable()?;
-        let lock =
-            Box::pin(self.pin(&status.wanted, &status.local, status.lock.as_ref(), None)).await?;
+        let start = match &status.lock {
+            Some(earlier) => Start::Earlier(earlier),
+            None if is_update => Start::Newest,
+            None => Start::Parent,
+        };
+        let lock = Box::pin(self.pin(&status.wanted, &status.local, start, None)).await?;
         let old = status.lock.or(replaced);
         old.iter().try_for_each(|old| lock.require_no_loss_since(old))?;
         if !lock.image.cuda.is_empty()
@@ -206,15 +221,16 @@ impl ImageLocker<'_> {
         input.check(named.sha256).map(|()| input)
     }
 
-    /// `parent` is the lock of the image whose build stage is being pinned.
+    /// `owner` is the lock of the image whose build stage is being pinned.
     async fn pin(
         &self,
         wanted: &Image,
         local: &BTreeMap<Location, PinnedInput>,
-        earlier: Option<&Lock>,
-        parent: Option<&Lock>,
+        start: Start<'_>,
+        owner: Option<&Lock>,
     ) -> Result<Lock> {
         let _bar = ui::bar("Reading the indexes {elapsed}");
+        let earlier = if let Start::Earlier(earlier) = start { Some(earlier) } else { None };
         let earlier =
             earlier.filter(|it| (it.image.distro, it.image.arch) == (wanted.distro, wanted.arch));
         let (suites, base, packages, roots, installer, python, checkouts, stages) =
@@ -236,10 +252,11 @@ impl ImageLocker<'_> {
 
         let contents;
         // A stage on the image's own base must get the same layers, even if the base's tag has moved.
-        let with_base = parent.filter(|parent| parent.image.from == lock.image.from).or(earlier);
+        let with_base = owner.filter(|owner| owner.image.from == lock.image.from).or(earlier);
         (lock.base, contents) = Box::pin(self.pin_base(&lock, with_base)).await?.unzip();
+        let parent = if let Start::Parent = start { self.lock_of_parent(&lock)? } else { None };
         let (system, remote) = tokio::try_join!(
-            self.base_packages(&lock, contents.as_ref(), earlier),
+            self.base_packages(&lock, contents.as_ref(), earlier.or(parent.as_ref())),
             self.remote_inputs(earlier)
         )?;
         BasePackages { suites: lock.suites, packages: lock.packages, installer: lock.installer } =
@@ -272,16 +289,12 @@ impl ImageLocker<'_> {
         Ok(lock)
     }
 
-    async fn pin_stage(
-        &self,
-        stage: &Image,
-        parent: &Lock,
-        earlier: Option<&Lock>,
-    ) -> Result<Lock> {
+    async fn pin_stage(&self, stage: &Image, owner: &Lock, earlier: Option<&Lock>) -> Result<Lock> {
         let image = Loaded::detached(self.image.name.clone(), stage.canonical(self.host));
-        let mut local = parent.inputs.clone();
+        let mut local = owner.inputs.clone();
         local.retain(|location, _| image.named_inputs().any(|it| it.location == *location));
-        ImageLocker { image: &image, ..*self }.pin(&image, &local, earlier, Some(parent)).await
+        let start = earlier.map_or(Start::Newest, Start::Earlier);
+        ImageLocker { image: &image, ..*self }.pin(&image, &local, start, Some(owner)).await
     }
 
     async fn remote_inputs(&self, earlier: Option<&Lock>) -> Result<Vec<(Location, PinnedInput)>> {

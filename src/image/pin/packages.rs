@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 
+use super::layers::on_earlier_layers;
 use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
 use crate::config::{Arch, Distro, ExtraRepository, Image, Request};
 use crate::error::{Error, Result};
@@ -82,11 +83,28 @@ impl ImageLocker<'_> {
         }
         let installed = base.map(|base| &base.packages[..]);
         index.keep(installed.unwrap_or_default());
-        Ok(BasePackages {
-            packages: self.resolve(&index, &foreign, lock, installed)?,
-            suites: index.suites,
-            installer,
-        })
+        let packages = self.resolve(&index, &foreign, lock, installed)?;
+        let lower =
+            earlier.filter(|it| has_same_base_settings(it, lock)).map(|it| &it.packages[..]);
+        let packages = on_earlier_layers(lower.unwrap_or_default(), packages)?;
+        Ok(BasePackages { packages, suites: index.suites, installer })
+    }
+
+    /// Returns the lock of the nearest image that this image extends, if `lock` can share that lock's layers.
+    pub(super) fn lock_of_parent(&self, lock: &Lock) -> Result<Option<Lock>> {
+        for name in self.image.parents() {
+            let paths = [
+                self.directory.lock_path(&name),
+                self.directory.second_lock_path(&name, lock.arch()),
+            ];
+            for path in paths {
+                let parent = Lock::read_complete(self.directory, &path)?;
+                if let Some(parent) = parent.filter(|it| has_same_base_settings(it, lock)) {
+                    return Ok(Some(parent));
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Fails if the image asks for packages that its base cannot take.
@@ -202,6 +220,7 @@ impl ImageLocker<'_> {
             packages.iter().filter(|it| it.essential).map(|it| it.name.clone()),
         );
         for package in &mut packages {
+            package.layer = 0;
             package.essential = installed.is_none()
                 && (package.essential || has_answers && package.name == "debconf");
         }
@@ -217,6 +236,15 @@ impl ImageLocker<'_> {
         let place = |position: usize| self.image.place_of(&["packages", &position.to_string()]);
         error.at(position.and_then(place))
     }
+}
+
+/// Returns whether both locks would make the same base layer from the same packages.
+fn has_same_base_settings(earlier: &Lock, new: &Lock) -> bool {
+    let settings = |Lock { version, image, .. }: &Lock| {
+        let Image { distro, arch, personality, mirror_key, install, .. } = image.clone();
+        (*version, distro, arch, personality, mirror_key, install)
+    };
+    earlier.image.from.is_none() && new.image.from.is_none() && settings(earlier) == settings(new)
 }
 
 /// Returns the locked packages to keep. A package is dropped if its repository was removed or edited, or

@@ -10,13 +10,13 @@ use futures_util::future::try_join_all;
 use super::layout::{self, Tree};
 use crate::apt::{Package, deb};
 use crate::archive::{EPOCH, Entry, Kind, Writer};
-use crate::config::{Location, Sdk, SdkKind, SdkSource};
+use crate::config::{Arch, Location, Sdk, SdkKind, SdkSource};
 use crate::error::{Doing, Error, Result};
+use crate::fetcher::Fetcher;
 use crate::image::input::PinnedInput;
 use crate::image::lock::stages_and_hashes;
 use crate::image::{Builder, Lock};
-use crate::store::{Blob, Digest, Store};
-use crate::tasks::blocking;
+use crate::store::{Blob, Digest, Store, Transient};
 use crate::ui;
 
 /// A run path that finds the root's `lib` from both `lib` and `bin`.
@@ -31,75 +31,114 @@ impl Builder<'_> {
         let inputs = (sdk.root(), arch, &source, &archives, stages_and_hashes(&root.packages));
         let inputs = Digest::of_value(&("sdk", lock.version, inputs));
 
+        let _bar = ui::stage(format_args!("Unpacking {sdk}"));
+        let (making, Fetcher { apt, downloader, .. }) =
+            (format!("make the root of {sdk}"), self.fetcher);
+        let fetched = tokio::try_join!(
+            try_join_all(archives.iter().map(|(at, input)| input.fetch(downloader, at))),
+            try_join_all(root.packages.iter().map(|it| apt.fetch_package(&it.file, lock.signer()))),
+        );
+        fetched.doing(&making)?;
         let links_ids = lock.version.links_amdgpu_ids() && sdk.kind == SdkKind::Rocm;
-        let making = format!("make the root of {sdk}");
-        let work = async {
-            let _bar = ui::stage(format_args!("Unpacking {sdk}"));
-            let downloader = &self.fetcher.downloader;
-            tokio::try_join!(
-                try_join_all(archives.iter().map(|(at, input)| input.fetch(downloader, at))),
-                try_join_all(
-                    root.packages.iter().map(|package| self
-                        .fetcher
-                        .apt
-                        .fetch_package(&package.file, lock.signer()))
-                ),
-            )?;
-            let tree = Writer::new(self.store().draft()?, EPOCH).within(&sdk.root())?;
-            let mut assembler = RootAssembler { tree, store: self.store().clone(), kind: sdk.kind };
-            blocking(move || {
-                archives
-                    .iter()
-                    .try_for_each(|(at, input)| assembler.add_archive(at, input, &source))?;
-                root.packages.iter().try_for_each(|package| assembler.add_package(package))?;
-                layout::complete(&mut assembler.tree, assembler.kind, arch)?;
-                match links_ids {
-                    true => layout::link_amdgpu_ids(assembler.tree, &sdk.root())?.finish()?.keep(),
-                    false => assembler.tree.finish()?.keep(),
-                }
-            })
-            .await
-        };
-        self.store().derive(inputs, work).await.doing(making)
+        let recipe = Recipe { sdk, arch, source, archives, packages: root.packages, links_ids };
+        self.store().derive_transient(inputs, move |store| recipe.make(store).doing(&making)).await
     }
 }
 
-struct RootAssembler {
+/// Everything that decides the bytes of an SDK's layer.
+struct Recipe {
+    sdk: Sdk,
+    arch: Arch,
+    source: SdkSource,
+    archives: Vec<(Location, PinnedInput)>,
+    packages: Vec<Package>,
+    links_ids: bool,
+}
+
+impl Recipe {
+    fn make(&self, store: &Store) -> Result<Transient> {
+        let (kind, root) = (self.sdk.kind, self.sdk.root());
+        let start = || {
+            let tree = Writer::new(store.transient()?, EPOCH).within(&root)?;
+            Ok::<_, Error>(RootAssembler { tree, store, kind })
+        };
+        let mut assembler = start()?;
+        for (location, input) in &self.archives {
+            match self.source {
+                SdkSource::NvidiaManifest => assembler.add_archive(location, input, 1)?,
+                // Such a source has only one archive, so a new start loses nothing else.
+                SdkSource::Tree(_) if !input.directory => {
+                    if let Some(depth) = assembler.try_archive(location, input)? {
+                        assembler = start()?;
+                        assembler.add_archive(location, input, depth)?;
+                    }
+                }
+                _ => assembler.add_archive(location, input, 0)?,
+            }
+        }
+        self.packages.iter().try_for_each(|package| assembler.add_package(package))?;
+        layout::complete(&mut assembler.tree, kind, self.arch)?;
+        match self.links_ids {
+            true => layout::link_amdgpu_ids(assembler.tree, &root)?.finish(),
+            false => assembler.tree.finish(),
+        }
+    }
+}
+
+struct RootAssembler<'a> {
     tree: Tree,
-    store: Store,
+    store: &'a Store,
     kind: SdkKind,
 }
 
-impl RootAssembler {
+impl RootAssembler<'_> {
+    /// `depth` is the number of directories above the root.
     fn add_archive(
         &mut self,
         location: &Location,
         input: &PinnedInput,
-        source: &SdkSource,
+        depth: usize,
     ) -> Result<()> {
-        let depth = match source {
-            SdkSource::NvidiaManifest => 1,
-            SdkSource::Tree(_) if !input.directory => self.depth_of_root(location, input)?,
-            _ => 0,
-        };
-        input.read_tree(&self.store.clone(), location, |entry, content| {
-            entry.stripped(depth).map_or(Ok(()), |entry| self.add(entry, content))
-        })
+        input
+            .read_tree(self.store, location, |entry, content| self.add_below(depth, entry, content))
     }
 
-    /// Counts the leading directories that all files of an archive share, such as 2 for
-    /// `opt/rocm-6.4.3`.
-    fn depth_of_root(&self, location: &Location, input: &PinnedInput) -> Result<usize> {
-        let mut common: Option<PathBuf> = None;
-        input.read_tree(&self.store, location, |entry, _| {
+    /// The root of an archive is the directory that all of its files share, such as `opt/rocm-6.4.3`. To
+    /// read the archive only once, this function guesses the root from the first file. If the guess was
+    /// wrong, the tree is of no use, and the function returns the root's real depth.
+    fn try_archive(&mut self, location: &Location, input: &PinnedInput) -> Result<Option<usize>> {
+        let (mut guess, mut common) = (None, None::<PathBuf>);
+        let (mut before_first_file, mut outcome) = (Vec::new(), Ok(()));
+        input.read_tree(self.store, location, |entry, content| {
             if matches!(entry.kind, Kind::File { .. }) {
                 let folder = entry.path.parent().unwrap_or(Path::new(""));
                 let so_far = common.as_deref().unwrap_or(folder);
                 common = so_far.ancestors().find(|it| folder.starts_with(it)).map(Path::to_owned);
+                guess.get_or_insert_with(|| layout::likely_depth_of_root(folder));
+            }
+            match guess {
+                None => before_first_file.push(entry),
+                // An error counts only if the guess turns out to be right.
+                Some(depth) if outcome.is_ok() => {
+                    outcome = before_first_file
+                        .drain(..)
+                        .try_for_each(|earlier| self.add_below(depth, earlier, &mut io::empty()))
+                        .and_then(|()| self.add_below(depth, entry, content));
+                }
+                Some(_) => {}
             }
             Ok(())
         })?;
-        Ok(common.map_or(0, |path| path.components().count()))
+        let depth = common.map_or(0, |path| path.components().count());
+        if guess != Some(depth) {
+            tracing::debug!(?guess, depth, "reading {location} again");
+            return Ok(Some(depth));
+        }
+        outcome.doing(format_args!("unpack {location}")).map(|()| None)
+    }
+
+    fn add_below(&mut self, depth: usize, entry: Entry, content: &mut dyn Read) -> Result<()> {
+        entry.stripped(depth).map_or(Ok(()), |entry| self.add(entry, content))
     }
 
     fn add_package(&mut self, package: &Package) -> Result<()> {

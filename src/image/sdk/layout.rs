@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Arch, SdkKind};
 use crate::error::{Error, Result};
-use crate::store::Draft;
+use crate::store::Transient;
 
-pub type Tree = Writer<Draft>;
+pub type Tree = Writer<Transient>;
 
 /// The files that clang's driver uses: see its `AMDGPU.cpp` and `Cuda.cpp`. Each row lists alternatives,
 /// of which one must exist.
@@ -25,6 +25,13 @@ const CUDA_NEEDS: [&[&str]; 6] = [
     &["bin/fatbinary"],
     &["lib64/libcudart.so"],
 ];
+
+/// Guesses how many of the directories in the path of an SDK's `folder` are above the SDK's root.
+pub fn likely_depth_of_root(folder: &Path) -> usize {
+    const IN_ROOT: &str = ".info amdgcn bin compute-sanitizer etc extras include lib lib64 libexec llvm nvvm share targets";
+
+    folder.iter().take_while(|part| !IN_ROOT.split(' ').any(|name| *part == name)).count()
+}
 
 /// Maps a package's entry to its path in the root. Returns `None` for an entry that the root excludes.
 pub fn place_from_package(entry: Entry) -> Option<Entry> {

@@ -18,11 +18,13 @@ use crate::config::{
 };
 
 const PRELUDE: &str = include_str!("prelude.sh");
+const SOURCE_FUNCTIONS: &str = include_str!("sources.sh");
 const TOOLCHAIN_FUNCTIONS: &str = include_str!("toolchain.sh");
 const REVISION_FUNCTIONS: &str = include_str!("revision.sh");
 const RUNTIMES_FUNCTIONS: &str = include_str!("runtimes.sh");
 pub(super) const SDK_FLAGS: &str = include_str!("flags.sh");
 const GPU_FUNCTIONS: &str = include_str!("gpu.sh");
+const TRANSFER_FUNCTIONS: &str = include_str!("transfer.sh");
 const UPSTREAM_FUNCTIONS: &str = include_str!("upstream.sh");
 
 pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<PlannedStep>) {
@@ -38,6 +40,9 @@ pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<Pla
         }
         profile.gpu_checks().for_each(|(runtime, check)| steps.gpu_check(runtime, check));
         profile.test_suite.iter().for_each(|suite| steps.test_suite(suite));
+    }
+    if profile.can_share_its_build() {
+        steps.list_halves();
     }
     let text = format!(
         "#!/bin/bash\n# The pipeline of the botyard profile {name}.\n\
@@ -61,11 +66,13 @@ fn functions(profile: &Profile) -> String {
     let has_runtimes = has_gpu || llvm::depends_on_revision(&profile.build);
     [
         (PRELUDE, true),
+        (SOURCE_FUNCTIONS, true),
         (TOOLCHAIN_FUNCTIONS, is_generated && has_toolchain),
         (REVISION_FUNCTIONS, has_runtimes),
         (RUNTIMES_FUNCTIONS, has_runtimes),
         (SDK_FLAGS, has_gpu),
         (GPU_FUNCTIONS, has_gpu),
+        (TRANSFER_FUNCTIONS, profile.can_share_its_build()),
         (UPSTREAM_FUNCTIONS, !is_generated),
     ]
     .into_iter()
@@ -118,6 +125,16 @@ impl ScriptBuilder<'_> {
         self.step("container", Part::Start).add(checks);
         let commands = sources.iter().map(get_source).chain(require_pairs(self.profile));
         self.step("sources", Part::Build).add(commands);
+    }
+
+    /// Lists the steps that only one of `--build-to` and `--test-from` runs. Both fetch the sources.
+    fn list_halves(&mut self) {
+        let names = |part| {
+            let steps = self.planned.iter().filter(|it| it.part == part && it.name != "sources");
+            Vec::from_iter(steps.map(|step| &*step.name)).join(" ")
+        };
+        let (build, test) = (names(Part::Build), names(Part::Test));
+        self.text += &format!("\nbuild_steps=({build})\ntest_steps=({test})\n");
     }
 
     fn upstream(&mut self, profile: &Name, script: &UpstreamScript) {

@@ -38,50 +38,6 @@ check_container() {
   echo "machine $(uname -m), jobs $jobs, link jobs $link_jobs, GPU ${BOTYARD_GPU:-none} $gpu_arch"
 }
 
-# get_source NAME PREFIX [URL REVISION] puts a source in $src/NAME. The variables PREFIX_ARCHIVE,
-# PREFIX_GIT and PREFIX_REVISION override URL and REVISION. PREFIX_PATCH is a patch file to apply.
-get_source() {
-  local archive=$2_ARCHIVE url=$2_GIT revision=$2_REVISION patch=$2_PATCH
-  # Buildbot sets BUILDBOT_REVISION to None if the build asks for no particular revision.
-  if [[ $1 == llvm && ${BUILDBOT_REVISION:-None} != None ]]; then revision=BUILDBOT_REVISION; fi
-  if [[ ${!archive:-} ]]; then
-    [[ $revision != BUILDBOT_REVISION ]] || fail "the source $1 is not in git, so it has no ${!revision}"
-    unpack "$src/$1" "${!archive}"
-  elif [[ ${!url:-${3:-}} ]]; then
-    check_out "$src/$1" "${!url:-$3}" "${!revision:-${4:-HEAD}}"
-    echo "$1 $(git -C "$src/$1" rev-parse HEAD)" | tee -a "$results/commits"
-  else
-    fail "set $archive or $url, to say where the source $1 is"
-  fi
-  if [[ ${!patch:-} ]]; then show git -C "$src/$1" apply --verbose "${!patch}"; fi
-}
-
-# unpack DIRECTORY ARCHIVE. If the archive holds only one top-level directory, that level is stripped.
-unpack() {
-  fresh "$1.new"
-  rm -rf -- "$1"
-  show tar --extract --file "$2" --directory "$1.new"
-  shopt -s dotglob
-  local top=("$1.new"/*)
-  if [[ ${#top[@]} == 1 && -d ${top[0]} ]]; then mv -- "${top[0]}" "$1"; else mv -- "$1.new" "$1"; fi
-  rm -rf -- "$1.new"
-}
-
-check_out() {
-  local commit=FETCH_HEAD deepen=()
-  git init --quiet "$1"
-  # An interrupted run may have left lock files. Removing them is safe: no other run uses this directory.
-  rm -f -- "$1"/.git/*.lock
-  if ! show git -C "$1" fetch --progress --depth=1 -- "$2" "$3"; then
-    echo "Fetching all of the history, in case $3 is an abbreviation."
-    if [[ -e $1/.git/shallow ]]; then deepen=(--unshallow); fi
-    show git -C "$1" fetch --progress --prune "${deepen[@]}" -- "$2" '+refs/heads/*:refs/fetched/*'
-    commit=$(git -C "$1" rev-parse --verify --quiet "$3^{commit}") || fail "$2 has no revision $3"
-  fi
-  git -C "$1" checkout --quiet --force --detach "$commit"
-  git -C "$1" clean --quiet -ffdx
-}
-
 # report_tests REPORT COMMAND... runs COMMAND, and saves lit's JSON results in REPORT. The command may
 # start lit several times, and each lit would overwrite a regular file. So every lit writes to a pipe,
 # and REPORT holds the JSON documents one after another.
@@ -194,8 +150,14 @@ position() {
   return 2
 }
 
+usage() {
+  echo "usage: $0 [--from STEP] [--to STEP] [--skip STEP]... [--jobs N] [--list]" \
+    ${shares_build:+"[--build-to FILE | --test-from FILE]"}
+  exit 2
+}
+
 main() {
-  local first=0 last=$((${#steps[@]} - 1)) red=0 step status
+  local first=0 last=$((${#steps[@]} - 1)) red=0 step status transfer='' archive
   while (($#)); do
     case $1 in
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
@@ -203,14 +165,17 @@ main() {
       --to) last=$(position "${2:-}") || exit ;;
       --skip) position "${2:-}" >/dev/null && skipped[$2]=1 || exit ;;
       --jobs) jobs=${2:-$jobs} ;;
+      --build-to | --test-from) "${shares_build:-false}" && transfer=$1 archive=${2:-} || usage ;;
       --list) printf '%s\n' "${steps[@]}"; exit ;;
-      *) echo "usage: $0 [--from STEP] [--to STEP] [--skip STEP]... [--jobs N] [--list]"; exit 2 ;;
+      *) usage ;;
     esac
     shift 2 || shift
   done
   ((first <= last)) || { echo "error: --from comes after --to"; exit 2; }
   mkdir -p -- "$results" && rm -f -- "$results"/{ccache.log,commits} || exit
-  for step in "${steps[@]:first:last-first+1}"; do
+  steps=("${steps[@]:first:last-first+1}")
+  if [[ $transfer ]]; then plan_transfer; fi
+  for step in "${steps[@]}"; do
     if [[ ${skipped[$step]:-}${failed[${needs[$step]}]:-} ]]; then continue; fi
     run_step
     ((status)) || continue

@@ -79,15 +79,19 @@ impl Lab {
     /// Returns a lab with the images `llvm` and `sdks`. `sdks` is `llvm` plus two ROCm roots and a CUDA
     /// root, all made of empty files.
     pub fn with_empty_sdks() -> Self {
+        let lab = Self::new();
+        lab.and_empty_sdks();
+        lab
+    }
+
+    pub fn and_empty_sdks(&self) {
         static LOCK: OnceLock<String> = OnceLock::new();
-        let lab = Self::llvm();
-        write_root(&lab, "rocm", &ROCM, "");
-        write_root(&lab, "cuda", &CUDA, "");
+        write_root(self.and_llvm(), "rocm", &ROCM, "");
+        write_root(self, "cuda", &CUDA, "");
         let image = "extends = 'llvm'
             rocm = [{ version = '6.4.3', path = 'rocm' }, { version = '7.1.1', path = 'rocm' }]
             cuda = [{ version = '12.8', path = 'cuda' }]";
-        lab.write("images/sdks.lock", lab.read("images/llvm.lock")).and_built("sdks", image, &LOCK);
-        lab
+        self.and_built("sdks", image, &LOCK);
     }
 
     /// Returns a lab with the shipped image `hip-debian` locked and built.

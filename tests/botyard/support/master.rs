@@ -42,10 +42,15 @@ impl Master {
 
     /// Starts a master, with `more` appended to the exported `master.cfg`.
     pub fn start_with(lab: &Lab, more: &str) -> Self {
+        Self::start_exported(lab, "", more)
+    }
+
+    /// Like `start_with`, and passes `options` to `export`.
+    pub fn start_exported(lab: &Lab, options: &str, more: &str) -> Self {
         let (folder, web) = (lab.path("master"), format!("127.0.0.1:{}", free_port()));
         lab.write(
             "master/master.cfg",
-            lab.run(&format!("export buildbot --master --web {web}")).ok().stdout + more,
+            lab.run(&format!("export buildbot --master --web {web} {options}")).ok().stdout + more,
         );
         Outcome::of(Command::new(BUILDBOT).arg("create-master").arg(&folder)).ok();
         let mut master = Self { process: Self::spawn(&folder), folder, web };

@@ -3,6 +3,8 @@
 //! The "clang" in this llvm-project is a wrapper that runs the image's clang with `BY_NEW_CLANG`
 //! defined. The test-suite's program does not compile without that macro.
 
+use std::collections::BTreeSet;
+
 use super::{Daemon, Lab, docker, free_port};
 
 const LLVM: &str = r#"
@@ -81,12 +83,20 @@ pub struct GitServer {
 
 impl GitServer {
     pub fn start(lab: &Lab) -> Self {
+        Self::start_at(lab, "127.0.0.1")
+    }
+
+    /// Also listens at `address`, which is this machine's address on a test's own network.
+    pub fn start_at(lab: &Lab, address: &str) -> Self {
         let port = free_port();
         // Run `git-daemon` directly. `git daemon` would start it as a child, which would survive the kill.
         let daemon = format!("{}/git-daemon", lab.sh("git --exec-path").trim());
-        let options = format!("--export-all --listen=127.0.0.1 --port={port} --base-path=git");
+        let listen = String::from_iter(
+            BTreeSet::from([address, "127.0.0.1"]).iter().map(|it| format!(" --listen={it}")),
+        );
+        let options = format!("--export-all {listen} --port={port} --base-path=git");
         let daemon = Daemon::start(lab, &format!("{daemon} {options}"), port);
-        Self { url: format!("git://127.0.0.1:{port}"), _daemon: daemon }
+        Self { url: format!("git://{address}:{port}"), _daemon: daemon }
     }
 }
 

@@ -1,0 +1,39 @@
+//! Finds the builders that can test one build of the compiler. For each such set, an exported master
+//! gets one more builder, which builds each commit and then triggers the set.
+
+use std::collections::BTreeMap;
+
+use super::builders::{Builder, BuilderWorker};
+use crate::config::GPU_ARCH;
+use crate::fleet::Placements;
+use crate::store::Digest;
+
+/// Returns each set of two or more builders, by the name of the builder that compiles for the set.
+pub fn builders_by_compiler<'b, 'a>(
+    builders: &'b [Builder<'a>],
+    placements: &Placements,
+) -> BTreeMap<String, Vec<&'b Builder<'a>>> {
+    let mut sets = BTreeMap::<_, Vec<_>>::new();
+    for builder in builders.iter().filter(|builder| builder.profile.can_share_its_build()) {
+        let mut inputs = builder.workers.iter().map(|worker| build_inputs(worker, placements));
+        if let Some(first) = inputs.next().filter(|first| inputs.all(|other| other == *first)) {
+            sets.entry((&builder.profile.name, &builder.script, first)).or_default().push(builder);
+        }
+    }
+    let mut named = BTreeMap::new();
+    for ((profile, ..), set) in sets.into_iter().filter(|(_, set)| set.len() > 1) {
+        let mut name = format!("{profile}-build");
+        while named.contains_key(&name) || builders.iter().any(|builder| builder.name == name) {
+            name += "-2";
+        }
+        named.insert(name, set);
+    }
+    named
+}
+
+/// Hashes what a worker adds to its profile that could change the compiler: its processor's architecture
+/// and its group's variables.
+fn build_inputs(worker: &BuilderWorker, placements: &Placements) -> Digest {
+    let env = Vec::from_iter(worker.group.env.iter().filter(|(name, _)| &***name != GPU_ARCH));
+    Digest::of_value(&(placements.get(worker.name).map(|it| it.host_arch), env))
+}

@@ -1,0 +1,88 @@
+//! Results that are too large to keep beside their inputs, such as an SDK's layer. The store keeps only
+//! the digest of such a result. The bytes are made when they are first read, and last until botyard exits.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::os::fd::AsRawFd;
+use std::sync::{Arc, Mutex};
+
+use super::{Blob, Digest, Hashing, Store};
+use crate::error::{Error, Result};
+use crate::tasks::blocking;
+
+/// An unnamed file that is hashed as it is written.
+pub type Transient = BufWriter<Hashing<File>>;
+pub(super) type Transients = Mutex<HashMap<Digest, Arc<TransientResult>>>;
+type Make = dyn Fn(&Store) -> Result<Transient> + Send + Sync;
+
+pub(super) struct TransientResult {
+    make: Arc<Make>,
+    file: Mutex<Option<File>>,
+}
+
+impl Store {
+    pub fn transient(&self) -> Result<Transient> {
+        Ok(BufWriter::with_capacity(1 << 18, Hashing::new(self.scratch()?)))
+    }
+
+    /// Returns the result for `inputs`, which `file` can then open. `make` must always give the same bytes.
+    pub async fn derive_transient(
+        &self,
+        inputs: Digest,
+        make: impl Fn(&Self) -> Result<Transient> + Send + Sync + 'static,
+    ) -> Result<Blob> {
+        let _guard = self.wait_for_turn(inputs).await;
+        let make: Arc<Make> = Arc::new(make);
+        let (blob, file) = match self.checked_note(inputs) {
+            Some(blob) => (blob, None),
+            None => {
+                let (store, make) = (self.clone(), make.clone());
+                let (blob, file) = blocking(move || finish(make(&store)?)).await?;
+                self.remember(inputs, blob)?;
+                self.remember(confirmation_key(inputs, blob), blob)?;
+                (blob, Some(file))
+            }
+        };
+        let result = Arc::new(TransientResult { make, file: Mutex::new(file) });
+        self.transients.lock().expect("no holder panics").entry(blob.sha256).or_insert(result);
+        Ok(blob)
+    }
+
+    /// No file can confirm the note, so a second note does.
+    fn checked_note(&self, inputs: Digest) -> Option<Blob> {
+        self.noted_result(inputs)
+            .filter(|it| self.noted_result(confirmation_key(inputs, *it)).is_some())
+    }
+
+    /// Returns `None` if no transient result has this digest.
+    pub(super) fn transient_file(&self, digest: Digest) -> Option<Result<File>> {
+        let result = self.transients.lock().expect("no holder panics").get(&digest)?.clone();
+        let open = || {
+            let mut slot = result.file.lock().expect("no holder panics");
+            let file = match slot.take() {
+                Some(file) => file,
+                None => match finish((result.make)(self)?)? {
+                    (blob, file) if blob.sha256 == digest => file,
+                    _ => {
+                        return Err(Error::environment(format!(
+                            "{digest} was made again, with other bytes"
+                        ))
+                        .hint("run `botyard prune`, and then the command again"));
+                    }
+                },
+            };
+            // A duplicate of the descriptor would share its position with other readers.
+            Ok(File::open(format!("/proc/self/fd/{}", slot.insert(file).as_raw_fd()))?)
+        };
+        Some(open())
+    }
+}
+
+fn confirmation_key(inputs: Digest, result: Blob) -> Digest {
+    Digest::of_value(&("transient", inputs, result))
+}
+
+fn finish(output: Transient) -> Result<(Blob, File)> {
+    Ok(output.into_inner().map_err(io::Error::from)?.finish())
+}
