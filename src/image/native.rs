@@ -12,7 +12,7 @@ use std::path::Path;
 
 use futures_util::future::try_join_all;
 
-use super::installer::{BUSYBOX, Installer, NATIVE_PACKAGES, add_busybox, image_for};
+use super::installer::{Installer, NATIVE_PACKAGES, add_busybox, image_for};
 use super::lock::stages_and_hashes;
 use super::{Builder, Lock};
 use crate::apt::{Package, deb};
@@ -103,12 +103,18 @@ fn add_package(
                 Entry { path: format!("{NATIVE_DIRECTORY}/lib/{name}").into(), ..entry },
                 content,
             )?;
+        } else if entry.path.ends_with("bin/busybox") && is_file {
+            // The wrappers start this copy, which is in memory, and not on the engine's slower file system.
+            tree.add(
+                Entry { path: format!("{NATIVE_DIRECTORY}/busybox").into(), ..entry },
+                content,
+            )?;
         } else if folder.ends_with("bin") && is_file && with_programs {
             let mut program = Vec::new();
             content.read_to_end(&mut program)?;
             if program.starts_with(b"\x7fELF") && is_arch_independent(&package.name, &name) {
                 let script = format!(
-                    "#!{BUSYBOX} sh\nexec /{NATIVE_DIRECTORY}/lib/{loader} --library-path /{NATIVE_DIRECTORY}/lib \
+                    "#!/{NATIVE_DIRECTORY}/busybox sh\nexec /{NATIVE_DIRECTORY}/lib/{loader} --library-path /{NATIVE_DIRECTORY}/lib \
                      --argv0 '{name}' '/{NATIVE_DIRECTORY}/real/{name}' \"$@\"\n"
                 );
                 tree.file(format!("{NATIVE_DIRECTORY}/real/{name}"), 0o755, &program)?;
