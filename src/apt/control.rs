@@ -24,7 +24,8 @@ pub fn parse<T>(text: &str, mut read: impl FnMut(Stanza) -> Option<T>) -> Result
 impl<'a> Stanza<'a> {
     /// Returns the lines of a field. Its name may be in any case, and may have spaces before the colon.
     pub fn lines(&self, name: &str) -> &[&'a str] {
-        let field = self.0.iter().find(|field| field.name().trim_end().eq_ignore_ascii_case(name));
+        let field =
+            self.0.iter().find(|field| field.name().trim_ascii_end().eq_ignore_ascii_case(name));
         field.map_or(&[], |field| field.lines())
     }
 

@@ -31,6 +31,9 @@ pub enum Format {
             requires = "master"
         )]
         web: Master,
+        /// Have that master build LLVM separately for each GPU architecture
+        #[arg(long, requires = "master")]
+        build_each: bool,
     },
     /// The unit that runs `up` at boot, and drains the workers at shutdown
     Systemd {
@@ -67,9 +70,15 @@ pub async fn run(context: &Context, format: Format, command: clap::Command) -> R
         Format::Buildbot { master: false, .. } => {
             (None, buildbot::zorg_entries(directory, &lab()?, &placements(context).await)?)
         }
-        Format::Buildbot { web, .. } => (
+        Format::Buildbot { web, build_each, .. } => (
             Some("master.cfg".to_owned()),
-            buildbot::master_file(directory, &lab()?, &placements(context).await, &web)?,
+            buildbot::master_file(
+                directory,
+                &lab()?,
+                &placements(context).await,
+                &web,
+                build_each,
+            )?,
         ),
         Format::Systemd { deadline } => {
             let lab = lab()?;

@@ -56,7 +56,7 @@ pub fn require_disk_space(
 /// Estimates the size of the new layers. A layer is rebuilt if any of its inputs is new.
 fn new_bytes(old: &Lock, new: &Lock) -> u64 {
     let known: HashSet<_> = old.files().collect();
-    let layers = new.roots.values().map(|root| &root.packages).chain([&new.packages]);
+    let layers = new.roots.values().map(|root| &root.packages[..]).chain(new.layers_of_packages());
     let packages =
         layers.filter(|all| all.iter().any(|it| !known.contains(&it.file.sha256))).flatten();
     let inputs = new.inputs.values().filter(|input| !known.contains(&input.blob.sha256));

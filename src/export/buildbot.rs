@@ -123,12 +123,14 @@ fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
     )
 }
 
-/// Renders a master's configuration for the groups that attach to the lab's top-level `master`.
+/// Renders a master's configuration for the groups that attach to the lab's top-level `master`. With
+/// `builds_each`, no builder tests another builder's compiler.
 pub fn master_file(
     directory: &Directory,
     lab: &Loaded<Lab>,
     placements: &Placements,
     web: &Master,
+    builds_each: bool,
 ) -> Result<String> {
     let builders =
         builders(directory, lab, placements, |group| *lab.master_of(group) == lab.master)?;
@@ -153,7 +155,9 @@ pub fn master_file(
         (builder.name.clone(), entry)
     };
     let mut entries = BTreeMap::from_iter(builders.iter().map(describe));
-    for (name, testers) in builders_by_compiler(&builders, placements) {
+    for (name, testers) in
+        builders_by_compiler(if builds_each { &[] } else { &builders }, placements)
+    {
         let mut entry = describe(testers[0]).1;
         entry["workers"] = json!(Vec::from_iter(testers.iter().flat_map(|it| it.names())));
         entry["triggers"] = json!(Vec::from_iter(testers.iter().map(|it| &it.name)));

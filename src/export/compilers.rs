@@ -14,7 +14,12 @@ pub fn builders_by_compiler<'b, 'a>(
     placements: &Placements,
 ) -> BTreeMap<String, Vec<&'b Builder<'a>>> {
     let mut sets = BTreeMap::<_, Vec<_>>::new();
-    for builder in builders.iter().filter(|builder| builder.profile.can_share_its_build()) {
+    // A group that shares no ccache may be untrusted, and must not build the compiler that others run.
+    let can_share = |builder: &&Builder| {
+        builder.profile.can_share_its_build()
+            && builder.workers.iter().all(|it| it.group.shares_ccache())
+    };
+    for builder in builders.iter().filter(can_share) {
         let mut inputs = builder.workers.iter().map(|worker| build_inputs(worker, placements));
         if let Some(first) = inputs.next().filter(|first| inputs.all(|other| other == *first)) {
             sets.entry((&builder.profile.name, &builder.script, first)).or_default().push(builder);

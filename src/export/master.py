@@ -26,6 +26,8 @@ TESTERS = {name for entry in LAB["builders"].values() for name in entry.get("tri
 TOOLCHAINS = Path(globals().get("basedir", ".")).resolve() / "toolchains"
 # The packed compiler's name in a builder's directory on a worker.
 PACKED = "toolchain.tar.gz"
+# The script's step that writes that file.
+PACKING = "pack-toolchain"
 # A block is one round trip to the worker. Twisted refuses blocks above 640 KiB.
 BLOCK_SIZE = 512 << 10
 
@@ -40,6 +42,7 @@ class Pipeline(steps.ShellCommand):  # type: ignore[misc]
         super().__init__(**arguments)
         self.verdict = SUCCESS
         self.stage = "script"
+        self.stages: list[str] = []
         self.troubled: list[str] = []
         self.addLogObserver("stdio", LineConsumerLogObserver(self.read_markers))
 
@@ -49,6 +52,7 @@ class Pipeline(steps.ShellCommand):  # type: ignore[misc]
             marker = MARKER.match(line) if stream != "h" else None
             if marker and marker["step"] is not None:
                 self.stage = marker["step"].strip()
+                self.stages.append(self.stage)
                 self.updateSummary()
             elif marker and marker["verdict"] in VERDICTS:
                 self.verdict = worst_status(self.verdict, VERDICTS[marker["verdict"]])
@@ -57,7 +61,7 @@ class Pipeline(steps.ShellCommand):  # type: ignore[misc]
     @defer.inlineCallbacks
     def run(self) -> Generator[Any, Any, Any]:
         result = yield super().run()
-        is_packed = self.stage == "pack-toolchain" and self.stage not in self.troubled
+        is_packed = PACKING in self.stages and PACKING not in self.troubled
         if is_packed and worst_status(result, self.verdict) <= FAILURE:
             name = f"{self.build.buildid}.tar.gz"
             self.setProperty("toolchain", name, "pipeline")

@@ -3,7 +3,7 @@
 
 use super::dpkg::Dpkg;
 use super::installer::{Installer, add_busybox, image_for};
-use super::layer::{list_files, unpack};
+use super::layer::{list_by_mtime, unpack};
 use super::lock::stages_and_hashes;
 use super::packages::prepare;
 use super::temporary::TemporaryImages;
@@ -76,12 +76,12 @@ impl Builder<'_> {
         let (store, busybox) = (self.store().clone(), image_for(lock, self.engine.arch)?.1.clone());
         self.fetcher.apt.fetch_package(&busybox.file, lock.signer()).await?;
         unpack(installer, "/", move |tree| add_busybox(tree, &store, &busybox)).await?;
-        let before = list_files(installer).await?;
+        let before = list_by_mtime(installer).await?;
         sh(FORBID_SERVICES).await?;
         Dpkg { installer, lock, bar: &indicatif::ProgressBar::hidden() }.prepare().await?;
         self.install(installer, lock, packages, decompressed).await?;
         sh(CLEAR_MACHINE_ID).await?;
-        let changes = list_files(installer).await?.since(&before);
+        let changes = list_by_mtime(installer).await?.since(&before);
         self.layer_of(installer, lock, changes, false)
             .await
             .doing("write the layer of added packages")

@@ -130,13 +130,14 @@ impl Builder<'_> {
     ) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
-        let (mut base, sdks) = tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
+        let (mut base, sdks): (_, Vec<Blob>) =
+            tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
         // An engine unpacks a layer again when a lower layer changes, so added packages go above the SDKs.
         let added = base.split_off(base.len() - lock.layers_of_packages().skip(1).count());
-        let mut layers = [base, sdks, added].concat();
+        let mut layers = [&base[..], &sdks, &added].concat();
         layers.extend(links::layer(self.store(), lock)?);
         layers.extend(self.custom_layer(lock, is_stage, &layers, temporary_images).await?);
-        let stored = layers.iter().filter(|layer| self.store().find(layer.sha256).is_some());
+        let stored = layers.iter().filter(|layer| !sdks.contains(layer));
         for (position, layer) in stored.enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
         }

@@ -148,12 +148,8 @@ impl Facts {
     }
 
     fn add_packages(&mut self, kind: &str, packages: &[Package]) {
-        for Package { name, version, file, stage, .. } in packages {
-            self.add(
-                format!("{kind} {name}"),
-                version,
-                Some(Digest::of_value(&(file.sha256, stage))),
-            );
+        for Package { name, version, file, .. } in packages {
+            self.add(format!("{kind} {name}"), version, Some(file.sha256));
         }
     }
 }

@@ -186,7 +186,8 @@ pub fn add_busybox(layer: &mut Writer<impl Write>, store: &Store, package: &Pack
 /// Debian's arm64 programs sign their return addresses, which qemu emulates very slowly. This variable
 /// selects a processor without that feature, and has no effect on real hardware.
 fn plain_cpu(lock: &Lock) -> Option<(String, String)> {
-    (lock.arch() == Arch::Arm64).then(|| ("QEMU_CPU".to_owned(), "cortex-a57".to_owned()))
+    (lock.arch() == Arch::Arm64 && lock.base.is_none() && lock.version.emulates_plain_cpu())
+        .then(|| ("QEMU_CPU".to_owned(), "cortex-a57".to_owned()))
 }
 
 fn tmpfs(&(path, mode): &(&str, u32)) -> Mount {

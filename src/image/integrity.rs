@@ -98,7 +98,7 @@ impl Lock {
             }
         };
         Err(Error::environment(format!("the mirror is incomplete or out of date: the new lock would {loss}"))
-            .hint("try again later, or set BOTYARD_MIRROR to another mirror; to accept the loss, remove the lock"))
+            .hint("try again later, or set BOTYARD_MIRROR to another mirror; to accept the loss, remove the lock and run `botyard lock --update`"))
     }
 
     /// Lists the downgraded packages, except those that an edit of the image may have requested.

@@ -64,13 +64,23 @@ impl Builder<'_> {
 }
 
 pub(super) async fn list_files(installer: &Installer) -> Result<FileListing> {
+    read_listing(installer, installer.script(EPOCH, &["census"])).await
+}
+
+/// Stamps each file with its mtime in place of its inode and ctime. Those two change on some storage
+/// drivers if a file is only opened for writing, as the lock file of `adduser` is.
+pub(super) async fn list_by_mtime(installer: &Installer) -> Result<FileListing> {
+    let find = r"cd / && find . -xdev -mindepth 1 \( -type d -printf d -o -type f,l -printf %T@:%s: \) -printf '%m:%U:%G\0%P\0'";
+    read_listing(installer, installer.with_tools(find)).await
+}
+
+async fn read_listing(installer: &Installer, command: Vec<String>) -> Result<FileListing> {
     let read = |output: &mut dyn Read| {
         let mut listing = Vec::new();
         output.read_to_end(&mut listing)?;
         Ok(FileListing::parse(&listing))
     };
-    let script = installer.script(EPOCH, &["census"]);
-    installer.container.exec_reading(SHELL, &script, read).await.doing("list the image's files")
+    installer.container.exec_reading(SHELL, &command, read).await.doing("list the image's files")
 }
 
 /// Splits an absolute path into its directory and its file name.

@@ -231,7 +231,7 @@ impl Lock {
     }
 
     /// Iterates over the packages of the base layer, and then over those of each added layer.
-    pub(super) fn layers_of_packages(&self) -> impl Iterator<Item = &[Package]> {
+    pub fn layers_of_packages(&self) -> impl Iterator<Item = &[Package]> {
         self.packages.chunk_by(|left, right| left.layer == right.layer)
     }
 

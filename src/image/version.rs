@@ -47,6 +47,11 @@ impl LockVersion {
         self >= Self::V2
     }
 
+    /// Whether qemu emulates an Armv8.0 processor for the scripts of a distribution's arm64 packages.
+    pub fn emulates_plain_cpu(self) -> bool {
+        self >= Self::V2
+    }
+
     /// Whether the lock's file has a `checksum` of its own content.
     pub fn has_checksum(self) -> bool {
         self >= Self::V2

@@ -6,7 +6,9 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 
 use super::container::remove_container;
-use super::{FinishedRun, Job, PendingRun, RunOutcome, Session, Transfer, VolumeOrigin, secrets};
+use super::{
+    FinishedRun, Job, PendingRun, RunOutcome, Session, SourceUpload, VolumeOrigin, secrets,
+};
 use crate::engine::{Container, ContainerSpec, Input, Label};
 use crate::error::Result;
 use crate::files::replace_file;
@@ -127,7 +129,7 @@ impl Job<'_> {
         let finished = pending
             .run(
                 container,
-                self.send_inputs(container, worker, Transfer::Changes),
+                self.send_inputs(container, worker, SourceUpload::Changes),
                 &input,
                 self.pending_dir.as_deref(),
                 session,

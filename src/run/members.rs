@@ -60,7 +60,8 @@ fn index_key(archive: Digest) -> Digest {
 
 /// Packs `files`, which are sorted and relative to `root`. The bytes do not depend on an earlier archive.
 pub fn pack_files(store: &Store, root: &Path, files: &[PathBuf]) -> Result<Blob> {
-    let root_key = Digest::of_value(&("packed", root.as_os_str()));
+    // Another version of botyard may pack a file differently.
+    let root_key = Digest::of_value(&("packed", env!("BOTYARD_COMMIT"), root.as_os_str()));
     let earlier =
         store.recall_unchecked(root_key).and_then(|it| MemberArchive::open(store, it.sha256));
     let runs =

@@ -33,4 +33,4 @@ pub use shared_build::PlannedWorker;
 pub use shell::enter;
 pub use soak::{SoakResult, Symptom};
 pub use sources::SourceFetcher;
-pub use upload::Transfer;
+pub use upload::SourceUpload;

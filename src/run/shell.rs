@@ -21,6 +21,11 @@ impl Job<'_> {
     pub fn shell_container(&self, worker: &Worker, command: &[String]) -> Result<ContainerSpec> {
         let mut spec = self.container(worker)?;
         spec.command = secrets::with_variables(&self.deliveries(), or_bash(command));
+        if worker.gpu.is_some() {
+            // CMake may have noted the path of the `ccache` that a run on a GPU has.
+            let script = format!(r#"{}exec "$@""#, worker::SHARE_COMPILATIONS);
+            spec.command.splice(..0, ["/bin/sh", "-c", &script, "sh"].map(String::from));
+        }
         spec.input = input();
         spec.env.extend(terminal_type().map(|it| ("TERM".to_owned(), it)));
         Ok(spec)
@@ -34,7 +39,7 @@ impl Job<'_> {
                 .await?;
         let session = async {
             // The workers of one run differ only in their devices and shares.
-            self.send_inputs(&container, &workers[0], super::Transfer::Whole).await?;
+            self.send_inputs(&container, &workers[0], super::SourceUpload::Whole).await?;
             self.send_scripts(&container).await?;
             let streams = container.start(input()).await?;
             let resize = async |columns, rows| container.resize(columns, rows).await;

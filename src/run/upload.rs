@@ -15,7 +15,7 @@ use crate::worker::{ARCHIVES, SCRIPT, Worker, extra_script};
 
 /// How a source is sent to a work volume that has an older archive of it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Transfer {
+pub enum SourceUpload {
     Whole,
     /// Only a container that starts with `apply-changes.sh` can take this.
     Changes,
@@ -40,27 +40,22 @@ impl Job<'_> {
         &self,
         container: &Container,
         worker: &Worker,
-        transfer: Transfer,
+        how: SourceUpload,
     ) -> Result<()> {
         if worker.storage.needs_new_owner() {
             user::hand_over(container, &self.lock, worker.uid()).await?;
         }
         secrets::send(&self.secrets, container, worker.uid()).await?;
         for job in [self].into_iter().chain(&self.extras) {
-            job.send_sources(container, transfer, worker.uid()).await?;
+            job.send_sources(container, how, worker.uid()).await?;
         }
         Ok(())
     }
 
-    async fn send_sources(
-        &self,
-        container: &Container,
-        transfer: Transfer,
-        uid: u64,
-    ) -> Result<()> {
+    async fn send_sources(&self, container: &Container, how: SourceUpload, uid: u64) -> Result<()> {
         for (name, revision) in self.sources_to_send() {
             if let Some(archive) = revision.archive {
-                self.send_archive(container, (name, archive), transfer, uid).await?;
+                self.send_archive(container, (name, archive), how, uid).await?;
             }
             if let Some(patch) = revision.patch {
                 let path = format!("{}.patch", &self.archive_stem(name)[WORK.len() + 1..]);
@@ -76,7 +71,7 @@ impl Job<'_> {
         &self,
         container: &Container,
         (name, archive): (&Name, Blob),
-        transfer: Transfer,
+        how: SourceUpload,
         uid: u64,
     ) -> Result<()> {
         let (digest, stem) = (archive.sha256.to_string(), self.archive_stem(name));
@@ -85,7 +80,7 @@ impl Job<'_> {
             tracing::debug!(source = %name, "the work volume already has the source archive");
             return Ok(());
         }
-        let old = receipt.and_then(|it| it.parse().ok()).filter(|_| transfer == Transfer::Changes);
+        let old = receipt.and_then(|it| it.parse().ok()).filter(|_| how == SourceUpload::Changes);
         let (store, stem) = (self.store.clone(), stem[WORK.len() + 1..].to_owned());
         let write = move |output: &mut dyn Write| {
             let changes = old.map(|old| SourceChanges::between(&store, old, archive.sha256));

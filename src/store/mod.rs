@@ -132,11 +132,10 @@ impl Store {
     /// Returns the cached result for `inputs` if its file exists with the right size,
     /// without hashing it.
     pub fn recall_unchecked(&self, inputs: Digest) -> Option<Blob> {
-        self.noted_result(inputs).filter(|blob| self.find(blob.sha256) == Some(*blob))
-    }
-
-    fn noted_result(&self, inputs: Digest) -> Option<Blob> {
-        serde_json::from_slice(&files::read(&self.entry(DERIVED, inputs), LARGEST_NOTE).ok()?).ok()
+        let note = files::read(&self.entry(DERIVED, inputs), LARGEST_NOTE).ok()?;
+        serde_json::from_slice(&note)
+            .ok()
+            .filter(|blob: &Blob| self.find(blob.sha256) == Some(*blob))
     }
 
     /// Returns the cached result for `inputs` if its file is intact.

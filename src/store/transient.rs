@@ -7,9 +7,13 @@ use std::io::{self, BufWriter};
 use std::os::fd::AsRawFd;
 use std::sync::{Arc, Mutex};
 
-use super::{Blob, Digest, Hashing, Store};
+use super::{Blob, Digest, Hashing, LARGEST_NOTE, Store};
 use crate::error::{Error, Result};
+use crate::files;
 use crate::tasks::blocking;
+
+/// The directory with the digest and size of each transient result, named by the digest of its inputs.
+const TRANSIENT: &str = "transient";
 
 /// An unnamed file that is hashed as it is written.
 pub type Transient = BufWriter<Hashing<File>>;
@@ -17,6 +21,7 @@ pub(super) type Transients = Mutex<HashMap<Digest, Arc<TransientResult>>>;
 type Make = dyn Fn(&Store) -> Result<Transient> + Send + Sync;
 
 pub(super) struct TransientResult {
+    inputs: Digest,
     make: Arc<Make>,
     file: Mutex<Option<File>>,
 }
@@ -34,25 +39,30 @@ impl Store {
     ) -> Result<Blob> {
         let _guard = self.wait_for_turn(inputs).await;
         let make: Arc<Make> = Arc::new(make);
-        let (blob, file) = match self.checked_note(inputs) {
+        let (blob, file) = match self.noted_transient(inputs) {
             Some(blob) => (blob, None),
             None => {
                 let (store, make) = (self.clone(), make.clone());
                 let (blob, file) = blocking(move || finish(make(&store)?)).await?;
-                self.remember(inputs, blob)?;
-                self.remember(confirmation_key(inputs, blob), blob)?;
+                self.note_transient(inputs, blob)?;
                 (blob, Some(file))
             }
         };
-        let result = Arc::new(TransientResult { make, file: Mutex::new(file) });
+        let result = Arc::new(TransientResult { inputs, make, file: Mutex::new(file) });
         self.transients.lock().expect("no holder panics").entry(blob.sha256).or_insert(result);
         Ok(blob)
     }
 
-    /// No file can confirm the note, so a second note does.
-    fn checked_note(&self, inputs: Digest) -> Option<Blob> {
-        self.noted_result(inputs)
-            .filter(|it| self.noted_result(confirmation_key(inputs, *it)).is_some())
+    /// No file can confirm such a note, so the note has a checksum.
+    fn note_transient(&self, inputs: Digest, result: Blob) -> Result<()> {
+        let note = serde_json::json!((result, Digest::of_value(&(inputs, result))));
+        files::replace_file(&self.entry(TRANSIENT, inputs), note.to_string().as_bytes())
+    }
+
+    fn noted_transient(&self, inputs: Digest) -> Option<Blob> {
+        let note = files::read(&self.entry(TRANSIENT, inputs), LARGEST_NOTE).ok()?;
+        let (result, checksum): (Blob, Digest) = serde_json::from_slice(&note).ok()?;
+        (checksum == Digest::of_value(&(inputs, result))).then_some(result)
     }
 
     /// Returns `None` if no transient result has this digest.
@@ -64,11 +74,10 @@ impl Store {
                 Some(file) => file,
                 None => match finish((result.make)(self)?)? {
                     (blob, file) if blob.sha256 == digest => file,
-                    _ => {
-                        return Err(Error::environment(format!(
-                            "{digest} was made again, with other bytes"
-                        ))
-                        .hint("run `botyard prune`, and then the command again"));
+                    (blob, _) => {
+                        self.note_transient(result.inputs, blob)?;
+                        let message = format!("{digest} was made again, with other bytes");
+                        return Err(Error::environment(message).hint("run the command again"));
                     }
                 },
             };
@@ -77,10 +86,6 @@ impl Store {
         };
         Some(open())
     }
-}
-
-fn confirmation_key(inputs: Digest, result: Blob) -> Digest {
-    Digest::of_value(&("transient", inputs, result))
 }
 
 fn finish(output: Transient) -> Result<(Blob, File)> {

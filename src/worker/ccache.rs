@@ -16,13 +16,13 @@ pub const SHARE_COMPILATIONS: &str = concat!(
 #[derive(Clone, Debug)]
 pub struct SharedCcache {
     /// Workers share a cache only if this name is the same.
-    pub compiler: String,
+    pub compiler_origin: String,
     pub size: Size,
 }
 
-/// Names the origin of an image's compiler. The name has no version, because ccache itself tells a
-/// compiler's versions apart, and a new cache for each update would leave the old caches behind.
-pub fn compiler_of(image: &Image) -> String {
+/// Names the distribution or the base image from which an image has its compiler. The compiler's own
+/// version is left out, because ccache tells versions apart, and each update would leave an old cache behind.
+pub fn compiler_origin(image: &Image) -> String {
     let origin = match (&image.from, image.distro) {
         (None, Some(distro)) => distro.codename().to_owned(),
         _ => Digest::of(image.origin().as_bytes()).short(),

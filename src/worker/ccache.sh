@@ -11,4 +11,6 @@ if [ -z "${CCACHE_DISABLE:-}" ] && { [ -d "$locks" ] || mkdir -p "$locks"; }; th
     exec 9>&-
   fi
 fi 2>/dev/null
-exec "${0%/*}/real/ccache" "$@"
+# Through a link with the name of a compiler, ccache runs that compiler.
+[ "${0##*/}" = ccache ] || set -- "${0##*/}" "$@"
+exec /var/tmp/botyard/bin/real/ccache "$@"

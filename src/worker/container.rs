@@ -73,10 +73,11 @@ impl Worker {
         let owner = lab_labels.as_ref().unwrap_or(&device_labels);
         let work =
             |path| volume(self.work_volume(), engine::labels("work", owner), path, work_directory);
-        // The owner's first label names the lab or the profile.
-        let has_own_ccache = self.registration.is_some() && self.shared_ccache().is_none();
-        let ccache_labels =
-            engine::labels("ccache", if has_own_ccache { owner } else { &owner[..1] });
+        let ccache_labels = match (&self.registration, self.shared_ccache()) {
+            (Some(it), Some(_)) => engine::labels("ccache", &[(Label::Lab, &it.lab)]),
+            (Some(_), None) => engine::labels("ccache", owner),
+            (None, _) => engine::labels("ccache", &[(Label::Profile, profile)]),
+        };
         let mut mounts =
             vec![volume(self.ccache_volume(), ccache_labels, CCACHE, ccache_directory)];
         if context.is_emulated_32_bit {
@@ -131,7 +132,7 @@ impl Worker {
 
     pub fn ccache_volume(&self) -> String {
         let owner = match (&self.registration, self.shared_ccache()) {
-            (Some(it), Some(shared)) => format!("lab-{}.{}", it.lab, shared.compiler),
+            (Some(it), Some(shared)) => format!("lab-{}.{}", it.lab, shared.compiler_origin),
             (Some(_), None) => self.identity(),
             // All runs of a profile use the cache of the first slot.
             (None, _) => format!("{}-cpu0", self.profile),

@@ -11,7 +11,7 @@ mod sandbox;
 mod select;
 mod share;
 
-pub use ccache::{SHARE_COMPILATIONS, SharedCcache, compiler_of};
+pub use ccache::{SHARE_COMPILATIONS, SharedCcache, compiler_origin};
 pub use claim::{claim, claim_any, is_of_this_process, is_reclaimable, try_claim};
 pub use container::{ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, extra_script};
 pub use gpu::{cdi_name, driver_files};

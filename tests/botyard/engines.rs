@@ -9,8 +9,10 @@ use crate::gpus::nvidia_host;
 use crate::ssh::{AWKWARD, awkward_output};
 use crate::support::{AmdHost, Lab, Machines, ROCM, Registry, wait_until, write_root};
 
-/// Commands that make each kind of change that an image's top layer can hold.
-const CHANGES: &str = "commands = [
+/// An added package that makes a user, and commands that make each kind of change that an image's top
+/// layer can hold.
+const CHANGES: &str = "packages = ['uuid-runtime']
+commands = [
     'touch /made /run/made; chmod 700 /usr/bin/tac; ln /made /same',
     'rm -r /usr/share/doc /usr/share/perl5 /usr/bin/rev; mkdir /usr/share/perl5; touch /usr/share/perl5/new',
     'mv /usr/share/lintian /usr/share/moved',

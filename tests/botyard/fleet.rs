@@ -55,9 +55,9 @@ fn four_workers_attach_and_each_builds_with_its_own_node_alone() {
     let volumes =
         || docker(&format!("volume ls -q --filter label=botyard.lab={}", lab.name)).stdout;
     lab.run("down").ok().says("removed 4 workers and 0 volumes");
-    assert_eq!((lab.containers().len(), volumes().lines().count()), (0, 10));
+    assert_eq!((lab.containers().len(), volumes().lines().count()), (0, 7));
     assert_eq!(lab.states(TREE), ["down"; 4]);
-    lab.run("down --volumes").ok().says("9 volumes");
+    lab.run("down --volumes").ok().says("6 volumes");
     assert_eq!(volumes(), "");
 }
 

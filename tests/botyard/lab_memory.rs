@@ -36,7 +36,7 @@ fn a_renamed_lab_finds_its_workers_and_keeps_its_drains() {
     lab.edit("lab.toml", &new, &old)
         .run("down --volumes")
         .ok()
-        .says("removed 1 worker and 8 volumes");
+        .says("removed 1 worker and 7 volumes");
     assert_eq!(
         docker(&format!("ps --all --quiet --filter label=botyard.lab={}-new", lab.name)).stdout,
         ""

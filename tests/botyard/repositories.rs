@@ -151,7 +151,11 @@ fn apt_and_botyard_read_the_same_compressions() {
         ("only lzma xz --format=lzma", TOOL),
         ("only lz4 lz4", TOOL),
         ("tool; xz -k $main/Packages; publish; rm $main/Packages.xz", TOOL),
-        ("tool; publish; rm $main/Packages", Err("the file is not in the store, nor at")),
+        // This list has its own content, so that the store cannot have a copy.
+        (
+            "deb tool 4 >$main/Packages; publish; rm $main/Packages",
+            Err("the file is not in the store, nor at"),
+        ),
     ]);
 }
 

@@ -18,7 +18,8 @@ for n in 1 2 3 4 5 6; do
   ccache ./cc -g -c $n.c -o $n.o 3>&1
   gcc -g -c $n.c -o plain.o
   cmp $n.o plain.o
-done"##;
+done
+mkdir -p links; ln -sf "$(command -v ccache)" links/gcc; PATH=$PWD/links:$PATH gcc -c 1.c"##;
 
 fn lab_with_gcc(workers: usize, profile: &str) -> Lab {
     let lab = Lab::with_workers(workers, profile);

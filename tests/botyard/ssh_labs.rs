@@ -123,7 +123,7 @@ fn two_ssh_hosts_are_brought_up_upgraded_and_drained_and_a_cut_loses_no_build() 
     master.passes(held);
     lab.run("drain").ok();
     assert_eq!(lab.states(TREE), ["drained"; 4]);
-    lab.run("down --volumes --host ssh://host-1").ok().says("removed 2 workers and 5 volumes");
+    lab.run("down --volumes --host ssh://host-1").ok().says("removed 2 workers and 4 volumes");
     assert_eq!(lab.states(TREE), ["drained", "drained", "down", "down"]);
 
     // A failed image build is not a host's fault, so the exit status is 1 and not 3.

@@ -27,7 +27,7 @@ fn give_storage(lab: &Lab, folder: &str) {
 fn storage_holds(lab: &Lab, master: &Master, folder: &str, capabilities: &str) {
     let made = || {
         lab.sh(&format!(
-            "cd {folder}; find . -name made -printf '%U %h\\n' | sed 's/-worker.*//' | sort"
+            "cd {folder}; find . -name made -printf '%U %h\\n' | sed -E 's/-(worker|lab).*//' | sort"
         ))
     };
     lab.run("up").ok();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::support::{AmdHost, GitServer, Lab, Machines, Master, Upstream, wait_until};
+use crate::support::{AmdHost, GitServer, Lab, Machines, Master, Outcome, Upstream, wait_until};
 
 #[test]
 fn a_commit_is_built_once_and_a_failure_on_one_architecture_is_red_only_there() {
@@ -25,7 +25,7 @@ fn a_commit_is_built_once_and_a_failure_on_one_architecture_is_red_only_there() 
     lab.write("lab.toml", lab.read("lab.toml") + &local.replace('@', &lab.name));
 
     let (upstream, server) = (Upstream::new(&lab), GitServer::start_at(&lab, &machines.gateway));
-    upstream.gpu_profile("hip", "");
+    upstream.gpu_profile("hip", "check = [{ target = 'check-all' }]");
     for (source, repository) in [("llvm", "llvm-project"), ("test-suite", "llvm-test-suite")] {
         let git =
             format!("{source} = {{ git = '{}/{repository}', revision = 'main' }}", server.url);
@@ -75,8 +75,24 @@ fn a_commit_is_built_once_and_a_failure_on_one_architecture_is_red_only_there() 
         "{log}"
     );
 
-    // The next build deletes the compilers that have been tested.
+    // A failed check still leaves a compiler to test. That build deletes the compilers that have been tested.
     lab.sh("touch --date=yesterday master/toolchains/1.tar.gz");
-    master.passes(master.request_builder(&format!("{}-build", lab.name)));
+    lab.write("git/llvm-project/llvm/test/bad.test", "RUN: false\n");
+    upstream.commit("llvm-project");
+    wait_until("the tests have been requested", || master.list("buildrequests").len() == 9);
+    assert_eq!(master.finish(6).0, Master::RED);
     assert_eq!(lab.sh("ls master/toolchains"), "6.tar.gz\n");
+}
+
+#[test]
+fn a_compiler_from_another_image_is_not_tested() {
+    let lab = Lab::llvm();
+    Upstream::new(&lab).profile("");
+    let script = "cd /tmp; /botyard/script --build-to packed >/dev/null
+        for lock in '' other; do BOTYARD_LOCK=$lock /botyard/script --test-from packed | grep -E 'STEP (build|test-suite-run)@'; done
+        ! /botyard/script --test-from packed --from test-suite-build >/dev/null";
+    let output = lab.command("shell @ -- bash -eo pipefail -c").arg(script).output().unwrap();
+    let steps =
+        ["test-suite-run", "build", "test-suite-run"].map(|it| format!("@@@BUILD_STEP {it}@@@\n"));
+    assert_eq!(Outcome::from(output).ok().stdout, steps.concat());
 }

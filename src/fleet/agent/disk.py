@@ -88,16 +88,20 @@ def clean_up(say: Callable[[str], None], after_overflow: bool = False) -> None:
     stages: list[tuple[str, Path, Callable[[], Iterable[Path]]]] = [
         ("temporary files", TEMPORARY, TEMPORARY.iterdir),
         ("checkouts and build trees", WORK, build_trees),
-        ("ccache", CCACHE, CCACHE.iterdir),
     ]
     for title, directory, list_paths in stages:
-        if check_directory(directory) or (after_overflow and directory != CCACHE):
+        if check_directory(directory) or after_overflow:
             # The disk may have failed altogether, which the next check reports.
             with suppress(OSError):
                 if paths := [path for path in list_paths() if is_own(path)]:
                     say(f"deleting the {title} to free disk space")
                 for path in paths:
                     delete(path)
+    if check_directory(CCACHE):
+        say("deleting the ccache to free disk space")
+        # Other workers may be writing to the cache, so its directories stay.
+        files = ["find", str(CCACHE), "-xdev", "!", "-type", "d"]
+        subprocess.run([*files, "-exec", "rm", "-f", "{}", "+"], stderr=subprocess.DEVNULL)
 
 
 def build_trees() -> list[Path]:

@@ -22,7 +22,7 @@ use crate::pipeline::Script;
 use crate::run::Job;
 use crate::store::Digest;
 use crate::ui;
-use crate::worker::{Registration, SharedCcache, Worker, compiler_of, require_aarch32};
+use crate::worker::{Registration, SharedCcache, Worker, compiler_origin, require_aarch32};
 
 pub struct DesiredHost<'a> {
     pub connection: HostConnection<'a>,
@@ -111,16 +111,16 @@ impl<'a> DesiredHost<'a> {
     /// Each worker trims its cache to the size that it is given. So all who share a cache get the largest
     /// size that any of their groups asks for.
     fn shared_ccache(&self, group: &WorkerGroup, lock: &Lock) -> Option<SharedCcache> {
-        let (compiler, host) = (compiler_of(&lock.image), self.connection.engine.arch);
+        let (compiler, host) = (compiler_origin(&lock.image), self.connection.engine.arch);
         let place = |it: &Group| (it.uid.map_or(USER, u64::from), it.ccache_directory.clone());
         let is_sharer = |other: &&WorkerGroup| {
             other.config.shares_ccache()
                 && place(other.config) == place(group.config)
-                && compiler_of(&other.image.canonical(host)) == compiler
+                && compiler_origin(&other.image.canonical(host)) == compiler
         };
         let sharers = self.groups.iter().filter(is_sharer).chain([group]);
         let size = sharers.map(|it| it.profile.limits.ccache).max_by_key(|size| size.0)?;
-        group.config.shares_ccache().then_some(SharedCcache { compiler, size })
+        group.config.shares_ccache().then_some(SharedCcache { compiler_origin: compiler, size })
     }
 
     /// Fails if the host lacks a file or a directory that a group names, or the CPU mode that a group needs.

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::rc::Rc;
 
 use bytesize::ByteSize;
+use futures_util::TryFutureExt;
 use serde_json::{Value, json};
 
 use super::group::WorkerGroup;
@@ -15,7 +16,7 @@ use crate::error::Result;
 use crate::fleet::agent::{self, BUILDS, LAUNCH, MODULES, NamedTexts, SHARED, SHARED_VOLUME};
 use crate::fleet::plan::{DesiredWorker, Fingerprint};
 use crate::image::EXCHANGE;
-use crate::run::{Job, Transfer};
+use crate::run::{Job, SourceUpload};
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Registration, SHARE_COMPILATIONS, Worker};
@@ -114,7 +115,7 @@ impl WorkerSpec<'_> {
         }
         let container =
             worker::claim(job.engine, &mut self.worker.clone(), |_| Ok(spec.clone())).await?;
-        job.send_inputs(&container, &self.worker, Transfer::Whole).await?;
+        job.send_inputs(&container, &self.worker, SourceUpload::Whole).await?;
         job.send_scripts(&container).await?;
         self.send_agent(job, &container).await?;
         container.start_detached().await
@@ -152,7 +153,11 @@ impl WorkerSpec<'_> {
             archive.add(directory, &mut io::empty())?;
             archive.finish().map(drop)
         };
-        container.upload(SHARED, make_directory).await
+        // Docker fails if another worker's upload creates the directory at the same moment.
+        container
+            .upload(SHARED, make_directory)
+            .or_else(|_| container.upload(SHARED, make_directory))
+            .await
     }
 
     fn settings(&self, job: &Job) -> Result<Value> {

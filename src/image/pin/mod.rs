@@ -254,11 +254,13 @@ impl ImageLocker<'_> {
         // A stage on the image's own base must get the same layers, even if the base's tag has moved.
         let with_base = owner.filter(|owner| owner.image.from == lock.image.from).or(earlier);
         (lock.base, contents) = Box::pin(self.pin_base(&lock, with_base)).await?.unzip();
-        let parent = if let Start::Parent = start { self.lock_of_parent(&lock)? } else { None };
-        let (system, remote) = tokio::try_join!(
-            self.base_packages(&lock, contents.as_ref(), earlier.or(parent.as_ref())),
-            self.remote_inputs(earlier)
-        )?;
+        let system = async {
+            match start {
+                Start::Parent => self.packages_on_parent(&lock, contents.as_ref()).await,
+                _ => self.base_packages(&lock, contents.as_ref(), earlier).await,
+            }
+        };
+        let (system, remote) = tokio::try_join!(Box::pin(system), self.remote_inputs(earlier))?;
         BasePackages { suites: lock.suites, packages: lock.packages, installer: lock.installer } =
             system;
         let lists = lock.installer.values_mut().chain([&mut lock.packages]);

@@ -90,8 +90,34 @@ impl ImageLocker<'_> {
         Ok(BasePackages { packages, suites: index.suites, installer })
     }
 
+    /// Resolves the packages of an image's first lock, so that the image shares its parent's layers if it can.
+    pub(super) async fn packages_on_parent(
+        &self,
+        lock: &Lock,
+        base: Option<&BaseContents>,
+    ) -> Result<BasePackages> {
+        let Some(parent) = self.lock_of_parent(lock)? else {
+            return self.base_packages(lock, base, None).await;
+        };
+        let sources =
+            |Lock { image, .. }: &Lock| (image.components.clone(), image.repositories.clone());
+        // The parent's versions must not keep out those of a repository that the image adds.
+        if sources(&parent) == sources(lock) {
+            let inherited = self.base_packages(lock, base, Some(&parent)).await?;
+            let has = |it: &Package| inherited.packages.iter().any(|own| own.file == it.file);
+            if parent.layers_of_packages().take(1).flatten().all(has) {
+                return Ok(inherited);
+            }
+        }
+        let newest = self.base_packages(lock, base, None).await?;
+        Ok(BasePackages {
+            packages: on_earlier_layers(&parent.packages, newest.packages)?,
+            ..newest
+        })
+    }
+
     /// Returns the lock of the nearest image that this image extends, if `lock` can share that lock's layers.
-    pub(super) fn lock_of_parent(&self, lock: &Lock) -> Result<Option<Lock>> {
+    fn lock_of_parent(&self, lock: &Lock) -> Result<Option<Lock>> {
         for name in self.image.parents() {
             let paths = [
                 self.directory.lock_path(&name),

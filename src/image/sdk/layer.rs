@@ -40,13 +40,13 @@ impl Builder<'_> {
         );
         fetched.doing(&making)?;
         let links_ids = lock.version.links_amdgpu_ids() && sdk.kind == SdkKind::Rocm;
-        let recipe = Recipe { sdk, arch, source, archives, packages: root.packages, links_ids };
-        self.store().derive_transient(inputs, move |store| recipe.make(store).doing(&making)).await
+        let layer = LayerInputs { sdk, arch, source, archives, packages: root.packages, links_ids };
+        self.store().derive_transient(inputs, move |store| layer.make(store).doing(&making)).await
     }
 }
 
 /// Everything that decides the bytes of an SDK's layer.
-struct Recipe {
+struct LayerInputs {
     sdk: Sdk,
     arch: Arch,
     source: SdkSource,
@@ -55,7 +55,7 @@ struct Recipe {
     links_ids: bool,
 }
 
-impl Recipe {
+impl LayerInputs {
     fn make(&self, store: &Store) -> Result<Transient> {
         let (kind, root) = (self.sdk.kind, self.sdk.root());
         let start = || {

@@ -24,7 +24,7 @@ const REVISION_FUNCTIONS: &str = include_str!("revision.sh");
 const RUNTIMES_FUNCTIONS: &str = include_str!("runtimes.sh");
 pub(super) const SDK_FLAGS: &str = include_str!("flags.sh");
 const GPU_FUNCTIONS: &str = include_str!("gpu.sh");
-const TRANSFER_FUNCTIONS: &str = include_str!("transfer.sh");
+const HALVES_FUNCTIONS: &str = include_str!("halves.sh");
 const UPSTREAM_FUNCTIONS: &str = include_str!("upstream.sh");
 
 pub fn render(name: &Name, profile: &Profile, image: &Image) -> (String, Vec<PlannedStep>) {
@@ -72,7 +72,7 @@ fn functions(profile: &Profile) -> String {
         (RUNTIMES_FUNCTIONS, has_runtimes),
         (SDK_FLAGS, has_gpu),
         (GPU_FUNCTIONS, has_gpu),
-        (TRANSFER_FUNCTIONS, profile.can_share_its_build()),
+        (HALVES_FUNCTIONS, profile.can_share_its_build()),
         (UPSTREAM_FUNCTIONS, !is_generated),
     ]
     .into_iter()

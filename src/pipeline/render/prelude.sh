@@ -152,12 +152,12 @@ position() {
 
 usage() {
   echo "usage: $0 [--from STEP] [--to STEP] [--skip STEP]... [--jobs N] [--list]" \
-    ${shares_build:+"[--build-to FILE | --test-from FILE]"}
+    ${has_halves:+"[--build-to FILE | --test-from FILE]"}
   exit 2
 }
 
 main() {
-  local first=0 last=$((${#steps[@]} - 1)) red=0 step status transfer='' archive
+  local first=0 last=$((${#steps[@]} - 1)) red=0 step status half='' archive
   while (($#)); do
     case $1 in
       --*=*) set -- "${1%%=*}" "${1#*=}" "${@:2}"; continue ;;
@@ -165,7 +165,7 @@ main() {
       --to) last=$(position "${2:-}") || exit ;;
       --skip) position "${2:-}" >/dev/null && skipped[$2]=1 || exit ;;
       --jobs) jobs=${2:-$jobs} ;;
-      --build-to | --test-from) "${shares_build:-false}" && transfer=$1 archive=${2:-} || usage ;;
+      --build-to | --test-from) half=$1 archive=${2:-}; [[ ${has_halves:-} ]] || usage ;;
       --list) printf '%s\n' "${steps[@]}"; exit ;;
       *) usage ;;
     esac
@@ -174,7 +174,7 @@ main() {
   ((first <= last)) || { echo "error: --from comes after --to"; exit 2; }
   mkdir -p -- "$results" && rm -f -- "$results"/{ccache.log,commits} || exit
   steps=("${steps[@]:first:last-first+1}")
-  if [[ $transfer ]]; then plan_transfer; fi
+  if [[ $half ]]; then plan_half; fi
   for step in "${steps[@]}"; do
     if [[ ${skipped[$step]:-}${failed[${needs[$step]}]:-} ]]; then continue; fi
     run_step

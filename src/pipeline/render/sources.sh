@@ -28,7 +28,10 @@ unpack() {
   if [[ $old && $new ]] && remove_new_files "$1" "$notes.list" && update_tree "$1" "$stem" "$old" "$new"; then
     echo "Updated $1 from $2"
   else
+    # If the archive is damaged, botyard sends it again for the next run.
+    if [[ $new ]]; then trap 'rm -f -- '"${stem@Q}.sha256" EXIT; fi
     unpack_whole "$1" "$2"
+    trap - EXIT
     old=
   fi
   if [[ $new ]] && { [[ $old == "$new" ]] || list_tree "$1" >"$notes.list"; }; then echo "$new" >"$notes.sha256"; fi

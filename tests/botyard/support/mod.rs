@@ -52,11 +52,12 @@ pub fn unique_name() -> String {
 /// Polls until `holds` returns true. The deadline only keeps a broken botyard from hanging the suite.
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    for _ in 0..6000 {
+    for attempt in 1..=2400 {
         if holds() {
             return;
         }
-        std::thread::sleep(Duration::from_millis(50));
+        // Most polls start a process, which takes time from the work that is waited for.
+        std::thread::sleep(Duration::from_millis(50 * attempt.min(4)));
     }
     panic!("gave up waiting until {what}");
 }
