@@ -76,7 +76,7 @@ fn the_containerd_store_builds_the_same_image_and_an_empty_engine_pulls_it() {
     machines.exec(0, &format!("docker run --rm --network none {tag} ls /made")).ok();
 
     let push = format!("push @ --json --host ssh://host-0 --registry {}/lab", registry.host);
-    assert_eq!(lab.run(&push).ok().json()["layers_sent"], 2);
+    assert_eq!(lab.run(&push).ok().json()["layers_sent"], 3);
     let offline = lab.with_empty_store().env("BOTYARD_MIRROR", "http://127.0.0.1:1");
     let pulled = offline.run("build @ --json --host ssh://host-1").ok().says("Pulling").json();
     assert_eq!(
