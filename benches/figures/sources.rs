@@ -22,8 +22,15 @@ pub fn after_one_edit() {
     lab.sh("git -C git/llvm-project config gc.auto 0");
     upstream.commit("llvm-project");
     lab.sh("sync");
-    let run = || lab.run("run @ --source git/llvm-project --to sources").ok();
-    let (first, _) = timed("the first run", run);
+    let run = |title| {
+        let run = || lab.run("run @ --json --source git/llvm-project --to sources").ok().json();
+        let (seconds, report) = timed(title, run);
+        let steps = &Lab::record(&report["workers"][0])["steps"];
+        let step = steps.as_array().unwrap().iter().find(|step| step["name"] == "sources");
+        println!("    of which the step `sources`: {} s", step.unwrap()["seconds"]);
+        seconds
+    };
+    let first = run("the first run");
     lab.write("git/llvm-project/many/75/3750/75000.c", "edited").sh("sync");
-    judge("ratio", timed("after one edit", run).0 / first, 0.1);
+    judge("ratio", run("after one edit") / first, 0.1);
 }
