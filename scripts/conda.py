@@ -7,6 +7,7 @@ usage: conda.py install DIRECTORY SPEC...   install packages and their dependenc
 import asyncio
 import hashlib
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -98,3 +99,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    # A thread of py-rattler can still call Python while the interpreter shuts down, which crashes
+    # the process. Exiting at once skips the shutdown.
+    # https://github.com/PyO3/pyo3-async-runtimes/issues/40
+    os._exit(0)
