@@ -224,11 +224,17 @@ impl Mount {
                 ..Default::default()
             }),
             Self::ReadOnly { on_host, path } | Self::Writable { on_host, path } => {
+                let is_read_only = matches!(self, Self::ReadOnly { .. });
                 Some(api::Mount {
                     typ: Some(api::MountType::BIND),
                     source: Some(on_host.display().to_string()),
                     target: Some(path.clone()),
-                    read_only: Some(matches!(self, Self::ReadOnly { .. })),
+                    read_only: Some(is_read_only),
+                    // Podman, and Docker before 25, would leave the mounts below `on_host` writable.
+                    bind_options: is_read_only.then(|| api::MountBindOptions {
+                        non_recursive: Some(true),
+                        ..Default::default()
+                    }),
                     ..Default::default()
                 })
             }

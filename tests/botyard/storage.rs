@@ -5,10 +5,11 @@ use crate::support::{Lab, Machines, Master, Outcome};
 const SCRIPT: &str = r#"set -e
 echo "$(id) $HOME $(cat /mnt/sysroot/file ~/.key)"
 if touch /mnt/sysroot/new 2>/dev/null; then exit 1; fi
+if [ -w /mnt/dev/shm ]; then echo 'a mount below a read-only mount is writable'; exit 1; fi
 touch /mnt/out/made /work/made /ccache/made ~/made "$BOTYARD_RESULTS/made"
 grep CapEff /proc/self/status"#;
 
-/// Gives the lab's group two mounts, a disk for both volumes, and another user id. The files are under
+/// Gives the lab's group three mounts, a disk for both volumes, and another user id. The files are under
 /// `folder`, which the host sees as `host/`.
 fn give_storage(lab: &Lab, folder: &str) {
     let host = lab.path("host").display().to_string();
@@ -17,7 +18,8 @@ fn give_storage(lab: &Lab, folder: &str) {
         .write("profiles/bot.sh", SCRIPT);
     lab.sh(&format!("cd {folder}; mkdir out disk; chmod 777 out sysroot"));
     let keys = format!(
-        "mounts = [{{ from = '{host}/sysroot', to = '/mnt/sysroot' }}, {{ from = '{host}/out/', to = '/mnt/out', read-only = false }}]
+        "mounts = [{{ from = '{host}/sysroot', to = '/mnt/sysroot' }}, {{ from = '{host}/out/', to = '/mnt/out', read-only = false }},
+                   {{ from = '/dev', to = '/mnt/dev' }}]
          work-directory = '{host}/disk'\nccache-directory = '{host}/disk'\nuid = 4321
          secrets = [{{ from = 'key', file = '.key' }}]\n"
     );
