@@ -46,7 +46,7 @@ pub fn environment(lock: &Lock) -> BTreeMap<String, String> {
     );
     if let Some(base) = &lock.base {
         inherited.extend(base.env.clone());
-        // The base may have its own user with botyard's user id, and another home.
+        // The base's variables may name the home of the base's own user.
         inherited.insert("HOME".to_owned(), HOME.to_owned());
     }
     let own = lock.image.env.iter().map(|(name, value)| (name.to_string(), value.to_string()));

@@ -90,9 +90,9 @@ fn a_base_pip_a_stage_and_a_checkout_give_the_same_digest_from_empty_stores_and_
     let digests = ["first", "second"].map(|home| {
         let built = Outcome::of(lab.command("build @ --json").env("BOTYARD_HOME", lab.path(home))).ok().json();
         let tag = built["tag"].as_str().unwrap();
-        let script = "id -un; run; cat /opt/built/link /etc/made /opt/llvm/llvm/test/good.test
+        let script = "id; id -u ubuntu; getent passwd 1000 | cut -d: -f6; run; cat /opt/built/link /etc/made /opt/llvm/llvm/test/good.test
                       python3 -c 'import six; print(six.__version__)'; echo $PATH; dpkg --audit; ! command -v make";
-        let wanted = "botyard\nzipped\nGNU Make\nGNU Make\nRUN: true\n1.17.0\n/opt/tool:/opt/base/bin:/usr/local/bin:/usr/bin:/bin\n";
+        let wanted = "uid=1000(botyard) gid=1000(botyard) groups=1000(botyard)\n1000\n/home/botyard\nzipped\nGNU Make\nGNU Make\nRUN: true\n1.17.0\n/opt/tool:/opt/base/bin:/usr/local/bin:/usr/bin:/bin\n";
         assert_eq!(sh_in(tag, script), wanted);
         docker(&format!("rmi {tag}")).ok();
         // The lock has pinned the commit, so a new commit changes nothing.

@@ -18,9 +18,10 @@ pub struct BaseImage {
 }
 
 impl BaseImage {
-    /// Makes a base of Debian 13 with dpkg.
+    /// Makes a base of Debian 13 with dpkg. As in Ubuntu's images, a user already has the id 1000.
     pub fn debian(lab: &Lab) -> Self {
-        Self::derive(&lab.and_small().build("small"), "")
+        let user = "echo ubuntu:x:1000:1000::/home/ubuntu:/bin/sh >>/etc/passwd; echo ubuntu:x:1000: >>/etc/group";
+        Self::derive(&lab.and_small().build("small"), user)
     }
 
     /// Makes a base with Python and without dpkg.
