@@ -24,7 +24,7 @@ pub struct Release {
     pub priority: i32,
     pub architectures: Vec<String>,
     pub components: Vec<String>,
-    /// Whether packages for `all` architectures may have a list of their own.
+    /// Whether the packages with `Architecture: all` may be in a separate `binary-all` list.
     pub may_have_binary_all: bool,
     valid_until: Option<Timestamp>,
     codename: String,
@@ -86,7 +86,8 @@ impl Apt {
         }))
     }
 
-    /// Returns the archive of retired releases, unless the mirror still has the suite's release.
+    /// Returns the URL of the archive for end-of-life distributions, unless the mirror still has the
+    /// base suite, such as `bookworm` for `bookworm-updates`.
     async fn retired_root(&self, suite: &Suite) -> Option<Url> {
         let archive = self.mirrors.retired_root(&suite.repository)?;
         let repository = match &suite.repository {
@@ -131,7 +132,7 @@ impl Release {
         if let Some(end) = release.valid_until.filter(|end| *end < Timestamp::now()) {
             let (name, day) = (&suite.name, end.strftime("%F"));
             ui::warn(format_args!(
-                "the mirror's {name} expired on {day}, and may lack recent fixes"
+                "the Release file of {name} expired on {day}, so the mirror may lack recent fixes"
             ));
         }
         Ok(release)

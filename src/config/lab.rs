@@ -226,7 +226,7 @@ impl Loaded<Lab> {
     /// Returns a copy of the lab with no groups, and with `name` as the lab's name. The copy is for a
     /// host on which `lab.toml` lists no worker under that lab name.
     pub fn without_workers(&self, name: Name) -> Self {
-        Self::detached(name, Lab { workers: Vec::new(), ..self.value.clone() })
+        Self::without_file(name, Lab { workers: Vec::new(), ..self.value.clone() })
     }
 
     pub(super) fn validate(&self) -> Result<()> {

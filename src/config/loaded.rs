@@ -16,7 +16,7 @@ pub struct Loaded<T> {
 
 impl<T> Loaded<T> {
     /// Wraps a value that was not read from a file, so errors about the value show no source line.
-    pub fn detached(name: Name, value: T) -> Self {
+    pub fn without_file(name: Name, value: T) -> Self {
         Self { name, value, document: Document::new(ListMerge::Replace) }
     }
 

@@ -59,7 +59,7 @@ impl Engine {
 
     /// Returns whether the volume exists. Fails if the volume was not created by botyard, because a
     /// container that asks for this name would mount someone else's data.
-    pub async fn has_own_volume(&self, name: &str) -> Result<bool> {
+    pub async fn has_botyard_volume(&self, name: &str) -> Result<bool> {
         match if_found(timed(self.docker.inspect_volume(name)).await).doing("inspect a volume")? {
             Some(volume) if !volume.labels.contains_key(&Label::Kind.key()) => {
                 Err(Error::environment(format!("the volume {name} is not botyard's"))

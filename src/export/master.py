@@ -98,6 +98,9 @@ def toolchain_of(build: Any) -> Path:
     return TOOLCHAINS / Path(build.getProperty("toolchain") or "none").name
 
 
+ON_MASTER = util.renderer(lambda build: str(toolchain_of(build)))
+
+
 def has_toolchain(build: Any) -> bool:
     """A forced build has no packed compiler, and the rebuild of an old build may have lost it."""
     return toolchain_of(build).is_file()
@@ -126,20 +129,18 @@ def pipeline(name: str, settings: dict[str, Any], options: Any) -> Pipeline:
 def build_and_trigger(name: str, settings: dict[str, Any]) -> list[Any]:
     """A failed check that does not halt the pipeline still leaves a compiler to test."""
     if_packed = {"doStepIf": lambda step: step.hasProperty("toolchain"), "haltOnFailure": True}
-    on_master = util.renderer(lambda build: str(toolchain_of(build)))
     return [
         DeleteTestedToolchains(hideStepIf=True),
         pipeline(name, settings, [f"--build-to={PACKED}"]),
-        steps.FileUpload(PACKED, on_master, blocksize=BLOCK_SIZE, **if_packed),
+        steps.FileUpload(PACKED, ON_MASTER, blocksize=BLOCK_SIZE, **if_packed),
         steps.Trigger([f"built-by-{name}"], copy_properties=["toolchain"], **if_packed),
     ]
 
 
 def download_and_test(name: str, settings: dict[str, Any]) -> list[Any]:
     """Runs the whole pipeline if the build has no packed compiler."""
-    on_master = util.renderer(lambda build: str(toolchain_of(build)))
     options = util.renderer(lambda build: [f"--test-from={PACKED}"] if has_toolchain(build) else [])
-    download = steps.FileDownload(on_master, PACKED, blocksize=BLOCK_SIZE, doStepIf=has_toolchain)
+    download = steps.FileDownload(ON_MASTER, PACKED, blocksize=BLOCK_SIZE, doStepIf=has_toolchain)
     return [download, pipeline(name, settings, options)]
 
 

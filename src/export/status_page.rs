@@ -24,7 +24,7 @@ fn appearance(result: BuildResult) -> (&'static str, &'static str, &'static str)
         BuildResult::Running => ("running", "…", "running"),
         BuildResult::Passed => ("passed", "✓", "no step failed"),
         BuildResult::Failed => ("broken", "✗", "a step failed"),
-        BuildResult::Blamed => ("broken", "✗", "the revision upset two GPUs"),
+        BuildResult::Blamed => ("broken", "✗", "the revision caused faults on two GPUs"),
         BuildResult::Retried => {
             ("retried", "↻", "the machine was at fault, and the build ran again")
         }

@@ -289,7 +289,7 @@ impl HostConnection<'_> {
     ) -> Result<()> {
         if let Execution::Apply(_) = execution {
             self.release_mutexes().await?;
-            self.record(request).await?;
+            self.save_request(request).await?;
         }
         Ok(())
     }

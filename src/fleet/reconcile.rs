@@ -56,14 +56,15 @@ impl HostConnection<'_> {
         request: &ReconcileRequest<'_>,
     ) -> Result<(Vec<Change>, Vec<String>)> {
         let plan = request.plan(self).await?;
-        let volumes = plan.specs_to_run().flat_map(|spec| request.volumes_of(&spec.worker));
+        let volumes =
+            plan.specs_to_run().flat_map(|spec| request.volumes_to_clean_for(&spec.worker));
         Ok((plan.changes(&BTreeSet::new()), BTreeSet::from_iter(volumes).into_iter().collect()))
     }
 
     /// Writes the request to the journal. The write comes before any wait or image build, so that
-    /// requests are recorded in the order in which they were made, and a later request supersedes an
+    /// requests are saved in the order in which they were made, and a later request supersedes an
     /// earlier one.
-    pub async fn record(&self, request: &ReconcileRequest<'_>) -> Result<()> {
+    pub async fn save_request(&self, request: &ReconcileRequest<'_>) -> Result<()> {
         let plan = request.plan(self).await?;
         if plan.has_unsaved_journal {
             let write =
@@ -81,7 +82,7 @@ impl HostConnection<'_> {
         })
     }
 
-    /// Carries out a request that has been recorded. Returns when each of the request's workers has its
+    /// Carries out a request that `save_request` has saved. Returns when each of the request's workers has its
     /// desired state, or has failed.
     pub async fn reconcile(
         &self,
@@ -131,7 +132,9 @@ impl<'a> Reconciler<'a> {
             let names = ui::list(&busy);
             match policy {
                 _ if busy.is_empty() && !is_starting() => break plan,
-                _ if busy.is_empty() => progress.show("Waiting for the master".to_owned()),
+                _ if busy.is_empty() => {
+                    progress.show("Waiting for the workers to attach to the master".to_owned())
+                }
                 DrainPolicy::NoWait => break plan,
                 DrainPolicy::GiveUpAfter(deadline) if waited >= deadline => {
                     return Err(Error::work(format!("the deadline has passed with {names} still building"))
@@ -175,19 +178,20 @@ impl<'a> Reconciler<'a> {
         let keeps_work = !self.request.volumes_to_clean().contains(&Cleanable::Work);
         for spec in pending.iter().flat_map(|change| plan.spec_to_run(&change.name)) {
             let Entry::Vacant(slot) = self.jobs.entry(spec.job_key()) else { continue };
+            spec.job.lock.require_supported_buildbot(&spec.job.profile.image)?;
             // A rollback must work without a mirror, so it does not fetch Debian source packages. The
             // worker's volume already has them.
             let mut job = Job::clone(&spec.job);
-            let is_in_volume = |_: &_, revision: &mut Revision| {
+            let can_skip_fetch = |_: &_, revision: &mut Revision| {
                 is_rollback && keeps_work && matches!(revision.source, Source::Debian { .. })
             };
-            let in_volume = BTreeMap::from_iter(job.sources.extract_if(.., is_in_volume));
+            let skipped_sources = BTreeMap::from_iter(job.sources.extract_if(.., can_skip_fetch));
             for Job { lock, profile, script, .. } in [&job].into_iter().chain(&job.extras) {
                 deployed::keep(desired.directory, lock, profile, script)?;
             }
             let job = Box::pin(job.prepare(desired.directory, desired.fetcher, true)).await?;
             job.require_programs(desired.fetcher, true).await?;
-            slot.insert(job).sources.extend(in_volume);
+            slot.insert(job).sources.extend(skipped_sources);
         }
         Ok(())
     }
@@ -253,8 +257,8 @@ impl<'a> Reconciler<'a> {
         let (WorkerSpec { name, worker, .. }, engine) = (spec, self.host.engine);
         // While one worker empties a shared volume, the other workers wait, and do not start to use it.
         let mut emptied = self.emptied_volumes.lock().await;
-        for volume in self.request.volumes_of(worker) {
-            if !emptied.contains(&volume) && engine.has_own_volume(&volume).await? {
+        for volume in self.request.volumes_to_clean_for(worker) {
+            if !emptied.contains(&volume) && engine.has_botyard_volume(&volume).await? {
                 ui::say(format_args!("Emptying {volume} for {name}"));
                 if worker.shared_ccache().is_some() && volume == worker.ccache_volume() {
                     engine.empty_volume(&volume, image).await?;

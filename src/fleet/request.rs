@@ -72,7 +72,7 @@ impl<'a> ReconcileRequest<'a> {
     }
 
     /// Returns the names of the worker's volumes that the request empties.
-    pub fn volumes_of(&self, worker: &Worker) -> Vec<String> {
+    pub fn volumes_to_clean_for(&self, worker: &Worker) -> Vec<String> {
         let name = |kind: &Cleanable| match kind {
             Cleanable::Work => worker.work_volume(),
             Cleanable::Ccache => worker.ccache_volume(),

@@ -20,7 +20,7 @@ const CLEAR_MACHINE_ID: &str = "[ ! -s /etc/machine-id ] || : >/etc/machine-id";
 
 impl Builder<'_> {
     /// Returns the base layer, followed by each added layer.
-    pub(super) async fn layers_of_packages(
+    pub(super) async fn base_and_added_layers(
         &self,
         lock: &Lock,
         temporary_images: &TemporaryImages,

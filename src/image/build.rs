@@ -67,7 +67,8 @@ pub async fn empty(engine: &Engine) -> Result<String> {
     Ok(TAG.to_owned())
 }
 
-/// Returns the layers that the store keeps of a lock's image, stopping at the first that the store has lost.
+/// Returns the image's cached layers from the bottom up, stopping at the first layer that the store lacks.
+/// SDK layers are never cached, so this function ignores them.
 pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
     (0..).map_while(|position| store.recall_unchecked(layer_key(lock, position))).collect()
 }
@@ -121,22 +122,22 @@ impl Builder<'_> {
     }
 
     /// Builds the layers that are not cached, and returns all layers from the bottom up.
-    /// `is_stage` means that only the chosen outputs of the image are kept.
+    /// `is_build_stage` means that the image is a `[[stage]]` of another image, which copies some files from it.
     pub(super) async fn layers(
         &self,
         lock: &Lock,
-        is_stage: bool,
+        is_build_stage: bool,
         temporary_images: &TemporaryImages,
     ) -> Result<Vec<Blob>> {
         let sdks = stream::iter(lock.image.sdks()).map(|sdk| self.sdk_layer(lock, sdk));
         let sdks = sdks.buffered(tasks::cores()).try_collect();
-        let (mut base, sdks): (_, Vec<Blob>) =
+        let (mut system, sdks): (_, Vec<Blob>) =
             tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
         // An engine unpacks a layer again when a lower layer changes, so added packages go above the SDKs.
-        let added = base.split_off(base.len() - lock.layers_of_packages().skip(1).count());
-        let mut layers = [&base[..], &sdks, &added].concat();
+        let added = if lock.base.is_none() { system.split_off(1) } else { Vec::new() };
+        let mut layers = [&system[..], &sdks, &added].concat();
         layers.extend(links::layer(self.store(), lock)?);
-        layers.extend(self.custom_layer(lock, is_stage, &layers, temporary_images).await?);
+        layers.extend(self.custom_layer(lock, is_build_stage, &layers, temporary_images).await?);
         let stored = layers.iter().filter(|layer| !sdks.contains(layer));
         for (position, layer) in stored.enumerate() {
             self.store().remember(layer_key(lock, position), *layer)?;
@@ -144,7 +145,8 @@ impl Builder<'_> {
         Ok(layers)
     }
 
-    /// Returns the layers of the distribution's packages, or those of a base image and its set-up.
+    /// Returns the layers of the distribution's packages. For an image with `from`, returns the base image's
+    /// layers, and the layers that botyard adds for packages and for the worker's user.
     pub(super) async fn system_layers(
         &self,
         lock: &Lock,
@@ -152,7 +154,7 @@ impl Builder<'_> {
     ) -> Result<Vec<Blob>> {
         match &lock.base {
             Some(base) => Box::pin(self.layers_on_base(lock, base.blobs(), temporary_images)).await,
-            None => self.layers_of_packages(lock, temporary_images).await,
+            None => self.base_and_added_layers(lock, temporary_images).await,
         }
     }
 

@@ -29,7 +29,7 @@ impl PinnedCheckout {
             })
         })?;
         let blob = tar.finish()?.keep_input_if(|_| true)?;
-        store.note_origin(url, blob).map(|()| Self { commit, blob })
+        store.note_remote_origin(url, blob).map(|()| Self { commit, blob })
     }
 }
 

@@ -21,7 +21,7 @@ impl Builder<'_> {
     pub(super) async fn custom_layer(
         &self,
         lock: &Lock,
-        is_stage: bool,
+        is_build_stage: bool,
         below: &[Blob],
         temporary_images: &TemporaryImages,
     ) -> Result<Option<Blob>> {
@@ -34,7 +34,7 @@ impl Builder<'_> {
         }
         let sources = files.iter().map(|file| source_of(lock, file)).collect::<Result<Vec<_>>>()?;
         let inputs = Digest::of_value(&(
-            if is_stage { "stage" } else { "top" },
+            if is_build_stage { "stage" } else { "top" },
             lock.version,
             lock.is_linux32(),
             below,
@@ -55,7 +55,7 @@ impl Builder<'_> {
                     &installer,
                     lock,
                     outputs,
-                    lock.version.refuses_lost_changes() && !is_stage,
+                    lock.version.refuses_lost_changes() && !is_build_stage,
                 )
                 .await;
             installer.finish(layer).await

@@ -50,8 +50,8 @@ impl PinnedInput {
             Some(blob) => blob,
             None => store.derive(inputs, copy(store, path.clone())).await?,
         };
-        if store.original(blob.sha256).as_ref() != Some(&path) {
-            store.note_original(blob.sha256, &path)?;
+        if store.local_path(blob.sha256).as_ref() != Some(&path) {
+            store.note_local_path(blob.sha256, &path)?;
         }
         Ok(Self { blob, directory, executable: !directory && status.mode() & 0o100 != 0 })
     }
@@ -100,7 +100,7 @@ impl PinnedInput {
             return Err(Error::input("the file is neither on this machine nor in the store"));
         }
         let Err(damage) = block_in_place(|| store.file(digest)) else { return Ok(()) };
-        match store.original(digest) {
+        match store.local_path(digest) {
             Some(path) if copy(store, path.clone()).await.is_ok_and(|it| it == self.blob) => Ok(()),
             _ => Err(damage.hint("restore the original file, and run the command again")),
         }

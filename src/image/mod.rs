@@ -45,6 +45,7 @@ pub use execution::cannot_execute;
 pub use links::user_directories;
 pub use lock::Lock;
 pub use locking::ImageLocker;
+pub use needs::WORKER_PACKAGE;
 pub use oci::{LINUX32, environment};
 pub use pin::Policy;
 pub use registry::Pushed;

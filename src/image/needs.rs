@@ -2,9 +2,14 @@
 //! built from a distribution's packages always has the basic ones, but a base image need not.
 
 use super::{Builder, Lock};
+use crate::apt::{Package, compare_versions};
 use crate::config::Name;
 use crate::error::{Error, Result};
 use crate::ui;
+
+pub const WORKER_PACKAGE: &str = "buildbot-worker";
+/// The agent extends classes that older versions of Buildbot's worker lack.
+const OLDEST_WORKER: &str = "3.7";
 
 /// The programs that the launcher of a run and the agent's checks call.
 const PROGRAMS: &str = "cat chmod cut find grep mkfifo rm sed sha256sum sleep tee timeout";
@@ -21,6 +26,23 @@ if [[ $0 ]]; then
   fi
 fi
 echo checked"#;
+
+impl Lock {
+    /// Fails if Buildbot's worker comes from a package that is too old for the agent.
+    pub fn require_supported_buildbot(&self, name: &Name) -> Result<()> {
+        let is_old = |package: &&Package| {
+            package.name == WORKER_PACKAGE
+                && compare_versions(&package.version, OLDEST_WORKER).is_lt()
+        };
+        match self.packages.iter().find(is_old) {
+            Some(Package { version, .. }) if !self.has_wheel(WORKER_PACKAGE) => Err(Error::input(format!(
+                "the image `{name}` has {WORKER_PACKAGE} {version}, and a worker needs {OLDEST_WORKER} or newer"
+            ))
+            .hint(format!("take {WORKER_PACKAGE} from `pip` instead of `packages`"))),
+            _ => Ok(()),
+        }
+    }
+}
 
 impl Builder<'_> {
     /// Fails, and names what is missing, unless the image can run a pipeline. With

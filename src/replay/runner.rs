@@ -38,7 +38,7 @@ impl<'a> Replay<'a> {
     ) -> Result<Self> {
         options.replacements.check(case)?;
         let mut profile =
-            Loaded::detached(case.name.clone(), adapted_profile(case, options, host, engine)?);
+            Loaded::without_file(case.name.clone(), adapted_profile(case, options, host, engine)?);
         profile.validate()?;
         let is_reusable = |text: &String| {
             profile.compile_only == case.profile.compile_only

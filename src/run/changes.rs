@@ -1,7 +1,7 @@
 //! The difference between the source archive in a work volume and a newer archive of the same directory.
 //!
-//! `apply-changes.sh` makes the newer archive in the container. The pipeline's `update_tree` uses the same
-//! files to update a tree that was unpacked from the older archive.
+//! botyard uploads the difference as four files. From those files, `apply-changes.sh` rebuilds the newer
+//! archive in the container, and the pipeline's `update_tree` updates the unpacked tree.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
@@ -15,18 +15,21 @@ use crate::error::Result;
 use crate::store::{Digest, Store};
 
 pub struct SourceChanges {
-    /// The members that only the newer archive has, and the end marker. Together they are a `.tar.gz`.
+    /// A `.tar.gz` made of the gzip members that only the newer archive has, and then the member with
+    /// tar's end-of-archive blocks.
     added: File,
-    /// The paths in the members that only the older archive has.
+    /// Every file of each member that the newer archive drops or replaces. All of these files are
+    /// deleted from the tree. Unpacking `added` then brings back those that the newer archive has too.
     removed_files: Vec<PathBuf>,
     removed_directories: BTreeSet<PathBuf>,
-    /// A line for each range of the newer archive: the extension of the file that has those bytes, their
-    /// offset and their number. The last line has the digests of both archives.
+    /// A line `FROM OFFSET LENGTH` for each byte range of the newer archive. FROM is the suffix of the
+    /// file to copy from: `STEM.tar.gz` is the older archive, and `STEM.added` has the new members.
+    /// The last line is `end OLD_DIGEST NEW_DIGEST`.
     recipe: String,
 }
 
 impl SourceChanges {
-    /// Returns `None` if the store does not know the members of both archives.
+    /// Returns `None` if the store lacks the list of gzip members for either archive.
     pub fn between(store: &Store, old: Digest, new: Digest) -> Result<Option<Self>> {
         let [Some(old), Some(new)] = [old, new].map(|it| MemberArchive::open(store, it)) else {
             return Ok(None);
@@ -66,12 +69,12 @@ impl SourceChanges {
         };
         let kept = HashSet::<_>::from_iter(new.members.iter().map(|it| it.blob.sha256));
         for member in old.members.iter().filter(|it| !kept.contains(&it.blob.sha256)) {
-            changes.remove_paths_of(old.read(member)?)?;
+            changes.mark_paths_for_removal(old.read(member)?)?;
         }
         Ok(Some(changes))
     }
 
-    fn remove_paths_of(&mut self, member: impl Read) -> Result<()> {
+    fn mark_paths_for_removal(&mut self, member: impl Read) -> Result<()> {
         read_tar(Compression::Gzip.decode(member)?, |entry, _| {
             let Some(entry) = entry.stripped(1) else { return Ok(()) };
             if entry.kind == Kind::Directory {
@@ -83,7 +86,7 @@ impl SourceChanges {
         })
     }
 
-    /// Adds the files, each named `stem` and an extension.
+    /// Writes the four files of the difference to `upload`, as `STEM.added`, `STEM.recipe` and so on.
     pub fn write(&self, upload: &mut Writer<impl Write>, stem: &str) -> Result<()> {
         let files = nul_terminated(self.removed_files.iter());
         // A directory must come after the directories in it.

@@ -29,8 +29,9 @@ use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};
 use crate::ui;
 
-/// The limit for any one input, and for any one file in an archive.
+/// The maximum size in bytes of a downloaded or local file, and of each file in an archive.
 pub const LARGEST_INPUT: u64 = 64 << 30;
+/// The size limit of a note, which is a small metadata file such as those in `derived/` and `originals/`.
 const LARGEST_NOTE: u64 = 1 << 16;
 
 /// The directory of files, each named by its SHA-256.
@@ -54,6 +55,7 @@ pub struct Store {
     work_mutexes: Arc<tokio::sync::Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>>,
     /// The files that this process has verified. A file is verified again if it changes.
     verified: Arc<Mutex<HashMap<Digest, FileVersion>>>,
+    /// The blobs, such as SDK layers, that are kept in temporary files only until this process exits.
     transients: Arc<transient::Transients>,
 }
 
@@ -171,7 +173,7 @@ impl Store {
     }
 
     /// Records that this file came from `origin`, such as a git server or a registry.
-    pub fn note_origin(&self, origin: &str, blob: Blob) -> Result<()> {
+    pub fn note_remote_origin(&self, origin: &str, blob: Blob) -> Result<()> {
         self.remember(Digest::of_value(&("origin", origin, blob)), blob)
     }
 
@@ -185,11 +187,11 @@ impl Store {
     }
 
     /// Records the local path from which a damaged copy can be restored.
-    pub fn note_original(&self, digest: Digest, original: &Path) -> Result<()> {
+    pub fn note_local_path(&self, digest: Digest, original: &Path) -> Result<()> {
         replace_file(&self.entry(ORIGINALS, digest), original.as_os_str().as_encoded_bytes())
     }
 
-    pub fn original(&self, digest: Digest) -> Option<PathBuf> {
+    pub fn local_path(&self, digest: Digest) -> Option<PathBuf> {
         files::read_to_string(&self.entry(ORIGINALS, digest), LARGEST_NOTE).ok().map(PathBuf::from)
     }
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::{AmdHost, Lab, Outcome, docker};
+use crate::support::{AmdHost, Lab, Outcome, Repository, Server, TOY_LISTS, docker, toy_mirror};
 
 #[test]
 fn init_writes_a_lab_for_the_hardware_that_it_finds() {
@@ -16,6 +16,21 @@ fn init_writes_a_lab_for_the_hardware_that_it_finds() {
     assert!(group["names"][1].as_str().unwrap().ends_with("-gfx90a-1"));
     lab.run("check").ok().says("and lab.toml");
     lab.run("init").ok().says("kept  lab.toml");
+}
+
+#[test]
+fn a_buildbot_worker_that_is_too_old_for_the_agent_is_refused_before_the_image_is_built() {
+    let server = Server::start();
+    let (lab, signer) = toy_mirror(Lab::with_workers(1, ""), &server);
+    Repository::new(&lab, &server, "debian")
+        .add("buildbot-worker 3.4.0-1", &[("usr/share/empty", "")])
+        .publish(&signer, "trixie", &TOY_LISTS);
+    lab.write("images/toy.toml", lab.read("images/toy.toml") + "packages = ['buildbot-worker']");
+    lab.edit("profiles/@.toml", "agent", "toy")
+        .run("up")
+        .exits(2)
+        .says("has buildbot-worker 3.4.0-1, and a worker needs 3.7 or newer")
+        .says("from `pip`");
 }
 
 #[test]

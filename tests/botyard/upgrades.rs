@@ -124,7 +124,7 @@ fn an_upgrade_that_breaks_a_test_stops_at_the_canary_and_one_with_a_flake_does_n
     lab.write("idle.sh", "true")
         .run("upgrade @ --host-root host --gate idle.sh --rocm 7.1.1")
         .exits(1)
-        .says("the gate ran no test");
+        .says("no test passed in the gate");
     write_root(&lab, "rocm-7.1.1", &ROCM, "flaky");
     upgrade(&lab, "--rocm 7.1.1").ok().says("flaky in the gate: copy-rocm-7.1.1");
     let status = lab.run("status --json --host-root host").ok().json();

@@ -27,9 +27,9 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 class Guard(Protocol):
     async def before_build(self, builder: str) -> None: ...
-    def command_began(self, command: Command) -> None: ...
-    def marker_failed(self, command: Command) -> None: ...
-    async def command_ended(self, command: Command) -> bool:
+    def begin_command(self, command: Command) -> None: ...
+    def on_failure_marker(self, command: Command) -> None: ...
+    async def finish_command(self, command: Command) -> bool:
         """Returns whether the master may learn the command's result."""
 
 
@@ -50,7 +50,7 @@ class Command(ProtocolCommandPb):  # type: ignore[misc]
         self.exception: Failure | None = None
         self.ends_of_output: dict[str, str] = {}
         super().__init__(*arguments)
-        guard.command_began(self)
+        guard.begin_command(self)
 
     def protocol_args_setup(self, command: str, args: dict[str, Any]) -> None:
         super().protocol_args_setup(command, args)
@@ -59,7 +59,7 @@ class Command(ProtocolCommandPb):  # type: ignore[misc]
         extras.prepare_for(words)
         is_git = words[:1] == ["git"]
         # The master's checkout step expects some of its git and file commands to fail.
-        self.is_build_work = command == "shell" and not is_git
+        self.is_compile_or_test = command == "shell" and not is_git
         revision = (args.get("env") or {}).get("BUILDBOT_REVISION")
         self.revision = str(revision)[:64] if revision not in (None, "", "None") else None
         if is_git and not self.revision:
@@ -83,7 +83,7 @@ class Command(ProtocolCommandPb):  # type: ignore[misc]
         self.has_failed |= bool(FAILED_TEST.search(text))
         if not self.has_failure_marker and FAILURE_MARKER.search(text):
             self.has_failed = self.has_failure_marker = True
-            self.guard.marker_failed(self)
+            self.guard.on_failure_marker(self)
 
     def command_complete(self, failure: Failure | None) -> None:
         self.has_ended = True
@@ -92,12 +92,16 @@ class Command(ProtocolCommandPb):  # type: ignore[misc]
 
     async def complete_if_allowed(self, failure: Failure | None) -> None:
         try:
-            is_allowed = await self.guard.command_ended(self)
+            is_allowed = await self.guard.finish_command(self)
         except Exception:
             # The cause of the failure is unknown, so the step ends with this exception.
             is_allowed, failure = True, Failure()
         if is_allowed:
             super().command_complete(self.exception or failure)
+
+    def has_lost_master(self) -> bool:
+        """Buildbot drops its reference to the master's step when the connection closes."""
+        return self.command_ref is None
 
     def explain(self, text: str) -> None:
         """Adds a line to the step's log on the master."""

@@ -1,4 +1,4 @@
-"""Keeps a fault of the machine from failing a build.
+"""Prevents a fault of the machine from being reported as a failed build.
 
 The guard checks the machine before each build, after each failed step, and each minute
 while the worker is idle. After a fault, the guard takes the worker off the master.
@@ -22,7 +22,8 @@ from twisted.spread import pb
 
 # These durations are in seconds.
 IDLE_CHECK_EVERY = 60
-# A build waits this long for the check. A slower check goes on beside the build.
+# A build waits at most this long for the check that precedes it. If the check takes longer,
+# the build starts while the check continues.
 LONGEST_DELAY = 1.5
 
 
@@ -34,11 +35,11 @@ class OpenBuild:
     record: Build
     command: Command | None = None
     has_failed: bool = False
-    written_before: int = field(default_factory=disk.bytes_written)
-    # A fault that the build met, but that a later check might not find any more.
+    bytes_written_at_start: int = field(default_factory=disk.bytes_written)
+    # A fault seen during the build, kept in case a step fails after the fault has cleared.
     suspected: Fault | None = None
 
-    def is_judged(self) -> bool:
+    def has_recorded_fault(self) -> bool:
         return self.record.reason is not None
 
 
@@ -51,8 +52,8 @@ class BuildGuard:
         self.start_times: dict[str, float] = {}
         self.next_idle_check = time.monotonic() + IDLE_CHECK_EVERY
         self.has_left = False
-        # The build that the breaker last ended, until a check passes again.
-        self.unretried: Build | None = None
+        # The last build that the breaker refused to retry. A check that passes clears the field.
+        self.refused_retry: Build | None = None
 
     def running(self) -> list[OpenBuild]:
         return [build for build in self.builds.values() if build.command]
@@ -68,7 +69,7 @@ class BuildGuard:
             in_background(self.check_while_idle())
 
     async def check_while_idle(self) -> None:
-        self.act_on(await self.tidy() or await self.machine.check_beside_step())
+        self.act_on(await self.tidy() or await self.machine.check_device_unless_busy())
 
     async def before_build(self, builder: str) -> None:
         """The master waits for this call, and retries the build if the call fails."""
@@ -77,27 +78,30 @@ class BuildGuard:
         self.builds.pop(builder, None)
         self.start_times[builder] = time.time()
         if not (fault := await self.tidy()):
-            check = ensureDeferred(self.machine.check_beside_step())
+            check = ensureDeferred(self.machine.check_device_unless_busy())
             if not await ends_within(deadline - time.monotonic(), check):
                 check.addCallback(self.act_on)
                 return
             fault = await check
-        # The master must get the answer before the connection closes.
+        # After a fault, `act_on` disconnects the worker. `act_on` therefore runs in the reactor's
+        # next turn, so that the master first receives the error that is raised below.
         reactor.callLater(0, self.act_on, fault)
         if fault:
             raise pb.Error(f"botyard has quarantined the worker: {fault.detail}")
 
     async def tidy(self) -> Fault | None:
-        """Cleans up after earlier builds, and returns a fault of the disk that remains."""
+        """Cleans up after earlier builds, then checks the disk and returns any fault."""
         if self.running():
             return None
         shortage = await self.machine.tidy()
-        # A build that seemed to be over may only have paused, and has now lost its files.
+        # If space was short, the clean-up has deleted build files. A build that looks finished
+        # may just be waiting for its next step, which could fail without those files. Each open
+        # build therefore remembers the shortage, which is blamed if the build's next step fails.
         for build in self.builds.values():
             build.suspected = build.suspected or shortage
         return await self.machine.check_disk()
 
-    def command_began(self, command: Command) -> None:
+    def begin_command(self, command: Command) -> None:
         if command.builder not in self.builds:
             started = self.start_times.pop(command.builder, time.time())
             self.builds[command.builder] = OpenBuild(
@@ -106,34 +110,36 @@ class BuildGuard:
         build = self.builds[command.builder]
         build.command = command
         build.record.revision = command.revision or build.record.revision
-        if not build.is_judged():
+        if not build.has_recorded_fault():
             build.record.result = "running"
 
-    def marker_failed(self, command: Command) -> None:
-        """Checks the GPU while the script goes on, since the GPU may be reset before the end."""
+    def on_failure_marker(self, command: Command) -> None:
+        """Checks the GPU as soon as a script reports a failed step. A check after the script
+        exits could miss the fault, because the driver may have reset the GPU by then."""
 
         async def check() -> None:
-            fault = await self.machine.check_beside_step()
+            fault = await self.machine.check_device_unless_busy()
             if fault and not command.has_ended:
-                self.judge(build, command, fault)
+                self.handle_fault(build, command, fault)
             elif fault:
                 build.suspected = fault
 
         build = self.builds[command.builder]
-        if not build.is_judged():
+        if not build.has_recorded_fault():
             in_background(check())
 
-    async def command_ended(self, command: Command) -> bool:
+    async def finish_command(self, command: Command) -> bool:
+        """Returns whether the master may be told the command's result."""
         build = next((it for it in self.running() if it.command is command), None)
-        is_suspect = build and command.has_failed and not build.is_judged()
-        if build and is_suspect and (fault := await self.find_cause(build, command)):
-            self.judge(build, command, fault)
-        if self.has_left or command.command_ref is None:
+        has_unexplained_failure = build and command.has_failed and not build.has_recorded_fault()
+        if build and has_unexplained_failure and (fault := await self.find_cause(build, command)):
+            self.handle_fault(build, command, fault)
+        if self.has_left or command.has_lost_master():
             return False
         if build:
             build.command, build.record.ended = None, time.time()
-            build.has_failed |= command.has_failed and command.is_build_work
-            if not build.is_judged():
+            build.has_failed |= command.has_failed and command.is_compile_or_test
+            if not build.has_recorded_fault():
                 build.record.result = "failed" if build.has_failed else "passed"
             self.history.save()
         return True
@@ -142,24 +148,25 @@ class BuildGuard:
         """Returns the fault that may have made the command fail, or None on a healthy machine."""
         if fault := await self.machine.check_disk():
             return fault
-        if command.says_no_space and disk.could_have_filled(
-            disk.bytes_written() - build.written_before
-        ):
+        # "No space left" may be about /dev/shm, so blame the disk only if it could have been full.
+        written = disk.bytes_written() - build.bytes_written_at_start
+        if command.says_no_space and disk.could_have_filled(written):
             return Fault("disk", "a step ran out of disk space")
-        if not command.is_build_work:
+        if not command.is_compile_or_test:
             return build.suspected
-        # A test's leftover process may be holding the GPU, which is the commit's fault. A probe
-        # that hangs leaves processes too, so the search comes first.
+        # A test's leftover process may be holding the GPU. The commit is then to blame, and not
+        # the machine. The guard looks for leftovers before it checks the device, so that the
+        # check's own processes are not mistaken for a test's.
         had_leftovers = await self.machine.has_leftovers()
         fault = await self.machine.check_device()
-        if fault and had_leftovers and not fault.is_event:
+        if fault and had_leftovers and not fault.is_hardware_report:
             await self.machine.kill_leftovers()
             fault = await self.machine.check_device()
         return fault or build.suspected
 
-    def judge(self, build: OpenBuild, command: Command, fault: Fault) -> None:
-        """Has the master retry the build, unless the breaker forbids another attempt."""
-        if self.has_left or build.is_judged() or command.command_ref is None:
+    def handle_fault(self, build: OpenBuild, command: Command, fault: Fault) -> None:
+        """Makes the master retry the build, unless the breaker, which limits retries, refuses."""
+        if self.has_left or build.has_recorded_fault() or command.has_lost_master():
             return
         record = build.record
         record.reason, record.ended = fault.reason, time.time()
@@ -169,32 +176,34 @@ class BuildGuard:
             command.explain(f"the machine is at fault, so the build will run again: {fault.detail}")
             self.stop(fault, record)
             return
-        self.unretried = record
-        if record.result == "blamed":
-            command.explain(f"this revision has now upset two GPUs, and fails: {fault.detail}")
+        self.refused_retry = record
+        is_revision_at_fault = record.result == "blamed"
+        if is_revision_at_fault:
+            text = "this revision has caused faults on two GPUs, so the build is not retried"
+            command.explain(f"{text}: {fault.detail}")
         else:
             text = f"the machine was at fault in {breaker.MOST_ATTEMPTS} attempts: {fault.detail}"
             command.explain(text)
             command.end_with_exception(text)
 
     def act_on(self, fault: Fault | None) -> None:
-        """Handles the result of a check that no failed step prompted."""
+        """Handles the result of an idle check, or of the check before a build."""
         if not fault:
-            self.unretried = None
+            self.refused_retry = None
         elif not self.has_left:
             for build in self.running():
                 assert build.command
                 build.command.explain(f"the worker is quarantined: {fault.detail}")
-            self.stop(fault, self.unretried)
+            self.stop(fault, self.refused_retry)
 
-    def stop(self, fault: Fault, cause: Build | None) -> None:
-        self.connection_lost()
+    def stop(self, fault: Fault, faulted_build: Build | None) -> None:
+        self.mark_open_builds_lost()
         self.has_left = True
-        self.leave(fault, cause)
+        self.leave(fault, faulted_build)
 
-    def connection_lost(self) -> None:
+    def mark_open_builds_lost(self) -> None:
         for build in self.running():
-            if not build.is_judged():
+            if not build.has_recorded_fault():
                 build.record.result = "lost"
         self.builds.clear()
         self.history.save()

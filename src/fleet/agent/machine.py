@@ -47,12 +47,12 @@ class Machine:
                 self.device_fault = await run_check("device", self.device.check)
             return self.device_fault
 
-    async def check_beside_step(self) -> Fault | None:
+    async def check_device_unless_busy(self) -> Fault | None:
         """Checks the GPU while a step may be running. A probe that fails while another
         process has the GPU proves nothing, because that process may hold all the memory."""
         was_open = await self.is_gpu_open()
         fault = await self.check_device()
-        if fault and not fault.is_event and (was_open or await self.is_gpu_open()):
+        if fault and not fault.is_hardware_report and (was_open or await self.is_gpu_open()):
             return None
         return fault
 

@@ -174,7 +174,7 @@ impl<'a> DesiredHost<'a> {
     ) -> Result<Vec<(&'a WorkerName, ImageSelection)>> {
         let image = &group.image.name;
         let lock_file = group.lock_file.lock.as_ref().map(Lock::digest);
-        let in_service = self.lab_journal.lock_in_service(self.whole_lab, image);
+        let lock_in_service = self.lab_journal.lock_in_service(self.whole_lab, image);
         let select = |worker| {
             let selection = select_image(ImageFacts {
                 worker,
@@ -182,7 +182,7 @@ impl<'a> DesiredHost<'a> {
                 lock_file,
                 is_lock_file_stale: group.lock_file.is_stale,
                 current: journal.images.get(worker),
-                in_service,
+                lock_in_service,
                 rollout: journal.rollout.as_ref(),
                 is_held: group.config.holds(worker),
                 skips_gate: self.mode.skips_gate(),
@@ -220,7 +220,7 @@ impl<'a> DesiredHost<'a> {
         let mut profile = profile.clone();
         if profile.image != deployment.image {
             // The profile now names a different image, but the workers keep the image that they have.
-            let kept = Loaded::detached(deployment.image.clone(), lock.image.clone());
+            let kept = Loaded::without_file(deployment.image.clone(), lock.image.clone());
             let hint = format!(
                 "`botyard up --no-gate` moves the workers to the image `{}`",
                 profile.image

@@ -6,11 +6,10 @@ use crate::deployed;
 use crate::error::{Error, Result};
 use crate::fleet::host::Fleet;
 use crate::fleet::state::{Journal, was_rejected};
-use crate::image::{ImageLocker, Lock, Policy};
+use crate::image::{ImageLocker, Lock, Policy, WORKER_PACKAGE};
 use crate::store::Digest;
 use crate::ui;
 
-const WORKER_PACKAGE: &str = "buildbot-worker";
 /// The packages that upstream's builders use without installing them.
 const ASSUMED_PACKAGES: [&str; 3] = ["ccache", "git", "python3-psutil"];
 
@@ -97,6 +96,8 @@ pub fn require_buildbot_worker(image: &Loaded<Image>, lock: &Lock) -> Result<()>
             .at(image.place_of(&["packages"]))
             .hint(format!("add \"{WORKER_PACKAGE}\" to the image's `packages` or `pip`")));
     }
+    lock.require_supported_buildbot(name)
+        .map_err(|error| error.at(image.place_of(&["packages"])))?;
     let missing = Vec::from_iter(ASSUMED_PACKAGES.iter().filter(|package| {
         !lock.has_package(package) && !lock.has_wheel(package.trim_start_matches("python3-"))
     }));

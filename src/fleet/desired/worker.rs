@@ -61,7 +61,7 @@ impl WorkerSpec<'_> {
             ("master", json!((self.lab.master_of(self.group.config), &spec.network))),
             ("password", json!((salt, self.group.passwords[self.name].reveal()))),
             (
-                Fingerprint::EVERYTHING,
+                Fingerprint::SET_UP,
                 json!((
                     spec,
                     self.settings(job)?,
@@ -110,7 +110,7 @@ impl WorkerSpec<'_> {
         for mount in &spec.mounts {
             if let Mount::Volume { name, .. } = mount {
                 // This call fails if a volume with this name exists and does not belong to botyard.
-                job.engine.has_own_volume(name).await?;
+                job.engine.has_botyard_volume(name).await?;
             }
         }
         let container =

@@ -79,7 +79,7 @@ impl HostConnection<'_> {
         // A backup without a journal would look like a lost journal, so the backup is removed first.
         self.backups.remove(self.address, &self.lab.name)?;
         let name = self.journal_name();
-        if self.engine.has_own_volume(&name).await? {
+        if self.engine.has_botyard_volume(&name).await? {
             self.journal_container().await?.remove().await?;
             self.engine.remove_volume(&name).await?;
         }
@@ -88,7 +88,7 @@ impl HostConnection<'_> {
 
     async fn stored_journal(&self) -> Result<Option<Journal>> {
         let name = self.journal_name();
-        if !self.engine.has_own_volume(&name).await? {
+        if !self.engine.has_botyard_volume(&name).await? {
             return Ok(None);
         }
         // Without the dot, Podman begins the names of a volume's files with a slash.

@@ -29,9 +29,9 @@ pub type DesiredWorkers = BTreeMap<WorkerName, DesiredWorker>;
 pub struct Fingerprint(pub BTreeMap<String, String>);
 
 impl Fingerprint {
-    /// The aspect that covers the whole container. A change to almost any other aspect also changes
+    /// The aspect that covers all of the container's settings. A change to almost any other aspect also changes
     /// this digest, so this aspect is reported only when no other aspect has changed.
-    pub const EVERYTHING: &str = "set-up";
+    pub const SET_UP: &str = "set-up";
 
     pub fn labels(&self) -> Labels {
         self.0
@@ -46,7 +46,7 @@ impl Fingerprint {
         let changed = self.0.iter().filter(|(aspect, digest)| label(aspect) != Some(digest));
         let mut aspects: Vec<String> = changed.map(|(aspect, _)| aspect.clone()).collect();
         if aspects.len() > 1 {
-            aspects.retain(|aspect| aspect != Self::EVERYTHING);
+            aspects.retain(|aspect| aspect != Self::SET_UP);
         }
         aspects
     }
@@ -136,8 +136,8 @@ fn reason_to_replace(
     }
 }
 
-/// The steps that can be taken now: first `drain`, then `remove`, then `start`. Every other step must
-/// wait until a worker has left the master.
+/// The steps that can be taken now: first `drain`, then `remove`, then `start`. A removal or a start
+/// that depends on a draining worker is left out until that worker has stopped.
 #[derive(Debug, Default)]
 pub struct Steps<'a> {
     pub drain: Vec<&'a Change>,
@@ -151,8 +151,9 @@ impl Steps<'_> {
     }
 }
 
-/// A worker starts only when its name and its device are free, because the master refuses a second
-/// connection under one name.
+/// Returns the steps that can be taken now. A worker cannot start while its old container runs, because the
+/// master refuses a second login under one name. A worker also cannot start while another container runs on
+/// its device. Containers are named after their devices, so comparing the names finds such a container.
 pub fn steps<'a>(
     changes: &'a [Change],
     desired: &DesiredWorkers,
@@ -225,7 +226,7 @@ mod tests {
 
     /// Workers get random new devices and images, and `up` is interrupted at random points.
     #[test]
-    fn any_fleet_converges_and_no_running_worker_is_removed_or_doubled() {
+    fn any_fleet_converges_without_removing_a_running_worker_or_starting_a_second_container() {
         fastrand::seed(1);
         let name = |number: usize| format!("w{number}").parse::<WorkerName>().unwrap();
         let devices = || {
@@ -233,7 +234,8 @@ mod tests {
             fastrand::shuffle(&mut devices);
             devices.into_iter().enumerate().filter(|_| fastrand::u8(..4) > 0)
         };
-        let marked = |device: &str| fingerprint(device.as_bytes()[0] + 100 * fastrand::u8(..2));
+        let random_fingerprint =
+            |device: &str| fingerprint(device.as_bytes()[0] + 100 * fastrand::u8(..2));
         for _ in 0..500 {
             let states = [
                 ContainerState::Running,
@@ -244,7 +246,10 @@ mod tests {
             ];
             let mut observed: ObservedWorkers = devices()
                 .map(|(at, it)| {
-                    (name(at), worker(it, &marked(it), fastrand::choice(states).unwrap()))
+                    (
+                        name(at),
+                        worker(it, &random_fingerprint(it), fastrand::choice(states).unwrap()),
+                    )
                 })
                 .collect();
             let mut desired: DesiredWorkers =
@@ -253,7 +258,10 @@ mod tests {
                 0 => (name(at), DesiredWorker::Stopped(String::new())),
                 _ => (
                     name(at),
-                    DesiredWorker::Running { container: it.to_owned(), fingerprint: marked(it) },
+                    DesiredWorker::Running {
+                        container: it.to_owned(),
+                        fingerprint: random_fingerprint(it),
+                    },
                 ),
             }));
 

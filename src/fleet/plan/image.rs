@@ -18,12 +18,12 @@ pub struct ImageFacts<'a> {
     pub is_lock_file_stale: bool,
     /// The image that the worker has now, or had when it last ran.
     pub current: Option<&'a Deployment>,
-    /// The lock that the lab's workers have for `image`.
-    pub in_service: Option<Digest>,
+    /// The lock of `image` that the rest of the lab runs. A worker with no image yet gets this lock.
+    pub lock_in_service: Option<Digest>,
     pub rollout: Option<&'a Rollout>,
     /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.
     pub is_held: bool,
-    /// The command is `up --no-gate`.
+    /// The command is `up --no-gate`, which deploys the lock file without testing the image first.
     pub skips_gate: bool,
 }
 
@@ -67,7 +67,7 @@ pub fn select_image(facts: ImageFacts) -> Option<ImageSelection> {
         (current.unwrap_or(with_lock(rollout.from.lock)), ImageReason::Rollout)
     } else if facts.skips_gate {
         (lock_file?, ImageReason::NoGate)
-    } else if let Some(deployed) = current.or(facts.in_service.map(with_lock)) {
+    } else if let Some(deployed) = current.or(facts.lock_in_service.map(with_lock)) {
         let is_up_to_date = Some(&deployed) == lock_file.as_ref() && !facts.is_lock_file_stale;
         (deployed, if is_up_to_date { ImageReason::UpToDate } else { ImageReason::Kept })
     } else {
@@ -95,7 +95,8 @@ mod tests {
     use crate::fleet::state::{Member, Progress};
 
     /// Returns `IMAGE:LOCK REASON` for a situation, which is a list of words such as `file=new held`. The
-    /// worker's profile names the image `hip`, and a rollout goes from `old` to `new`.
+    /// worker's profile names the image `hip`, and a rollout goes from `old` to `new`. `rollout=` gives
+    /// the worker's `Progress` in the rollout, or `not-a-member`.
     fn select(situation: &str) -> String {
         let digest = |lock: &str| Digest::of(lock.as_bytes());
         let has = |flag| situation.split(' ').any(|word| word == flag);
@@ -122,7 +123,7 @@ mod tests {
             lock_file: value("file=").map(digest),
             is_lock_file_stale: has("stale"),
             current: current.as_ref(),
-            in_service: value("lab=").map(digest),
+            lock_in_service: value("lab=").map(digest),
             rollout: rollout.as_ref(),
             is_held: has("held"),
             skips_gate: has("no-gate"),
@@ -135,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn a_workers_image_changes_only_through_a_rollout_or_without_the_gate() {
+    fn only_a_rollout_or_the_no_gate_flag_changes_a_workers_image() {
         for (situation, selected) in [
             ("", "nothing"),
             ("file=new", "hip:new first"),
@@ -155,8 +156,8 @@ mod tests {
             ("file=old has=hip:old rollout=Testing", "hip:old rollout"),
             ("file=old has=hip:old rollout=Moving held", "hip:new rollout"),
             ("file=new has=hip:new rollout=Returning", "hip:old rollout"),
-            ("file=new has=hip:older rollout=others no-gate", "hip:older rollout"),
-            ("file=new lab=new rollout=others", "hip:old rollout"),
+            ("file=new has=hip:older rollout=not-a-member no-gate", "hip:older rollout"),
+            ("file=new lab=new rollout=not-a-member", "hip:old rollout"),
         ] {
             assert_eq!(select(situation), selected, "{situation}");
         }

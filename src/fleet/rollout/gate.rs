@@ -1,4 +1,5 @@
-//! Runs the gate on a canary's device, first in the old image and then in the new image.
+//! The gate is the test that a new image must pass before a rollout. The gate runs on the device of one
+//! worker, the canary, first in the old image and then in the new image.
 
 use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
 use crate::engine::{Label, labels};
@@ -14,7 +15,7 @@ use crate::ui;
 use crate::worker::{self, Worker};
 
 const PROFILE_PREFIX: &str = "upgrade-";
-const MOST_NAMES: usize = 10;
+const MAX_TESTS_IN_SUMMARY: usize = 10;
 
 /// Returns the profile and the script that the gate runs, derived from the worker's `original`
 /// profile. The new profile has a different name, so the gate has its own volumes and records.
@@ -37,13 +38,14 @@ pub fn profile_for(
     if let Some(gpu) = &mut profile.gpu {
         gpu.probe = Some(original.probe());
     }
-    let profile = Loaded::detached(original.name.with_prefix(PROFILE_PREFIX), profile);
+    let profile = Loaded::without_file(original.name.with_prefix(PROFILE_PREFIX), profile);
     profile.validate()?;
     let script = Script::of(directory, &profile, image)?;
     Ok((profile, script))
 }
 
-/// Removes the containers of gates whose command was killed. Such a gate would go on running beside its canary.
+/// Removes the gate containers that a killed `botyard upgrade` has left. Such a container would keep
+/// running on the canary's device.
 pub async fn remove_abandoned(host: &DesiredHost<'_>) -> Result<()> {
     let engine = host.connection.engine;
     for group in &host.groups {
@@ -85,7 +87,8 @@ pub struct GateRun<'a> {
 }
 
 impl<'a> GateRun<'a> {
-    /// Builds both images and gathers the sources. The canary still has the old image.
+    /// Builds both images and gathers the sources. Call this before the canary moves to the new image,
+    /// because the old lock is taken from `canary`.
     pub async fn prepare(
         gate: &Gate,
         host: &DesiredHost<'_>,
@@ -107,8 +110,9 @@ impl<'a> GateRun<'a> {
         Ok(Self { old, new, worker })
     }
 
-    /// Runs the gate in both images. The run in the new image is repeated up to `repeat` times, until
-    /// each test that failed has either passed or failed in a majority of the attempts.
+    /// Runs the gate in both images. The new image gets at most `repeat + 1` attempts. A test that fails only
+    /// in the new image counts as a flake if it passes in a majority of those `repeat + 1` attempts. The
+    /// attempts stop as soon as further attempts could not change the verdict.
     pub async fn run(mut self, repeat: usize, session: &Session) -> Result<GateResult> {
         let mut old = self.run_once(&self.old, session, "old").await?;
         self.new.sources = old.record.sources.clone();
@@ -123,7 +127,8 @@ impl<'a> GateRun<'a> {
             };
             let new = self.run_once(&self.new, session, &folder).await?;
             if attempts.is_empty() && repeat > 0 && old.record.shares_a_failure_with(&new.record) {
-                // A test that was only flaky in the old image must not count as a known failure.
+                // A test that also fails in the old image is not a regression. But that failure may be a
+                // flake, so the old image runs again to confirm the failure.
                 ui::say(
                     "Repeating the gate in the old image, for the tests that failed in both images",
                 );
@@ -186,18 +191,19 @@ fn failure(verdict: &GateVerdict) -> Option<String> {
             format!("the new image breaks {}", summary(tests))
         }
         GateVerdict::RedInBoth { step } => format!(
-            "the gate proves nothing, because its step `{}` fails in both images with no test that passed",
+            "the gate proves nothing: the step `{}` fails in both images, and none of that step's tests passed",
             ui::sanitize_line(step)
         ),
         GateVerdict::NoTest => {
-            "the gate ran no test that passed; a script's tests are its step markers or its lit reports".to_owned()
+            "no test passed in the gate; for botyard to count a script's tests, the script must print step markers or write lit reports".to_owned()
         }
     })
 }
 
 fn summary(tests: &[TestChange]) -> String {
-    let more = (tests.len() > MOST_NAMES).then(|| format!("{} more", tests.len() - MOST_NAMES));
-    ui::list(tests.iter().take(MOST_NAMES).map(ToString::to_string).chain(more))
+    let more = (tests.len() > MAX_TESTS_IN_SUMMARY)
+        .then(|| format!("{} more", tests.len() - MAX_TESTS_IN_SUMMARY));
+    ui::list(tests.iter().take(MAX_TESTS_IN_SUMMARY).map(ToString::to_string).chain(more))
 }
 
 fn difference_of(old: &Record, new: &Record) -> String {

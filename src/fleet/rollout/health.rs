@@ -52,7 +52,7 @@ impl<'a> Mover<'a> {
                 // journal.
                 return Ok(Default::default());
             }
-            host.connection.record(&request).await?;
+            host.connection.save_request(&request).await?;
             host.connection.reconcile(&request, self.drain).await.map_err(|error| {
                 let names = ui::list(names);
                 let hint = format!("the rollout is paused, with {names} detached; run the same command again to resume");

@@ -180,7 +180,9 @@ impl<'a> RolloutTargets<'a> {
         rollout.gate = request.gate.unwrap_or(rollout.gate);
         let to = match deployed::find_lock(self.any_host().directory, rollout.to.lock)? {
             _ if rollout.rollback.is_some() => None,
-            Some(lock) => Some((Loaded::detached(rollout.image.clone(), lock.image.clone()), lock)),
+            Some(lock) => {
+                Some((Loaded::without_file(rollout.image.clone(), lock.image.clone()), lock))
+            }
             // No worker has had the new lock yet, so the image is locked again and may get newer
             // packages.
             None => Some(

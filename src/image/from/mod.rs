@@ -93,7 +93,7 @@ impl ImageLocker<'_> {
             if kept.is_none() {
                 base.blobs()
                     .into_iter()
-                    .try_for_each(|layer| store.note_origin(&source.to_string(), layer))?;
+                    .try_for_each(|layer| store.note_remote_origin(&source.to_string(), layer))?;
             }
             let contents = block_in_place(|| BaseContents::read(store, &base.blobs(), arch))?;
             let versions = contents.packages.iter().map(|it| (it.name.clone(), it.version.clone()));
@@ -159,9 +159,9 @@ impl Lock {
                 (BaseSource::Engine { .. }, None) => {}
             }
             match missing().first() {
-                None => wanted
-                    .iter()
-                    .try_for_each(|layer| store.note_origin(&source.to_string(), layer.blob)),
+                None => wanted.iter().try_for_each(|layer| {
+                    store.note_remote_origin(&source.to_string(), layer.blob)
+                }),
                 Some(layer) => Err(Error::environment(format!(
                     "the layer {} is neither in the store nor in the base",
                     layer.blob.sha256

@@ -3,13 +3,14 @@
 use crate::apt::{self, Package};
 use crate::error::Result;
 
-/// The most layers of packages, with the base. Each has a copy of dpkg's database, and an engine allows
-/// only about 120 layers in all.
-const MOST_LAYERS: usize = 8;
+/// The maximum number of package layers, including the base layer. Each layer has a copy of dpkg's
+/// database, and an engine allows only about 120 layers in all.
+const MAX_LAYERS: usize = 8;
 
-/// Keeps the lowest layers of `earlier` of which every package is still wanted, and puts the other wanted
-/// packages in one layer above them. `wanted` must have the stages of an image with one layer.
-pub fn on_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Result<Vec<Package>> {
+/// Reuses the layers of `earlier` from the bottom up, until a layer has a package that is no longer wanted.
+/// The remaining wanted packages go into one new layer. If no layer can be reused, `wanted` is returned
+/// unchanged, so the caller must already have run `assign_stages` on `wanted`.
+pub fn reuse_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Result<Vec<Package>> {
     let is_among = |packages: &[Package], one: &Package| {
         packages.iter().any(|it| (&it.name, it.file.sha256) == (&one.name, one.file.sha256))
     };
@@ -17,13 +18,14 @@ pub fn on_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Resul
     let mut kept =
         Vec::from_iter(layers.take_while(|layer| layer.iter().all(|it| is_among(&wanted, it))));
     if kept.concat().len() < wanted.len() {
-        kept.truncate(MOST_LAYERS - 1);
+        kept.truncate(MAX_LAYERS - 1);
     }
     let lower = kept.concat();
     let Some(top) = lower.last() else { return Ok(wanted) };
 
     wanted.retain(|it| !is_among(&lower, it));
-    // Stage 0 creates the root filesystem, which the lower layers already have.
+    // `assign_stages` puts Essential packages in stage 0, which creates the root filesystem. The lower
+    // layers already have a root filesystem, so the flag is cleared during the call.
     let essential = Vec::from_iter(wanted.iter().filter(|it| it.essential).cloned());
     wanted.iter_mut().for_each(|it| it.essential = false);
     apt::assign_stages(&mut wanted)?;
@@ -58,7 +60,7 @@ mod tests {
     }
 
     #[test]
-    fn a_layer_stays_while_it_and_the_layers_below_it_are_wanted_unchanged() {
+    fn a_layer_is_reused_unless_a_package_in_it_or_below_it_changed_or_was_removed() {
         for (earlier, wanted, expected) in [
             ("", "ab", "ab"),
             ("ab", "ab", "ab"),
@@ -71,7 +73,7 @@ mod tests {
             ("a|b|c|d|e|f|g|h", "abcdefgh", "a|b|c|d|e|f|g|h"),
             ("a|b|c|d|e|f|g|h", "abcdefghi", "a|b|c|d|e|f|g|hi"),
         ] {
-            let layered = on_earlier_layers(&packages(earlier), packages(wanted)).unwrap();
+            let layered = reuse_earlier_layers(&packages(earlier), packages(wanted)).unwrap();
             let layers = layered.chunk_by(|left, right| left.layer == right.layer);
             let names = layers.map(|layer| String::from_iter(layer.iter().map(|it| &*it.name)));
             assert_eq!(Vec::from_iter(names).join("|"), expected, "{earlier} to {wanted}");

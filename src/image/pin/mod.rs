@@ -292,7 +292,7 @@ impl ImageLocker<'_> {
     }
 
     async fn pin_stage(&self, stage: &Image, owner: &Lock, earlier: Option<&Lock>) -> Result<Lock> {
-        let image = Loaded::detached(self.image.name.clone(), stage.canonical(self.host));
+        let image = Loaded::without_file(self.image.name.clone(), stage.canonical(self.host));
         let mut local = owner.inputs.clone();
         local.retain(|location, _| image.named_inputs().any(|it| it.location == *location));
         let start = earlier.map_or(Start::Newest, Start::Earlier);

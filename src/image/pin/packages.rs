@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 
-use super::layers::on_earlier_layers;
+use super::layers::reuse_earlier_layers;
 use crate::apt::{self, Index, Package, Repository, Suite, Unresolved};
 use crate::config::{Arch, Distro, ExtraRepository, Image, Request};
 use crate::error::{Error, Result};
@@ -86,7 +86,7 @@ impl ImageLocker<'_> {
         let packages = self.resolve(&index, &foreign, lock, installed)?;
         let lower =
             earlier.filter(|it| has_same_base_settings(it, lock)).map(|it| &it.packages[..]);
-        let packages = on_earlier_layers(lower.unwrap_or_default(), packages)?;
+        let packages = reuse_earlier_layers(lower.unwrap_or_default(), packages)?;
         Ok(BasePackages { packages, suites: index.suites, installer })
     }
 
@@ -111,7 +111,7 @@ impl ImageLocker<'_> {
         }
         let newest = self.base_packages(lock, base, None).await?;
         Ok(BasePackages {
-            packages: on_earlier_layers(&parent.packages, newest.packages)?,
+            packages: reuse_earlier_layers(&parent.packages, newest.packages)?,
             ..newest
         })
     }

@@ -48,9 +48,9 @@ impl Lock {
         }
         let indexes = Indexes::of_host(&fetcher.downloader).await?;
         try_join_all(missing.iter().map(|wheel| indexes.fetch(wheel))).await?;
-        missing
-            .iter()
-            .try_for_each(|wheel| fetcher.store.note_origin(&wheel.file.to_string(), wheel.blob))
+        missing.iter().try_for_each(|wheel| {
+            fetcher.store.note_remote_origin(&wheel.file.to_string(), wheel.blob)
+        })
     }
 
     pub fn has_wheel(&self, project: &str) -> bool {

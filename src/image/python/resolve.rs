@@ -122,7 +122,7 @@ impl Builder<'_> {
         wheels
             .iter()
             .chain([&own_wheel])
-            .try_for_each(|it| self.store().note_origin(&it.file.to_string(), it.blob))?;
+            .try_for_each(|it| self.store().note_remote_origin(&it.file.to_string(), it.blob))?;
         Ok(PythonPackages { version, pip: own_wheel, wheels })
     }
 
