@@ -64,7 +64,7 @@ pub fn bar(template: &str) -> ProgressBar {
 }
 
 /// Shows a long-running activity: a live line on a terminal, or else one line at the start.
-pub fn stage(doing: impl Display) -> ProgressBar {
+pub fn activity(doing: impl Display) -> ProgressBar {
     start_stage(doing, "{msg} {elapsed}")
 }
 

@@ -33,7 +33,7 @@ impl Mirrors {
     }
 
     /// Returns the base URLs that the user gave for the repository, in the order in which to try them.
-    fn given_roots(&self, repository: &Repository) -> Option<Vec<Url>> {
+    fn given_urls(&self, repository: &Repository) -> Option<Vec<Url>> {
         // Mirrors keep `debian-security` beside `debian`, and `ubuntu-ports` beside `ubuntu`.
         let beside = |mirror: &Url, suffix: &str| {
             let mut sibling = mirror.clone();
@@ -51,7 +51,7 @@ impl Mirrors {
 
     /// Returns the archive to which a release moves when its support ends. `BOTYARD_MIRROR` and
     /// `BOTYARD_SNAPSHOT` each say where to look instead.
-    pub(super) fn retired_root(&self, repository: &Repository) -> Option<Url> {
+    pub(super) fn end_of_life_archive_url(&self, repository: &Repository) -> Option<Url> {
         let url = match repository {
             _ if self.chosen.is_some() || self.snapshots.is_some() => return None,
             Repository::Other(_) => return None,
@@ -62,10 +62,10 @@ impl Mirrors {
         Some(constant_url(url))
     }
 
-    /// Returns the file's URLs: first under `roots`, then in the archives that keep files
+    /// Returns the file's URLs: first under `mirror_urls`, then in the archives that keep files
     /// after mirrors drop them.
-    fn urls_of(&self, file: &RemoteFile, mut roots: Vec<Url>) -> Vec<Url> {
-        roots.extend(self.retired_root(&file.repository));
+    fn urls_of(&self, file: &RemoteFile, mut mirror_urls: Vec<Url>) -> Vec<Url> {
+        mirror_urls.extend(self.end_of_life_archive_url(&file.repository));
         let service = |usual| self.snapshots.clone().unwrap_or_else(|| constant_url(usual));
         let archive = match &file.repository {
             Repository::Other(_) => None,
@@ -84,12 +84,13 @@ impl Mirrors {
             // days.
             let times = [seen.checked_add(SignedDuration::from_hours(24)).unwrap_or(seen), seen];
             let stamps = times.map(|time| time.strftime("%Y%m%dT%H%M%SZ").to_string());
-            roots.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));
+            mirror_urls.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));
         }
         // Only a third-party repository may keep its files above its own URL.
         let may_climb = matches!(file.repository, Repository::Other(_));
         let path = Vec::from_iter(file.path.split('/').filter(|it| may_climb || *it != ".."));
-        let mut urls: Vec<Url> = roots.iter().map(|root| file_url(root, &path.join("/"))).collect();
+        let mut urls: Vec<Url> =
+            mirror_urls.iter().map(|root| file_url(root, &path.join("/"))).collect();
         if file.repository.is_ubuntu() {
             let path = format!("ubuntu/+archive/primary/+files/{}", file.name());
             urls.push(join_url(&service("https://launchpad.net"), &path));
@@ -100,10 +101,10 @@ impl Mirrors {
 
 impl Apt {
     /// Returns the base URLs of the suite's repository, in the order in which to try them.
-    pub(super) async fn roots(&self, suite: &Suite) -> Vec<Url> {
+    pub(super) async fn mirror_urls(&self, suite: &Suite) -> Vec<Url> {
         let own_keys = matches!(suite.signer, Signer::Other).then_some(&suite.keys);
-        match self.mirrors.given_roots(&suite.repository) {
-            Some(roots) => roots,
+        match self.mirrors.given_urls(&suite.repository) {
+            Some(mirror_urls) => mirror_urls,
             None => vec![self.mirrors.from_host.choose(self, &suite.repository, own_keys).await],
         }
     }
@@ -111,13 +112,13 @@ impl Apt {
     /// Returns the URLs of a file, in the order in which to try them.
     pub(super) async fn urls_of(&self, file: &RemoteFile, signer: Signer) -> Vec<Url> {
         let (host, repository) = (&self.mirrors.from_host, &file.repository);
-        let roots = match (self.mirrors.given_roots(repository), signer) {
-            (Some(roots), _) => roots,
+        let mirror_urls = match (self.mirrors.given_urls(repository), signer) {
+            (Some(mirror_urls), _) => mirror_urls,
             (None, Signer::Distribution) => vec![host.choose(self, repository, None).await],
             // The mirror's own key is not at hand, so only the file's hash can identify the mirror.
             (None, Signer::Other) => host.all(repository),
         };
-        self.mirrors.urls_of(file, roots)
+        self.mirrors.urls_of(file, mirror_urls)
     }
 }
 
@@ -140,9 +141,9 @@ mod tests {
     #[test]
     fn a_retired_release_is_looked_for_only_if_the_user_named_no_other_place() {
         let usual = Mirrors { chosen: None, from_host: HostMirrors::default(), snapshots: None };
-        let root = usual.retired_root(&Repository::Debian).unwrap();
+        let root = usual.end_of_life_archive_url(&Repository::Debian).unwrap();
         assert_eq!(root.as_str(), "http://archive.debian.org/debian");
         let chosen = Mirrors { chosen: Some(constant_url("http://a.test")), ..usual };
-        assert_eq!(chosen.retired_root(&Repository::Debian), None);
+        assert_eq!(chosen.end_of_life_archive_url(&Repository::Debian), None);
     }
 }

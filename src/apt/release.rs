@@ -56,20 +56,22 @@ impl Apt {
             true => suite.name.clone(),
             false => format!("dists/{}", suite.name),
         };
-        let roots = self.roots(suite).await;
-        let directories: Vec<Url> = roots.iter().map(|root| file_url(root, &path)).collect();
+        let mirror_urls = self.mirror_urls(suite).await;
+        let directories: Vec<Url> =
+            mirror_urls.iter().map(|mirror| file_url(mirror, &path)).collect();
         for directory in &directories {
             if let Some(signed) = self.signed_release(directory).await? {
                 return Release::open(&signed, suite, directory).map(Some);
             }
         }
-        if let Some(directory) = self.retired_root(suite).await.map(|it| file_url(&it, &path))
+        if let Some(directory) =
+            self.end_of_life_archive_url(suite).await.map(|it| file_url(&it, &path))
             && let Ok(Some(signed)) = self.signed_release(&directory).await
         {
             return Release::open(&signed, suite, &directory).map(Some);
         }
 
-        let absent = format!("there is no signed index at {}", ui::list(&directories));
+        let absent = format!("there is no signed Release file at {}", ui::list(&directories));
         if suite.is_optional {
             ui::warn(format_args!("going on without {}: {absent}", suite.name));
             return Ok(None);
@@ -88,19 +90,19 @@ impl Apt {
 
     /// Returns the URL of the archive for end-of-life distributions, unless the mirror still has the
     /// base suite, such as `bookworm` for `bookworm-updates`.
-    async fn retired_root(&self, suite: &Suite) -> Option<Url> {
-        let archive = self.mirrors.retired_root(&suite.repository)?;
+    async fn end_of_life_archive_url(&self, suite: &Suite) -> Option<Url> {
+        let archive = self.mirrors.end_of_life_archive_url(&suite.repository)?;
         let repository = match &suite.repository {
             Repository::DebianSecurity => Repository::Debian,
             other => other.clone(),
         };
-        let roots = self.roots(&Suite { repository, ..suite.clone() }).await;
-        let directory = file_url(roots.first()?, &format!("dists/{}", suite.codename()));
+        let mirror_urls = self.mirror_urls(&Suite { repository, ..suite.clone() }).await;
+        let directory = file_url(mirror_urls.first()?, &format!("dists/{}", suite.codename()));
         matches!(self.signed_release(&directory).await, Ok(None)).then_some(archive)
     }
 
     pub(super) async fn signed_release(&self, directory: &Url) -> Result<Option<SignedRelease>> {
-        let get = async |name| self.downloader.read_current(&join_url(directory, name)).await;
+        let get = async |name| self.downloader.read_uncached(&join_url(directory, name)).await;
         if let Some(message) = get("InRelease").await? {
             return Ok(Some(SignedRelease::Inline(message)));
         }
@@ -111,11 +113,13 @@ impl Apt {
 
 impl Release {
     fn open(signed: &SignedRelease, suite: &Suite, directory: &Url) -> Result<Self> {
-        let text =
-            signed.verify(&suite.keys).doing(format_args!("trust the index at {directory}"))?;
+        let text = signed
+            .verify(&suite.keys)
+            .doing(format_args!("verify the Release file at {directory}"))?;
         tracing::debug!("using {directory} for the suite {}", suite.name);
-        let wrong =
-            |problem: &str| Error::environment(format!("the index at {directory} {problem}"));
+        let wrong = |problem: &str| {
+            Error::environment(format!("the Release file at {directory} {problem}"))
+        };
         let parsed = control::parse(&text, |stanza| Some(Self::of_stanza(&stanza, directory)));
         let release = parsed.into_iter().flatten().next().ok_or_else(|| wrong("cannot be read"))?;
 

@@ -8,7 +8,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use url::Url;
 
 use super::Keyring;
-use crate::config::{Arch, Distro, ExtraRepository, Line};
+use crate::config::{Arch, Distro, ExtraRepository, SingleLine};
 
 /// An apt repository. A distribution's repositories are identified by name, since any
 /// mirror can serve them.
@@ -93,7 +93,7 @@ impl Suite {
 
     /// Returns the suites of a release, its updates and its security fixes. An image's `sources.list`
     /// names these suites, so the result for a release must never change.
-    pub fn of_distro(distro: Distro, arch: Arch, more_components: &[Line]) -> Vec<Self> {
+    pub fn of_distro(distro: Distro, arch: Arch, more_components: &[SingleLine]) -> Vec<Self> {
         let (main, security, components) = match (distro.is_ubuntu(), arch.native_host()) {
             (false, _) => (Repository::Debian, Repository::DebianSecurity, &["main"][..]),
             (true, Arch::Amd64) => {
@@ -140,7 +140,7 @@ impl Suite {
         let components = match &extra.components[..] {
             _ if name.ends_with('/') || name == "." => Vec::new(),
             [] => vec!["main".to_owned()],
-            listed => listed.iter().map(Line::to_string).collect(),
+            listed => listed.iter().map(SingleLine::to_string).collect(),
         };
         Self {
             repository: Repository::of_extra(extra),

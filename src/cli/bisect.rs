@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::{Context, case};
-use crate::config::{LLVM, Line};
+use crate::config::{LLVM, SingleLine};
 use crate::error::{Error, Fault, Result};
 use crate::replay::bisect::{BisectResult, Bisection};
 use crate::replay::{Replay, ReplayOptions, commits_between};
@@ -19,10 +19,10 @@ pub struct Arguments {
     case: case::Arguments,
     /// A revision of LLVM that does not have the failure
     #[arg(long, value_name = "REVISION")]
-    good: Line,
+    good: SingleLine,
     /// A revision of LLVM that has the failure [default: the original's]
     #[arg(long, value_name = "REVISION")]
-    bad: Option<Line>,
+    bad: Option<SingleLine>,
     /// Count a revision as good only after it has passed this many times
     #[arg(long, value_name = "TIMES", default_value = "1")]
     repeat: NonZeroUsize,

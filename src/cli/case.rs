@@ -2,7 +2,7 @@
 
 use super::Context;
 use super::job::named;
-use crate::config::{Line, Name, Source, web_url};
+use crate::config::{Name, SingleLine, Source, web_url};
 use crate::error::{Error, Result};
 use crate::fetcher::Fetcher;
 use crate::record::record_at;
@@ -19,11 +19,11 @@ pub struct Arguments {
     #[arg(long, value_name = "[NAME=]SOURCE", value_parser = named::<Source>)]
     source: Vec<(Name, Source)>,
     /// Use another revision of a source; NAME defaults to llvm
-    #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<Line>)]
-    revision: Vec<(Name, Line)>,
+    #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<SingleLine>)]
+    revision: Vec<(Name, SingleLine)>,
     /// Apply a diff to a source; NAME defaults to llvm
-    #[arg(long, value_name = "[NAME=]FILE", value_parser = named::<Line>)]
-    patch: Vec<(Name, Line)>,
+    #[arg(long, value_name = "[NAME=]FILE", value_parser = named::<SingleLine>)]
+    patch: Vec<(Name, SingleLine)>,
     /// Use this GPU, even if its architecture differs from the original's
     #[arg(long, value_name = "ID|ARCH")]
     gpu: Option<String>,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::Context;
 use super::output::table;
 use crate::config::{
-    Directory, GpuArch, Image, LLVM, Line, Loaded, Name, Profile, Source, Toolchain,
+    Directory, GpuArch, Image, LLVM, Loaded, Name, Profile, SingleLine, Source, Toolchain,
 };
 use crate::error::{Error, Result};
 use crate::image::Policy;
@@ -63,8 +63,8 @@ pub struct Arguments {
     #[arg(long, value_name = "[NAME=]SOURCE", value_parser = named::<Source>)]
     source: Vec<(Name, Source)>,
     /// Use another revision of a git source; NAME defaults to llvm
-    #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<Line>)]
-    revision: Vec<(Name, Line)>,
+    #[arg(long, value_name = "[NAME=]REVISION", value_parser = named::<SingleLine>)]
+    revision: Vec<(Name, SingleLine)>,
     /// Join this container network, such as `none` or `host`
     #[arg(long, value_name = "NAME")]
     network: Option<String>,

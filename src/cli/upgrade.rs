@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{Context, doctor, rollout};
-use crate::config::{Line, Name, SdkEdit, SdkKind, SdkVersion, Timeout};
+use crate::config::{Name, SdkEdit, SdkKind, SdkVersion, SingleLine, Timeout};
 use crate::doctor::{ObservedMachine, upgrade};
 use crate::error::{Error, Fault, Result};
 use crate::fleet::rollout::{
@@ -43,7 +43,7 @@ pub struct Arguments {
         requires = "sdk",
         conflicts_with = "remove"
     )]
-    from: Option<Line>,
+    from: Option<SingleLine>,
     /// Also take the newest version of every package, as `lock --update` does
     #[arg(long)]
     update: bool,
@@ -52,10 +52,10 @@ pub struct Arguments {
     canary: Vec<String>,
     /// The test that the new image must pass [default: smoke]
     #[arg(long, value_name = "smoke|pipeline|SCRIPT")]
-    gate: Option<Line>,
+    gate: Option<SingleLine>,
     /// The revision of LLVM for `--gate pipeline`
     #[arg(long, requires = "gate")]
-    revision: Option<Line>,
+    revision: Option<SingleLine>,
     /// Repeat the gate up to this many times; a test must pass in most attempts
     #[arg(long, value_name = "TIMES", default_value = "2")]
     repeat: usize,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::checked_text;
-use super::{ImagePath, Line, Location, PublicUrl, Setting, Variable};
+use super::{ImagePath, Location, PublicUrl, Setting, SingleLine, Variable};
 use crate::store::Digest;
 
 #[serde_with::skip_serializing_none]
@@ -16,10 +16,10 @@ use crate::store::Digest;
 pub struct ExtraRepository {
     pub url: PublicUrl,
     /// The apt suite. For a flat repository, leave the suite out or end it with `/`.
-    pub suite: Option<Line>,
+    pub suite: Option<SingleLine>,
     /// The apt components. Defaults to `main` if the repository has a suite.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub components: Vec<Line>,
+    pub components: Vec<SingleLine>,
     pub priority: Option<u16>,
     pub key: Key,
 }
@@ -29,7 +29,7 @@ pub struct ExtraRepository {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Key {
-    pub path: Option<Line>,
+    pub path: Option<SingleLine>,
     pub url: Option<PublicUrl>,
     pub fingerprint: Fingerprint,
 }
@@ -55,7 +55,7 @@ checked_text!(Fingerprint, |text| {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AddedFile {
-    pub path: Option<Line>,
+    pub path: Option<SingleLine>,
     pub url: Option<PublicUrl>,
     pub sha256: Option<Digest>,
     pub to: ImagePath,
@@ -84,9 +84,9 @@ impl AddedFile {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Checkout {
-    pub url: Line,
+    pub url: SingleLine,
     /// A branch, a tag or a commit. The lock pins the commit.
-    pub revision: Line,
+    pub revision: SingleLine,
     pub to: ImagePath,
 }
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Line;
+use super::SingleLine;
 use super::values::checked_text;
 
 checked_text!(
@@ -28,11 +28,11 @@ pub enum BaseSource {
     Registry(ImageName),
     /// An archive from `docker save`, or an OCI archive.
     Archive {
-        path: Line,
+        path: SingleLine,
     },
     /// An image that the engine has.
     Engine {
-        engine: Line,
+        engine: SingleLine,
     },
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{GpuArch, Line, Vendor};
+use super::{GpuArch, SingleLine, Vendor};
 
 /// The name of the tarball that contains the libraries of every family.
 pub const ALL: &str = "multiarch";
@@ -35,7 +35,7 @@ pub fn has_tarball(arch: &GpuArch) -> bool {
 }
 
 /// Returns the smallest tarball that supports every AMD architecture in `archs`.
-pub fn serving<'a>(archs: impl IntoIterator<Item = &'a GpuArch>) -> Line {
+pub fn serving<'a>(archs: impl IntoIterator<Item = &'a GpuArch>) -> SingleLine {
     let families = BTreeSet::from_iter(
         archs.into_iter().filter(|it| Vendor::of(it) == Vendor::Amd).map(family_of),
     );

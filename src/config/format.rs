@@ -10,13 +10,23 @@ use super::profile::{CpuFeature, External, Grant, OnFailure, Subprojects, Toolch
 use super::secret_source::HomePath;
 use super::{
     Address, Arch, Command, DebconfAnswer, Distro, Fingerprint, GpuArch, ImageName, ImagePath,
-    Line, Location, Name, Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting,
-    Shipped, Size, Timeout, Variable, Vendor, WorkerName,
+    Location, Name, Personality, PublicUrl, Reference, Request, SdkKind, SdkVersion, Setting,
+    Shipped, SingleLine, Size, Timeout, Variable, Vendor, WorkerName,
 };
 use crate::format::{Stored, stored_as_is, stored_enum, stored_struct};
 use crate::store::Digest;
 
-stored_as_is!(Address, Arch, Command, Distro, External, Fingerprint, GpuArch, ImagePath, Line);
+stored_as_is!(
+    Address,
+    Arch,
+    Command,
+    Distro,
+    External,
+    Fingerprint,
+    GpuArch,
+    ImagePath,
+    SingleLine
+);
 stored_as_is!(Location, Name, OnFailure, Personality, PublicUrl, Reference, Request, SdkKind);
 stored_as_is!(SdkVersion, Setting, Shipped, Size, Subprojects, Timeout, Toolchain, Vendor);
 stored_as_is!(CpuFeature, DebconfAnswer, Grant, HomePath, ImageName, Variable, WorkerName);
@@ -33,7 +43,7 @@ stored_struct! {
         #[serde(skip_serializing_if = "Option::is_none")]
         "personality" => personality: Option<Personality>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        "components" => components: Vec<Line>,
+        "components" => components: Vec<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "mirror-key" => mirror_key: Option<Key>,
         #[serde(default)]
@@ -55,11 +65,11 @@ stored_struct! {
         #[serde(default, skip_serializing_if = "Install::is_empty")]
         "install" => install: Install,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        "pip" => pip: Vec<Line>,
+        "pip" => pip: Vec<SingleLine>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        "requirements" => requirements: Vec<Line>,
+        "requirements" => requirements: Vec<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        "python" => python: Option<Line>,
+        "python" => python: Option<SingleLine>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "git" => checkouts: Vec<Checkout>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -71,8 +81,8 @@ stored_struct! {
 #[serde(untagged, deny_unknown_fields)]
 enum BaseSource {
     Registry(ImageName),
-    Archive { path: Line },
-    Engine { engine: Line },
+    Archive { path: SingleLine },
+    Engine { engine: SingleLine },
 }
 
 impl Stored for BaseSource {
@@ -115,8 +125,8 @@ impl Install {
 stored_struct! {
     #[serde(deny_unknown_fields)]
     struct Checkout for super::Checkout {
-        "url" => url: Line,
-        "revision" => revision: Line,
+        "url" => url: SingleLine,
+        "revision" => revision: SingleLine,
         "to" => to: ImagePath,
     }
 }
@@ -131,7 +141,7 @@ stored_struct! {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         "packages" => packages: Vec<Request>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        "pip" => pip: Vec<Line>,
+        "pip" => pip: Vec<SingleLine>,
         #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
         "env" => env: BTreeMap<Variable, Setting>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -158,9 +168,9 @@ stored_struct! {
     struct ExtraRepository for super::ExtraRepository {
         "url" => url: PublicUrl,
         #[serde(skip_serializing_if = "Option::is_none")]
-        "suite" => suite: Option<Line>,
+        "suite" => suite: Option<SingleLine>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        "components" => components: Vec<Line>,
+        "components" => components: Vec<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "priority" => priority: Option<u16>,
         "key" => key: Key,
@@ -171,7 +181,7 @@ stored_struct! {
     #[serde(deny_unknown_fields)]
     struct Key for super::Key {
         #[serde(skip_serializing_if = "Option::is_none")]
-        "path" => path: Option<Line>,
+        "path" => path: Option<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "url" => url: Option<PublicUrl>,
         "fingerprint" => fingerprint: Fingerprint,
@@ -182,7 +192,7 @@ stored_struct! {
     #[serde(deny_unknown_fields)]
     struct AddedFile for super::AddedFile {
         #[serde(skip_serializing_if = "Option::is_none")]
-        "path" => path: Option<Line>,
+        "path" => path: Option<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "url" => url: Option<PublicUrl>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -204,9 +214,9 @@ stored_struct! {
         #[serde(skip_serializing_if = "Option::is_none")]
         "debian" => debian: Option<Distro>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        "therock" => therock: Option<Line>,
+        "therock" => therock: Option<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        "path" => path: Option<Line>,
+        "path" => path: Option<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "url" => url: Option<PublicUrl>,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -214,7 +224,7 @@ stored_struct! {
         #[serde(skip_serializing_if = "Option::is_none")]
         "sha256" => sha256: Option<Digest>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        "packages" => packages: Vec<Line>,
+        "packages" => packages: Vec<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
         "link" => link: Option<ImagePath>,
     }
@@ -248,7 +258,7 @@ stored_struct! {
 stored_struct! {
     #[serde(deny_unknown_fields)]
     struct SecretSource for super::SecretSource {
-        "from" => from: Line,
+        "from" => from: SingleLine,
         "variable" => variable: Option<Variable>,
         "file" => file: Option<HomePath>,
     }
@@ -257,7 +267,7 @@ stored_struct! {
 stored_enum! {
     #[serde(untagged)]
     enum ScriptFile for super::ScriptFile {
-        "own" => Own(path: Line),
+        "own" => Own(path: SingleLine),
         "upstream" => Upstream(script: UpstreamScript),
     }
 }
@@ -266,7 +276,7 @@ stored_struct! {
     #[serde(deny_unknown_fields)]
     struct UpstreamScript for super::UpstreamScript {
         "source" => source: Name,
-        "path" => path: Line,
+        "path" => path: SingleLine,
         "arguments" => arguments: Vec<Setting>,
     }
 }
@@ -332,9 +342,9 @@ stored_struct! {
 stored_enum! {
     #[serde(untagged, deny_unknown_fields, expecting = "expected a source")]
     pub enum Source for super::Source {
-        "git" => Git { "git" => git: Line, "revision" => revision: Line },
-        "path" => Path { "path" => path: Line },
-        "debian" => Debian { "debian" => debian: Line, "distro" => distro: Option<Distro> },
+        "git" => Git { "git" => git: SingleLine, "revision" => revision: SingleLine },
+        "path" => Path { "path" => path: SingleLine },
+        "debian" => Debian { "debian" => debian: SingleLine, "distro" => distro: Option<Distro> },
         "shipped" => Shipped { "shipped" => shipped: Shipped },
     }
 }
@@ -346,25 +356,25 @@ stored_struct! {
         "runtimes" => runtimes: Subprojects,
         #[serde(default)]
         "gpu-runtimes" => gpu_runtimes: Subprojects,
-        "targets" => targets: Vec<Line>,
-        "triple" => triple: Option<Line>,
+        "targets" => targets: Vec<SingleLine>,
+        "triple" => triple: Option<SingleLine>,
         #[serde(default = "one")]
         "stages" => stages: u8,
-        "caches" => caches: Vec<Line>,
-        "cmake" => cmake: BTreeMap<Line, Setting>,
-        "ninja" => ninja: Vec<Line>,
-        "install" => install: Vec<Line>,
+        "caches" => caches: Vec<SingleLine>,
+        "cmake" => cmake: BTreeMap<SingleLine, Setting>,
+        "ninja" => ninja: Vec<SingleLine>,
+        "install" => install: Vec<SingleLine>,
     }
 }
 
 stored_struct! {
     #[serde(deny_unknown_fields)]
     struct Check for super::Check {
-        "target" => target: Option<Line>,
-        "lit" => lit: Option<Line>,
+        "target" => target: Option<SingleLine>,
+        "lit" => lit: Option<SingleLine>,
         #[serde(default)]
-        "cmake" => cmake: BTreeMap<Line, Setting>,
-        "exclude" => exclude: BTreeMap<Line, Line>,
+        "cmake" => cmake: BTreeMap<SingleLine, Setting>,
+        "exclude" => exclude: BTreeMap<SingleLine, SingleLine>,
         "on-failure" => on_failure: OnFailure,
     }
 }
@@ -374,14 +384,14 @@ stored_struct! {
     struct TestSuite for super::TestSuite {
         "name" => name: Name,
         "source" => source: Name,
-        "directory" => directory: Option<Line>,
+        "directory" => directory: Option<SingleLine>,
         "external" => external: Option<External>,
         "flags" => flags: Option<Setting>,
-        "caches" => caches: Vec<Line>,
-        "cmake" => cmake: BTreeMap<Line, Setting>,
-        "ninja" => ninja: Vec<Line>,
-        "lit" => lit: Vec<Line>,
-        "exclude" => exclude: BTreeMap<Line, Line>,
+        "caches" => caches: Vec<SingleLine>,
+        "cmake" => cmake: BTreeMap<SingleLine, Setting>,
+        "ninja" => ninja: Vec<SingleLine>,
+        "lit" => lit: Vec<SingleLine>,
+        "exclude" => exclude: BTreeMap<SingleLine, SingleLine>,
         "on-failure" => on_failure: OnFailure,
     }
 }

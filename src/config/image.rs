@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::document::Document;
 use super::{
     AddedFile, Arch, BaseSource, BuildStage, Checkout, Command, Distro, ExtraRepository, Install,
-    Key, Line, Location, Personality, Request, Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion,
-    Setting, Variable, local_path,
+    Key, Location, Personality, Request, Sdk, SdkKeys, SdkKind, SdkSource, SdkVersion, Setting,
+    SingleLine, Variable, local_path,
 };
 use crate::error::{Error, Result};
 use crate::store::Digest;
@@ -35,7 +35,7 @@ pub struct Image {
     pub personality: Option<Personality>,
     /// The apt components to use in addition to `main` and, on Ubuntu, `universe`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub components: Vec<Line>,
+    pub components: Vec<SingleLine>,
     /// The key of a mirror that signs its own indexes. Replaces the distribution's keys.
     pub mirror_key: Option<Key>,
     #[serde(default)]
@@ -44,12 +44,12 @@ pub struct Image {
     pub install: Install,
     /// The Python requirements to install, such as `buildbot-worker==3.11.9`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pip: Vec<Line>,
+    pub pip: Vec<SingleLine>,
     /// The paths of pip's requirements files.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub requirements: Vec<Line>,
+    pub requirements: Vec<SingleLine>,
     /// The interpreter that gets the Python packages, and runs Buildbot's worker.
-    pub python: Option<Line>,
+    pub python: Option<SingleLine>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Command>,
     /// The version of the default ROCm. Defaults to the first `[[rocm]]` entry.

@@ -3,20 +3,20 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Line;
+use super::SingleLine;
 use super::values::keyword_enum;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Kubernetes {
-    pub runtime_class: Option<Line>,
+    pub runtime_class: Option<SingleLine>,
     pub tolerations: Option<Vec<Toleration>>,
     /// The name of the Secret that has the registry's login.
-    pub pull_secret: Option<Line>,
+    pub pull_secret: Option<SingleLine>,
     /// The resource under which the device plugin offers the GPUs.
-    pub gpu_resource: Option<Line>,
+    pub gpu_resource: Option<SingleLine>,
     /// The directory that has botyard's seccomp filters, relative to the kubelet's own seccomp directory.
-    pub seccomp_directory: Option<Line>,
+    pub seccomp_directory: Option<SingleLine>,
 }
 
 impl Kubernetes {
@@ -36,9 +36,9 @@ impl Kubernetes {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Toleration {
-    pub key: Line,
+    pub key: SingleLine,
     /// Defaults to any value.
-    pub value: Option<Line>,
+    pub value: Option<SingleLine>,
     /// Defaults to any effect.
     pub effect: Option<TaintEffect>,
 }

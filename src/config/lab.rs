@@ -11,8 +11,8 @@ use serde_with::{OneOrMany, serde_as};
 use super::shareable::require_shareable;
 use super::values::checked_text;
 use super::{
-    AbsolutePath, Address, GpuArch, HostMount, Kubernetes, Line, Loaded, Master, Name, Notify,
-    Probe, Profile, PublicUrl, Registry, SecretSource, Setting, Size, Storage, Variable,
+    AbsolutePath, Address, GpuArch, HostMount, Kubernetes, Loaded, Master, Name, Notify, Probe,
+    Profile, PublicUrl, Registry, SecretSource, Setting, SingleLine, Size, Storage, Variable,
 };
 use crate::error::{Error, Result};
 
@@ -54,11 +54,11 @@ checked_text!(
 pub struct Lab {
     /// The name that labels the lab's containers. Defaults to a name derived from the directory's path.
     pub name: Option<Name>,
-    pub admin: Line,
+    pub admin: SingleLine,
     pub master: Master,
     /// The URL at which `deployed/` is published.
     pub deployed_url: Option<PublicUrl>,
-    pub network: Option<Line>,
+    pub network: Option<SingleLine>,
     /// The registry to which `push` sends images.
     pub registry: Option<Registry>,
     /// The webhook that is told when a worker is quarantined or returns.
@@ -83,17 +83,17 @@ pub struct Group {
     #[serde(default)]
     pub also: BTreeSet<Name>,
     /// The host, as `ssh://[USER@]NAME[:PORT][/SOCKET]`. Defaults to this machine.
-    pub host: Option<Line>,
+    pub host: Option<SingleLine>,
     pub names: Vec<WorkerName>,
     /// The path of the password file. `{name}` is replaced by each worker's name.
-    pub password_file: Line,
+    pub password_file: SingleLine,
     pub master: Option<Master>,
-    pub network: Option<Line>,
+    pub network: Option<SingleLine>,
     /// The GPUs to use. Defaults to every GPU that the profile accepts.
     #[serde(default)]
     #[serde_as(as = "OneOrMany<_>")]
     #[schemars(with = "serde_json::Value")]
-    pub device: Vec<Line>,
+    pub device: Vec<SingleLine>,
     /// Selects only GPUs of this architecture. Also sets the architecture of GPUs whose driver does not
     /// report one.
     pub arch: Option<GpuArch>,
@@ -163,7 +163,7 @@ impl Lab {
     /// Returns the group's container network. The default for a loopback master is `host`, because no
     /// other network reaches the host's loopback interface.
     pub fn network_of(&self, group: &Group) -> Option<String> {
-        let chosen = group.network.as_ref().or(self.network.as_ref()).map(Line::to_string);
+        let chosen = group.network.as_ref().or(self.network.as_ref()).map(SingleLine::to_string);
         chosen.or(self.master_of(group).is_loopback().then(|| "host".to_owned()))
     }
 }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use url::Url;
 
-use super::Line;
+use super::SingleLine;
 use super::values::checked_text;
 
 /// Parses an http or https URL, the only kinds that botyard can download.
@@ -42,13 +42,16 @@ impl Display for PublicUrl {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub enum Location {
     /// A path on this machine, as written in the file.
-    Path(Line),
+    Path(SingleLine),
     Url(Url),
 }
 
 impl Location {
     /// Builds a location from the `path` and `url` keys, exactly one of which must be set.
-    pub(super) fn of(path: &Option<Line>, url: &Option<PublicUrl>) -> Result<Self, &'static str> {
+    pub(super) fn of(
+        path: &Option<SingleLine>,
+        url: &Option<PublicUrl>,
+    ) -> Result<Self, &'static str> {
         match (path, url) {
             (Some(path), None) if web_url(path).is_ok() => Err("a URL goes in `url`, not `path`"),
             (Some(path), None) => Ok(Self::Path(path.clone())),

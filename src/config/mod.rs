@@ -69,6 +69,6 @@ pub use shareable::credential_error;
 pub use source::{Shipped, Source, local_path, release_of};
 pub use stage::{BuildStage, StageOutput};
 pub use storage::{AbsolutePath, HostMount, Storage};
-pub use values::{Line, Name, Setting, Variable};
+pub use values::{Name, Setting, SingleLine, Variable};
 pub use variables::expand_variables;
 pub use vendor::{SdkKind, Vendor};

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::text_file::{read_text, warn_if_public};
-use super::{Line, PublicUrl};
+use super::{PublicUrl, SingleLine};
 use crate::error::{Error, Result};
 use crate::redact;
 
@@ -17,7 +17,7 @@ pub enum Notify {
     Url(PublicUrl),
     /// A file that holds the URL. Many services' webhook URLs are secrets.
     File {
-        from: Line,
+        from: SingleLine,
     },
 }
 

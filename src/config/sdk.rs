@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::checked_text;
-use super::{Distro, ImagePath, Key, Line, Location, PublicUrl, SdkKind, family};
+use super::{Distro, ImagePath, Key, Location, PublicUrl, SdkKind, SingleLine, family};
 use crate::archive::Compression;
 use crate::store::Digest;
 
@@ -19,8 +19,8 @@ pub struct SdkKeys {
     /// The distribution release whose packages provide the SDK.
     pub debian: Option<Distro>,
     /// The GPU family of a TheRock tarball.
-    pub therock: Option<Line>,
-    pub path: Option<Line>,
+    pub therock: Option<SingleLine>,
+    pub path: Option<SingleLine>,
     /// The URL of an archive, or of a mirror of the vendor's site.
     pub url: Option<PublicUrl>,
     /// The key that signs the repository. Replaces AMD's key.
@@ -28,7 +28,7 @@ pub struct SdkKeys {
     pub sha256: Option<Digest>,
     /// The packages or components to install in addition to those that clang needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub packages: Vec<Line>,
+    pub packages: Vec<SingleLine>,
     /// An additional path in the image that links to the SDK's root.
     pub link: Option<ImagePath>,
 }
@@ -37,7 +37,7 @@ pub struct SdkKeys {
 pub enum SdkSource {
     AmdRepository,
     NvidiaManifest,
-    TheRock(Line),
+    TheRock(SingleLine),
     Debian(Distro),
     /// A directory or an archive.
     Tree(Location),

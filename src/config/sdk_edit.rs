@@ -4,7 +4,7 @@ use serde::Serialize;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::text_file::normalize_text;
-use super::{Image, Line, SdkKind, SdkVersion, web_url};
+use super::{Image, SdkKind, SdkVersion, SingleLine, web_url};
 use crate::archive::Compression;
 use crate::error::{Error, Result};
 use crate::ui;
@@ -19,11 +19,11 @@ pub struct SdkEdit {
     pub old: Option<SdkVersion>,
     pub new: Option<SdkVersion>,
     /// The source of the new version: `debian:RELEASE`, a URL or a path. Defaults to the old source.
-    pub source: Option<Line>,
+    pub source: Option<SingleLine>,
     /// The GPU family to write as `therock`. The family is written only if the new version is a TheRock
     /// tarball, and the SDK's table has no `therock` key.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub family: Option<Line>,
+    pub family: Option<SingleLine>,
 }
 
 impl SdkEdit {

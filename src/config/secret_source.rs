@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::checked_text;
-use super::{Line, Variable};
+use super::{SingleLine, Variable};
 use crate::error::{Error, Result};
 
 checked_text!(
@@ -25,7 +25,7 @@ checked_text!(
 #[serde(deny_unknown_fields)]
 pub struct SecretSource {
     /// The file that holds the value, relative to the working directory.
-    pub from: Line,
+    pub from: SingleLine,
     pub variable: Option<Variable>,
     pub file: Option<HomePath>,
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::keyword_enum;
-use super::{Distro, Line, PublicUrl, web_url};
+use super::{Distro, PublicUrl, SingleLine, web_url};
 use crate::redact;
 
 const LOGIN_IN_URL: &str = "the URL has a login in it, which logs and records would show\n\
@@ -14,16 +14,16 @@ const LOGIN_IN_URL: &str = "the URL has a login in it, which logs and records wo
 #[serde(try_from = "Keys", untagged)]
 pub enum Source {
     Git {
-        git: Line,
-        revision: Line,
+        git: SingleLine,
+        revision: SingleLine,
     },
     /// A checkout with its uncommitted changes, a plain directory, or an archive.
     Path {
-        path: Line,
+        path: SingleLine,
     },
     /// The upstream archive of a source package. `distro` defaults to the image's.
     Debian {
-        debian: Line,
+        debian: SingleLine,
         distro: Option<Distro>,
     },
     Shipped {
@@ -67,10 +67,10 @@ keyword_enum! {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Keys {
-    git: Option<Line>,
-    revision: Option<Line>,
-    path: Option<Line>,
-    debian: Option<Line>,
+    git: Option<SingleLine>,
+    revision: Option<SingleLine>,
+    path: Option<SingleLine>,
+    debian: Option<SingleLine>,
     distro: Option<Distro>,
     shipped: Option<Shipped>,
 }

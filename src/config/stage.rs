@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AddedFile, BaseSource, Checkout, Command, Distro, ImagePath, Line, Request, Setting, Variable,
+    AddedFile, BaseSource, Checkout, Command, Distro, ImagePath, Request, Setting, SingleLine,
+    Variable,
 };
 
 /// The keys mean what they mean in an image.
@@ -19,7 +20,7 @@ pub struct BuildStage {
     #[serde(default)]
     pub packages: Vec<Request>,
     #[serde(default)]
-    pub pip: Vec<Line>,
+    pub pip: Vec<SingleLine>,
     #[serde(default)]
     pub env: BTreeMap<Variable, Setting>,
     #[serde(default, rename = "file")]

@@ -130,7 +130,7 @@ checked_text!(
 
 checked_text!(
     /// One line of text that a program will not mistake for an option.
-    Line,
+    SingleLine,
     |text| {
         if text.is_empty() || text.starts_with('-') || text.contains(char::is_control) {
             return Err(format!("expected one line that does not begin with `-`, found {text:?}"));

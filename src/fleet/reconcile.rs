@@ -99,7 +99,8 @@ impl HostConnection<'_> {
 struct Reconciler<'a> {
     host: &'a HostConnection<'a>,
     request: &'a ReconcileRequest<'a>,
-    /// The jobs whose images have been built, by `WorkerSpec::job_key`.
+    /// A job is what a worker is started from: a lock, a profile, a script and sources. This map has the jobs
+    /// whose images have been built. Workers with the same `WorkerSpec::job_key` share an entry.
     jobs: BTreeMap<(usize, String), Job<'a>>,
     emptied_volumes: tokio::sync::Mutex<BTreeSet<String>>,
     /// The ids of the containers that this reconciler has asked to leave.
@@ -175,7 +176,7 @@ impl<'a> Reconciler<'a> {
         let Some(desired) = self.request.desired_host() else { return Ok(()) };
         let is_rollback =
             plan.journal().rollout.as_ref().is_some_and(|rollout| rollout.rollback.is_some());
-        let keeps_work = !self.request.volumes_to_clean().contains(&Cleanable::Work);
+        let keeps_work_volume = !self.request.volumes_to_clean().contains(&Cleanable::Work);
         for spec in pending.iter().flat_map(|change| plan.spec_to_run(&change.name)) {
             let Entry::Vacant(slot) = self.jobs.entry(spec.job_key()) else { continue };
             spec.job.lock.require_supported_buildbot(&spec.job.profile.image)?;
@@ -183,7 +184,7 @@ impl<'a> Reconciler<'a> {
             // worker's volume already has them.
             let mut job = Job::clone(&spec.job);
             let can_skip_fetch = |_: &_, revision: &mut Revision| {
-                is_rollback && keeps_work && matches!(revision.source, Source::Debian { .. })
+                is_rollback && keeps_work_volume && matches!(revision.source, Source::Debian { .. })
             };
             let skipped_sources = BTreeMap::from_iter(job.sources.extract_if(.., can_skip_fetch));
             for Job { lock, profile, script, .. } in [&job].into_iter().chain(&job.extras) {

@@ -19,14 +19,15 @@ const FORBID_SERVICES: &str =
 const CLEAR_MACHINE_ID: &str = "[ ! -s /etc/machine-id ] || : >/etc/machine-id";
 
 impl Builder<'_> {
-    /// Returns the base layer, followed by each added layer.
-    pub(super) async fn base_and_added_layers(
+    /// Returns the distribution layer, followed by each added layer.
+    pub(super) async fn layers_from_scratch(
         &self,
         lock: &Lock,
         temporary_images: &TemporaryImages,
     ) -> Result<Vec<Blob>> {
-        let mut layers =
-            vec![self.base_layer(&lock.with_layers_of_packages(1), temporary_images).await?];
+        let mut layers = vec![
+            self.distribution_layer(&lock.with_layers_of_packages(1), temporary_images).await?,
+        ];
         for packages in lock.layers_of_packages().skip(1) {
             // A layer must depend neither on the layers above it, nor on the image's own variables.
             let mut lock = lock.with_layers_of_packages(layers.len() + 1);

@@ -100,7 +100,7 @@ impl Builder<'_> {
         );
         let make = async |temporary_images: &TemporaryImages| {
             let layers = builder.layers(lock, false, temporary_images).await?;
-            let _bar = ui::stage(format_args!("Loading {tag}{place}"));
+            let _bar = ui::activity(format_args!("Loading {tag}{place}"));
             self.load(Manifest::of_image(&tag, lock, layers)).await
         };
         builder.with_temporary_images(make).await?;
@@ -134,7 +134,8 @@ impl Builder<'_> {
         let (mut system, sdks): (_, Vec<Blob>) =
             tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
         // An engine unpacks a layer again when a lower layer changes, so added packages go above the SDKs.
-        let added = if lock.base.is_none() { system.split_off(1) } else { Vec::new() };
+        let has_base_image = lock.base.is_some();
+        let added = if has_base_image { Vec::new() } else { system.split_off(1) };
         let mut layers = [&system[..], &sdks, &added].concat();
         layers.extend(links::layer(self.store(), lock)?);
         layers.extend(self.custom_layer(lock, is_build_stage, &layers, temporary_images).await?);
@@ -153,8 +154,10 @@ impl Builder<'_> {
         temporary_images: &TemporaryImages,
     ) -> Result<Vec<Blob>> {
         match &lock.base {
-            Some(base) => Box::pin(self.layers_on_base(lock, base.blobs(), temporary_images)).await,
-            None => self.base_and_added_layers(lock, temporary_images).await,
+            Some(base) => {
+                Box::pin(self.layers_on_base_image(lock, base.blobs(), temporary_images)).await
+            }
+            None => self.layers_from_scratch(lock, temporary_images).await,
         }
     }
 

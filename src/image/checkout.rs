@@ -13,7 +13,7 @@ use crate::{git, ui};
 
 impl PinnedCheckout {
     fn fetch(store: &Store, url: &str, revision: &str) -> Result<Self> {
-        let _bar = ui::stage(format_args!("Fetching {revision} of {url}"));
+        let _bar = ui::activity(format_args!("Fetching {revision} of {url}"));
         let repository = tempfile::tempdir()?;
         let commit = git::fetch_commit(repository.path(), url, revision)?;
         if let Some((path, _)) = git::submodules(repository.path(), &commit)?.first() {

@@ -47,7 +47,7 @@ impl Builder<'_> {
         ));
         let work = async {
             let outputs = self.stage_outputs(lock, temporary_images).await?;
-            let _bar = ui::stage("Making the top layer");
+            let _bar = ui::activity("Making the top layer");
             let installer =
                 self.start_layer_installer(lock, below, inputs, temporary_images).await?;
             let layer = self
@@ -119,7 +119,7 @@ impl Builder<'_> {
         for command in &lock.image.commands {
             let line = ui::sanitize_line(&command.trim().replace('\n', "; "));
             let shown = console::truncate_str(&line, 60, "…");
-            let _bar = ui::stage(format_args!("Running {shown}"));
+            let _bar = ui::activity(format_args!("Running {shown}"));
             installer.run(command).await.doing(format_args!("finish `{shown}`"))?;
         }
         let changes = list_files(installer).await?.since(&before);

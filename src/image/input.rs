@@ -69,8 +69,8 @@ impl PinnedInput {
         {
             return Ok(Some(blob.into()));
         }
-        let _bar = ui::stage(format_args!("Fetching {url}"));
-        Ok(downloader.fetch_current(url, expected).await?.map(Self::from))
+        let _bar = ui::activity(format_args!("Fetching {url}"));
+        Ok(downloader.fetch_uncached(url, expected).await?.map(Self::from))
     }
 
     pub fn check(&self, expected: Option<Digest>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The containers in which layers are built. They run as root, unprivileged and without a network.
 //!
-//! The base layer's container starts with only a static BusyBox. Packages are installed into the
+//! The distribution layer's container starts with only a static BusyBox. Packages are installed into the
 //! container's own root, without a chroot, so their scripts find `/proc` and `/dev`.
 
 use std::collections::BTreeMap;

@@ -11,7 +11,7 @@ use super::input::PinnedInput;
 use super::pinned::{PinnedBase, PinnedCheckout, PythonPackages};
 use crate::apt::{Package, RemoteFile, Signer};
 use crate::config::{
-    Arch, DEPLOYED, Directory, Distro, Image, Line, Loaded, Location, Personality, Sdk,
+    Arch, DEPLOYED, Directory, Distro, Image, Loaded, Location, Personality, Sdk, SingleLine,
 };
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
@@ -216,7 +216,7 @@ impl Lock {
     }
 
     /// Returns the GPU family of the TheRock tarball that the lock pins for this ROCm version.
-    pub(super) fn family_of(&self, sdk: &Sdk) -> Option<Line> {
+    pub(super) fn family_of(&self, sdk: &Sdk) -> Option<SingleLine> {
         self.image.rocm.iter().find(|keys| keys.version == sdk.keys.version)?.therock.clone()
     }
 
@@ -230,7 +230,7 @@ impl Lock {
         filled
     }
 
-    /// Iterates over the packages of the base layer, and then over those of each added layer.
+    /// Iterates over the packages of the distribution layer, and then over those of each added layer.
     pub fn layers_of_packages(&self) -> impl Iterator<Item = &[Package]> {
         self.packages.chunk_by(|left, right| left.layer == right.layer)
     }

@@ -2,7 +2,7 @@
 
 use crate::apt::{Keyring, Signer, Suite};
 use crate::config::{
-    Arch, ConfigKind, Directory, Distro, GpuArch, Image, Key, Line, Loaded, Location,
+    Arch, ConfigKind, Directory, Distro, GpuArch, Image, Key, Loaded, Location, SingleLine,
 };
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
@@ -28,7 +28,7 @@ impl ImageLocker<'_> {
         &self,
         distro: Distro,
         arch: Arch,
-        components: &[Line],
+        components: &[SingleLine],
     ) -> Result<Vec<Suite>> {
         let mut suites = Suite::of_distro(distro, arch, components);
         if let Some(key) = &self.image.mirror_key {
@@ -47,7 +47,7 @@ impl ImageLocker<'_> {
                         .map_err(Error::input)?
                 }
                 Location::Url(url) => {
-                    let file = self.fetcher.downloader.read_current(url).await?;
+                    let file = self.fetcher.downloader.read_uncached(url).await?;
                     file.ok_or_else(|| Error::environment("the server does not have the file"))?
                 }
             };

@@ -1,7 +1,6 @@
 //! Images: resolves a definition into a lock, builds the lock's layers, and loads them into the engine.
 
 mod added;
-mod base;
 mod build;
 mod builder;
 mod changes;
@@ -9,6 +8,7 @@ mod checkout;
 mod contents;
 mod custom;
 mod difference;
+mod distribution;
 mod dpkg;
 mod execution;
 pub mod format;

@@ -180,7 +180,7 @@ mod tests {
     use super::*;
     use crate::store::Digest;
 
-    /// If this test fails, the base layer of a released lock has changed. Make the change depend on
+    /// If this test fails, the distribution layer of a released lock has changed. Make the change depend on
     /// `LockVersion`, so that version 1 is installed as before.
     #[test]
     fn a_lock_of_version_1_is_installed_by_the_released_script_on_the_released_skeleton() {

@@ -27,7 +27,7 @@ impl Builder<'_> {
         lock.refuse_credentials()?;
         let Built { tag, config_digest, .. } = self.build(name, lock).await?;
         let (repository, version) = (format!("{registry}/{name}"), lock.digest().short());
-        let _bar = ui::stage(format_args!("Pushing {repository}:{version}"));
+        let _bar = ui::activity(format_args!("Pushing {repository}:{version}"));
         let (reference, sent) = self.engine.push(&tag, &repository, &version).await?;
 
         let mut layer = Writer::new(self.store().draft()?, 0);

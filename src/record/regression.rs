@@ -198,7 +198,7 @@ impl Record {
     }
 
     /// Replaces each failed test with its result in `repeat`, if the test passed there.
-    pub fn take_passes_from(&mut self, repeat: &Self) {
+    pub fn add_passes_of_rerun(&mut self, repeat: &Self) {
         let key = |test: &Test| (test.step.clone(), test.sdk.clone(), test.name.clone());
         let passed: HashMap<_, _> = repeat
             .tests
@@ -287,7 +287,7 @@ mod tests {
         assert!(
             old.shares_a_failure_with(&failing) && !old.shares_a_failure_with(&run("run!: FAIL c"))
         );
-        old.take_passes_from(&run("run!: PASS a, FAIL b, FAIL c"));
+        old.add_passes_of_rerun(&run("run!: PASS a, FAIL b, FAIL c"));
         assert_eq!(names(&regressions(&old, &failing)), "a");
     }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::sources::LARGEST_PATCH;
 use super::{Original, Replay, ReplayFinding, ReplayOptions, ReplayVerdict};
-use crate::config::{self, Directory, LLVM, Line, Name, Setting};
+use crate::config::{self, Directory, LLVM, Name, Setting, SingleLine};
 use crate::error::{Doing, Error, Result};
 use crate::fetcher::Fetcher;
 use crate::files::{self, replace_file};
@@ -154,7 +154,7 @@ impl Bisection<'_> {
     }
 
     async fn try_commit(&mut self, commit: &str) -> Result<CommitResult> {
-        let (llvm, revision): (Name, Line) =
+        let (llvm, revision): (Name, SingleLine) =
             (LLVM.parse().map_err(Error::input)?, commit.parse().map_err(Error::input)?);
         let mut options = self.options.clone();
         if self.replay.case.sources.contains_key(&llvm) {

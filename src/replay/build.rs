@@ -138,7 +138,7 @@ impl BuildLookup<'_> {
             }
             DeployedCopy::Site(site) => {
                 let url = join_url(site, file);
-                let bytes = self.fetcher.downloader.read_current(&url).await?;
+                let bytes = self.fetcher.downloader.read_uncached(&url).await?;
                 bytes.ok_or_else(|| Error::environment(format!("the lab no longer has {url}")))
             }
         }

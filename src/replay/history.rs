@@ -1,7 +1,7 @@
 //! Finds the LLVM commits that a bisection searches.
 
 use super::{Case, ReplayOptions};
-use crate::config::{ConfigKind, Directory, LLVM, Line, Source, local_path};
+use crate::config::{ConfigKind, Directory, LLVM, SingleLine, Source, local_path};
 use crate::error::{Error, Result};
 use crate::{git, ui};
 
@@ -11,8 +11,8 @@ pub fn commits_between(
     directory: &Directory,
     case: &Case,
     options: &ReplayOptions,
-    good: &Line,
-    bad: Option<Line>,
+    good: &SingleLine,
+    bad: Option<SingleLine>,
 ) -> Result<Vec<(String, String)>> {
     let recorded = case.sources.iter().find(|(name, _)| &***name == LLVM).map(|(_, it)| it);
     let built = case.original.build.as_ref().and_then(|build| build.revision.as_ref());
@@ -38,7 +38,7 @@ pub fn commits_between(
                 .hint("name a checkout that has both revisions with --source"));
         }
     };
-    let find = |flag: &str, revision: &Line| {
+    let find = |flag: &str, revision: &SingleLine| {
         git::commit(&repository, revision).map_err(|error| {
             Error::input(format!(
                 "LLVM's history has no {revision}, the revision of {flag}: {error}"

@@ -49,7 +49,7 @@ impl<'a> MasterApi<'a> {
     async fn get(&self, path: &str, query: &str) -> Result<Value> {
         let mut url = join_url(&self.api, path);
         url.set_query(Some(query));
-        let answer = self.downloader.read_current(&url).await?;
+        let answer = self.downloader.read_uncached(&url).await?;
         let answer = answer.ok_or_else(|| Error::input(format!("there is nothing at {}", url)))?;
         or_api_error(serde_json::from_slice(&answer), path)
     }

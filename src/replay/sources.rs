@@ -5,7 +5,7 @@ use std::io;
 
 use super::Case;
 use super::case::git_server;
-use crate::config::{Line, Name, Source};
+use crate::config::{Name, SingleLine, Source};
 use crate::error::{Doing, Error, Result};
 use crate::git::is_commit_hash;
 use crate::record::Revision;
@@ -20,8 +20,8 @@ pub(super) const LARGEST_PATCH: u64 = 256 << 20;
 #[derive(Clone, Default)]
 pub struct Replacements {
     pub sources: Vec<(Name, Source)>,
-    pub revisions: Vec<(Name, Line)>,
-    pub patches: Vec<(Name, Line)>,
+    pub revisions: Vec<(Name, SingleLine)>,
+    pub patches: Vec<(Name, SingleLine)>,
 }
 
 fn last_for<'a, T>(list: &'a [(Name, T)], name: &Name) -> Option<&'a T> {
@@ -130,7 +130,7 @@ pub(super) async fn as_recorded(
         (source @ Source::Git { git, revision }, _) if git_server(source).is_some() => {
             let commit = recorded.commit.clone().filter(|it| is_commit_hash(it));
             let revision = commit.as_deref().unwrap_or(revision).parse().map_err(Error::input)?;
-            if commit.is_none() && !is_commit_hash(&revision as &Line) {
+            if commit.is_none() && !is_commit_hash(&revision as &SingleLine) {
                 ui::warn(format_args!(
                     "the commit of `{name}` is not known; using the current commit of {revision}"
                 ));

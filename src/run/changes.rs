@@ -18,13 +18,15 @@ pub struct SourceChanges {
     /// A `.tar.gz` made of the gzip members that only the newer archive has, and then the member with
     /// tar's end-of-archive blocks.
     added: File,
-    /// Every file of each member that the newer archive drops or replaces. All of these files are
-    /// deleted from the tree. Unpacking `added` then brings back those that the newer archive has too.
+    /// If a gzip member is only in the older archive, all its files are listed here. They are deleted from the
+    /// tree, even the unchanged ones. Unpacking `added` then restores the files that are still in the source.
     removed_files: Vec<PathBuf>,
     removed_directories: BTreeSet<PathBuf>,
-    /// A line `FROM OFFSET LENGTH` for each byte range of the newer archive. FROM is the suffix of the
-    /// file to copy from: `STEM.tar.gz` is the older archive, and `STEM.added` has the new members.
-    /// The last line is `end OLD_DIGEST NEW_DIGEST`.
+    /// The byte ranges that make up the newer archive, in order. Each line has one of these forms:
+    ///
+    /// - `tar.gz OFFSET LENGTH` copies bytes from the older archive.
+    /// - `added OFFSET LENGTH` copies bytes from `added`.
+    /// - `end OLD_DIGEST NEW_DIGEST` is the last line.
     recipe: String,
 }
 

@@ -7,8 +7,8 @@ use super::earlier::EarlierRun;
 use super::{Job, RunOutcome, Session, VolumeOrigin};
 use crate::archive::Compression;
 use crate::config::{
-    Arch, ConfigKind, Directory, GPU_ARCH, GpuArch, Image, LLVM, Line, Loaded, Name, Profile,
-    Secret, Setting, Source, Toolchain, Vendor,
+    Arch, ConfigKind, Directory, GPU_ARCH, GpuArch, Image, LLVM, Loaded, Name, Profile, Secret,
+    Setting, SingleLine, Source, Toolchain, Vendor,
 };
 use crate::engine::Engine;
 use crate::error::{Doing, Error, Result};
@@ -52,7 +52,7 @@ pub struct RunOptions {
     /// The architecture of GPUs whose driver reports none, or the target of a compile-only run.
     pub gpu_arch: Option<GpuArch>,
     pub sources: Vec<(Name, Source)>,
-    pub revisions: Vec<(Name, Line)>,
+    pub revisions: Vec<(Name, SingleLine)>,
     pub builds_each: bool,
     pub network: Option<String>,
     pub policy: Policy,

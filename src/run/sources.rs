@@ -89,7 +89,7 @@ impl SourceFetcher<'_> {
     pub async fn fetch_git_archive(&self, revision: &mut Revision, clone: &Path) -> Result<()> {
         if let (Source::Git { git, revision: wanted }, None) = (&revision.source, revision.archive)
         {
-            let _bar = ui::stage(format_args!("Fetching {wanted} of {git}"));
+            let _bar = ui::activity(format_args!("Fetching {wanted} of {git}"));
             let (repository, url, wanted) = (clone.to_owned(), git.to_string(), wanted.to_string());
             let commit = blocking(move || git::fetch_commit(&repository, &url, &wanted)).await?;
             revision.archive = Some(self.commit(clone.to_owned(), commit.clone()).await?);

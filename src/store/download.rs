@@ -149,12 +149,16 @@ impl Downloader {
 
     /// Downloads the current content of `url`, which must match `expected` if that is given. Returns
     /// `None` if the server does not have the file.
-    pub async fn fetch_current(&self, url: &Url, expected: Option<Digest>) -> Result<Option<Blob>> {
+    pub async fn fetch_uncached(
+        &self,
+        url: &Url,
+        expected: Option<Digest>,
+    ) -> Result<Option<Blob>> {
         self.download(url, expected, Length::AtMost(LARGEST_INPUT)).await
     }
 
-    /// Works like `fetch_current`, but returns the bytes. Use it for small files that no lock pins.
-    pub async fn read_current(&self, url: &Url) -> Result<Option<Vec<u8>>> {
+    /// Works like `fetch_uncached`, but returns the bytes. Use it for small files that no lock pins.
+    pub async fn read_uncached(&self, url: &Url) -> Result<Option<Vec<u8>>> {
         let Some(blob) = self.download(url, None, Length::AtMost(LARGEST_DOCUMENT)).await? else {
             return Ok(None);
         };

@@ -36,8 +36,8 @@ const LARGEST_NOTE: u64 = 1 << 16;
 
 /// The directory of files, each named by its SHA-256.
 const BLOBS: &str = "sha256";
-/// The cached results of tasks. An entry's file name is the digest of a task's inputs, and the file
-/// holds the result's digest and size.
+/// The cache that `derive` uses. Each file is named after the digest of a computation's inputs, and holds
+/// the digest and size of the result.
 const DERIVED: &str = "derived";
 /// The directory with an empty marker file for each blob that can be downloaded or built again.
 const REPLACEABLE: &str = "replaceable";
@@ -51,7 +51,7 @@ pub struct Store {
     /// Every process holds a shared lock on this file, so that `prune` cannot remove
     /// files that are in use.
     in_use: Arc<File>,
-    /// A mutex for each cache key, so that a result that several hosts need is computed only once.
+    /// A mutex for each cache key, so that concurrent tasks of this process compute a result only once.
     work_mutexes: Arc<tokio::sync::Mutex<HashMap<Digest, Arc<tokio::sync::Mutex<()>>>>>,
     /// The files that this process has verified. A file is verified again if it changes.
     verified: Arc<Mutex<HashMap<Digest, FileVersion>>>,
@@ -186,7 +186,7 @@ impl Store {
         File::create(self.entry(REPLACEABLE, digest)).map(drop).doing("write to the store")
     }
 
-    /// Records the local path from which a damaged copy can be restored.
+    /// Records the local file that this blob was copied from, so that a damaged blob can be copied again.
     pub fn note_local_path(&self, digest: Digest, original: &Path) -> Result<()> {
         replace_file(&self.entry(ORIGINALS, digest), original.as_os_str().as_encoded_bytes())
     }
@@ -215,7 +215,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn work_that_two_hosts_ask_for_at_once_is_done_once() {
+    async fn concurrent_tasks_with_the_same_inputs_share_one_computation() {
         let folder = tempfile::tempdir().unwrap();
         let (store, times) = (Store::open(folder.path().to_owned()).unwrap(), Cell::new(0));
         let work = async || {

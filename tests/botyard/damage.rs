@@ -31,7 +31,7 @@ fn a_damaged_store_or_a_cut_connection_gives_the_same_image_or_an_error() {
 
     let mut errors = 0;
     for round in 0..8 {
-        // The base layer is slow to rebuild, so large files are damaged only in the last round.
+        // The distribution layer is slow to rebuild, so large files are damaged only in the last round.
         let files = lab.sh(&format!(
             "find $BOTYARD_HOME/store/sha256 -type f {} | sort",
             if round == 7 { "" } else { "-size -40k" }

@@ -11,7 +11,7 @@ fn an_index_with_a_bad_signature_is_refused() {
 
     let path = "debian/dists/trixie/InRelease";
     server.put(path, std::fs::read_to_string(server.path(path)).unwrap().replace("10:00", "11:00"));
-    lab.run("lock toy").exits(3).says("cannot trust the index");
+    lab.run("lock toy").exits(3).says("cannot verify the Release file");
     assert!(!lab.path("images/toy.lock").exists());
 }
 

@@ -49,7 +49,7 @@ fn an_image_with_java_has_the_same_bytes_twice_and_its_certificates_work() {
             sh_in(tag, "keytool -list -cacerts -storepass changeit").contains("trustedCertEntry")
         );
         docker(&format!("rmi {tag}")).ok();
-        // Without its base layer, the store must install the packages again.
+        // Without its distribution layer, the store must install the packages again.
         let layer = built["diff_ids"][0].as_str().unwrap().trim_start_matches("sha256:");
         std::fs::remove_file(format!("{}/home/store/sha256/{layer}", env!("CARGO_TARGET_TMPDIR")))
             .unwrap();

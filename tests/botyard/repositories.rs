@@ -196,7 +196,7 @@ fn apt_and_botyard_read_the_same_layouts() {
             "tool; release; gpg -u $key --detach-sign --armor -o $dist/Release.gpg $dist/Release",
             TOOL,
         ),
-        ("tool; release", Err("there is no signed index")),
+        ("tool; release", Err("there is no signed Release file")),
         ("suite=./ dist=. main=.; tool; publish", TOOL),
         ("suite=/ dist=. main=.; { deb tool 2 arm64; deb tool 1; } >Packages; publish", TOOL),
         ("suite='$(ARCH)/' dist=amd64 main=amd64; mkdir amd64; tool; publish", TOOL),

@@ -64,7 +64,7 @@ async fn read_debian(home: &Path, archs: &[Arch]) -> Vec<Index> {
     for suite in &suites {
         sources += &format!(
             "deb [trusted=yes arch={archs}] {} {} main\n",
-            apt.roots(suite).await[0],
+            apt.mirror_urls(suite).await[0],
             suite.name
         );
     }

@@ -7,12 +7,12 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::config::{Line, Name, Setting};
+use crate::config::{Name, Setting, SingleLine};
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum ScriptFile {
-    Own(Line),
+    Own(SingleLine),
     Upstream(UpstreamScript),
 }
 
@@ -21,7 +21,7 @@ pub enum ScriptFile {
 #[serde(deny_unknown_fields)]
 pub struct UpstreamScript {
     pub source: Name,
-    pub path: Line,
+    pub path: SingleLine,
     #[serde(default)]
     pub arguments: Vec<Setting>,
 }

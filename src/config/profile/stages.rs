@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::source_names::{SOLLVE, TEST_SUITE, builtin_name};
 use crate::config::values::keyword_enum;
-use crate::config::{Line, Name, SdkKind, Setting, Vendor};
+use crate::config::{Name, SdkKind, Setting, SingleLine, Vendor};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
@@ -18,17 +18,17 @@ pub struct Build {
     /// The runtimes that the new clang builds for the GPU's triple.
     pub gpu_runtimes: Subprojects,
     /// The LLVM back ends to build. An empty list builds all back ends.
-    pub targets: Vec<Line>,
-    pub triple: Option<Line>,
+    pub targets: Vec<SingleLine>,
+    pub triple: Option<SingleLine>,
     /// The number of stages, 1 or 2. With 2, the first stage's clang builds the second stage.
     pub stages: u8,
     /// CMake cache scripts, relative to the source.
-    pub caches: Vec<Line>,
-    pub cmake: BTreeMap<Line, Setting>,
+    pub caches: Vec<SingleLine>,
+    pub cmake: BTreeMap<SingleLine, Setting>,
     /// The Ninja targets to build. An empty list builds the default target.
-    pub ninja: Vec<Line>,
+    pub ninja: Vec<SingleLine>,
     /// The Ninja targets that install the build. An empty list installs nothing.
-    pub install: Vec<Line>,
+    pub install: Vec<SingleLine>,
 }
 
 impl Default for Build {
@@ -57,7 +57,7 @@ impl Build {
 
 /// A list of top-level directories of llvm-project, as written in the profile.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Subprojects(Vec<Line>);
+pub struct Subprojects(Vec<SingleLine>);
 
 impl Subprojects {
     /// Returns the names in LLVM's spelling. An entry may be a semicolon-separated CMake list.
@@ -95,17 +95,17 @@ impl OnFailure {
 }
 
 /// The tests to exclude. Each key is a path in the suite, and each value is the reason.
-pub type Exclusions = BTreeMap<Line, Line>;
+pub type Exclusions = BTreeMap<SingleLine, SingleLine>;
 
 /// Tests that come with LLVM: a Ninja `target`, or a directory of its build tree for `lit`.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Check {
-    pub target: Option<Line>,
-    pub lit: Option<Line>,
+    pub target: Option<SingleLine>,
+    pub lit: Option<SingleLine>,
     /// CMake options. Only the check of a GPU runtime accepts them, because it has its own build tree.
     #[serde(default)]
-    pub cmake: BTreeMap<Line, Setting>,
+    pub cmake: BTreeMap<SingleLine, Setting>,
     #[serde(default)]
     pub exclude: Exclusions,
     #[serde(default)]
@@ -150,16 +150,16 @@ pub struct TestSuite {
     pub name: Name,
     pub source: Name,
     /// The project's directory within the source.
-    pub directory: Option<Line>,
+    pub directory: Option<SingleLine>,
     pub external: Option<External>,
     /// Compiler flags, which replace the build type's `-O3`.
     pub flags: Option<Setting>,
     /// CMake cache scripts, relative to the project.
-    pub caches: Vec<Line>,
-    pub cmake: BTreeMap<Line, Setting>,
-    pub ninja: Vec<Line>,
+    pub caches: Vec<SingleLine>,
+    pub cmake: BTreeMap<SingleLine, Setting>,
+    pub ninja: Vec<SingleLine>,
     /// The directories of the build tree that lit runs. An empty list runs the whole tree.
-    pub lit: Vec<Line>,
+    pub lit: Vec<SingleLine>,
     pub exclude: Exclusions,
     pub on_failure: OnFailure,
 }

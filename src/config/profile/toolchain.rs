@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::config::Line;
+use crate::config::SingleLine;
 
 #[derive(Clone, Debug, PartialEq, SerializeDisplay, DeserializeFromStr)]
 pub enum Toolchain {
@@ -14,9 +14,9 @@ pub enum Toolchain {
     /// The toolchain installed by the profile's last build on this host.
     Last,
     /// The toolchain installed by the run that this `record.json` describes.
-    Record(Line),
+    Record(SingleLine),
     /// An installation directory on this machine, or an archive of such a directory.
-    Tree(Line),
+    Tree(SingleLine),
 }
 
 impl Toolchain {

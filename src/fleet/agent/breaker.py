@@ -27,7 +27,7 @@ class Fault:
     reason: Reason
     detail: str
     # The hardware itself has reported the fault, and a second check would not find it again.
-    is_hardware_report: bool = False
+    is_from_error_counter: bool = False
 
 
 @dataclass

@@ -38,7 +38,7 @@ class Device:
             return None
         try:
             if error := self.new_hardware_error():
-                return Fault("device", error, is_hardware_report=True)
+                return Fault("device", error, is_from_error_counter=True)
             self.probe()
         except CheckFailed as failure:
             return Fault("device", str(failure)[:LONGEST_DETAIL])

@@ -32,7 +32,7 @@ class OpenBuild:
     """A builder's latest build. A master never says that a build has ended, so the build
     stays open until the builder's next build."""
 
-    record: Build
+    history_entry: Build
     command: Command | None = None
     has_failed: bool = False
     bytes_written_at_start: int = field(default_factory=disk.bytes_written)
@@ -40,7 +40,7 @@ class OpenBuild:
     suspected: Fault | None = None
 
     def has_recorded_fault(self) -> bool:
-        return self.record.reason is not None
+        return self.history_entry.reason is not None
 
 
 class BuildGuard:
@@ -61,7 +61,7 @@ class BuildGuard:
     def tick(self) -> None:
         now = time.monotonic()
         for build in self.running():
-            build.record.ended = time.time()
+            build.history_entry.ended = time.time()
             build.suspected = build.suspected or disk.any_shortage()
             self.next_idle_check = now + IDLE_CHECK_EVERY
         if now >= self.next_idle_check:
@@ -69,7 +69,9 @@ class BuildGuard:
             in_background(self.check_while_idle())
 
     async def check_while_idle(self) -> None:
-        self.act_on(await self.tidy() or await self.machine.check_device_unless_busy())
+        self.handle_check_result(
+            await self.clean_up_and_check_disk() or await self.machine.check_device_unless_busy()
+        )
 
     async def before_build(self, builder: str) -> None:
         """The master waits for this call, and retries the build if the call fails."""
@@ -77,28 +79,28 @@ class BuildGuard:
         self.next_idle_check = deadline + IDLE_CHECK_EVERY
         self.builds.pop(builder, None)
         self.start_times[builder] = time.time()
-        if not (fault := await self.tidy()):
+        if not (fault := await self.clean_up_and_check_disk()):
             check = ensureDeferred(self.machine.check_device_unless_busy())
             if not await ends_within(deadline - time.monotonic(), check):
-                check.addCallback(self.act_on)
+                check.addCallback(self.handle_check_result)
                 return
             fault = await check
-        # After a fault, `act_on` disconnects the worker. `act_on` therefore runs in the reactor's
+        # `handle_check_result` disconnects the worker after a fault. Delay it until the reactor's
         # next turn, so that the master first receives the error that is raised below.
-        reactor.callLater(0, self.act_on, fault)
+        reactor.callLater(0, self.handle_check_result, fault)
         if fault:
             raise pb.Error(f"botyard has quarantined the worker: {fault.detail}")
 
-    async def tidy(self) -> Fault | None:
+    async def clean_up_and_check_disk(self) -> Fault | None:
         """Cleans up after earlier builds, then checks the disk and returns any fault."""
         if self.running():
             return None
-        shortage = await self.machine.tidy()
-        # If space was short, the clean-up has deleted build files. A build that looks finished
-        # may just be waiting for its next step, which could fail without those files. Each open
-        # build therefore remembers the shortage, which is blamed if the build's next step fails.
+        shortage_before_clean_up = await self.machine.tidy()
+        # No command is running, but a build may be between two steps. If space was short, the
+        # clean-up may have deleted that build's files. Record the shortage, so that a failure of
+        # the next step counts as a disk fault.
         for build in self.builds.values():
-            build.suspected = build.suspected or shortage
+            build.suspected = build.suspected or shortage_before_clean_up
         return await self.machine.check_disk()
 
     def begin_command(self, command: Command) -> None:
@@ -109,9 +111,9 @@ class BuildGuard:
             )
         build = self.builds[command.builder]
         build.command = command
-        build.record.revision = command.revision or build.record.revision
+        build.history_entry.revision = command.revision or build.history_entry.revision
         if not build.has_recorded_fault():
-            build.record.result = "running"
+            build.history_entry.result = "running"
 
     def on_failure_marker(self, command: Command) -> None:
         """Checks the GPU as soon as a script reports a failed step. A check after the script
@@ -137,10 +139,10 @@ class BuildGuard:
         if self.has_left or command.has_lost_master():
             return False
         if build:
-            build.command, build.record.ended = None, time.time()
+            build.command, build.history_entry.ended = None, time.time()
             build.has_failed |= command.has_failed and command.is_compile_or_test
             if not build.has_recorded_fault():
-                build.record.result = "failed" if build.has_failed else "passed"
+                build.history_entry.result = "failed" if build.has_failed else "passed"
             self.history.save()
         return True
 
@@ -159,7 +161,7 @@ class BuildGuard:
         # check's own processes are not mistaken for a test's.
         had_leftovers = await self.machine.has_leftovers()
         fault = await self.machine.check_device()
-        if fault and had_leftovers and not fault.is_hardware_report:
+        if fault and had_leftovers and not fault.is_from_error_counter:
             await self.machine.kill_leftovers()
             fault = await self.machine.check_device()
         return fault or build.suspected
@@ -168,16 +170,16 @@ class BuildGuard:
         """Makes the master retry the build, unless the breaker, which limits retries, refuses."""
         if self.has_left or build.has_recorded_fault() or command.has_lost_master():
             return
-        record = build.record
-        record.reason, record.ended = fault.reason, time.time()
-        record.result = breaker.judge(record, self.history.builds_on_host())
+        entry = build.history_entry
+        entry.reason, entry.ended = fault.reason, time.time()
+        entry.result = breaker.judge(entry, self.history.builds_on_host())
         self.history.save()
-        if record.result == "retried":
+        if entry.result == "retried":
             command.explain(f"the machine is at fault, so the build will run again: {fault.detail}")
-            self.stop(fault, record)
+            self.stop(fault, entry)
             return
-        self.refused_retry = record
-        is_revision_at_fault = record.result == "blamed"
+        self.refused_retry = entry
+        is_revision_at_fault = entry.result == "blamed"
         if is_revision_at_fault:
             text = "this revision has caused faults on two GPUs, so the build is not retried"
             command.explain(f"{text}: {fault.detail}")
@@ -186,7 +188,7 @@ class BuildGuard:
             command.explain(text)
             command.end_with_exception(text)
 
-    def act_on(self, fault: Fault | None) -> None:
+    def handle_check_result(self, fault: Fault | None) -> None:
         """Handles the result of an idle check, or of the check before a build."""
         if not fault:
             self.refused_retry = None
@@ -197,13 +199,13 @@ class BuildGuard:
             self.stop(fault, self.refused_retry)
 
     def stop(self, fault: Fault, faulted_build: Build | None) -> None:
-        self.mark_open_builds_lost()
+        self.mark_running_builds_lost()
         self.has_left = True
         self.leave(fault, faulted_build)
 
-    def mark_open_builds_lost(self) -> None:
+    def mark_running_builds_lost(self) -> None:
         for build in self.running():
             if not build.has_recorded_fault():
-                build.record.result = "lost"
+                build.history_entry.result = "lost"
         self.builds.clear()
         self.history.save()

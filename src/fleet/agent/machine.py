@@ -52,7 +52,7 @@ class Machine:
         process has the GPU proves nothing, because that process may hold all the memory."""
         was_open = await self.is_gpu_open()
         fault = await self.check_device()
-        if fault and not fault.is_hardware_report and (was_open or await self.is_gpu_open()):
+        if fault and not fault.is_from_error_counter and (was_open or await self.is_gpu_open()):
             return None
         return fault
 

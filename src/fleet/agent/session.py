@@ -137,7 +137,7 @@ class Session:
 
     def disconnected(self, _master: object) -> None:
         self.is_attached = False
-        self.guard.mark_open_builds_lost()
+        self.guard.mark_running_builds_lost()
         self.fail("unreachable", f"lost the connection to {MASTER}")
 
     def fail(self, reason: str, detail: str) -> None:

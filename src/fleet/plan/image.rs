@@ -14,7 +14,7 @@ pub struct ImageFacts<'a> {
     pub image: &'a Name,
     /// The digest of the lock in `images/NAME.lock`, or None if that file does not exist.
     pub lock_file: Option<Digest>,
-    /// The image's file, or a local input, has changed since the lock file was written.
+    /// The image's TOML file, or a local file that it refers to, has changed since the lock file was written.
     pub is_lock_file_stale: bool,
     /// The image that the worker has now, or had when it last ran.
     pub current: Option<&'a Deployment>,

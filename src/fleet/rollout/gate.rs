@@ -1,7 +1,9 @@
 //! The gate is the test that a new image must pass before a rollout. The gate runs on the device of one
 //! worker, the canary, first in the old image and then in the new image.
 
-use crate::config::{Directory, Image, LLVM, Line, Loaded, Profile, ScriptFile, Setting, Source};
+use crate::config::{
+    Directory, Image, LLVM, Loaded, Profile, ScriptFile, Setting, SingleLine, Source,
+};
 use crate::engine::{Label, labels};
 use crate::error::{Error, Result};
 use crate::files::replace_file;
@@ -59,7 +61,7 @@ pub async fn remove_abandoned(host: &DesiredHost<'_>) -> Result<()> {
     Ok(())
 }
 
-fn at_revision(profile: &Profile, revision: &Line) -> Result<Profile> {
+fn at_revision(profile: &Profile, revision: &SingleLine) -> Result<Profile> {
     let mut profile = profile.clone();
     let has_own_script = matches!(profile.script, Some(ScriptFile::Own(_)));
     match profile.sources.iter_mut().find(|(name, _)| &***name == LLVM).map(|(_, source)| source) {
@@ -88,7 +90,7 @@ pub struct GateRun<'a> {
 
 impl<'a> GateRun<'a> {
     /// Builds both images and gathers the sources. Call this before the canary moves to the new image,
-    /// because the old lock is taken from `canary`.
+    /// because this function uses the canary's current image as the old image.
     pub async fn prepare(
         gate: &Gate,
         host: &DesiredHost<'_>,
@@ -110,9 +112,9 @@ impl<'a> GateRun<'a> {
         Ok(Self { old, new, worker })
     }
 
-    /// Runs the gate in both images. The new image gets at most `repeat + 1` attempts. A test that fails only
-    /// in the new image counts as a flake if it passes in a majority of those `repeat + 1` attempts. The
-    /// attempts stop as soon as further attempts could not change the verdict.
+    /// Runs the gate in both images. If a test passes in the old image but fails in the new image, the new
+    /// image runs again, up to `repeat` more times. The failure is a flake if the test passes in more than half
+    /// of the `repeat + 1` allowed attempts. The attempts stop as soon as the verdict is certain.
     pub async fn run(mut self, repeat: usize, session: &Session) -> Result<GateResult> {
         let mut old = self.run_once(&self.old, session, "old").await?;
         self.new.sources = old.record.sources.clone();
@@ -127,14 +129,15 @@ impl<'a> GateRun<'a> {
             };
             let new = self.run_once(&self.new, session, &folder).await?;
             if attempts.is_empty() && repeat > 0 && old.record.shares_a_failure_with(&new.record) {
-                // A test that also fails in the old image is not a regression. But that failure may be a
-                // flake, so the old image runs again to confirm the failure.
+                // A test that also fails in the old image is not a regression. But the failure in the old
+                // image may be a flake that hides a regression, so the old image runs again. A test that
+                // passes in either of the old image's runs counts as passing in the old image.
                 ui::say(
                     "Repeating the gate in the old image, for the tests that failed in both images",
                 );
                 self.old.sources = self.new.sources.clone();
                 old.record
-                    .take_passes_from(&self.run_once(&self.old, session, "old-1").await?.record);
+                    .add_passes_of_rerun(&self.run_once(&self.old, session, "old-1").await?.record);
             }
             attempts.push(new.record.clone());
             match GateVerdict::of(&old.record, &attempts, repeat.saturating_add(1)) {
@@ -170,8 +173,8 @@ impl<'a> GateRun<'a> {
         session: &Session,
         folder: &str,
     ) -> Result<FinishedRun> {
-        let (range, session) = (job.script.range(None, None)?, session.subfolder(folder));
-        let run = Box::pin(job.run_each(vec![self.worker.clone()], &range, &session))
+        let (all_steps, session) = (job.script.range(None, None)?, session.subfolder(folder));
+        let run = Box::pin(job.run_each(vec![self.worker.clone()], &all_steps, &session))
             .await?
             .workers
             .remove(0)?;

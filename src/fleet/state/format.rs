@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{history, journal, rollout};
-use crate::config::{self, Address, Line, Name, SdkKind, SdkVersion, Timeout, WorkerName};
+use crate::config::{self, Address, Name, SdkKind, SdkVersion, SingleLine, Timeout, WorkerName};
 use crate::error::{Error, Result};
 use crate::format::{self, Stored, stored_enum, stored_struct};
 use crate::store::Digest;
@@ -109,9 +109,9 @@ stored_struct! {
         "kind" => kind: SdkKind,
         "old" => old: Option<SdkVersion>,
         "new" => new: Option<SdkVersion>,
-        "source" => source: Option<Line>,
+        "source" => source: Option<SingleLine>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        "family" => family: Option<Line>,
+        "family" => family: Option<SingleLine>,
     }
 }
 
@@ -142,8 +142,8 @@ stored_enum! {
     #[serde(tag = "kind")]
     enum Gate for rollout::Gate {
         "smoke" => Smoke,
-        "pipeline" => Pipeline { "revision" => revision: Option<Line> },
-        "script" => Script { "path" => path: Line },
+        "pipeline" => Pipeline { "revision" => revision: Option<SingleLine> },
+        "script" => Script { "path" => path: SingleLine },
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::config::{Lab, Line, Name, SdkEdit, Timeout, WorkerName};
+use crate::config::{Lab, Name, SdkEdit, SingleLine, Timeout, WorkerName};
 use crate::image::Lock;
 use crate::store::Digest;
 use crate::ui;
@@ -45,8 +45,8 @@ pub struct ImageVersion {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Gate {
     Smoke,
-    Pipeline { revision: Option<Line> },
-    Script { path: Line },
+    Pipeline { revision: Option<SingleLine> },
+    Script { path: SingleLine },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -78,7 +78,7 @@ impl RemoteImage {
         store: &Store,
         digests: Vec<Digest>,
     ) -> Result<Vec<BaseLayer>> {
-        let _bar = ui::stage(format_args!("Pulling {}", self.reference));
+        let _bar = ui::activity(format_args!("Pulling {}", self.reference));
         let layer = async |digest: Digest| {
             let download = async {
                 let (mut file, store) = (store.scratch()?, store.clone());

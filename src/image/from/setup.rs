@@ -20,7 +20,7 @@ const PACKAGES: &str = "/tmp/botyard-packages";
 
 impl Builder<'_> {
     /// Returns the base's layers, followed by the set-up layer.
-    pub(in crate::image) async fn layers_on_base(
+    pub(in crate::image) async fn layers_on_base_image(
         &self,
         lock: &Lock,
         base: Vec<Blob>,

@@ -1,6 +1,6 @@
 //! Chooses the GPU family of a TheRock tarball when the image does not specify a family.
 
-use crate::config::{Directory, Image, Line, Loaded, Sdk, SdkEdit, family};
+use crate::config::{Directory, Image, Loaded, Sdk, SdkEdit, SingleLine, family};
 use crate::error::Result;
 use crate::files::replace_file;
 use crate::image::{ImageLocker, Lock};
@@ -41,7 +41,7 @@ impl ImageLocker<'_> {
     }
 
     /// Edits the file that has the SDK's table. A shipped file is copied into the working directory.
-    fn write_family(&self, sdk: &Sdk, family: &Line) -> Result<()> {
+    fn write_family(&self, sdk: &Sdk, family: &SingleLine) -> Result<()> {
         let line = format!("`therock = \"{family}\"`");
         let place = self.image.place_of(&["rocm", &sdk.position.to_string(), "version"]);
         let Some(((name, is_shipped), place)) =

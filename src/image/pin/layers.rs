@@ -3,7 +3,7 @@
 use crate::apt::{self, Package};
 use crate::error::Result;
 
-/// The maximum number of package layers, including the base layer. Each layer has a copy of dpkg's
+/// The maximum number of package layers, including the distribution layer. Each layer has a copy of dpkg's
 /// database, and an engine allows only about 120 layers in all.
 const MAX_LAYERS: usize = 8;
 
@@ -20,20 +20,21 @@ pub fn reuse_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Re
     if kept.concat().len() < wanted.len() {
         kept.truncate(MAX_LAYERS - 1);
     }
-    let lower = kept.concat();
-    let Some(top) = lower.last() else { return Ok(wanted) };
+    let reused_packages = kept.concat();
+    let Some(last_reused_package) = reused_packages.last() else { return Ok(wanted) };
 
-    wanted.retain(|it| !is_among(&lower, it));
+    wanted.retain(|it| !is_among(&reused_packages, it));
     // `assign_stages` puts Essential packages in stage 0, which creates the root filesystem. The lower
-    // layers already have a root filesystem, so the flag is cleared during the call.
+    // layers already have a root filesystem, so clear `essential` for the call, and restore it afterwards.
     let essential = Vec::from_iter(wanted.iter().filter(|it| it.essential).cloned());
     wanted.iter_mut().for_each(|it| it.essential = false);
     apt::assign_stages(&mut wanted)?;
     for package in &mut wanted {
         package.essential = is_among(&essential, package);
-        (package.layer, package.stage) = (top.layer + 1, top.stage + package.stage);
+        (package.layer, package.stage) =
+            (last_reused_package.layer + 1, last_reused_package.stage + package.stage);
     }
-    Ok([lower, wanted].concat())
+    Ok([reused_packages, wanted].concat())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Chooses the packages of the base layer and of the installer.
+//! Chooses the packages of the distribution layer and of the installer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ use crate::ui;
 /// The name prefixes of Debian's and Ubuntu's packages of NVIDIA's driver library.
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
 
-/// The parts of a lock that make its base layer.
+/// The parts of a lock that make its distribution layer.
 pub(super) struct BasePackages {
     pub suites: BTreeSet<String>,
     pub packages: Vec<Package>,
@@ -264,7 +264,7 @@ impl ImageLocker<'_> {
     }
 }
 
-/// Returns whether both locks would make the same base layer from the same packages.
+/// Returns whether both locks would make the same distribution layer from the same packages.
 fn has_same_base_settings(earlier: &Lock, new: &Lock) -> bool {
     let settings = |Lock { version, image, .. }: &Lock| {
         let Image { distro, arch, personality, mirror_key, install, .. } = image.clone();

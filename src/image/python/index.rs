@@ -164,7 +164,7 @@ impl Indexes {
             .ok_or_else(missing)?;
         let blob = self
             .downloader_for(&link.url)
-            .fetch_current(&link.url, link.sha256)
+            .fetch_uncached(&link.url, link.sha256)
             .await?
             .ok_or_else(missing)?;
         Ok(Wheel { file: link.file, blob })
@@ -176,7 +176,7 @@ impl Indexes {
         for index in &self.urls {
             let page = format!("{}/{project}/", index.as_str().trim_end_matches('/'));
             let page = web_url(&page).map_err(Error::input)?;
-            match self.downloader_for(&page).read_current(&page).await {
+            match self.downloader_for(&page).read_uncached(&page).await {
                 Ok(html) => links.extend(parse_links(
                     &String::from_utf8_lossy(&html.unwrap_or_default()),
                     &page,

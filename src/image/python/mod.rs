@@ -66,7 +66,7 @@ impl Builder<'_> {
         let Some(python) = lock.python.as_ref().filter(|python| !python.wheels.is_empty()) else {
             return Ok(());
         };
-        let _bar = ui::stage(format_args!(
+        let _bar = ui::activity(format_args!(
             "Installing {}",
             ui::count(python.wheels.len(), "Python package")
         ));

@@ -63,7 +63,7 @@ impl ImageLocker<'_> {
         let resolve = async |temporary_images: &_| {
             let layers = builder.system_layers(lock, temporary_images).await?;
             let installer = builder.start_resolver(lock, &layers, temporary_images).await?;
-            let _bar = ui::stage("Resolving the Python packages");
+            let _bar = ui::activity("Resolving the Python packages");
             let resolved = builder.resolve(&installer, lock, kept).await;
             installer.finish(resolved).await
         };

@@ -25,7 +25,7 @@ pub fn missing_package(lock: &Lock, sdk: &Sdk) -> Option<String> {
         return Some(name.clone());
     }
 
-    // Only names are compared, because an edit of the image can change the versions of the base layer's
+    // Only names are compared, because an edit of the image can change the versions of the distribution layer's
     // packages while the root stays the same. An edit can also remove the base package that provided a
     // library under the name that the library had in an older release. So if the root comes from such
     // an older release, its libraries are not required.

@@ -14,7 +14,7 @@ const CUDA: [&str; 5] =
     ["nvidia-cuda-toolkit", "nvidia-cuda-dev", "libcu++-dev", "libcub-dev", "libthrust-dev"];
 
 /// The name prefixes of the runtime libraries, whose full names end in a version. An SDK root always has
-/// its own copy of these libraries, even if the base layer has them too.
+/// its own copy of these libraries, even if the distribution layer has them too.
 const ROCM_RUNTIME: [&str; 4] = ["libamd-comgr", "libamdhip64", "libhiprtc", "libhsa"];
 const CUDA_RUNTIME: [&str; 3] = ["libcudart", "libcurand", "libnvvm"];
 
@@ -73,7 +73,7 @@ pub(super) fn names_in_every_lock(sdk: &Sdk) -> Vec<String> {
     sdk.keys.packages.iter().map(|name| &**name).chain([first]).map(String::from).collect()
 }
 
-/// Returns whether a root that has `package` must have its dependency `name`, whatever the base layer
+/// Returns whether a root that has `package` must have its dependency `name`, whatever the distribution layer
 /// has.
 pub(super) fn is_certainly_pinned(sdk: &Sdk, package: &Package, name: &str) -> bool {
     match sdk.kind {

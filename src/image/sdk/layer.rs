@@ -31,7 +31,7 @@ impl Builder<'_> {
         let inputs = (sdk.root(), arch, &source, &archives, stages_and_hashes(&root.packages));
         let inputs = Digest::of_value(&("sdk", lock.version, inputs));
 
-        let _bar = ui::stage(format_args!("Unpacking {sdk}"));
+        let _bar = ui::activity(format_args!("Unpacking {sdk}"));
         let (making, Fetcher { apt, downloader, .. }) =
             (format!("make the root of {sdk}"), self.fetcher);
         let fetched = tokio::try_join!(

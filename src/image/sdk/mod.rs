@@ -55,7 +55,7 @@ impl SdkPinner<'_> {
     }
 
     /// Returns the earlier lock's root if it can be reused. A root of packages depends on the base
-    /// layer's libraries, so the root is pinned again when the base layer loses such a library, or `from` changes.
+    /// layer's libraries, so the root is pinned again when the distribution layer loses such a library, or `from` changes.
     fn reusable_root(&self, earlier: &Lock) -> Option<(SdkRoot, Inputs)> {
         let contents = |keys: &SdkKeys| SdkKeys { link: None, ..keys.clone() };
         let is_same =
@@ -84,7 +84,7 @@ impl SdkPinner<'_> {
         let mut url = join_url(directory, "");
         url.set_path(&format!("{}/", url.path().trim_end_matches('/')));
         // Failures are ignored: a site may forbid listings, and the list only improves an error message.
-        let page = self.locking.fetcher.downloader.read_current(&url).await.ok().flatten();
+        let page = self.locking.fetcher.downloader.read_uncached(&url).await.ok().flatten();
         let page = String::from_utf8_lossy(&page.unwrap_or_default()).into_owned();
         page.split(before)
             .skip(1)

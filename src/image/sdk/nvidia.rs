@@ -21,7 +21,7 @@ impl SdkPinner<'_> {
     pub(super) async fn nvidia_components(&self) -> Result<Inputs> {
         let (site, version) = (self.site(SITE), &self.sdk.keys.version);
         let url = join_url(&site, &format!("redistrib_{}.json", version.in_full()));
-        let Some(manifest) = self.locking.fetcher.downloader.read_current(&url).await? else {
+        let Some(manifest) = self.locking.fetcher.downloader.read_uncached(&url).await? else {
             let known = self.listed_versions(&site, "redistrib_", ".json").await;
             return Err(self.unknown_version(site, known));
         };

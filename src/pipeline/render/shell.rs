@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::config::{Line, Setting};
+use crate::config::{Setting, SingleLine};
 
 /// The placeholders that a value can contain, each with its bash expansion.
 const PLACEHOLDERS: [(&str, &str); 8] = [
@@ -57,7 +57,7 @@ impl Cmake {
         self.word(format!(r#"-C "{path}""#))
     }
 
-    pub fn settings(&mut self, settings: &BTreeMap<Line, Setting>) -> &mut Self {
+    pub fn settings(&mut self, settings: &BTreeMap<SingleLine, Setting>) -> &mut Self {
         for (key, setting) in settings {
             match setting {
                 Setting::Switch(is_on) => self.set_text(key, if *is_on { "ON" } else { "OFF" }),
@@ -68,7 +68,7 @@ impl Cmake {
     }
 
     /// Adds cache scripts. Call this last, so that the scripts can read the options.
-    pub fn caches(&mut self, root: &str, caches: &[Line]) -> &mut Self {
+    pub fn caches(&mut self, root: &str, caches: &[SingleLine]) -> &mut Self {
         self.0.extend(caches.iter().map(|cache| format!("-C {root}/{}", quote(cache))));
         self
     }
@@ -83,7 +83,7 @@ impl Cmake {
     }
 }
 
-pub fn ninja(tree: &str, targets: &[Line]) -> String {
+pub fn ninja(tree: &str, targets: &[SingleLine]) -> String {
     targets.iter().fold(format!(r#"ninja -C {tree} -j "$jobs""#), |command, target| {
         command + " " + &quote(target)
     })

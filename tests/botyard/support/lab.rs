@@ -72,7 +72,7 @@ impl Lab {
 
     pub fn and_llvm(&self) -> &Self {
         static LOCK: OnceLock<String> = OnceLock::new();
-        self.and_built("llvm", "extends = 'llvm'\npackages = ['llvm-19-tools']", &LOCK);
+        self.and_built("llvm", "extends = 'llvm'", &LOCK);
         self
     }
 

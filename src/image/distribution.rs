@@ -1,4 +1,4 @@
-//! The base layer: the lock's first packages. dpkg is one of these packages, and it installs them all.
+//! The distribution layer: the lock's first packages. dpkg is one of these packages, and it installs them all.
 
 use std::io::{self, Read, Write};
 
@@ -16,7 +16,7 @@ use crate::error::{Doing, Result};
 use crate::store::{Blob, Digest};
 
 impl Builder<'_> {
-    pub(super) async fn base_layer(
+    pub(super) async fn distribution_layer(
         &self,
         lock: &Lock,
         temporary_images: &TemporaryImages,
@@ -70,7 +70,7 @@ impl Builder<'_> {
         let script = installer.script(epoch, &["export"]);
         let (layer, ()) =
             tokio::join!(installer.container.exec_reading(SHELL, &script, read), offer);
-        layer.doing("write the base layer")?.keep()
+        layer.doing("write the distribution layer")?.keep()
     }
 }
 
