@@ -161,7 +161,7 @@ impl Release {
             const HINT: &str = "check the component and the architecture";
             let absent = format!("{} has no {path}", self.directory);
             // apt skips any list that is not named, but no image can be made without the distribution's.
-            if suite.is_of_distro() {
+            if suite.is_official() {
                 return Err(Error::input(absent).hint(HINT));
             }
             if !has_all(component) && !self.declares(component, kind) {

@@ -61,10 +61,8 @@ impl Apt {
         let read = move |text: &str, origin: &_| package::parse_all(text, arch, origin);
         let lists = try_join_all(suites.iter().map(|suite| self.read_suite(suite, kind, read)));
         let lists = lists.await?;
-        let served = suites
-            .iter()
-            .zip(&lists)
-            .filter(|(suite, list)| suite.is_of_distro() && list.is_some());
+        let served =
+            suites.iter().zip(&lists).filter(|(suite, list)| suite.is_official() && list.is_some());
         let served = served.map(|(suite, _)| suite.name.clone()).collect();
         let mut index = Index::new(lists.into_iter().flatten().flatten().collect());
         index.suites = served;

@@ -88,8 +88,8 @@ impl Apt {
         }))
     }
 
-    /// Returns the URL of the archive for end-of-life distributions, unless the mirror still has the
-    /// base suite, such as `bookworm` for `bookworm-updates`.
+    /// Returns the URL of the end-of-life archive if the mirror no longer carries this release. To find out,
+    /// looks for the suite that is named after the release, such as `bookworm` for `bookworm-updates`.
     async fn end_of_life_archive_url(&self, suite: &Suite) -> Option<Url> {
         let archive = self.mirrors.end_of_life_archive_url(&suite.repository)?;
         let repository = match &suite.repository {
@@ -125,7 +125,7 @@ impl Release {
 
         // One key signs all of a distribution's suites, so the signature does not identify the suite.
         let name = suite.name.trim_end_matches("/updates");
-        if suite.is_of_distro() && release.codename != name && release.suite != name {
+        if suite.is_official() && release.codename != name && release.suite != name {
             return Err(wrong(&format!("is for `{}`, not `{}`", release.codename, suite.name)));
         }
         if release.files.is_empty() && !suite.is_optional {

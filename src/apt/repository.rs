@@ -131,7 +131,7 @@ impl Suite {
         self.name.split(['-', '/']).next().unwrap_or_default()
     }
 
-    pub fn is_of_distro(&self) -> bool {
+    pub fn is_official(&self) -> bool {
         !matches!(self.repository, Repository::Other(_))
     }
 

@@ -252,8 +252,8 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// Empties the volumes that the request names, each only once. A worker's own volume is removed, and
-    /// the new container creates it again.
+    /// Clears each volume that the request names, once. A shared ccache volume is emptied in place. Any other
+    /// volume is removed, and the new container creates that volume again.
     async fn clean_volumes(&self, spec: &WorkerSpec<'_>, image: &str) -> Result<()> {
         let (WorkerSpec { name, worker, .. }, engine) = (spec, self.host.engine);
         // While one worker empties a shared volume, the other workers wait, and do not start to use it.

@@ -15,8 +15,8 @@ use crate::error::Result;
 use crate::store::{Digest, Store};
 
 pub struct SourceChanges {
-    /// A `.tar.gz` made of the gzip members that only the newer archive has, and then the member with
-    /// tar's end-of-archive blocks.
+    /// The gzip members that only the newer archive has. `added` always ends with that archive's last member,
+    /// which holds tar's end marker. `added` is therefore itself a valid `.tar.gz`.
     added: File,
     /// If a gzip member is only in the older archive, all its files are listed here. They are deleted from the
     /// tree, even the unchanged ones. Unpacking `added` then restores the files that are still in the source.

@@ -69,7 +69,7 @@ pub async fn try_claim(
             return Ok(Ok(container));
         }
         match engine.find(&name).await? {
-            Some(holder) if is_reclaimable(&holder) || is_left_over(&holder) => {
+            Some(holder) if is_abandoned(&holder) || is_left_over(&holder) => {
                 tracing::debug!(holder.id, "removing the stale container {name} to take its claim");
                 engine.container(holder.id).remove().await?
             }
@@ -86,7 +86,7 @@ pub async fn try_claim(
 
 /// Returns whether a new claim may remove the container: a long-lived worker that has exited, or a
 /// temporary container whose owner has exited.
-pub fn is_reclaimable(holder: &ContainerInfo) -> bool {
+pub fn is_abandoned(holder: &ContainerInfo) -> bool {
     match holder.label(Label::Kind) {
         Some("worker") => matches!(holder.state, ContainerState::Exited(_)),
         _ => is_temporary(holder) && is_orphaned(holder),

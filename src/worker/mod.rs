@@ -12,7 +12,7 @@ mod select;
 mod share;
 
 pub use ccache::{SHARE_COMPILATIONS, SharedCcache, compiler_origin};
-pub use claim::{claim, claim_any, is_of_this_process, is_reclaimable, try_claim};
+pub use claim::{claim, claim_any, is_abandoned, is_of_this_process, try_claim};
 pub use container::{ARCHIVES, ContainerContext, RESULTS, SCRIPT, SharedBuild, extra_script};
 pub use gpu::{cdi_name, driver_files};
 pub use instance::{Registration, Worker};

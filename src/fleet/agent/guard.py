@@ -1,7 +1,8 @@
 """Prevents a fault of the machine from being reported as a failed build.
 
 The guard checks the machine before each build, after each failed step, and each minute
-while the worker is idle. After a fault, the guard takes the worker off the master.
+while the worker is idle. After a fault, the guard quarantines the worker, which means that the
+worker leaves the master until the machine works again.
 """
 
 from __future__ import annotations
@@ -52,8 +53,9 @@ class BuildGuard:
         self.start_times: dict[str, float] = {}
         self.next_idle_check = time.monotonic() + IDLE_CHECK_EVERY
         self.has_left = False
-        # The last build that the breaker refused to retry. A check that passes clears the field.
-        self.refused_retry: Build | None = None
+        # The last build that had a fault but was not retried, so that the worker stayed attached.
+        # If the next check also finds a fault, this build is recorded as the quarantine's cause.
+        self.unretried_build: Build | None = None
 
     def running(self) -> list[OpenBuild]:
         return [build for build in self.builds.values() if build.command]
@@ -70,7 +72,7 @@ class BuildGuard:
 
     async def check_while_idle(self) -> None:
         self.handle_check_result(
-            await self.clean_up_and_check_disk() or await self.machine.check_device_unless_busy()
+            await self.clean_up_and_check_disk() or await self.machine.check_possibly_shared_gpu()
         )
 
     async def before_build(self, builder: str) -> None:
@@ -80,7 +82,7 @@ class BuildGuard:
         self.builds.pop(builder, None)
         self.start_times[builder] = time.time()
         if not (fault := await self.clean_up_and_check_disk()):
-            check = ensureDeferred(self.machine.check_device_unless_busy())
+            check = ensureDeferred(self.machine.check_possibly_shared_gpu())
             if not await ends_within(deadline - time.monotonic(), check):
                 check.addCallback(self.handle_check_result)
                 return
@@ -120,7 +122,7 @@ class BuildGuard:
         exits could miss the fault, because the driver may have reset the GPU by then."""
 
         async def check() -> None:
-            fault = await self.machine.check_device_unless_busy()
+            fault = await self.machine.check_possibly_shared_gpu()
             if fault and not command.has_ended:
                 self.handle_fault(build, command, fault)
             elif fault:
@@ -178,7 +180,7 @@ class BuildGuard:
             command.explain(f"the machine is at fault, so the build will run again: {fault.detail}")
             self.stop(fault, entry)
             return
-        self.refused_retry = entry
+        self.unretried_build = entry
         is_revision_at_fault = entry.result == "blamed"
         if is_revision_at_fault:
             text = "this revision has caused faults on two GPUs, so the build is not retried"
@@ -191,12 +193,12 @@ class BuildGuard:
     def handle_check_result(self, fault: Fault | None) -> None:
         """Handles the result of an idle check, or of the check before a build."""
         if not fault:
-            self.refused_retry = None
+            self.unretried_build = None
         elif not self.has_left:
             for build in self.running():
                 assert build.command
                 build.command.explain(f"the worker is quarantined: {fault.detail}")
-            self.stop(fault, self.refused_retry)
+            self.stop(fault, self.unretried_build)
 
     def stop(self, fault: Fault, faulted_build: Build | None) -> None:
         self.mark_running_builds_lost()

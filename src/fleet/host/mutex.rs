@@ -49,7 +49,7 @@ impl HostConnection<'_> {
     /// Returns the error that `take_rollout_mutex` would give, if a running command holds the mutex.
     pub async fn running_rollout(&self) -> Result<Option<Error>> {
         let holder = self.engine.find(&self.rollout_mutex()).await?;
-        let holder = holder.filter(|holder| !worker::is_reclaimable(holder));
+        let holder = holder.filter(|holder| !worker::is_abandoned(holder));
         Ok(holder.map(|holder| self.held_by("another rollout is under way", &holder)))
     }
 
@@ -58,7 +58,7 @@ impl HostConnection<'_> {
     pub async fn release_mutexes(&self) -> Result<()> {
         let labels = engine::labels(KIND, &[(Label::Lab, &self.lab.name)]);
         for mutex in self.engine.find_labelled(&labels).await? {
-            if worker::is_of_this_process(&mutex) || worker::is_reclaimable(&mutex) {
+            if worker::is_of_this_process(&mutex) || worker::is_abandoned(&mutex) {
                 tracing::debug!(host = %self.address, "releasing the mutex {}", mutex.name);
                 self.engine.container(mutex.id).remove().await?;
             }

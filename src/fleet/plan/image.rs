@@ -18,7 +18,7 @@ pub struct ImageFacts<'a> {
     pub is_lock_file_stale: bool,
     /// The image that the worker has now, or had when it last ran.
     pub current: Option<&'a Deployment>,
-    /// The lock of `image` that the rest of the lab runs. A worker with no image yet gets this lock.
+    /// The version of this image's lock that the lab's other workers use. A new worker gets this version.
     pub lock_in_service: Option<Digest>,
     pub rollout: Option<&'a Rollout>,
     /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.
@@ -95,8 +95,9 @@ mod tests {
     use crate::fleet::state::{Member, Progress};
 
     /// Returns `IMAGE:LOCK REASON` for a situation, which is a list of words such as `file=new held`. The
-    /// worker's profile names the image `hip`, and a rollout goes from `old` to `new`. `rollout=` gives
-    /// the worker's `Progress` in the rollout, or `not-a-member`.
+    /// worker's profile names the image `hip`, and a rollout goes from `old` to `new`. `file=` is the lock
+    /// file, `has=` is the worker's current image, and `lab=` is the lock that the other workers use.
+    /// `rollout=` is the worker's `Progress` in the rollout, or `not-a-member`.
     fn select(situation: &str) -> String {
         let digest = |lock: &str| Digest::of(lock.as_bytes());
         let has = |flag| situation.split(' ').any(|word| word == flag);

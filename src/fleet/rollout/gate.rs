@@ -54,7 +54,7 @@ pub async fn remove_abandoned(host: &DesiredHost<'_>) -> Result<()> {
         let profile = group.profile.name.with_prefix(PROFILE_PREFIX);
         let containers =
             engine.find_labelled(&labels("run", &[(Label::Profile, &profile)])).await?;
-        for container in containers.into_iter().filter(worker::is_reclaimable) {
+        for container in containers.into_iter().filter(worker::is_abandoned) {
             engine.container(container.id).remove().await?;
         }
     }

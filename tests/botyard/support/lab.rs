@@ -63,7 +63,7 @@ impl Lab {
         self
     }
 
-    /// Returns a lab with the shipped image `llvm`, plus lit, locked and built.
+    /// Returns a lab with the shipped image `llvm` locked and built.
     pub fn llvm() -> Self {
         let lab = Self::new();
         lab.and_llvm();
