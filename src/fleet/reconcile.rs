@@ -180,8 +180,8 @@ impl<'a> Reconciler<'a> {
         for spec in pending.iter().flat_map(|change| plan.spec_to_run(&change.name)) {
             let Entry::Vacant(slot) = self.jobs.entry(spec.job_key()) else { continue };
             spec.job.lock.require_supported_buildbot(&spec.job.profile.image)?;
-            // A rollback must work without a mirror, so it does not fetch Debian source packages. The
-            // worker's volume already has them.
+            // A job may take LLVM's source from a Debian source package. A rollback must work without an apt
+            // mirror, so it does not fetch that source again. The worker's work volume already has it.
             let mut job = Job::clone(&spec.job);
             let can_skip_fetch = |_: &_, revision: &mut Revision| {
                 is_rollback && keeps_work_volume && matches!(revision.source, Source::Debian { .. })

@@ -122,7 +122,7 @@ impl Builder<'_> {
     }
 
     /// Builds the layers that are not cached, and returns all layers from the bottom up.
-    /// `is_build_stage` means that the image is a `[[stage]]` of another image, which copies some files from it.
+    /// `is_build_stage` means that this image is a `[[stage]]`: another image copies files from this one.
     pub(super) async fn layers(
         &self,
         lock: &Lock,

@@ -53,8 +53,9 @@ class BuildGuard:
         self.start_times: dict[str, float] = {}
         self.next_idle_check = time.monotonic() + IDLE_CHECK_EVERY
         self.has_left = False
-        # The last build that had a fault but was not retried, so that the worker stayed attached.
-        # If the next check also finds a fault, this build is recorded as the quarantine's cause.
+        # The last build that had a fault, and that the breaker refused to retry. Such a fault does
+        # not quarantine the worker. If the next check finds a fault too, the worker is
+        # quarantined, and this build is recorded as the cause.
         self.unretried_build: Build | None = None
 
     def running(self) -> list[OpenBuild]:
@@ -72,7 +73,8 @@ class BuildGuard:
 
     async def check_while_idle(self) -> None:
         self.handle_check_result(
-            await self.clean_up_and_check_disk() or await self.machine.check_possibly_shared_gpu()
+            await self.clean_up_and_check_disk()
+            or await self.machine.check_device_that_may_be_in_use()
         )
 
     async def before_build(self, builder: str) -> None:
@@ -82,7 +84,7 @@ class BuildGuard:
         self.builds.pop(builder, None)
         self.start_times[builder] = time.time()
         if not (fault := await self.clean_up_and_check_disk()):
-            check = ensureDeferred(self.machine.check_possibly_shared_gpu())
+            check = ensureDeferred(self.machine.check_device_that_may_be_in_use())
             if not await ends_within(deadline - time.monotonic(), check):
                 check.addCallback(self.handle_check_result)
                 return
@@ -122,7 +124,7 @@ class BuildGuard:
         exits could miss the fault, because the driver may have reset the GPU by then."""
 
         async def check() -> None:
-            fault = await self.machine.check_possibly_shared_gpu()
+            fault = await self.machine.check_device_that_may_be_in_use()
             if fault and not command.has_ended:
                 self.handle_fault(build, command, fault)
             elif fault:

@@ -47,7 +47,7 @@ class Machine:
                 self.device_fault = await run_check("device", self.device.check)
             return self.device_fault
 
-    async def check_possibly_shared_gpu(self) -> Fault | None:
+    async def check_device_that_may_be_in_use(self) -> Fault | None:
         """Checks the GPU while a step may be running. A probe that fails while another
         process has the GPU proves nothing, because that process may hold all the memory."""
         was_open = await self.is_gpu_open()

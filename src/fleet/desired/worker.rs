@@ -61,7 +61,7 @@ impl WorkerSpec<'_> {
             ("master", json!((self.lab.master_of(self.group.config), &spec.network))),
             ("password", json!((salt, self.group.passwords[self.name].reveal()))),
             (
-                Fingerprint::SET_UP,
+                Fingerprint::ALL_SETTINGS,
                 json!((
                     spec,
                     self.settings(job)?,

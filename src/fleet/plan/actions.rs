@@ -29,9 +29,9 @@ pub type DesiredWorkers = BTreeMap<WorkerName, DesiredWorker>;
 pub struct Fingerprint(pub BTreeMap<String, String>);
 
 impl Fingerprint {
-    /// The aspect that covers all of the container's settings. A change to almost any other aspect also changes
-    /// this digest, so this aspect is reported only when no other aspect has changed.
-    pub const SET_UP: &str = "set-up";
+    /// A catch-all aspect, whose digest covers all of the container's settings. This aspect changes along with
+    /// almost every other aspect, so it is reported only when it is the only difference.
+    pub const ALL_SETTINGS: &str = "set-up";
 
     pub fn labels(&self) -> Labels {
         self.0
@@ -46,7 +46,7 @@ impl Fingerprint {
         let changed = self.0.iter().filter(|(aspect, digest)| label(aspect) != Some(digest));
         let mut aspects: Vec<String> = changed.map(|(aspect, _)| aspect.clone()).collect();
         if aspects.len() > 1 {
-            aspects.retain(|aspect| aspect != Self::SET_UP);
+            aspects.retain(|aspect| aspect != Self::ALL_SETTINGS);
         }
         aspects
     }

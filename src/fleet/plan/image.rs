@@ -18,7 +18,7 @@ pub struct ImageFacts<'a> {
     pub is_lock_file_stale: bool,
     /// The image that the worker has now, or had when it last ran.
     pub current: Option<&'a Deployment>,
-    /// The version of this image's lock that the lab's other workers use. A new worker gets this version.
+    /// The digest of the lock that the lab's other workers use for this image. A new worker gets this lock.
     pub lock_in_service: Option<Digest>,
     pub rollout: Option<&'a Rollout>,
     /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.

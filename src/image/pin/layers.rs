@@ -8,8 +8,8 @@ use crate::error::Result;
 const MAX_LAYERS: usize = 8;
 
 /// Reuses the layers of `earlier` from the bottom up, until a layer has a package that is no longer wanted.
-/// The remaining wanted packages go into one new layer. If no layer can be reused, `wanted` is returned
-/// unchanged, so the caller must already have run `assign_stages` on `wanted`.
+/// The remaining wanted packages go into one new layer. `wanted` must already have its installation
+/// batches from `assign_stages`, because `wanted` is returned unchanged if no layer can be reused.
 pub fn reuse_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Result<Vec<Package>> {
     let is_among = |packages: &[Package], one: &Package| {
         packages.iter().any(|it| (&it.name, it.file.sha256) == (&one.name, one.file.sha256))
