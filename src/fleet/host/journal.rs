@@ -36,7 +36,7 @@ impl HostConnection<'_> {
     /// Returns the error with which a command refuses to start workers after the journal was lost.
     pub fn lost_journal(&self) -> Error {
         Error::environment(format!(
-            "the volume {}{} was deleted, so botyard may not know each worker's device, drain and image",
+            "the volume {}{} was deleted, so botyard may not know each worker's device and image, or which workers are drained",
             self.journal_name(),
             self.engine.link.location_suffix()
         ))
