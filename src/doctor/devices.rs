@@ -6,7 +6,7 @@ use crate::worker;
 
 pub fn cards(ObservedMachine { host, .. }: &ObservedMachine) -> Vec<Finding> {
     if host.unusable.is_empty() {
-        return vec![Finding::ok("no GPU is without its driver")];
+        return vec![Finding::ok("every GPU has its driver")];
     }
     let finding =
         |Unusable { id, problem, cure, may_be_intended, .. }: &Unusable| match may_be_intended {
