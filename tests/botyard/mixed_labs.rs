@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{ArmEngine, Lab, Machines, ROCM, write_root};
 
 #[test]
-fn each_architecture_has_its_own_lock_and_its_own_rollouts() {
+fn slow_each_architecture_has_its_own_lock_and_its_own_rollouts() {
     let (lab, machines) =
         Machines::start(Lab::with_workers(2, "env.QEMU_CPU = 'cortex-a57'"), &["docker"]);
     let arm = ArmEngine::start();

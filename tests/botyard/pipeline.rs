@@ -21,7 +21,7 @@ pub fn tests(worker: &Value) -> Vec<String> {
 }
 
 #[test]
-fn quick_builds_and_tests_part_of_the_real_llvm() {
+fn slow_quick_builds_and_tests_part_of_the_real_llvm() {
     let lab = Lab::llvm();
     lab.write("profiles/@.toml", "extends = 'quick'");
     let worker = run(&lab, "", 0);

@@ -9,9 +9,13 @@ const KERNEL: &str = "__global__ void add(float *x) { x[threadIdx.x] += 1; }
                       int main(int n, char **) { if (n > 1) add<<<1, 1>>>(nullptr); }";
 
 #[test]
-fn hip_debian_is_reproducible_and_each_program_loads_its_own_runtime() {
-    let lab = Lab::new();
-    let tag = build_twice(&lab, "extends = 'hip-debian'");
+fn slow_hip_debian_is_reproducible() {
+    build_twice(&Lab::new(), "extends = 'hip-debian'");
+}
+
+#[test]
+fn each_program_in_hip_debian_loads_its_own_runtime() {
+    let tag = Lab::hip_debian().build("hip-debian");
     for version in ["5.7.1", "6.4.3"] {
         let root = format!("/Externals/hip/rocm-{version}");
         let loaded = sh_in(

@@ -105,7 +105,7 @@ fn openmp_compiles_for_amd_and_its_fallback_to_the_host_does_not_pass() {
 }
 
 #[test]
-fn the_cpu_programs_run_on_armhf_through_global_isel_with_o0_last() {
+fn slow_the_cpu_programs_run_on_armhf_through_global_isel_with_o0_last() {
     let lab = Lab::new();
     lab.write("profiles/@.toml", "extends = 'armv7-global-isel'\nenv.CC_PRINT_OPTIONS = 1");
     let worker = run(&lab, "--smoke", 0);

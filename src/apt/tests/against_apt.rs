@@ -94,8 +94,8 @@ async fn apt_chooses_the_same_foreign_libraries() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs the mirror and two minutes; scripts/test runs it"]
-async fn apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
+#[ignore = "needs the mirror and two minutes; scripts/test --all runs it"]
+async fn slow_apt_gives_the_same_answer_or_accepts_ours_as_it_is() {
     let home = tempfile::tempdir().unwrap();
     let home = home.path();
     let index = read_debian(home, &[Arch::Amd64]).await.remove(0);
