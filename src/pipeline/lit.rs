@@ -90,8 +90,8 @@ struct Report {
     tests: Vec<Reported>,
 }
 
-/// A test whose unneeded output is dropped during parsing, because the output of `check-all` amounts to
-/// hundreds of megabytes.
+/// A parsed test. Unless the test failed, its output is dropped during parsing, because the output of
+/// `check-all` amounts to hundreds of megabytes.
 #[derive(Deserialize)]
 #[serde(from = "Entry")]
 struct Reported(Test);

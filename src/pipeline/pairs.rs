@@ -70,11 +70,13 @@ impl Rule {
     }
 }
 
-/// The rules that the compiler under test must meet.
+/// Returns the rules that apply to the compiler under test, given which parts of the SDK the profile's
+/// tests use.
 pub fn rules_of_tests(profile: &Profile) -> impl Iterator<Item = &'static Rule> {
     let kind = profile.sdk_kind().filter(|_| profile.has_gpu_tests());
     let uses_language = profile.externals().any(|it| it != External::Sollve);
-    // For HIP, the smoke suite can fall back to the SDK's own clang.
+    // The HIP smoke suite falls back to the SDK's own clang if the image's clang cannot read the device
+    // libraries, so the rule about those libraries does not apply to that suite.
     let reads_libraries = !(uses_language && profile.is_smoke());
     RULES.iter().filter(move |rule| {
         Some(rule.kind) == kind
@@ -97,8 +99,8 @@ pub fn conflicts(profile: &Profile, image: &Image) -> Vec<Error> {
             conflicts.extend(rules_of_tests(profile).find_map(|it| it.conflict(clang, sdk, owner)));
         }
     }
-    // The device probe needs only one working SDK, so its conflicts count only if every SDK has one.
-    // The probe does not use the SDK's device libraries.
+    // The device probe needs only one working SDK, so the probe's conflicts are reported only if every
+    // SDK conflicts with the image's clang. The probe does not use the SDK's device libraries.
     if let Some(clang) = image_clang(image).filter(|_| profile.launches_kernel()) {
         let rules = || RULES.iter().filter(|rule| rule.part == SdkPart::Language);
         let conflict =

@@ -26,8 +26,9 @@ pub struct Range {
     /// The command-line arguments that make the script run only these steps.
     pub arguments: Vec<String>,
     pub is_compile_only: bool,
-    /// Whether the run as a whole fetches its sources and configures. When several containers share a
-    /// run, this is true even if another container runs those two steps.
+    /// Whether the run includes both the `sources` step and a configure step, and so needs no files from
+    /// an earlier run. When several containers share a run, this is true even if another container runs
+    /// those two steps. Always true for a custom script.
     pub starts_afresh: bool,
     pub steps: Vec<PlannedStep>,
     /// The steps before `--from`, whose files an earlier run must have left in the work volume.
@@ -108,11 +109,13 @@ impl Script {
     }
 }
 
-/// Returns whether a shell would take the rest of the script as the text of a here-document, which is
-/// the only kind of truncation that a shell does not report as a syntax error.
+/// Returns whether the script ends inside an unterminated here-document. That is the only kind of
+/// truncation that a shell does not report as a syntax error.
 ///
-/// bash parses the script with a syntax error appended, and succeeds only if that error is swallowed.
-/// The warning of `bash -n` is no use, because a sound here-document that ends in `END)` gets it too.
+/// This function appends a deliberate syntax error to the script, and runs `bash -n`. bash succeeds only
+/// if the appended text became part of a here-document. bash's own warning about an unterminated
+/// here-document cannot be used, because bash also prints that warning for a valid here-document that
+/// ends in `END)`.
 fn ends_in_here_document(text: &str) -> bool {
     let mut words = text.lines().next().unwrap_or_default().split([' ', '\t', '/', '!']);
     if !words.any(|word| ["sh", "bash", "dash"].contains(&word)) {

@@ -120,8 +120,8 @@ pub(super) fn version_changes(old: &Image, new: &Image) -> Vec<(String, String)>
     only_in(new, old).into_iter().filter_map(pair).collect()
 }
 
-/// Replaces the last `version` in `text` that is not part of a longer number. Returns `None` without
-/// a match.
+/// Replaces the last occurrence of `version` in `text` with `other`. An occurrence is skipped if a digit
+/// or a dot precedes it, or if a digit follows it. Returns `None` if there is no match.
 pub(super) fn swap_version(text: &str, version: &str, other: &str) -> Option<String> {
     let is_whole = |(start, _): &(usize, &str)| {
         !text[..*start].ends_with(|c: char| c.is_ascii_digit() || c == '.')

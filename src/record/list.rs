@@ -12,7 +12,7 @@ use super::Record;
 use super::find::runs_under;
 use crate::error::{Error, Result};
 
-/// The start of a run's folder name. The id of botyard's process follows, after a dash.
+/// The format of the start time in a run's folder name, `TIME-PID`. `PID` is botyard's process id.
 pub const FOLDER_TIME: &str = "%Y%m%dT%H%M%SZ";
 
 /// A soak names the folder of each round `DEVICE-round-NUMBER`.
@@ -34,7 +34,8 @@ pub struct RunTally {
     /// The errors of the records that cannot be read.
     pub unreadable: Vec<Error>,
     pub is_compile_only: bool,
-    /// A soak keeps only some of the rounds that passed.
+    /// Whether the run was a soak. A soak deletes the records of most passed rounds, so `passed` is then
+    /// lower than the true number.
     pub is_soak: bool,
     /// The time from the start of the run to the end of its last container.
     pub seconds: f64,

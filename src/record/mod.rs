@@ -182,8 +182,9 @@ impl Record {
         self.sdks.iter().map(|sdk| (&**sdk, TestCounts::of(with(sdk)))).collect()
     }
 
-    /// Masks every text that came out of the container. The inputs stay exact, because a reproduction
-    /// needs them, and they have passed the check for credentials.
+    /// Masks credentials in all text that came out of the container. The run's inputs are not masked,
+    /// because a reproduction needs their exact values, and they have already been checked for
+    /// credentials.
     fn with_masked_results(mut self) -> Self {
         let mut texts: Vec<&mut String> = Vec::new();
         for Step { name, text, summary, links, .. } in &mut self.steps {

@@ -7,7 +7,8 @@ use super::{Comparison, Record, TestChange};
 use crate::config::ScriptFile;
 use crate::pipeline::{PREAMBLE, Step, Test, failed_steps};
 
-/// The steps that a record has although the script printed no marker for them.
+/// The steps that botyard adds around a script's own steps. `steps_as_tests` includes such a step only
+/// if the step failed.
 const IMPLICIT_STEPS: [&str; 3] = [PREAMBLE, "probe", "verdict"];
 
 /// Returns the tests that used to pass and now fail or are gone, and the new tests that fail. The
@@ -114,9 +115,9 @@ impl GateVerdict {
     }
 }
 
-/// Returns `failed` without the steps that a regressed test explains. Any failed test also fails its
-/// step, so a step is kept only if none of its tests has regressed. If the name of a test's report
-/// matches no step, the test may belong to any step, and so explains them all.
+/// Returns `failed` without the failed steps that contain a regressed test. A failed test always fails
+/// its step too, so listing such a step would only repeat the test's failure. If the name of a regressed
+/// test's report matches no step, the test may belong to any step, so all steps are removed.
 fn without_explained_steps(attempt: &Record, failed: &[TestChange]) -> Vec<TestChange> {
     let reports = HashSet::<_>::from_iter(
         failed.iter().filter(|test| !test.is_step()).map(|test| &test.step),
@@ -128,9 +129,12 @@ fn without_explained_steps(attempt: &Record, failed: &[TestChange]) -> Vec<TestC
     failed.iter().filter(|test| !is_explained(test)).cloned().collect()
 }
 
-/// Finds a step that fails in both images, and is not excused. A step with tests is excused if one of
-/// them passed, because its failure then comes from known failures among passing tests. A step without
-/// tests, such as a compilation, is excused if any test passed that does not belong to an earlier step.
+/// Finds a step that fails in both images, and for which no passed test shows that the step did its
+/// work.
+///
+/// A step that has tests is ignored if one of those tests passed, because the step then fails only
+/// through tests that were already known to fail. A step without tests, such as a compilation, is
+/// ignored if a test passed that does not belong to an earlier step.
 fn step_red_in_both<'a>(old: &Record, new: &'a Record) -> Option<&'a Step> {
     let name = |step: &Step| without_version(&step.name, old, new);
     let failed_before = HashSet::<_>::from_iter(failed_steps(&old.steps).into_iter().map(name));

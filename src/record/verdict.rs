@@ -30,7 +30,9 @@ impl Record {
         }
     }
 
-    /// Returns the name of the step that wrote `STEP@SDK.json`. A step's own name may contain the `@`.
+    /// Returns the name of the step that wrote the report `STEP@SDK.json`. That name is normally `STEP`.
+    /// A step's name may itself contain an `@`, so a step named `STEP@SDK` is preferred if the record
+    /// has one.
     pub fn step_of_report(&self, step: &str, sdk: Option<&str>) -> String {
         let whole = sdk.map(|sdk| format!("{step}@{sdk}"));
         whole
@@ -64,7 +66,8 @@ mod tests {
     use crate::config::UpstreamScript;
     use crate::pipeline::{Reader, Test};
 
-    /// Judges one failed test of `report`. `script` lists the steps, with `!` after a step that warns.
+    /// Judges a record with one failed test, whose report is named `report`. `script` lists the steps,
+    /// with `!` after each step that has warnings.
     fn judge(script: &str, report: &str, file: Option<ScriptFile>) -> (bool, String) {
         let mut record =
             Record::parse(include_bytes!("../../tests/formats/record-1.json")).unwrap();

@@ -71,8 +71,8 @@ fn limits(case: &Case, host: &Host, engine: &Engine) -> Limits {
 }
 
 /// Returns the variables that restrict lit to the failed tests. lit runs once for each SDK, so the
-/// patterns match any SDK version. A Ninja target may also start lit for a suite with no matching
-/// test, so empty runs are allowed.
+/// patterns match any SDK version. A Ninja target may also start lit for a suite with no matching test,
+/// so empty runs are allowed. Returns `None` if no test failed, or if the filter would be too long.
 pub fn lit_filter(case: &Case) -> Option<[(&'static str, String); 2]> {
     let patterns = case.original.failed_tests.iter().map(|test| {
         let name = test.name.replace('\0', "");

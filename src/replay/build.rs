@@ -185,8 +185,9 @@ impl Case {
     }
 }
 
-/// Returns the shipped profile whose name shares the most words with the builder's name. The
-/// builder's name must contain the profile's first word. The fallback is `llvm`.
+/// Returns the shipped profile whose name shares the most words with the builder's name. The builder's
+/// name must contain the profile's first word, and `quick` and `llvm-debian` are never chosen. The
+/// fallback is `llvm`.
 fn closest_profile(builder: &str) -> Name {
     let builder = builder.to_lowercase();
     let has = |word: &&str| builder.split(|c: char| !c.is_alphanumeric()).any(|it| it == *word);

@@ -117,9 +117,9 @@ impl Case {
         )
     }
 
-    /// If the profile tests a toolchain that an earlier run built, drops that setting: the toolchain is
-    /// on another machine, and must be rebuilt. Then makes `sources` list exactly the sources that the
-    /// profile uses.
+    /// Prepares the case for running on this machine. If the profile's `toolchain` names an earlier run,
+    /// that key and the script are dropped, because the toolchain is on another machine and must be
+    /// rebuilt. `sources` is then set to exactly the sources that the profile uses.
     pub(super) fn normalize(&mut self) {
         if self.profile.toolchain.take_if(|it| it.is_of_earlier_run()).is_some() {
             self.script = None;

@@ -54,9 +54,9 @@ impl StepLog {
         }
     }
 
-    /// Returns the names of the failed steps that the log's markers define. Call this only if the
-    /// master reports the log's own Buildbot step as failed: if no marker reports a failure, the last
-    /// of the markers' steps counts as failed.
+    /// Returns the names of the failed steps among the steps that the log's markers opened. If no marker
+    /// reports a failure, the last of those steps counts as failed. So call this method only if the
+    /// master reports that the Buildbot step with this log failed.
     pub fn failed_steps(self) -> Vec<String> {
         let has_marked = self.markers.opened().iter().any(|step| step.status > Status::Warnings);
         let steps = self.markers.finish(!has_marked, 0.0);

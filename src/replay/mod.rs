@@ -1,8 +1,8 @@
 //! Reproduces a failure from a record, a bundle or a Buildbot build.
 //!
-//! All three are untrusted input. botyard never opens a path that they name, never joins their
-//! network, and runs them in separate volumes. Unless the original run was the user's own, the
-//! reproduction gets no secrets, and gets a network only with the user's consent.
+//! All three are untrusted input. botyard never opens a path or joins a network just because such an
+//! input names it, and a reproduction gets volumes of its own. Unless the original run was the user's
+//! own, the reproduction gets no secrets, and gets a network only with the user's consent.
 
 mod adapt;
 pub mod bisect;

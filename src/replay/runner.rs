@@ -17,7 +17,8 @@ use crate::run::{FinishedRun, Job, Session, SourceFetcher};
 use crate::ui;
 use crate::worker::{SCRIPT, Worker};
 
-/// Starts bash with the command in its history, so that the Up key recalls the command.
+/// A script that starts bash with the command `$0` in bash's history, so that the Up key recalls that
+/// command.
 const SHELL: &str = r#"echo "$0" >/tmp/history; HISTFILE=/tmp/history BOTYARD_AGAIN=$0 exec bash"#;
 
 pub struct Replay<'a> {
@@ -157,8 +158,9 @@ impl<'a> Replay<'a> {
         outcome.workers.remove(0)
     }
 
-    /// Returns the range that repeats the first failed step of `run`, or else of the original. An
-    /// emulated 32-bit run leaves no build tree, so its range begins at the first step.
+    /// Returns the range that repeats the first failed step of `run`. If `run` has no failed step, the
+    /// original's first failed step is used. An emulated 32-bit run leaves no build tree, so for such a
+    /// run the range begins at the script's first step.
     fn retry_range(&self, run: &FinishedRun) -> Result<Range> {
         let now = failed_steps(&run.record.steps).into_iter();
         let mut failed =

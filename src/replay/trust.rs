@@ -199,7 +199,7 @@ fn private_files<'a>(case: &'a Case, store: &'a Store) -> impl Iterator<Item = S
     let is_private = |blob: &Blob| {
         store.find(blob.sha256).is_some() && !case.included_files.contains(&blob.sha256)
     };
-    // A file is not private if the store got it from where the lock says.
+    // A file is not private if the store itself downloaded the file from the origin that the lock gives.
     let fetched = case
         .lock
         .with_stages()

@@ -18,8 +18,9 @@ pub struct SourceChanges {
     /// The gzip members that only the newer archive has. `added` always ends with that archive's last member,
     /// which holds tar's end marker. `added` is therefore itself a valid `.tar.gz`.
     added: File,
-    /// If a gzip member is only in the older archive, all its files are listed here. They are deleted from the
-    /// tree, even the unchanged ones. Unpacking `added` then restores the files that are still in the source.
+    /// All the files of each gzip member that only the older archive has. These files are deleted from
+    /// the tree, even the unchanged ones. Unpacking `added` then restores the files that are still in
+    /// the source.
     removed_files: Vec<PathBuf>,
     removed_directories: BTreeSet<PathBuf>,
     /// The byte ranges that make up the newer archive, in order. Each line has one of these forms:

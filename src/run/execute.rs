@@ -24,7 +24,8 @@ const APPLY_CHANGES: &str = include_str!("apply-changes.sh");
 pub(super) struct ClaimedWorker {
     pub worker: Worker,
     pub container: Container,
-    /// The origin that the run writes to the work volume, if the run uses that volume.
+    /// The run's settings, which are saved in the work volume. `None` if the run does not use that
+    /// volume, or if the job has no `origin`.
     origin: Option<VolumeOrigin>,
 }
 

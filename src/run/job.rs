@@ -167,17 +167,18 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
-    /// Fails if the built image lacks a program that the pipeline needs, or with `runs_agent`, that a
-    /// long-lived worker needs.
+    /// Fails if the built image lacks a program that the pipeline needs. If `runs_agent` is true, also
+    /// checks the programs that a long-lived worker needs.
     pub async fn require_programs(&self, fetcher: &Fetcher, runs_agent: bool) -> Result<()> {
         let Lock { base, python, image, .. } = &self.lock;
-        // An image of a distribution's packages has the basic programs. A generated pipeline's first step
-        // checks for the pipeline's own tools.
+        // An image that is built from a distribution's packages always has the basic programs, so it
+        // needs no check here. A generated pipeline checks for its own tools in its first step.
         if base.is_none() && !(runs_agent && (python.is_some() || image.python.is_some())) {
             return Ok(());
         }
         let builder = Builder { fetcher, engine: self.engine, peers: self.peers };
-        // On a master, a first step that lacks a tool would fail every build, and blame the commits.
+        // On a base image, the pipeline's tools are checked now. Otherwise a missing tool would fail the
+        // first step of every Buildbot build, and the master would blame the commits under test.
         let is_generated = |job: &Self| !matches!(job.profile.script, Some(ScriptFile::Own(_)));
         let needs_tools =
             base.is_some() && [self].into_iter().chain(&self.extras).any(is_generated);

@@ -1,8 +1,8 @@
 //! Packs a source directory so that an edit changes little of the archive.
 //!
-//! The archive is an ordinary `.tar.gz`, made of many gzip members that each hold a run of files. The
-//! files' names alone decide where a member ends. So after an edit, most members can be copied from the
-//! previous archive, both here and in a work volume.
+//! The archive is an ordinary `.tar.gz`, made of many gzip members that each hold a group of consecutive
+//! files. Where a member ends depends only on the files' names, and not on their contents. So after an
+//! edit, most members can be copied from the previous archive, both in the store and in a work volume.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
@@ -22,12 +22,14 @@ use crate::store::{Blob, Digest, Hashing, Store};
 pub const TOP: &str = "source";
 /// The average number of files in a member.
 const FILES_PER_MEMBER: u32 = 256;
-/// A file system's clock can be this coarse. A file that is younger may change again, and keep its ctime.
+/// The coarsest resolution that a file system's timestamps may have. A file that changed within this
+/// many seconds may change again without getting a new ctime.
 const CLOCK_SECONDS: i64 = 2;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Member {
-    /// The hash of the files' metadata, if that metadata is sure to show a later change.
+    /// The hash of the files' paths, inode numbers, sizes and ctimes. `None` if a file changed so
+    /// recently that a further change might not alter its ctime.
     stamp: Option<Digest>,
     pub offset: u64,
     pub blob: Blob,
@@ -58,7 +60,8 @@ fn index_key(archive: Digest) -> Digest {
     Digest::of_value(&("members", archive))
 }
 
-/// Packs `files`, which are sorted and relative to `root`. The bytes do not depend on an earlier archive.
+/// Packs `files`, which are sorted and relative to `root`. The archive's bytes are the same whether or
+/// not members are reused from an earlier archive.
 pub fn pack_files(store: &Store, root: &Path, files: &[PathBuf]) -> Result<Blob> {
     // Another version of botyard may pack a file differently.
     let root_key = Digest::of_value(&("packed", env!("BOTYARD_COMMIT"), root.as_os_str()));
@@ -93,8 +96,10 @@ pub fn pack_files(store: &Store, root: &Path, files: &[PathBuf]) -> Result<Blob>
     store.remember(root_key, archive).map(|()| archive)
 }
 
-/// A member never ends with a directory. So a directory that one member lists as empty has no files in
-/// any other member, and removing the paths of one member takes nothing from the others.
+/// Returns whether `path` is the last entry of its member. A directory is never the last entry, so a
+/// directory's first entry is always in the same member as the directory. A directory that has no
+/// entries in its own member therefore has none in any other member, and deleting one member's paths
+/// cannot delete another member's files.
 fn ends_member(root: &Path, path: &Path) -> bool {
     let mut sum = flate2::Crc::new();
     sum.update(path.as_os_str().as_bytes());
@@ -118,7 +123,8 @@ fn stamp(root: &Path, run: &[PathBuf]) -> Result<Option<Digest>> {
     Ok(Some(hash.digest()))
 }
 
-/// Writes one member. A run of no files gives tar's end marker.
+/// Writes one member, which holds the files in `run`. If `run` is empty, the member holds tar's end
+/// marker.
 fn compress(root: &Path, run: &[PathBuf], output: &mut impl Write) -> Result<Blob> {
     let compressor = GzEncoder::new(Hashing::new(output), flate2::Compression::fast());
     let mut buffer = BufWriter::with_capacity(1 << 18, compressor);

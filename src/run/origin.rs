@@ -25,7 +25,8 @@ pub struct VolumeOrigin {
     /// The path of the toolchain that the step `sources` unpacked.
     toolchain: Option<String>,
     gpu_arch: Option<GpuArch>,
-    /// The steps that have not run since the settings changed. Their files are those of an earlier run.
+    /// The steps that have not run since the settings changed. The files that these steps left in the
+    /// volume were made with the earlier settings.
     #[serde(default)]
     stale_steps: BTreeSet<String>,
 }
@@ -44,10 +45,12 @@ impl VolumeOrigin {
         serde_json::json!(self).to_string()
     }
 
-    /// Returns the origin that the container's work volume has once `range` starts. Fails if `range`
-    /// would reuse the work of a run from another directory, or of a run with other flags.
+    /// Returns the settings to save in the container's work volume when `range` starts. Fails if `range`
+    /// would reuse the work of a run from another directory, or of a run with another toolchain or
+    /// `--gpu-arch`.
     pub(super) async fn enter(&self, container: &Container, range: &Range) -> Result<Self> {
-        // A custom script leaves nothing that a generated script could continue.
+        // A generated script cannot continue from a custom script's files. Marking `sources` as stale
+        // makes a later run start from that step.
         if range.onward.is_empty() {
             return Ok(Self { stale_steps: ["sources".to_owned()].into(), ..self.clone() });
         }
@@ -67,8 +70,9 @@ impl VolumeOrigin {
         }
     }
 
-    /// Returns the volume's origin when this run follows the `earlier` run. A setting keeps its earlier
-    /// value, unless `range` starts afresh or has the steps that apply that setting.
+    /// Returns the settings to save in a volume that holds the `earlier` run's work. The toolchain
+    /// changes only if `range` fetches the sources, and the GPU architecture changes only if `range`
+    /// configures. If `range` starts afresh, both take this run's values.
     fn following(&self, earlier: Self, range: &Range) -> Result<Self> {
         if range.takes_earlier_work() {
             self.require_match(&earlier, range)?;

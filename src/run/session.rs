@@ -48,8 +48,9 @@ impl Session {
         Self { folder: self.folder.join(name), ..self.clone() }
     }
 
-    /// Cancels `work` on a signal. A session replaces the default signal handling, and only a run
-    /// checks for signals itself. So any other work would ignore signals without this wrapper.
+    /// Cancels `work` on a signal. A session replaces the default signal handling, and only the code
+    /// that runs a container checks for signals itself. Any other work needs this wrapper, or it ignores
+    /// signals.
     pub async fn unless_interrupted<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.interrupt.run_until_cancelled(work).await.unwrap_or_else(|| Err(Self::interrupted()))
     }

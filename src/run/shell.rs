@@ -22,7 +22,8 @@ impl Job<'_> {
         let mut spec = self.container(worker)?;
         spec.command = secrets::with_variables(&self.deliveries(), or_bash(command));
         if worker.gpu.is_some() {
-            // CMake may have noted the path of the `ccache` that a run on a GPU has.
+            // A run on a GPU installs a wrapper for `ccache`, and CMake may have cached the wrapper's
+            // path in the build tree. So the shell's container needs the wrapper too.
             let script = format!(r#"{}exec "$@""#, worker::SHARE_COMPILATIONS);
             spec.command.splice(..0, ["/bin/sh", "-c", &script, "sh"].map(String::from));
         }
@@ -51,8 +52,9 @@ impl Job<'_> {
     }
 }
 
-/// Runs a command in a container that is already running, with the secret variables that the
-/// container has. `environment` is the start of a command line that prepares the other variables.
+/// Runs a command in a container that is already running, with the secret variables that the container
+/// has. `environment` is a wrapper command that sets the other variables, and is put in front of
+/// `command`.
 pub async fn enter(container: &Container, environment: &[&str], command: &[String]) -> Result<i64> {
     let mut words = Vec::from_iter(environment.iter().map(ToString::to_string));
     words.extend(

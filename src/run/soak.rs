@@ -64,8 +64,8 @@ impl SoakResult {
         [failures, self.slowness(all), errors].into_iter().flatten().collect()
     }
 
-    /// Compares the GPU with the others of the same model. No file gives the size of a MIG instance, so
-    /// an instance is compared with nothing.
+    /// Compares the GPU's time with the times of the other GPUs of the same model. A MIG instance is
+    /// never compared, because the driver's files do not give an instance's size.
     fn slowness(&self, all: &[Self]) -> Option<Symptom> {
         let kind = |it: &Self| {
             it.gpu.as_ref().map(|gpu| {
@@ -86,7 +86,8 @@ impl SoakResult {
     }
 }
 
-/// Returns the lower middle value, so that one slow GPU cannot hide another.
+/// Returns the median. For an even number of values, returns the lower of the two middle values, so that
+/// one slow GPU cannot hide another.
 fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     values.get(values.len().checked_sub(1)? / 2).copied()
@@ -160,7 +161,8 @@ impl RunRequest {
 }
 
 impl Job<'_> {
-    /// Keeps the record of the first round and of each failed round. A long soak has thousands of others.
+    /// Runs rounds on one worker until `end`. Keeps only the records of the first round and of each
+    /// failed round, because a long soak passes thousands of rounds.
     async fn repeat(
         &self,
         worker: &Worker,

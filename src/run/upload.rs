@@ -17,7 +17,8 @@ use crate::worker::{ARCHIVES, SCRIPT, Worker, extra_script};
 #[derive(Clone, Copy, PartialEq)]
 pub enum SourceUpload {
     Whole,
-    /// Only a container that starts with `apply-changes.sh` can take this.
+    /// Sends only the difference from the older archive. The container's command must begin with
+    /// `apply-changes.sh`, which applies the difference.
     Changes,
 }
 

@@ -1,4 +1,4 @@
-//! Gives a new container to a user id other than the image's, before the container starts.
+//! Prepares a new container, before it starts, to run under a user id other than the image's.
 
 use std::io::{self, Write};
 
@@ -20,7 +20,7 @@ pub async fn hand_over(container: &Container, lock: &Lock, uid: u64) -> Result<(
     let mut files = Vec::new();
     for (path, entry) in entries {
         let text = container.download(path, read_single_file).await?.unwrap_or_default();
-        // The first entry with an id gives the id its name.
+        // The new entry goes first, because a lookup by id returns the first entry that has the id.
         let others = text.lines().filter(|line| line.split(':').next() != Some(NAME));
         files.push((
             &path[1..],

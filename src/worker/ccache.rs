@@ -20,8 +20,9 @@ pub struct SharedCcache {
     pub size: Size,
 }
 
-/// Names the distribution or the base image from which an image has its compiler. The compiler's own
-/// version is left out, because ccache tells versions apart, and each update would leave an old cache behind.
+/// Returns a name for the distribution or the base image that supplies the image's compiler. The name
+/// omits the compiler's version: ccache tells versions apart by itself, and a new name after each update
+/// would leave an unused cache behind.
 pub fn compiler_origin(image: &Image) -> String {
     let origin = match (&image.from, image.distro) {
         (None, Some(distro)) => distro.codename().to_owned(),

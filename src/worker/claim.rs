@@ -109,8 +109,8 @@ fn is_temporary(holder: &ContainerInfo) -> bool {
 }
 
 /// Returns whether the container belongs to a run whose results have not been collected. Such a run has
-/// a note file, named after the container's id, in the directory that the `Notes` label gives. If the
-/// directory is unreadable, as another user's may be, the note is assumed to exist.
+/// a state file (see `PendingRun`), named after the container's id, in the directory that the `Notes`
+/// label gives. If the directory is unreadable, as another user's may be, the file is assumed to exist.
 fn is_uncollected(holder: &ContainerInfo) -> bool {
     let note = holder.label(Label::Notes).map(|folder| Path::new(folder).join(&holder.id));
     note.is_some_and(|note| note.try_exists().unwrap_or(true))

@@ -16,7 +16,8 @@ pub const SCRIPT: &str = "/botyard/script";
 pub const RESULTS: &str = "/botyard/results";
 pub const ARCHIVES: &str = "/work/.archives";
 
-/// Returns the container path of the script of a profile in a group's `also`.
+/// Returns the container path of an extra profile's script. A group in `lab.toml` lists its extra
+/// profiles under `also`.
 pub fn extra_script(profile: &Name) -> String {
     format!("/botyard/scripts/{profile}")
 }
@@ -29,9 +30,10 @@ const SHARED_BUILD: &str = "/built";
 pub struct SharedBuild {
     pub volume: String,
     /// The build's id, if an earlier run made the build. The script then checks that the volume still
-    /// holds that build, and the worker gets its own sources. `None` means that the current run makes
-    /// the build. The building container's claim then protects the volume, and the workers use its
-    /// sources too.
+    /// holds that build, and the worker gets its own sources.
+    ///
+    /// `None` if the current run makes the build. The container that builds then keeps other runs out of
+    /// the volume, and the testing workers also read their sources from the volume.
     pub earlier_id: Option<String>,
 }
 
@@ -134,13 +136,15 @@ impl Worker {
         let owner = match (&self.registration, self.shared_ccache()) {
             (Some(it), Some(shared)) => format!("lab-{}.{}", it.lab, shared.compiler_origin),
             (Some(_), None) => self.identity(),
-            // All runs of a profile use the cache of the first slot.
+            // All runs of a profile share one cache, on every GPU and in every slot. The cache is named
+            // after slot 0.
             (None, _) => format!("{}-cpu0", self.profile),
         };
         self.volume("ccache", &owner, &self.storage.ccache_directory)
     }
 
-    /// A volume can neither move to another disk nor change its files' owner, so the name depends on both.
+    /// Returns a volume's name. An existing volume cannot move to another disk or change its files'
+    /// owner, so the name depends on the `parent` directory and on the user id.
     fn volume(&self, kind: &str, owner: &str, parent: &Option<AbsolutePath>) -> String {
         let uid = Some(self.uid()).filter(|uid| *uid != USER).map(|uid| format!(".uid{uid}"));
         let disk = parent.as_ref().map(|path| format!(".{}", Digest::of(path.as_bytes()).short()));

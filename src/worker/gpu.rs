@@ -57,8 +57,9 @@ fn add_kernel_files(spec: &mut ContainerSpec, gpu: &Gpu, root: &Path) {
     }
 }
 
-/// Returns the device's CDI name, if the engine offers it. CDI passes the device nodes and the driver's
-/// files together. A MIG instance has none here, because no file gives the instance's UUID.
+/// Returns the device's CDI name, if the engine offers that name. CDI passes the device nodes and the
+/// driver's files together. Returns `None` for a MIG instance, because the driver's files do not give
+/// the instance's UUID.
 pub fn cdi_name(gpu: &Gpu, offered: &[String]) -> Option<String> {
     let uuid = gpu.uuid.as_ref().filter(|_| gpu.mig.is_none())?;
     Some(format!("nvidia.com/gpu={uuid}")).filter(|name| offered.contains(name))

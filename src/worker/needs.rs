@@ -1,5 +1,5 @@
-//! Finds what a profile asks for that would have no effect on a host: a grant that the kernel overrules,
-//! a limit that the engine cannot set, or a feature that the processor lacks.
+//! Finds the needs of a profile that a host cannot meet: a grant that the kernel's settings overrule, a
+//! limit that the engine cannot set, or a feature that the processor lacks.
 
 use crate::config::{Arch, CpuNeeds, Grant, Limits, Profile};
 use crate::engine::Engine;
@@ -19,8 +19,9 @@ pub fn unmet_needs(
     grants.chain(cpu).chain(limits).collect()
 }
 
-/// Fails if the profile needs AArch32, and the host's Arm CPU has no 32-bit mode. No file shows that mode,
-/// so this check is not among `unmet_needs`.
+/// Fails if the profile needs AArch32, and the host's Arm CPU has no 32-bit mode. This check is separate
+/// from `unmet_needs` because it must run a command on the host: no file says whether the CPU has that
+/// mode.
 pub async fn require_aarch32(profile: &Profile, engine: &Engine) -> Result<()> {
     let is_needed = profile.cpu_needs().is_some_and(|needs| needs.aarch32);
     match is_needed && !engine.link.has_32_bit_mode(engine.arch).await? {

@@ -76,7 +76,8 @@ impl Sandbox {
         if !capabilities.is_empty() {
             keep_capabilities(spec, &capabilities, image, uid.map_or(USER, u64::from));
         }
-        // The engine would otherwise take the home of whichever user has the container's id.
+        // Without `HOME`, the engine would use the home directory of whichever user in `/etc/passwd` has
+        // the container's user id.
         if spec.user.is_some() && image.env.keys().all(|name| &**name != "HOME") {
             spec.env.entry("HOME".to_owned()).or_insert(HOME.to_owned());
         }

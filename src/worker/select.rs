@@ -1,4 +1,4 @@
-//! Selects the devices that match a profile, and explains why none does.
+//! Selects the devices that match a profile. If no device matches, explains why.
 
 use std::collections::BTreeSet;
 

@@ -127,7 +127,9 @@ impl ScriptBuilder<'_> {
         self.step("sources", Part::Build).add(commands);
     }
 
-    /// Lists the steps that only one of `--build-to` and `--test-from` runs. Both fetch the sources.
+    /// Writes two bash arrays into the script: the steps that only `--build-to` runs, and the steps that
+    /// only `--test-from` runs. The step `sources` is in neither array, because both options run that
+    /// step.
     fn list_halves(&mut self) {
         let names = |part| {
             let steps = self.planned.iter().filter(|it| it.part == part && it.name != "sources");

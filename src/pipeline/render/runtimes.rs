@@ -1,6 +1,7 @@
-//! The checks of the runtimes that run on the GPU. Each runtime looks for a GPU when it is configured.
-//! If it finds none, it generates no GPU tests and the check passes. Each worker therefore builds the
-//! runtime in a separate tree, and specifies its GPU explicitly.
+//! The steps that test the runtimes that run on a GPU. Each runtime looks for a GPU when CMake
+//! configures the runtime. Without a GPU, the runtime generates no GPU tests, and its check passes
+//! without testing anything on a GPU. Each worker therefore builds the runtime in a separate tree, and
+//! names the worker's GPU explicitly.
 
 use super::shell::{Cmake, ninja};
 use super::steps::ScriptBuilder;
@@ -86,8 +87,9 @@ impl<'a> ScriptBuilder<'a> {
         }
     }
 
-    /// Returns the `check-openmp` check if it must run in offload's build tree, which also builds
-    /// OpenMP. A prebuilt toolchain has no LLVM build tree to run the check in.
+    /// Returns the profile's `check-openmp` check if the toolchain is prebuilt. There is then no LLVM
+    /// build tree to run the check in, so the check runs in offload's build tree, which also builds
+    /// OpenMP.
     fn openmp_check_without_build(&self) -> Option<&'a Check> {
         let is_prebuilt = matches!(self.profile.toolchain, Some(Toolchain::Tree(_)));
         let mut checks = self.profile.host_checks().filter(|_| is_prebuilt);
