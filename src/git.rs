@@ -100,7 +100,8 @@ pub fn fetch_commit(repository: &Path, url: &str, revision: &str) -> Result<Stri
     }
 }
 
-/// Returns the hash and subject of each commit from `first` to `last` inclusive, following first parents.
+/// Returns the hash and subject of each commit from `first` to `last` inclusive, following first
+/// parents.
 pub fn history(repository: &Path, first: &str, last: &str) -> Result<Vec<(String, String)>> {
     let log = |which: &[&str]| {
         let options =
@@ -172,9 +173,9 @@ pub fn read_commit(repository: &Path, commit: &str, visit: Visit) -> Result<()> 
     Ok(())
 }
 
-/// `git archive` obeys `export-ignore`, `export-subst` and `filter`, and only a repository's `info/attributes`
-/// overrides them. This function makes a temporary git directory that has such a file, and links to
-/// the repository for everything else.
+/// Makes a temporary git directory whose `info/attributes` turns off `export-ignore`, `export-subst` and
+/// `filter`. `git archive` obeys these attributes, and only `info/attributes` can override them.
+/// Everything else in the temporary directory, except `HEAD`, is a link into the repository.
 fn without_export_attributes(repository: &Path) -> Result<TempDir> {
     let common = git(repository, &["rev-parse", "--git-common-dir"])?;
     let common = repository.join(OsStr::from_bytes(common.trim_ascii_end()));
@@ -218,7 +219,8 @@ fn command(repository: &Path, arguments: &[&str]) -> Command {
     command.current_dir(repository).args(arguments).stdin(Stdio::null());
     // A URL may come from an untrusted record, so protocols such as `ext` and `file` are excluded.
     command.env("GIT_ALLOW_PROTOCOL", "git:http:https:ssh");
-    // The speed limit is low because a server sends only a few bytes while it prepares a pack.
+    // git aborts a transfer that stays below this speed. The minimum is only 1 byte per second, because
+    // a server sends only a few bytes while it prepares a pack.
     command.env("GIT_HTTP_LOW_SPEED_LIMIT", "1").env("GIT_HTTP_LOW_SPEED_TIME", "120");
     command
 }

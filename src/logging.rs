@@ -1,4 +1,5 @@
-//! The diagnostic log. `BOTYARD_LOG` sends the log to standard error, and an upgrade keeps a copy in a file.
+//! The diagnostic log. `BOTYARD_LOG` sends the log to standard error, and an upgrade keeps a copy in a
+//! file.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -15,7 +15,7 @@ use crate::run::PendingRun;
 use crate::store::{Digest, NoteKind, Store};
 use crate::ui;
 
-/// The files, images and profiles that are used by a record, or by a lab that the store knows.
+/// The files, images and profiles that a record or a lab uses. The store keeps the list of labs.
 #[derive(Default)]
 pub struct InUse {
     files: HashSet<Digest>,
@@ -59,7 +59,8 @@ impl InUse {
                 self.add_lock(store, name, &lock);
             }
         }
-        // A worker may have an older lock than its image's lock file, and `rollback` needs an older lock too.
+        // Deployed locks count too: a worker may still run a lock that is older than the image's lock
+        // file, and `rollback` needs the previous lock.
         if lab.has_lab() && lab.root.join(DEPLOYED).exists() {
             for (image, digest) in
                 Fleet::connect(lab, lab.lab()?, None).await?.locks_in_use().await?

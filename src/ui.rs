@@ -68,7 +68,7 @@ pub fn activity(doing: impl Display) -> ProgressBar {
     start_stage(doing, "{msg} {elapsed}")
 }
 
-/// Like `stage`, but with a progress bar of `steps` steps.
+/// Like `activity`, but with a progress bar of `steps` steps.
 pub fn counted_stage(doing: impl Display, steps: usize) -> ProgressBar {
     let bar = start_stage(doing, "{msg} {wide_bar} {percent}% {elapsed}");
     bar.set_length(steps as u64);

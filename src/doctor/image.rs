@@ -5,8 +5,9 @@ use super::{Finding, ObservedMachine, ObservedProfile};
 use crate::config::{LLVM, Source, release_of};
 use crate::image::Lock;
 
-/// A tool's name, its package, the first release of LLVM that the row applies to, and the oldest version
-/// that the release accepts. The source is `llvm/CMakeLists.txt`. A tool's rows are newest first.
+/// Each row has a tool's name, the tool's package, the first LLVM release to which the row applies, and
+/// the oldest version of the tool that this release accepts. The values come from `llvm/CMakeLists.txt`.
+/// A tool's rows are sorted with the newest LLVM release first.
 const MINIMUMS: [(&str, &str, u32, &str); 5] = [
     ("CMake", "cmake", 24, "3.31"),
     ("CMake", "cmake", 17, "3.20"),
@@ -42,7 +43,8 @@ pub fn build_tools(_: &ObservedMachine, bot: &ObservedProfile) -> Vec<Finding> {
     ["cmake", "python3"].into_iter().filter_map(check).collect()
 }
 
-/// A wheel comes first, because pip's programs come first on `PATH`.
+/// Returns the locked version of a tool. A wheel takes precedence over a distribution's package, because
+/// the programs that pip installs come first on `PATH`.
 fn version_in<'a>(lock: &'a Lock, package: &str) -> Option<&'a str> {
     let mut wheels = lock.python.iter().flat_map(|python| &python.wheels).map(|wheel| &wheel.file);
     let of_wheel = wheels.find(|file| file.project() == package).map(|file| file.version());

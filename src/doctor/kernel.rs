@@ -5,7 +5,7 @@ use super::{Finding, ObservedMachine, ObservedProfile};
 use crate::host::KernelSettings;
 use crate::worker::{self, Sandbox};
 
-/// The most random bits in a mapping's address that the sanitizers' memory layouts allow for.
+/// The highest `vm.mmap_rnd_bits` that the sanitizers' memory layouts support.
 const SANITIZER_BITS: i32 = 28;
 
 pub fn address_randomization(machine: &ObservedMachine) -> Vec<Finding> {

@@ -83,8 +83,8 @@ impl ObservedMachine {
             && image.arch.is_none_or(|arch| arch.native_host() == self.arch)
     }
 
-    /// Leaves out the GPUs of a vendor that puts them into its processors, unless a profile takes them.
-    /// Such a GPU is no sign that the host is meant for GPU tests.
+    /// Leaves out the GPUs of any vendor whose GPUs are often integrated into the CPU, unless a profile
+    /// selects that vendor. An integrated GPU does not show that the host is meant for GPU tests.
     pub fn without_unused_integrated_gpus(mut self, bots: &[ObservedProfile]) -> Self {
         let is_taken = |vendor| {
             bots.iter().flat_map(|bot| bot.profile.devices()).any(|it| it.vendor == vendor)

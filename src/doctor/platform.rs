@@ -43,8 +43,8 @@ fn check_engine(
     findings
 }
 
-/// Reports the limits of a rootless engine. The host's groups are not mapped into its containers, and
-/// its API has no way to keep them.
+/// Reports the limits of a rootless engine. Such an engine does not map the host's groups into
+/// containers, and the engine's API has no option to keep the user's groups.
 fn rootless(ObservedMachine { host, .. }: &ObservedMachine) -> Finding {
     let summary = "the engine is rootless: it can build images and run workers";
     if host.gpus.iter().any(Gpu::needs_a_group) {

@@ -1,5 +1,6 @@
-//! The layers of packages that were added to a lock. dpkg installs them in a container of the lower
-//! layers of packages, and the layer holds what changed.
+//! Builds the added layers, which hold the packages that were added after an earlier lock was made. For
+//! each added layer, dpkg installs the packages in a container that runs the package layers below. The
+//! new layer holds the files that changed.
 
 use super::dpkg::Dpkg;
 use super::installer::{Installer, add_busybox, image_for};
@@ -12,10 +13,10 @@ use crate::apt::Package;
 use crate::error::{Doing, Result};
 use crate::store::{Blob, Digest};
 
-/// Keeps packages from starting services. No layer includes the file.
+/// Writes a `policy-rc.d` that keeps packages from starting services. No layer includes that file.
 const FORBID_SERVICES: &str =
     r"printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d && chmod 755 /usr/sbin/policy-rc.d";
-/// systemd's script writes a random id.
+/// Empties `/etc/machine-id`, to which systemd's installation script writes a random ID.
 const CLEAR_MACHINE_ID: &str = "[ ! -s /etc/machine-id ] || : >/etc/machine-id";
 
 impl Builder<'_> {

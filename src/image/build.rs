@@ -67,8 +67,8 @@ pub async fn empty(engine: &Engine) -> Result<String> {
     Ok(TAG.to_owned())
 }
 
-/// Returns the image's cached layers from the bottom up, stopping at the first layer that the store lacks.
-/// SDK layers are never cached, so this function ignores them.
+/// Returns the image's cached layers from the bottom up, stopping at the first layer that the store
+/// lacks. SDK layers are never cached, so this function ignores them.
 pub fn stored_layers(store: &Store, lock: &Lock) -> Vec<Blob> {
     (0..).map_while(|position| store.recall_unchecked(layer_key(lock, position))).collect()
 }
@@ -122,7 +122,8 @@ impl Builder<'_> {
     }
 
     /// Builds the layers that are not cached, and returns all layers from the bottom up.
-    /// `is_build_stage` means that this image is a `[[stage]]`: another image copies files from this one.
+    /// `is_build_stage` means that this image is a `[[stage]]`: another image copies files from this
+    /// one.
     pub(super) async fn layers(
         &self,
         lock: &Lock,
@@ -133,7 +134,8 @@ impl Builder<'_> {
         let sdks = sdks.buffered(tasks::cores()).try_collect();
         let (mut system, sdks): (_, Vec<Blob>) =
             tokio::try_join!(self.system_layers(lock, temporary_images), sdks)?;
-        // An engine unpacks a layer again when a lower layer changes, so added packages go above the SDKs.
+        // An engine unpacks a layer again when a lower layer changes, so added packages go above the
+        // SDKs.
         let has_base_image = lock.base.is_some();
         let added = if has_base_image { Vec::new() } else { system.split_off(1) };
         let mut layers = [&system[..], &sdks, &added].concat();
@@ -146,8 +148,8 @@ impl Builder<'_> {
         Ok(layers)
     }
 
-    /// Returns the layers of the distribution's packages. For an image with `from`, returns the base image's
-    /// layers, and the layers that botyard adds for packages and for the worker's user.
+    /// Returns the layers of the distribution's packages. For an image with `from`, returns the base
+    /// image's layers, and the layers that botyard adds for packages and for the worker's user.
     pub(super) async fn system_layers(
         &self,
         lock: &Lock,

@@ -9,8 +9,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Maps each path, relative to the root, to a stamp that changes when the file does. A directory's stamp
-/// is `d`, its mode and its owner. A file's or a link's stamp is its inode and ctime. Layers hold no
-/// other file types, so other types count as absent.
+/// is `d`, its mode and its owner. A file's or a link's stamp is its inode and ctime, or in a listing
+/// from `list_by_mtime` its mtime, size, mode and owner. Layers hold no other file types, so other types
+/// count as absent.
 pub struct FileListing(BTreeMap<PathBuf, Vec<u8>>);
 
 #[derive(Debug, PartialEq)]

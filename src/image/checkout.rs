@@ -34,7 +34,8 @@ impl PinnedCheckout {
 }
 
 impl ImageLocker<'_> {
-    /// Pins each checkout at its commit in `earlier`, or else at the revision's present commit.
+    /// Pins each checkout at the commit that `earlier` pins, or else at the commit that the checkout's
+    /// revision names now.
     pub(super) fn pin_checkouts(&self, lock: &mut Lock, earlier: Option<&Lock>) -> Result<()> {
         for (position, checkout @ Checkout { url, revision, .. }) in
             lock.image.checkouts.iter().enumerate()

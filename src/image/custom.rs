@@ -1,5 +1,6 @@
-//! The top layer: an image's own files, links, Python packages and commands. They are applied in a container that runs a
-//! temporary image of the lower layers, and the top layer holds whatever they change.
+//! The top layer: an image's own files, links, Python packages and commands. botyard applies them in a
+//! container that runs a temporary image of the lower layers, and the top layer holds the resulting
+//! changes.
 
 use std::io::{BufReader, Write};
 

@@ -1,4 +1,5 @@
-//! The distribution layer: the lock's first packages. dpkg is one of these packages, and it installs them all.
+//! The distribution layer, which is the bottom layer of an image that has no base image. The layer holds
+//! the lock's first layer of packages. dpkg is one of these packages, and installs them all.
 
 use std::io::{self, Read, Write};
 

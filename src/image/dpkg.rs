@@ -37,7 +37,8 @@ impl Dpkg<'_> {
         if answers.is_empty() {
             return Ok(());
         }
-        // debconf only warns of an answer that it cannot read, unless it is asked to check.
+        // Without `--checkonly`, a malformed answer causes only a warning, so the answers are checked
+        // first.
         let script = r#"export PERL_HASH_SEED=0; printf '%s\n' "$@" | debconf-set-selections --checkonly && printf '%s\n' "$@" | debconf-set-selections"#;
         let command =
             self.installer.command(&[&["/bin/sh", "-c", script, "sh"], &answers[..]].concat());
@@ -50,7 +51,8 @@ impl Dpkg<'_> {
 
     /// Runs a command that installs packages.
     pub async fn run(&self, command: Vec<String>) -> Result<()> {
-        // With one stream, a script's message stays between dpkg's lines about the script's package.
+        // Merge standard error into standard output, so that a maintainer script's messages stay between
+        // dpkg's lines about the same package.
         let start = ["/bin/sh", "-c", r#"exec "$@" 2>&1"#, "sh"].map(String::from);
         let variables =
             self.lock.image.install.env.iter().map(|(name, value)| format!("{name}={value}"));
@@ -76,8 +78,8 @@ impl Dpkg<'_> {
     }
 }
 
-/// Returns the first package that failed, and its part of dpkg's output. dpkg goes on with the other
-/// packages, so the end of the output is about them.
+/// Returns the first package that failed, and that package's part of dpkg's output. dpkg continues after
+/// a failure, so the end of the output describes other packages.
 fn first_failure(output: &str) -> Option<(String, String)> {
     let lines = Vec::from_iter(output.lines());
     let error = lines.iter().position(|line| line.starts_with("dpkg: error processing "))?;
@@ -94,7 +96,8 @@ fn first_failure(output: &str) -> Option<(String, String)> {
     };
     let start = lines[..error].iter().rposition(is_start).unwrap_or(0);
     let reason = lines[error + 1..].iter().take_while(|line| line.starts_with(' ')).count();
-    // The line reads `dpkg: error processing archive FILE (--install):`, or has `package NAME`.
+    // The line reads `dpkg: error processing archive FILE (--install):`, or the same with `package NAME`
+    // in place of `archive FILE`.
     let package = lines[error].split(' ').nth(4)?.rsplit('/').next()?.trim_end_matches(".deb");
     Some((ui::sanitize_line(package), lines[start..=error + reason].join("\n")))
 }

@@ -1,4 +1,5 @@
-//! The containers in which layers are built. They run as root, unprivileged and without a network.
+//! The installers: the containers in which layers are built. They run as root, but not in privileged
+//! mode, and have no network.
 //!
 //! The distribution layer's container starts with only a static BusyBox. Packages are installed into the
 //! container's own root, without a chroot, so their scripts find `/proc` and `/dev`.
@@ -61,7 +62,8 @@ pub fn image_for(lock: &Lock, host: Arch) -> Result<(String, &Package)> {
 pub struct Installer {
     pub container: Container,
     is_linux32: bool,
-    /// Whether `TOOLS` exists in a container of a base image.
+    /// Whether the container has the layer that provides `TOOLS`. Only an image with a base image gets
+    /// that layer.
     has_own_tools: bool,
     /// The container exits when its standard input closes, so it never outlives the botyard process.
     _open_streams: Streams,
@@ -109,7 +111,8 @@ impl Builder<'_> {
     ) -> Result<Installer> {
         let mut spec = self.spec_on_layers(lock, layers, inputs, temporary_images).await?;
         spec.env.extend(plain_cpu(lock));
-        // With a base image, the installer's own files come from the layer of tools.
+        // With a base image, the installer's own files come from `tools_layer`, and a tmpfs would hide
+        // them.
         if lock.base.is_none() {
             spec.mounts.push(tmpfs(&OWN_FILES));
             spec.env.extend(variables(&[("LC_ALL", "C")]));
@@ -213,14 +216,14 @@ fn variables(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 }
 
 impl Installer {
-    /// Returns a command line with the image's personality.
+    /// Returns a command line that runs `words` under `linux32` if the image has that personality.
     pub fn command(&self, words: &[&str]) -> Vec<String> {
         let personality = if self.is_linux32 { &LINUX32[..] } else { &[] };
         [personality, words].concat().into_iter().map(String::from).collect()
     }
 
-    /// Returns the command line of a script that needs GNU's tools, which the image's own `PATH` need
-    /// not have.
+    /// Returns the command line of a script that needs GNU's tools. The command sets `PATH`, because the
+    /// image's own `PATH` may lack these tools.
     pub fn with_tools(&self, script: &str) -> Vec<String> {
         ["/bin/sh", "-c", &format!("PATH={TOOLS}:/usr/bin:/bin\n{script}")].map(String::from).into()
     }

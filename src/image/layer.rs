@@ -67,8 +67,9 @@ pub(super) async fn list_files(installer: &Installer) -> Result<FileListing> {
     read_listing(installer, installer.script(EPOCH, &["census"])).await
 }
 
-/// Stamps each file with its mtime in place of its inode and ctime. Those two change on some storage
-/// drivers if a file is only opened for writing, as the lock file of `adduser` is.
+/// Like `list_files`, but a file's stamp is its mtime, size, mode and owner, and not its inode and
+/// ctime. On some storage drivers, the inode and the ctime change when a file is only opened for
+/// writing. For example, `adduser` opens its lock file in that way.
 pub(super) async fn list_by_mtime(installer: &Installer) -> Result<FileListing> {
     let find = r"cd / && find . -xdev -mindepth 1 \( -type d -printf d -o -type f,l -printf %T@:%s: \) -printf '%m:%U:%G\0%P\0'";
     read_listing(installer, installer.with_tools(find)).await

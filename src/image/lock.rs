@@ -57,7 +57,8 @@ pub struct SdkRoot {
 
 impl Lock {
     /// Returns the path of the image's lock for a host. An image without `arch` has a lock for each host
-    /// architecture: `NAME.lock` for the first that was locked, and `NAME+ARCH.lock` for the other.
+    /// architecture: `NAME.lock` for the architecture that was locked first, and `NAME+ARCH.lock` for
+    /// the other architecture.
     pub fn path(directory: &Directory, image: &Loaded<Image>, host: Arch) -> Result<PathBuf> {
         Ok(Self::find(directory, image, host)?.0)
     }
@@ -83,7 +84,8 @@ impl Lock {
         Self::read_complete(directory, &second).map(|lock| (second, lock))
     }
 
-    /// Returns whether the image takes each host's architecture, and this lock has another host's.
+    /// Returns whether this lock was made for a host architecture other than `host`. That can only
+    /// happen if the image sets no `arch`, and so takes the architecture of each host.
     pub fn is_for_other_host(&self, image: &Image, host: Arch) -> bool {
         image.arch.is_none() && self.arch() != host && Arch::HOSTS.contains(&self.arch())
     }
@@ -137,7 +139,8 @@ impl Lock {
         })
     }
 
-    /// Returns each checkout, wheel and layer of the base, with the origin that the lock claims for it.
+    /// Returns each checkout, each wheel and each layer of the base image, with the origin that the lock
+    /// states for the file.
     pub fn fetched_files(&self) -> Vec<(String, Blob)> {
         let checkouts = self
             .image
@@ -155,13 +158,14 @@ impl Lock {
         checkouts.chain(wheels).chain(base).collect()
     }
 
-    /// Returns the release whose packages the image uses. A base of another distribution has none.
+    /// Returns the Debian or Ubuntu release whose packages the image uses. Returns `None` if the image
+    /// sets no `distro`, and its base image is not a known release.
     pub fn distro(&self) -> Option<Distro> {
         self.image.distro.or(self.base.as_ref().and_then(|base| base.distro))
     }
 
-    /// Returns the release from which botyard takes what the image's own distribution cannot give, such
-    /// as an SDK's libraries or a source package.
+    /// Returns the image's release, or `DEFAULT_DISTRO` if the image has none. botyard takes files such
+    /// as an SDK's libraries or a source package from this release.
     pub fn distro_or_default(&self) -> Distro {
         self.distro().unwrap_or(DEFAULT_DISTRO)
     }

@@ -17,7 +17,8 @@ pub struct ImageLocker<'a> {
     pub directory: &'a Directory,
     pub image: &'a Loaded<Image>,
     pub host: Arch,
-    /// The host whose engine runs pip, and has a base that `from.engine` names.
+    /// The connection to the host whose engine runs pip. If the image has `from.engine`, the base image
+    /// comes from the same engine.
     pub link: &'a Link,
     /// The architectures of the GPUs that will use the image, as far as they are known.
     pub gpus: &'a [GpuArch],

@@ -58,7 +58,8 @@ impl Builder<'_> {
         installer.send(add).await
     }
 
-    /// Returns a layer with the tools, which only the temporary images of a build have.
+    /// Returns a layer with BusyBox and the native tools. Only a build's temporary images get this
+    /// layer.
     pub(super) async fn tools_layer(&self, lock: &Lock) -> Result<Blob> {
         let (host, store) = (self.engine.arch, self.store());
         let packages = lock.installer_for(host)?;
@@ -104,7 +105,8 @@ fn add_package(
                 content,
             )?;
         } else if entry.path.ends_with("bin/busybox") && is_file {
-            // The wrappers start this copy, which is in memory, and not on the engine's slower file system.
+            // The wrapper scripts run this copy of BusyBox. `BUSYBOX` is on the engine's file system,
+            // which is slower than the tmpfs that holds this copy.
             tree.add(
                 Entry { path: format!("{NATIVE_DIRECTORY}/busybox").into(), ..entry },
                 content,

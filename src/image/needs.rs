@@ -1,5 +1,5 @@
-//! Checks that an image has the programs that a run or a long-lived worker needs. An image that is
-//! built from a distribution's packages always has the basic ones, but a base image need not.
+//! Checks that an image has the programs that a run or a long-lived worker needs. An image that is built
+//! from a distribution's packages always has the basic programs, but a base image may lack them.
 
 use super::{Builder, Lock};
 use crate::apt::{Package, compare_versions};
@@ -14,7 +14,8 @@ const OLDEST_WORKER: &str = "3.7";
 /// The programs that the launcher of a run and the agent's checks call.
 const PROGRAMS: &str = "cat chmod cut find grep mkfifo rm sed sha256sum sleep tee timeout";
 
-/// Prints one line for each thing that is missing, and then `checked`. `$0` is the agent's Python, if any.
+/// Prints one line for each thing that is missing, and then `checked`. `$0` is the agent's Python, if
+/// any.
 const SCRIPT: &str = r#"((BASH_VERSINFO[0] * 100 + BASH_VERSINFO[1] >= 404)) || echo 'bash 4.4 or newer'
 for program; do command -v "$program" >/dev/null || echo "$program"; done
 if [[ " $* " == *" python3 "* ]]; then python3 -c 'import psutil' 2>/dev/null || echo 'psutil for python3'; fi
@@ -45,8 +46,9 @@ impl Lock {
 }
 
 impl Builder<'_> {
-    /// Fails, and names what is missing, unless the image can run a pipeline. With
-    /// `runs_agent`, the image must also be able to run Buildbot's worker. `tools` are further programs.
+    /// Fails, and names what is missing, unless the image can run a pipeline. With `runs_agent`, the
+    /// image must also be able to run Buildbot's worker. `tools` lists further programs that the image
+    /// must have.
     pub async fn require_programs(
         &self,
         name: &Name,

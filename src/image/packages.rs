@@ -1,7 +1,8 @@
 //! Installs one layer's packages with dpkg.
 //!
 //! Three steps run concurrently: packages are downloaded, downloaded packages are decompressed on this
-//! machine and sent to the installer, and dpkg installs each stage that has arrived in full.
+//! machine and sent to the installer, and dpkg installs each stage that has arrived in full. A stage
+//! here is a batch of packages that dpkg installs together, and not an image's build stage.
 
 use std::fs::File;
 use std::io::Write;
@@ -25,7 +26,8 @@ use crate::ui;
 /// The limit on packages that are being downloaded, decompressed or queued. Each holds a file open.
 const MAX_IN_FLIGHT: usize = 200;
 
-/// Creates the files that an engine mounts by default, so that a package's script finds them on every engine.
+/// Creates the files that an engine mounts by default, so that a package's script finds them on every
+/// engine.
 const NETWORK_FILES: &str = "[ -e /etc/hosts ] || echo '127.0.0.1 localhost' >/etc/hosts; [ -e /etc/resolv.conf ] || : >/etc/resolv.conf";
 
 /// A package with its members decompressed.
@@ -180,8 +182,8 @@ mod tests {
     use super::*;
     use crate::store::Digest;
 
-    /// If this test fails, the distribution layer of a released lock has changed. Make the change depend on
-    /// `LockVersion`, so that version 1 is installed as before.
+    /// If this test fails, the distribution layer of a released lock has changed. Make the change depend
+    /// on `LockVersion`, so that version 1 is installed as before.
     #[test]
     fn a_lock_of_version_1_is_installed_by_the_released_script_on_the_released_skeleton() {
         let mut skeletons = Vec::new();

@@ -25,7 +25,8 @@ pub struct BaseContents {
     pub packages: Vec<Package>,
 }
 
-/// The content of each file of interest that the layers so far have left. A link has no content.
+/// The content of each file that `BaseContents` needs, after applying the layers read so far. A link's
+/// content is empty.
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
 impl BaseContents {

@@ -63,8 +63,8 @@ async fn read_from_engine(
 }
 
 impl ImageLocker<'_> {
-    /// Pins the base of `lock`'s image, and returns the base with its contents. `earlier` is kept if
-    /// the image still names the same base.
+    /// Pins the base of `lock`'s image, and returns the base with its contents. The base that `earlier`
+    /// pins is reused if the image still names the same base.
     pub(super) async fn pin_base(
         &self,
         lock: &Lock,
@@ -116,7 +116,8 @@ impl Lock {
         }
     }
 
-    /// Returns the base's layers, unless one of the lock's inputs already holds them.
+    /// Returns the base's layers. The result is empty if the base comes from an archive, because the
+    /// archive is one of the lock's inputs and already holds the layers.
     pub(super) fn base_files(&self) -> Vec<Blob> {
         self.base
             .iter()

@@ -41,7 +41,8 @@ impl Builder<'_> {
             tools,
         ));
         let work = async {
-            // The image's own variables must not reach the packages' scripts, as they are not in the key.
+            // The image's own variables must not reach the packages' scripts, because the layer's cache
+            // key (`inputs`) does not cover these variables.
             let mut plain = lock.clone();
             plain.image.env.clear();
             let installer =

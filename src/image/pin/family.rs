@@ -7,8 +7,8 @@ use crate::image::{ImageLocker, Lock};
 use crate::ui;
 
 impl ImageLocker<'_> {
-    /// Returns the image with a family for each tarball: the locked family, or else the
-    /// best for `self.gpus`.
+    /// Returns the image with a GPU family for each TheRock tarball that lacks one. The family comes
+    /// from the lock, or else is the family that best suits `self.gpus`.
     pub(super) fn with_families(&self) -> Result<Loaded<Image>> {
         let mut image = self.image.clone();
         for sdk in self.image.sdks().filter(Sdk::lacks_family) {

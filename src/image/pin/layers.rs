@@ -1,15 +1,17 @@
-//! Divides an image's packages into layers, so that the layers of an earlier lock need not be built again.
+//! Divides an image's packages into layers, so that the layers of an earlier lock need not be built
+//! again.
 
 use crate::apt::{self, Package};
 use crate::error::Result;
 
-/// The maximum number of package layers, including the distribution layer. Each layer has a copy of dpkg's
-/// database, and an engine allows only about 120 layers in all.
+/// The maximum number of package layers, including the distribution layer. Each layer has a copy of
+/// dpkg's database, and an engine allows only about 120 layers in all.
 const MAX_LAYERS: usize = 8;
 
-/// Reuses the layers of `earlier` from the bottom up, until a layer has a package that is no longer wanted.
-/// The remaining wanted packages go into one new layer. `wanted` must already have its installation
-/// batches from `assign_stages`, because `wanted` is returned unchanged if no layer can be reused.
+/// Reuses the layers of `earlier` from the bottom up, until a layer has a package that is no longer
+/// wanted. The remaining wanted packages go into one new layer. `wanted` must already have its
+/// installation batches from `assign_stages`, because `wanted` is returned unchanged if no layer can be
+/// reused.
 pub fn reuse_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Result<Vec<Package>> {
     let is_among = |packages: &[Package], one: &Package| {
         packages.iter().any(|it| (&it.name, it.file.sha256) == (&one.name, one.file.sha256))
@@ -25,7 +27,8 @@ pub fn reuse_earlier_layers(earlier: &[Package], mut wanted: Vec<Package>) -> Re
 
     wanted.retain(|it| !is_among(&reused_packages, it));
     // `assign_stages` puts Essential packages in stage 0, which creates the root filesystem. The lower
-    // layers already have a root filesystem, so clear `essential` for the call, and restore it afterwards.
+    // layers already have a root filesystem, so clear `essential` for the call, and restore it
+    // afterwards.
     let essential = Vec::from_iter(wanted.iter().filter(|it| it.essential).cloned());
     wanted.iter_mut().for_each(|it| it.essential = false);
     apt::assign_stages(&mut wanted)?;

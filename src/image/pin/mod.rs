@@ -53,7 +53,8 @@ impl Policy {
 enum Start<'a> {
     /// The image's own earlier lock.
     Earlier(&'a Lock),
-    /// The packages come from the lock of an image that this image extends, if there is such a lock.
+    /// The lock of an image that this image extends, if there is such a lock. Only the packages'
+    /// versions come from that lock.
     Parent,
     Newest,
 }
@@ -251,7 +252,8 @@ impl ImageLocker<'_> {
         };
 
         let contents;
-        // A stage on the image's own base must get the same layers, even if the base's tag has moved.
+        // A build stage with the same `from` as its owner must get the owner's base layers, even if the
+        // base's tag now names another image.
         let with_base = owner.filter(|owner| owner.image.from == lock.image.from).or(earlier);
         (lock.base, contents) = Box::pin(self.pin_base(&lock, with_base)).await?.unzip();
         let system = async {

@@ -16,7 +16,7 @@ use crate::ui;
 /// The name prefixes of Debian's and Ubuntu's packages of NVIDIA's driver library.
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
 
-/// The parts of a lock that make its distribution layer.
+/// The parts of a lock from which the distribution layer and the added layers are built.
 pub(super) struct BasePackages {
     pub suites: BTreeSet<String>,
     pub packages: Vec<Package>,
@@ -48,7 +48,8 @@ impl ImageLocker<'_> {
             match earlier {
                 Some(earlier) => Ok(earlier.installer.clone()),
                 None => {
-                    // The installer reuses the image's index, unless that index includes extra repositories.
+                    // The installer for the image's own architecture is resolved below, from the image's
+                    // index, unless the image has extra repositories or a base image.
                     let is_shared = |host: &Arch| {
                         *host == arch && image.repositories.is_empty() && base.is_none()
                     };
@@ -90,7 +91,8 @@ impl ImageLocker<'_> {
         Ok(BasePackages { packages, suites: index.suites, installer })
     }
 
-    /// Resolves the packages of an image's first lock, so that the image shares its parent's layers if it can.
+    /// Resolves the packages of an image's first lock, so that the image shares its parent's layers if
+    /// it can.
     pub(super) async fn packages_on_parent(
         &self,
         lock: &Lock,
@@ -101,7 +103,8 @@ impl ImageLocker<'_> {
         };
         let sources =
             |Lock { image, .. }: &Lock| (image.components.clone(), image.repositories.clone());
-        // The parent's versions must not keep out those of a repository that the image adds.
+        // Keep the parent's versions only if both images have the same components and repositories.
+        // Otherwise the parent's versions would override the versions in an added repository.
         if sources(&parent) == sources(lock) {
             let inherited = self.base_packages(lock, base, Some(&parent)).await?;
             let has = |it: &Package| inherited.packages.iter().any(|own| own.file == it.file);
@@ -116,7 +119,8 @@ impl ImageLocker<'_> {
         })
     }
 
-    /// Returns the lock of the nearest image that this image extends, if `lock` can share that lock's layers.
+    /// Returns the lock of the nearest image that this image extends, if `lock` can share that lock's
+    /// layers.
     fn lock_of_parent(&self, lock: &Lock) -> Result<Option<Lock>> {
         for name in self.image.parents() {
             let paths = [
@@ -154,7 +158,8 @@ impl ImageLocker<'_> {
     /// Resolves the installer for one host architecture. Returns `None` if the mirror lacks that
     /// architecture, in which case such hosts cannot build from the lock.
     async fn installer_for(&self, host: Arch, lock: &Lock) -> Result<Option<(Arch, Vec<Package>)>> {
-        // A base that gets no packages needs no mirror of its own release, which may have been retired.
+        // If the image adds no packages to its base, the installer comes from the default release. The
+        // base's own release may have been retired from the mirrors.
         let suites = match lock.base {
             Some(_) if lock.image.mirror_key.is_none() && lock.image.packages.is_empty() => {
                 Suite::of_distro(DEFAULT_DISTRO, host, &[])
@@ -240,8 +245,10 @@ impl ImageLocker<'_> {
             .at(self.image.place_of(&["packages"]))
             .hint("a worker gets the driver from its host; ask for a toolkit with `[[cuda]]`"));
         }
-        // Stage 0 creates the root filesystem, which a base already has. debconf must be in stage 0 to
-        // take the answers.
+        // `assign_stages` puts the packages marked `essential` in stage 0, so the marks are changed for
+        // the call and restored afterwards. Stage 0 creates the root filesystem, so an image with a base
+        // has no stage 0. Without a base, debconf must be in stage 0, because debconf gets the answers
+        // in `install.debconf` right after that stage.
         let essential = BTreeSet::from_iter(
             packages.iter().filter(|it| it.essential).map(|it| it.name.clone()),
         );

@@ -40,7 +40,8 @@ struct Link {
 }
 
 impl Indexes {
-    /// A machine without pip uses pip's environment variables, and otherwise PyPI.
+    /// Reads the settings of this machine's pip. If pip is not installed, pip's environment variables
+    /// still apply. The default index is PyPI.
     pub async fn of_host(downloader: &Downloader) -> Result<Self> {
         let mut list = Command::new("python3");
         let listed = list.args(["-m", "pip", "config", "list"]).stdin(Stdio::null()).output().await;
@@ -170,7 +171,8 @@ impl Indexes {
         Ok(Wheel { file: link.file, blob })
     }
 
-    /// As pip does, passes over an index that fails, if another index has the project.
+    /// Lists the project's wheels in all indexes. As in pip, an index's failure is ignored if another
+    /// index has the project.
     async fn links(&self, project: &str) -> Result<Vec<Link>> {
         let (mut links, mut first_error) = (Vec::new(), None);
         for index in &self.urls {

@@ -22,7 +22,8 @@ use crate::ui;
 /// The container's directory for wheels, which is in memory.
 const WHEELS: &str = "/tmp/botyard-wheels";
 
-/// Returns the words that run pip from its wheel in `WHEELS`, with none of the image's settings for pip.
+/// Returns the command line that runs pip from its wheel in `WHEELS`, and ignores the image's settings
+/// for pip.
 fn pip(lock: &Lock, installer: &Wheel) -> Vec<String> {
     let program = format!("{WHEELS}/{}/pip", installer.file);
     [

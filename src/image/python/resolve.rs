@@ -117,7 +117,8 @@ impl Builder<'_> {
             .map_err(|error| explain(error, lock, &version))?;
 
         let wheels = self.collect_wheels(installer).await?;
-        // Another machine can get a wheel only from an index.
+        // Check that an index lists every wheel, because another machine can get a wheel only from an
+        // index.
         try_join_all(wheels.iter().map(|wheel| indexes.urls_of(&wheel.file))).await?;
         wheels
             .iter()
@@ -146,7 +147,8 @@ impl Builder<'_> {
                 format!("{number}-{}", location.file_name().replace(char::is_whitespace, "_"));
             all.push(format!("--requirement {INPUTS}/{name}"));
             let content = self.store().read(input.blob.sha256)?;
-            // A bundle would carry the file.
+            // Refuse a requirements file with a credential, because `botyard bundle` would copy the file
+            // into a bundle.
             if redact::find(&String::from_utf8_lossy(&content)).is_some() {
                 return Err(credential_error(path)
                     .hint("put the index and its login in the settings of this machine's pip"));
@@ -195,8 +197,8 @@ impl Builder<'_> {
     }
 }
 
-/// Runs pip with the earlier lock's versions, `kept`, as constraints. After each conflict, the constraints
-/// that pip names are dropped, and pip runs again.
+/// Runs pip with the earlier lock's versions, `kept`, as constraints. After each conflict, the
+/// constraints that pip names are dropped, and pip runs again.
 async fn download(installer: &Installer, command: &str, mut kept: Vec<String>) -> Result<()> {
     loop {
         let script = format!(

@@ -76,8 +76,9 @@ pub(super) fn names_in_every_lock(sdk: &Sdk) -> Vec<String> {
     versioned_names(sdk, NEEDED.into_iter().filter(|name| *name != "hip-dev"))
 }
 
-/// Returns whether a root must have the dependency `name`. If the SDK's key is not AMD's, the
-/// repository is a copy that may be incomplete, so no dependency is required.
+/// Returns whether an SDK root must have the dependency `name`, which is so for AMD's packages of this
+/// ROCm version. If the SDK's signing key is not AMD's, the repository is a copy that may be incomplete,
+/// so no dependency is required.
 pub(super) fn is_certainly_pinned(sdk: &Sdk, name: &str) -> bool {
     let is_amds = |key: &Key| FINGERPRINT.parse().is_ok_and(|it| key.fingerprint == it);
     sdk.keys.key.as_ref().is_none_or(is_amds) && name.ends_with(&*sdk.keys.version.in_full())

@@ -25,10 +25,11 @@ pub fn missing_package(lock: &Lock, sdk: &Sdk) -> Option<String> {
         return Some(name.clone());
     }
 
-    // Only names are compared, because an edit of the image can change the versions of the distribution layer's
-    // packages while the root stays the same. An edit can also remove the base package that provided a
-    // library under the name that the library had in an older release. So if the root comes from such
-    // an older release, its libraries are not required.
+    // Only names are compared, because an edit of the image can change the versions of the distribution
+    // layer's packages while the root stays the same.
+    // A root from Bookworm or Jammy may depend on a library by a name that later releases have changed.
+    // In an image of another release, one of the image's packages may have provided the old name, and an
+    // edit may have removed that package. So such a root's libraries are not required.
     let (in_root, in_base) = (names_of(root), names_of(&lock.packages));
     let has_current_names =
         distro == lock.distro_or_default() || !matches!(distro, Distro::Bookworm | Distro::Jammy);

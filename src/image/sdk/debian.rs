@@ -73,8 +73,8 @@ pub(super) fn names_in_every_lock(sdk: &Sdk) -> Vec<String> {
     sdk.keys.packages.iter().map(|name| &**name).chain([first]).map(String::from).collect()
 }
 
-/// Returns whether a root that has `package` must have its dependency `name`, whatever the distribution layer
-/// has.
+/// Returns whether an SDK root that has `package` must also have the dependency `name`, even if the
+/// distribution layer has that dependency too.
 pub(super) fn is_certainly_pinned(sdk: &Sdk, package: &Package, name: &str) -> bool {
     match sdk.kind {
         SdkKind::Rocm => ROCM.contains(&name) || starts_with_any(name, &ROCM_RUNTIME),

@@ -1,7 +1,7 @@
 //! Finds the packages that an SDK root needs in addition to the requested packages.
 //!
-//! A root includes the shared libraries that the distribution layer lacks. So adding a root never changes the
-//! distribution layer, and two roots can come from different distribution releases.
+//! A root includes the shared libraries that the distribution layer lacks. So adding a root never
+//! changes the distribution layer, and two roots can come from different distribution releases.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::image::Lock;
 use crate::ui;
 
-/// A process loads the distribution layer's copy of these libraries first, so a root's copy would be ignored.
+/// A process loads the distribution layer's copy of these libraries first, so a root's copy would be
+/// ignored.
 const BASE_ONLY_LIBRARIES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
 
 pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result<Vec<&'a Package>> {

@@ -66,7 +66,8 @@ impl LayerInputs {
         for (location, input) in &self.archives {
             match self.source {
                 SdkSource::NvidiaManifest => assembler.add_archive(location, input, 1)?,
-                // Such a source has only one archive, so a new start loses nothing else.
+                // A `Tree` source has only one archive. So if `try_archive` guesses the wrong depth,
+                // restarting with an empty tree discards no other archive's files.
                 SdkSource::Tree(_) if !input.directory => {
                     if let Some(depth) = assembler.try_archive(location, input)? {
                         assembler = start()?;
@@ -92,7 +93,7 @@ struct RootAssembler<'a> {
 }
 
 impl RootAssembler<'_> {
-    /// `depth` is the number of directories above the root.
+    /// `depth` is the number of leading directories to remove from each path in the archive.
     fn add_archive(
         &mut self,
         location: &Location,
@@ -103,9 +104,11 @@ impl RootAssembler<'_> {
             .read_tree(self.store, location, |entry, content| self.add_below(depth, entry, content))
     }
 
-    /// The root of an archive is the directory that all of its files share, such as `opt/rocm-6.4.3`. To
-    /// read the archive only once, this function guesses the root from the first file. If the guess was
-    /// wrong, the tree is of no use, and the function returns the root's real depth.
+    /// Adds an archive in which the depth of the SDK's root is unknown. The root is the deepest
+    /// directory that contains all of the archive's files, such as `opt/rocm-6.4.3`. To read the archive
+    /// only once, this function guesses the root from the first file. If the guess was right, the
+    /// function returns `None`. Otherwise it returns the root's real depth, and the caller must discard
+    /// `self.tree`.
     fn try_archive(&mut self, location: &Location, input: &PinnedInput) -> Result<Option<usize>> {
         let (mut guess, mut common) = (None, None::<PathBuf>);
         let (mut before_first_file, mut outcome) = (Vec::new(), Ok(()));

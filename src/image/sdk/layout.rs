@@ -26,7 +26,8 @@ const CUDA_NEEDS: [&[&str]; 6] = [
     &["lib64/libcudart.so"],
 ];
 
-/// Guesses how many of the directories in the path of an SDK's `folder` are above the SDK's root.
+/// Guesses how many leading components of `folder` make up the path of the SDK's root. `folder` is a
+/// directory in the SDK's archive.
 pub fn likely_depth_of_root(folder: &Path) -> usize {
     const IN_ROOT: &str = ".info amdgcn bin compute-sanitizer etc extras include lib lib64 libexec llvm nvvm share targets";
 
@@ -72,8 +73,8 @@ pub fn complete(tree: &mut Tree, kind: SdkKind, arch: Arch) -> Result<()> {
     for path in paths.iter().filter(|path| path.parent() == Some(&multiarch)) {
         link(tree, &Path::new("lib").join(path.file_name().unwrap_or_default()), path)?;
     }
-    // Each row has a link's name, a marker file, and the number of levels from the
-    // marker up to the target.
+    // Each row of `links` has a link's path, a file to search for in the root, and the number of levels
+    // from that file up to the link's target.
     let (links, needs): (&[_], &[_]) = match kind {
         SdkKind::Rocm => (&[("amdgcn", "amdgcn/bitcode/ocml.bc", 2)], &ROCM_NEEDS),
         SdkKind::Cuda => {

@@ -54,8 +54,9 @@ impl SdkPinner<'_> {
         })
     }
 
-    /// Returns the earlier lock's root if it can be reused. A root of packages depends on the base
-    /// layer's libraries, so the root is pinned again when the distribution layer loses such a library, or `from` changes.
+    /// Returns the earlier lock's root if it can be reused. A root that is made of packages uses
+    /// libraries from the distribution layer or the base image. So such a root is pinned again if the
+    /// distribution layer loses one of these libraries, or if the base image changes.
     fn reusable_root(&self, earlier: &Lock) -> Option<(SdkRoot, Inputs)> {
         let contents = |keys: &SdkKeys| SdkKeys { link: None, ..keys.clone() };
         let is_same =
