@@ -21,7 +21,8 @@ impl super::DeployedProfile {
         format::parse::<DeployedProfile>(json, VERSION)
     }
 
-    /// The file is named after the digest of this text.
+    /// Returns the text of the profile's file in `deployed/`. The file is named after this text's
+    /// digest.
     pub fn text(&self) -> String {
         format!("{:#}\n", serde_json::json!(DeployedProfile::store(self)))
     }

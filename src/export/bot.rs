@@ -1,5 +1,5 @@
-//! Reads one group of a lab for Kubernetes: its profiles, its pushed image, and the container that the
-//! group's workers would have on an engine.
+//! Reads what the Kubernetes export needs from one group of a lab: the group's profiles, its pushed
+//! image, and the container that the group's workers would have under Docker or Podman.
 
 use std::num::NonZeroUsize;
 
@@ -160,8 +160,9 @@ impl Bot {
         self.profile.secrets.iter().map(|secret| secret.delivery()).collect()
     }
 
-    /// Returns the bash that sets the limits for which a pod has no field. A default may be above the
-    /// node's hard limit, and is then lowered. A value from the profile must hold.
+    /// Returns the `ulimit` commands for the limits that a pod's specification cannot express. If the
+    /// node's hard limit is below a default value, the pod uses the hard limit. If the hard limit is
+    /// below a value that the profile sets, the pod exits.
     pub fn set_limits(&self) -> String {
         let (limits, ContainerSpec { open_files, locked_memory, core_dump, .. }) =
             (&self.profile.limits, &self.container);

@@ -123,8 +123,8 @@ fn zorg_entry(builder: &Builder, tag: Option<&str>) -> String {
     )
 }
 
-/// Renders a master's configuration for the groups that attach to the lab's top-level `master`. With
-/// `builds_each`, no builder tests another builder's compiler.
+/// Renders a master's configuration for the groups that attach to the lab's top-level `master`. If
+/// `builds_each` is true, every builder builds its own compiler instead of testing a shared build.
 pub fn master_file(
     directory: &Directory,
     lab: &Loaded<Lab>,

@@ -127,7 +127,8 @@ fn members_of<'a>(
         BTreeSet::from_iter(group.names.iter().flat_map(|it| placements.get(it)?.arch.clone()));
     let allowed = profile.devices().map_or(&[][..], |selector| &selector.arch);
     let configured = group.arch.clone().or_else(|| sole_arch(allowed));
-    // A worker without a GPU gets its group's architecture, if the group has exactly one.
+    // If a worker's GPU architecture is unknown, the worker gets its group's architecture, provided that
+    // the group has exactly one architecture.
     let group_arch = configured.or_else(|| sole_arch(&Vec::from_iter(found.iter().cloned())));
     if group_arch.is_none()
         && found.is_empty()

@@ -1,5 +1,6 @@
-//! Finds the builders that can test one build of the compiler. For each such set, an exported master
-//! gets one more builder, which builds each commit and then triggers the set.
+//! Finds the sets of builders that can all test the same build of the compiler. For each set, an
+//! exported master gets an extra builder, which compiles each commit and then triggers the builders in
+//! the set.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,8 @@ use crate::config::GPU_ARCH;
 use crate::fleet::Placements;
 use crate::store::Digest;
 
-/// Returns each set of two or more builders, by the name of the builder that compiles for the set.
+/// Returns each set that has two or more builders. A set's key is the name of the extra builder that
+/// compiles for the set.
 pub fn builders_by_compiler<'b, 'a>(
     builders: &'b [Builder<'a>],
     placements: &Placements,
@@ -36,8 +38,8 @@ pub fn builders_by_compiler<'b, 'a>(
     named
 }
 
-/// Hashes what a worker adds to its profile that could change the compiler: its processor's architecture
-/// and its group's variables.
+/// Hashes the inputs of a compiler build that depend on the worker and not on the profile: the CPU
+/// architecture of the worker's host, and the environment variables of the worker's group.
 fn build_inputs(worker: &BuilderWorker, placements: &Placements) -> Digest {
     let env = Vec::from_iter(worker.group.env.iter().filter(|(name, _)| &***name != GPU_ARCH));
     Digest::of_value(&(placements.get(worker.name).map(|it| it.host_arch), env))

@@ -1,5 +1,5 @@
-//! Converts a group's container to a pod. Without mounts and the grant `ptrace`, the pod meets the
-//! `restricted` Pod Security Standard.
+//! Converts a group's container to a pod. The pod meets the `restricted` Pod Security Standard, unless
+//! it has `mounts` or the grant `ptrace`.
 
 use super::bot::Bot;
 use super::manifest::{
@@ -26,7 +26,8 @@ impl Bot {
         let (mut volumes, mounts): (Vec<_>, _) = self.volumes().into_iter().unzip();
         volumes.insert(0, files.named("files"));
         let uid = self.storage.uid.map_or(USER, u64::from);
-        // An entry point that keeps a capability starts as root.
+        // A container that needs a capability starts as root. Its entry point, `setpriv`, then switches
+        // to the worker's user and keeps the capability.
         let starts_as_root = !self.container.capabilities.is_empty();
         let seccomp = self.settings.seccomp_directory.as_ref().zip(self.container.seccomp.as_ref());
         PodSpec {
@@ -79,8 +80,9 @@ impl Bot {
         };
         let mut volumes =
             vec![writable("work", VolumeSource::ON_DISK, WORK), writable("shm", shm, "/dev/shm")];
-        // In the image, these directories belong to the image's own user. A volume at /buildbot would hide
-        // the link to the SDKs.
+        // In the image, these directories belong to the default user. If the group sets another `uid`,
+        // each directory therefore gets a writable volume. /buildbot gets no volume, because a volume
+        // there would hide the link to the SDKs.
         let own = user_directories(&self.lock)
             .into_iter()
             .filter(|path| ![WORK, CCACHE, "/buildbot"].contains(path));
@@ -159,7 +161,8 @@ impl Bot {
         PodContainer {
             name: "worker",
             image: image.clone(),
-            // Kubernetes's `command` replaces the image's entry point, which sets the personality.
+            // Kubernetes's `command` replaces the image's entry point, which may set the 32-bit
+            // personality. The worker's command therefore goes in `args`.
             command: entry_point.iter().flatten().map(escape).collect(),
             args: command.iter().map(escape).collect(),
             env: env.iter().map(variable).collect(),

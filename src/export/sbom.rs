@@ -120,7 +120,8 @@ fn components(lock: &Lock) -> Vec<Component> {
             sha256: None,
         });
     }
-    // A lock's inputs include the files of its stages.
+    // A lock's inputs include the files of its stages. Skip the files that only a stage uses, because
+    // `document` lists each stage's components separately.
     let own = Image { stages: Vec::new(), ..lock.image.clone() };
     let is_of_stage = |location: &Location| {
         let names = |image: &Image| image.named_inputs().any(|it| it.location == *location);
@@ -143,7 +144,8 @@ fn components(lock: &Lock) -> Vec<Component> {
     all
 }
 
-/// Returns None for an archive, which is listed among the inputs.
+/// Returns the base image's component. Returns None if the base image is an archive, because
+/// `components` lists the archive with the lock's other input files.
 fn base_image(source: &BaseSource, digest: Digest) -> Option<Component> {
     let (name, purl) = match source {
         BaseSource::Archive { .. } => return None,

@@ -13,7 +13,8 @@ pub struct Cleaning {
 }
 
 impl Cleaning {
-    /// Asks before a ccache is emptied that a worker outside the selection uses too.
+    /// Asks the user for confirmation if the command would empty a ccache that is shared with a worker
+    /// outside the selection.
     pub(super) async fn confirm(
         &self,
         hosts: &[DesiredHost<'_>],

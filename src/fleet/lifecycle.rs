@@ -136,8 +136,8 @@ impl Fleet {
             let stored = host.journal().await?;
             let mut pruned = stored.clone();
             pruned.forget_departed(host.lab, &self.lab);
-            // A worker may have moved to an absent host. Keep the entries until that host has copied
-            // them into its own journal.
+            // A worker may have moved to a host that has failed or that this command excludes. Keep the
+            // worker's entries until that host has copied them into its own journal.
             if pruned == stored || !self.absent_hosts().is_empty() {
                 return Ok(());
             }

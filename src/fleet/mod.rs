@@ -11,6 +11,7 @@
 //! | `status`, `placement` | Reports that change nothing |
 //! | `shell` | A shell in a running worker |
 //! | `starter` | The first `lab.toml` that `init` writes |
+//! | `cleaning` | The volumes that `restart` empties |
 //! | `request` | What a command asks of a host, combined with one observation |
 //! | `desired` | The lab's files, read and checked for one host |
 //! | `host` | The connections to the hosts, with their journals and mutexes |

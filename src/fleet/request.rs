@@ -134,7 +134,8 @@ impl<'a> ReconcileRequest<'a> {
                 journal.last_up.get_or_insert(host.digest(&journal.salt));
             }
             Operation::Restart(host, _) => {
-                // The plan replaces a container that is leaving, so any later `up` also finishes a restart.
+                // Every plan replaces the containers in `leaving`. If this restart is interrupted, a
+                // later `up` therefore finishes the restart.
                 let chosen = self.names.iter().filter_map(|name| workers.get(name));
                 journal.leaving.extend(chosen.map(|worker| worker.container.id.clone()));
                 journal.last_up.get_or_insert(host.digest(&journal.salt));

@@ -63,7 +63,8 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     array.to_string()
 }
 
-/// Returns the longest prefix of a machine's name that is legal in a worker's name.
+/// Derives the start of the workers' names from a machine's name. The result begins at the name's first
+/// letter, is in lower case, and has at most 30 letters, digits and dashes.
 fn prefix(host: &str) -> String {
     let first = host.trim_start_matches(|c: char| !c.is_ascii_alphabetic()).chars();
     let legal: String =

@@ -30,8 +30,8 @@ pub struct WorkerStatus {
     pub gpu: Option<String>,
     /// The image of the worker's container.
     pub image: Option<String>,
-    /// The reason for the image that `up` would give the worker. None if the lab's files were not
-    /// compared.
+    /// The rule by which `up` would select this worker's image. None if the worker was not compared with
+    /// the lab's files.
     pub image_reason: Option<ImageReason>,
     /// `lab.toml` holds the worker on its image.
     pub is_held: bool,

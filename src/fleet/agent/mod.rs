@@ -50,7 +50,7 @@ pub const MODULES: [(&str, &str); 17] = modules![
 /// `python`, to `PATH`.
 pub const LAUNCH: &str = r#"PATH=$PATH:/botyard/bin exec "$0" /botyard/agent/agent.py"#;
 
-/// The start of a command line that runs the rest with the `PATH` of a build step.
+/// A prefix for a command line. The prefix runs the command with the `PATH` that a build step has.
 pub const WITH_STEP_PATH: [&str; 4] =
     ["/bin/sh", "-c", r#"PATH=$PATH:/botyard/bin exec "$@""#, "sh"];
 
@@ -58,7 +58,7 @@ pub const WITH_STEP_PATH: [&str; 4] =
 /// which each worker stores its recent builds.
 pub const SHARED: &str = "/botyard/shared";
 pub const BUILDS: &str = "builds";
-/// The kind in the shared volume's labels.
+/// The value of the shared volume's `Label::Kind`.
 pub const SHARED_VOLUME: &str = "shared";
 
 /// Pairs of a name and a text: variables, or the files of Buildbot's `info/` directory.

@@ -1,5 +1,6 @@
-//! How botyard and an agent talk. The agent prints reports in its log, because the engine reads a log far
-//! faster than it runs a command. botyard answers with a file in the container.
+//! The protocol between botyard and an agent. The agent prints reports in its container's log, because
+//! the engine reads a log far faster than it runs a command in a container. botyard sends the agent a
+//! request by writing a file in the container.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -82,7 +83,8 @@ pub enum BuildResult {
     Failed,
     /// The machine was at fault, so the worker left and the master runs the build again.
     Retried,
-    /// The build had already broken another GPU, so its failure stands.
+    /// A GPU failed during this build, and a different GPU failed during an earlier attempt at the same
+    /// revision. The revision is the likely cause, so the build fails and is not retried.
     Blamed,
     /// The machine was at fault in every attempt, so the build ended with an exception.
     Abandoned,

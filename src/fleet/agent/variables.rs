@@ -68,8 +68,9 @@ fn for_amd_scripts(arch: Option<&String>, profile: &Profile, image: &Image) -> N
         let extra = gpu.extra_arch.iter().map(|it| &**it).filter(|it| *it != own);
         variables.push(("AMDGPU_ARCHS", Vec::from_iter([own].into_iter().chain(extra)).join(";")));
     }
-    // OpenMP's plugin opens libhsa by name, and so needs a library path. But a HIP program must find the
-    // ROCm that it was linked with. With several ROCm versions, the path is set only for OpenMP builds.
+    // OpenMP's plugin opens libhsa by name, and so needs `LD_LIBRARY_PATH`. But that variable could make
+    // a HIP program load a different ROCm from the one that the program was linked with. If the image
+    // has several ROCm versions, the variable is therefore set only for OpenMP builds.
     if image.rocm.len() == 1 || (image.rocm.len() > 1 && profile.build.has_openmp()) {
         variables.push(("LD_LIBRARY_PATH", "/opt/rocm/lib".to_owned()));
     }

@@ -108,8 +108,9 @@ impl<'a> DesiredHost<'a> {
         Ok(assignments)
     }
 
-    /// Each worker trims its cache to the size that it is given. So all who share a cache get the largest
-    /// size that any of their groups asks for.
+    /// Returns the ccache that the group shares, or None if the group has opted out of sharing. Each
+    /// worker trims the cache to the size that the worker is given. All the workers that share a cache
+    /// therefore get the largest size that any of their groups asks for.
     fn shared_ccache(&self, group: &WorkerGroup, lock: &Lock) -> Option<SharedCcache> {
         let (compiler, host) = (compiler_origin(&lock.image), self.connection.engine.arch);
         let place = |it: &Group| (it.uid.map_or(USER, u64::from), it.ccache_directory.clone());
@@ -228,8 +229,9 @@ impl<'a> DesiredHost<'a> {
             profile.fits(&kept, engine.arch).map_err(|error| error.hint(hint))?;
             profile.value.image = kept.name;
         }
-        // A script checks the container's architecture. An older lock may have a different
-        // architecture from the image's file, and then needs its own script.
+        // A script checks the container's architecture, and `script` was generated for the image's
+        // current file. If the worker's lock is older and has a different architecture or personality,
+        // the script is generated again for that lock.
         let described = group.image.canonical(engine.arch);
         let script = match (described.arch, described.personality)
             == (lock.image.arch, lock.image.personality)
@@ -254,8 +256,8 @@ impl<'a> DesiredHost<'a> {
         BTreeMap::from_iter(by_name).into_values().collect()
     }
 
-    /// Returns the lock's digest and the text of the image's file, for each image whose lock is
-    /// fresh. `rollback` restores those texts.
+    /// Returns the lock's digest and the text of the image's file, for each image whose lock is not
+    /// stale. The text is None if the lab uses a shipped image. `rollback` restores those texts.
     pub fn image_files(&self) -> impl Iterator<Item = (Digest, Option<String>)> {
         self.groups.iter().filter(|group| !group.lock_file.is_stale).flat_map(|group| {
             let (_, text) = self.directory.image_file(&group.image.name).ok()?;

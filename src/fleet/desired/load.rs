@@ -19,7 +19,7 @@ use crate::image::{ImageLocker, Policy};
 use crate::pipeline::pairs;
 use crate::{deployed, ui};
 
-/// Where a command finds the lab's files, its inputs and the hosts' GPUs.
+/// Where a command finds the lab's files, the downloads that the images need, and the hosts' GPUs.
 #[derive(Clone, Copy)]
 pub struct LabInputs<'a> {
     pub directory: &'a Directory,

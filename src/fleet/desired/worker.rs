@@ -46,7 +46,8 @@ impl WorkerSpec<'_> {
         (self.group.index, self.job.image.tag.clone())
     }
 
-    /// `spec` comes from the planned job, so botyard sees a change without building the image.
+    /// Hashes each aspect of the worker. `spec` must come from `self.job`, whose image need not be
+    /// built, so that botyard can detect a change without building the image.
     fn fingerprint(&self, spec: &ContainerSpec, salt: &str) -> Result<Fingerprint> {
         let job = &*self.job;
         let profiles = [job]
@@ -102,7 +103,8 @@ impl WorkerSpec<'_> {
         Ok(spec)
     }
 
-    /// `job` is the planned job after its image has been built and its sources gathered.
+    /// Creates and starts the worker's container. `job` is a prepared copy of `self.job`: its image has
+    /// been built, and its sources have been gathered.
     pub async fn start(&self, job: &Job<'_>, salt: &str) -> Result<()> {
         ui::say(format_args!("Starting {} ({})", self.name, self.worker.title()));
         let mut spec = self.container(job)?;
@@ -162,7 +164,8 @@ impl WorkerSpec<'_> {
 
     fn settings(&self, job: &Job) -> Result<Value> {
         let changes = |extra: &Job| {
-            // An extra job is never built, so only the main job knows the image's digest.
+            // An extra job, for a profile in `also`, runs in the main job's image. Only the main job
+            // builds that image, so only the main job knows the image's digest.
             let extra = Job { image: job.image.clone(), ..extra.clone() };
             let (main, own) = (self.container(job)?.env, self.container(&extra)?.env);
             Ok((

@@ -16,7 +16,8 @@ pub struct HostConnection<'a> {
     pub lab: &'a Loaded<Lab>,
     /// True if `lab.toml` no longer lists this host, or if `lab` has a name that the lab no longer uses.
     pub is_former: bool,
-    /// If the lab was renamed, this is the lab with the name that it had on this host before.
+    /// If the lab was renamed, this field is a copy of the lab with the name that was used on this host
+    /// before the rename.
     pub(super) renamed_from: Option<&'a Loaded<Lab>>,
     pub(super) backups: &'a JournalBackups,
 }

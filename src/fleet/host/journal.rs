@@ -13,8 +13,8 @@ use crate::{ui, worker};
 const FOLDER: &str = "/journal";
 
 impl HostConnection<'_> {
-    /// Reads the journal, which needs no mutex. If the host has no journal, the result is the local backup,
-    /// the journal from before a rename, or an empty journal.
+    /// Reads the journal. The caller need not hold the host mutex. If the host has no journal, the
+    /// result is the local backup, the journal from before a rename, or an empty journal.
     pub async fn journal(&self) -> Result<Journal> {
         if let Some(journal) = self.stored_journal().await? {
             return Ok(journal);
@@ -67,8 +67,8 @@ impl HostConnection<'_> {
         self.with_mutex(update).await
     }
 
-    /// A full or read-only lab directory must not keep `drain` and `down` from working, so a failure here is
-    /// only reported.
+    /// Saves a backup of the journal in the lab's directory. A failure is only a warning, because
+    /// `drain` and `down` must work even if that directory is read-only or its disk is full.
     pub fn back_up(&self, journal: &Journal) {
         let saved = self.backups.save(self.address, &self.lab.name, journal);
         saved.doing("back up the journal").unwrap_or_else(ui::warn);

@@ -46,7 +46,8 @@ impl HostConnection<'_> {
         claim.map(drop).map_err(|holder| self.held_by("another rollout is under way", &holder))
     }
 
-    /// Returns the error that `take_rollout_mutex` would give, if a running command holds the mutex.
+    /// If a running command holds the rollout mutex, returns the error that `take_rollout_mutex` would
+    /// give. Otherwise returns None.
     pub async fn running_rollout(&self) -> Result<Option<Error>> {
         let holder = self.engine.find(&self.rollout_mutex()).await?;
         let holder = holder.filter(|holder| !worker::is_abandoned(holder));

@@ -183,8 +183,8 @@ impl<'a> GroupGpus<'a> {
         Ok(())
     }
 
-    /// Fails if an entry of `device` matches no GPU. One such entry is allowed for each bound GPU
-    /// that has disappeared.
+    /// Fails if no name of the group is bound to a GPU, or if an entry of `device` matches no GPU. One
+    /// unmatched entry is allowed for each bound GPU that is missing or no longer matches the group.
     fn require_listed_gpus(&self, bindings: &Bindings) -> Result<(), KeyError> {
         let bound = Vec::from_iter(self.group.names.iter().flat_map(|name| bindings.get(name)));
         let has_gone = |binding: &&&Binding| !matches!(self.find(binding), Some((_, true)));

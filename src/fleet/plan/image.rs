@@ -21,7 +21,7 @@ pub struct ImageFacts<'a> {
     /// The digest of the lock that the lab's other workers use for this image. A new worker gets this lock.
     pub lock_in_service: Option<Digest>,
     pub rollout: Option<&'a Rollout>,
-    /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.
+    /// The group's `hold` in `lab.toml` applies to this worker, so the worker keeps its current image.
     pub is_held: bool,
     /// The command is `up --no-gate`, which deploys the lock file without testing the image first.
     pub skips_gate: bool,
@@ -38,7 +38,7 @@ pub struct ImageSelection {
 pub enum ImageReason {
     /// An unfinished upgrade or rollback decides the image.
     Rollout,
-    /// The worker's group has `hold` in `lab.toml`, so the worker keeps its current image.
+    /// The group's `hold` in `lab.toml` applies to this worker, so the worker keeps its current image.
     Held,
     /// The user deploys the lock file without a test.
     NoGate,

@@ -16,8 +16,9 @@ pub enum RolloutStep {
     Finish,
 }
 
-/// Workers that have begun to move finish before others begin, so at most `batch` workers are ever
-/// detached from the master. A detached worker on an unreachable host counts towards that limit.
+/// Returns the rollout's next step. At most `batch` workers are detached from the master at any time,
+/// because the workers that have begun to move finish before other workers begin. A detached worker on
+/// an unreachable host counts towards that limit.
 pub fn next_step(
     rollout: &Rollout,
     batch: usize,

@@ -201,8 +201,9 @@ impl Driver<'_> {
         Ok(AfterStep::Continue(rollout.into()))
     }
 
-    /// The lab's files change only when every host has moved. A reverted upgrade changes no file, and so does
-    /// not wait for a host that has been absent all along.
+    /// Returns whether enough hosts are connected for the rollout to end. The lab's files may change
+    /// only after the workers on every host have moved. A reverted upgrade leaves those files as they
+    /// were, and so need not wait for a host that has been absent since the command began.
     fn can_finish(&self, rollout: &Rollout) -> bool {
         let changes_files = matches!(rollout.rollback, None | Some(RollbackCause::Requested));
         self.mover.hosts.len() == self.hosts.len() && (self.absent.is_empty() || !changes_files)

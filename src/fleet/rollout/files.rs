@@ -34,7 +34,9 @@ pub fn write_result(directory: &Directory, rollout: &Rollout, journal: &Journal)
             }
             deployed::lock(directory, to.lock)?
         }
-        // An upgrade that was killed at its very end may have written the new files already.
+        // The rollback of a finished upgrade restores the old files. A reverted upgrade restores them
+        // only if the new files are already there, which happens if `upgrade` was killed just before it
+        // recorded the rollout's end.
         Some(cause)
             if *cause == RollbackCause::Requested
                 || edit.is_some() && describes_new_image(directory, rollout)? =>

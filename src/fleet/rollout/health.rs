@@ -56,7 +56,8 @@ impl<'a> Mover<'a> {
             host.connection.reconcile(&request, self.drain).await.map_err(|error| {
                 let names = ui::list(names);
                 let hint = format!("the rollout is paused, with {names} detached; run the same command again to resume");
-                // The hint of a missed deadline mentions --kill, which a rollout does not have.
+                // A missed deadline is a `Fault::Work`. Its hint mentions --kill, an option that
+                // `upgrade` and `rollback` lack, so that hint is replaced.
                 if error.fault == Fault::Work { error.hint(hint) } else { error.also_hint(hint) }
             })
         };

@@ -212,7 +212,8 @@ impl<'a> RolloutTargets<'a> {
         })
     }
 
-    /// Locks the image as the upgrade would leave it, without writing a file.
+    /// Returns the image as it will be after the upgrade, and that image's lock. Writes neither the
+    /// image's file nor the lock file.
     async fn lock_new_image(
         &self,
         edit: Option<&SdkEdit>,
@@ -304,14 +305,16 @@ impl<'a> RolloutTargets<'a> {
 }
 
 impl UpgradeRequest {
-    /// Makes this a request for the change of a finished rollout. That rollout may have been resumed by a
-    /// command that had none of the original options.
+    /// Copies the change and the settings of a finished rollout into this request, so that the hosts of
+    /// the next architecture get the same upgrade. The request's own options may not describe that
+    /// upgrade, because a command can resume a rollout without repeating the original options.
     pub fn repeat(&mut self, Rollout { edit, updates_packages, gate, healthy_for, .. }: Rollout) {
         (self.edit, self.replaces_default, self.updates_packages) = (edit, false, updates_packages);
         (self.gate, self.healthy_for) = (Some(gate), Some(healthy_for));
     }
 
-    /// Leaves out the canaries that are on a working host of another architecture than `hosts`.
+    /// Returns a copy of the request for the rollout on `hosts`. The copy omits the canaries whose host
+    /// is working and has a different CPU architecture, because that host has a separate rollout.
     pub fn without_other_hosts_canaries(&self, fleet: &Fleet, hosts: &[DesiredHost]) -> Self {
         let mut others = fleet.hosts();
         others.retain(|other| {

@@ -78,7 +78,8 @@ impl<'a> RolloutTargets<'a> {
                 );
             }
         }
-        // A host of the other architecture has rollouts of its own. Its journal's backup shows its lock.
+        // Hosts of another CPU architecture have separate rollouts, so this rollout must not wait for
+        // them. An absent host's architecture is known from the locks in the backup of its journal.
         let arch = hosts[0].0.connection.engine.arch;
         for backup in fleet.backups.all() {
             let deployments = backup.journal.images.values().filter(|it| it.image == name);
@@ -163,8 +164,8 @@ impl<'a> RolloutTargets<'a> {
         Ok(members)
     }
 
-    /// Makes one canary for each profile and GPU architecture, and moves the canaries to the front. The
-    /// workers in `preferred` are canaries in any case.
+    /// Chooses one canary for each combination of a profile and a GPU architecture, and moves the
+    /// canaries to the front of `members`. Every worker in `preferred` becomes a canary.
     pub fn choose_canaries(&self, members: &mut [Member], preferred: &[String]) -> Result<()> {
         let is_named = |name: &WorkerName, typed: &String| name.eq_ignore_ascii_case(typed.trim());
         let spec_of =

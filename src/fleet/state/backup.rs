@@ -1,7 +1,8 @@
 //! The local backups of the hosts' journals, in `.botyard/` of the lab's directory.
 //!
-//! The backups tell botyard on which hosts, and under which lab names, the directory has had workers. A
-//! backup also shows that a host's journal has been deleted, and takes that journal's place.
+//! The backups tell botyard on which hosts, and under which lab names, workers have been started from
+//! this directory. If a host has a backup but no journal, botyard knows that the journal was deleted,
+//! and uses the backup instead.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;

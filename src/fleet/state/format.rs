@@ -193,8 +193,8 @@ impl journal::Journal {
         serde_json::to_string_pretty(&Journal::store(self)).expect("a journal is plain data")
     }
 
-    /// Opens the newest whole journal among the texts of a volume's files. Returns None if no write has
-    /// ever finished.
+    /// Parses the newest completely written journal. `files` has the text of each file in the journal's
+    /// volume. Returns None if no write has ever finished.
     pub fn parse_newest(files: &[String]) -> Result<Option<Self>> {
         let whole = files.iter().flat_map(|text| serde_json::from_str::<Value>(text));
         match whole.max_by_key(|json| json["serial"].as_u64()) {

@@ -70,7 +70,8 @@ impl Display for HistoryEntry {
     }
 }
 
-/// Whether the last conclusive upgrade to this lock was reverted.
+/// Whether the last upgrade to this lock was reverted. An upgrade is ignored if one of its gates was
+/// inconclusive, because such a gate proves nothing about the lock.
 pub fn was_rejected(history: &[HistoryEntry], image: &Name, lock: Digest) -> bool {
     let mut conclusive =
         history.iter().filter(|entry| entry.gates.iter().all(|gate| !gate.is_inconclusive));

@@ -1,5 +1,5 @@
-//! The journal: what one host remembers of a lab. A container's labels cannot change, so everything that
-//! does change is kept here.
+//! The journal, which stores a lab's state on one host. A container's labels cannot change, so all the
+//! state that does change is kept in the journal.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -82,8 +82,9 @@ impl Journal {
         Ok(Self { salt, ..Self::default() })
     }
 
-    /// Merges what the hosts' journals say of images, drains and rollouts. Each journal comes with its host's
-    /// part of the lab, and is the authority on the workers in that part.
+    /// Merges the images, drains and rollouts in the hosts' journals. Each journal is paired with a copy
+    /// of the lab that has only its host's groups. If the journals disagree about a worker's image or
+    /// progress, the journal of the worker's own host decides.
     pub fn merge<'a>(hosts: impl IntoIterator<Item = (&'a Lab, &'a Self)>) -> Self {
         let (mut merged, mut rollouts) = (Self::default(), Vec::new());
         for (lab, journal) in hosts {

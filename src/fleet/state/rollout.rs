@@ -11,8 +11,9 @@ use crate::image::Lock;
 use crate::store::Digest;
 use crate::ui;
 
-/// An upgrade or a rollback that has not ended. The rollback of a finished upgrade is stored as that
-/// upgrade, with every worker on the new lock and with a `rollback` cause.
+/// An upgrade or a rollback that has not ended. The rollback of a finished upgrade keeps that upgrade's
+/// `from` and `to`. Such a rollback begins with `rollback` set, and with every worker at
+/// `Progress::New`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rollout {
     pub image: Name,
@@ -122,8 +123,9 @@ impl Rollout {
         }
     }
 
-    /// Merges the hosts' copies of a rollout. Each copy comes with its host's part of the lab. A host that
-    /// was unreachable has an old copy, which is still right about that host's own workers.
+    /// Merges the hosts' copies of a rollout. Each copy is paired with a `Lab` that has only its host's
+    /// groups. A host that was unreachable has an outdated copy, but that copy is still correct for the
+    /// host's own workers.
     pub(super) fn merge(copies: &[(&Lab, &Self)]) -> Option<Self> {
         let (_, newest) = *copies.iter().max_by_key(|(_, copy)| copy.gates.len())?;
         let mut merged = newest.clone();
