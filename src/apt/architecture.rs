@@ -3,7 +3,7 @@
 use crate::config::Arch;
 
 /// What an index says about a package's architecture. A lock does not store these fields, so a package
-/// from a lock has the default.
+/// that is read from a lock has `Architecture::default()`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Architecture {
     /// The architecture for which the package's list was read.

@@ -1,7 +1,8 @@
 //! Decides whether an OpenPGP key may still sign, from its self-signatures and revocations.
 //!
-//! Like `gpgv`, which apt runs, this judges a key as it is now. The date in a signature is the signer's
-//! own claim, so it does not excuse a key that has since expired.
+//! Like `gpgv`, which apt runs, this module checks whether a key is valid now, and not whether the key
+//! was valid at the date of the signature. The signer can put any date in a signature, so an expired
+//! key is refused even if the signature is dated before the expiry.
 
 use pgp::composed::{SignedPublicKey, SignedPublicSubKey};
 use pgp::packet::{Signature, SignatureType};
@@ -17,8 +18,8 @@ pub enum Lapse {
     Unbound,
 }
 
-/// Returns whether `signature` counts at the time `now`, or `None` if it is not a signature of `text`
-/// by `key` or by one of its subkeys.
+/// Checks that `signature` and the key that made it are valid at the time `now`. Returns `None` if
+/// `signature` is not a signature of `text` by `key` or by one of its subkeys.
 pub fn check(
     key: &SignedPublicKey,
     signature: &Signature,
@@ -104,7 +105,7 @@ fn newest<'a>(signatures: impl Iterator<Item = &'a Signature>) -> Option<&'a Sig
     signatures.max_by_key(|signature| signature.created())
 }
 
-/// Returns the end of a lifetime, if that end is not after `now`.
+/// Returns the expiry time, which is `start` plus `lifetime`, if that time has been reached at `now`.
 fn passed_end(
     start: Timestamp,
     lifetime: Option<ExpirationDuration>,

@@ -23,8 +23,9 @@ impl ListedFile {
         (sha256.is_some() || sha512.is_some()).then_some(Self { size, sha256, sha512 })
     }
 
-    /// Reads the fields `SHA256` and `SHA512`, whose names may have a prefix, and whose lines are
-    /// `HASH SIZE PATH`.
+    /// Returns the files in the stanza's `SHA256` and `SHA512` fields, by path. Each line of those
+    /// fields is `HASH SIZE PATH`. `prefix` is the start of the fields' names, such as `Checksums-` in
+    /// a `Sources` file.
     pub fn all(stanza: &Stanza, prefix: &str) -> BTreeMap<String, Self> {
         let entries = |algorithm: &str| {
             stanza.lines(&format!("{prefix}{algorithm}")).iter().filter_map(|line| {
@@ -48,7 +49,7 @@ impl ListedFile {
         files
     }
 
-    /// Returns the SHA-512, unless the SHA-256 is known.
+    /// Returns the SHA-512 if it is the only hash that the index gives.
     pub fn only_sha512(&self) -> Option<Sha512> {
         self.sha512.filter(|_| self.sha256.is_none())
     }

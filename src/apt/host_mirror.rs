@@ -17,7 +17,7 @@ pub struct HostMirrors(Arc<OnceLock<Vec<Entry>>>);
 
 struct Entry {
     candidate: Candidate,
-    /// The verdict under the distribution's own keys.
+    /// The cached result of checking the entry's `Release` file against the distribution's own keys.
     verdict: OnceCell<Verdict>,
 }
 
@@ -30,8 +30,10 @@ enum Verdict {
 }
 
 impl HostMirrors {
-    /// Returns the first entry that is signed by the distribution, or by `own_keys` if the image has a
-    /// `mirror-key`. Without such an entry, returns the repository's public URL.
+    /// Returns the URL of the first entry whose `Release` file is signed by the distribution, or by
+    /// `own_keys` if the image has a `mirror-key`. Without `own_keys`, an entry whose `Signed-By` is
+    /// the distribution's keyring is accepted without a download. If no entry is accepted, the result
+    /// is the first likely mirror that could not be checked, or else the repository's public URL.
     pub async fn choose(
         &self,
         apt: &Apt,
@@ -51,7 +53,8 @@ impl HostMirrors {
             };
             match verdict {
                 Verdict::Mirror => return candidate.url.clone(),
-                // If the usual mirror is down, the user needs that error and not another server's.
+                // If this machine's usual mirror is down, the error should name that mirror and not the
+                // public server.
                 Verdict::Unknown if candidate.evidence != Evidence::None => {
                     unreachable.get_or_insert(&candidate.url);
                 }
@@ -76,7 +79,7 @@ impl HostMirrors {
     }
 }
 
-/// Checks who signed the suite that the entry itself names.
+/// Checks whether one of `keys` signed the `Release` file of the candidate's own suite.
 async fn examine(apt: &Apt, candidate: &Candidate, keys: &Keyring) -> Verdict {
     let directory = file_url(&candidate.url, &format!("dists/{}", candidate.suite));
     match apt.signed_release(&directory).await {

@@ -25,7 +25,8 @@ pub struct Candidate {
     pub evidence: Evidence,
 }
 
-/// How sure the sources alone make it that an entry is a mirror. The surest comes first.
+/// The evidence in the sources files that an entry is a mirror. The variants are ordered from the
+/// strongest evidence to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Evidence {
     /// The entry's `Signed-By` is the distribution's keyring.
@@ -43,8 +44,8 @@ struct SourceEntry<'a> {
     signed_by: &'a str,
 }
 
-/// Returns the candidates, the surest first, and otherwise in the order in which apt reads them.
-/// Unreadable files are skipped.
+/// Returns the candidates, sorted with the strongest evidence first. Candidates with equal evidence are
+/// in the order in which apt reads them. Unreadable files are skipped.
 pub fn read(apt: &Path) -> Vec<Candidate> {
     let parts = fs::read_dir(apt.join("sources.list.d")).into_iter().flatten().flatten();
     let mut files: Vec<PathBuf> = parts.map(|entry| entry.path()).collect();

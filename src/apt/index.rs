@@ -15,7 +15,8 @@ pub struct Index {
     /// The distribution's suites that the mirror served.
     pub suites: BTreeSet<String>,
     packages: Vec<Package>,
-    /// The versions of each name, the candidate first.
+    /// Maps each package name to its versions. The first version is the candidate, which apt would
+    /// install.
     named: HashMap<String, Vec<Id>>,
     providers: HashMap<String, Vec<Id>>,
     /// The architectures of the foreign packages.
@@ -43,8 +44,9 @@ impl Index {
         }
     }
 
-    /// A lock does not store a package's architecture fields, so they are taken from the repositories:
-    /// from the same version if possible, or else from the candidate.
+    /// Returns the architecture fields for a package from a lock, which does not store those fields.
+    /// They are copied from the same version in the repositories if possible, or else from the
+    /// candidate.
     fn architecture_like(&self, package: &Package) -> Architecture {
         let mut versions = self.versions(&package.name).iter().map(|id| &self[*id]);
         let like = versions.find(|it| it.version == package.version);

@@ -32,7 +32,7 @@ struct List {
     is_optional: bool,
 }
 
-/// A list in one compression.
+/// One compressed or uncompressed form of a list, such as `Packages.xz`.
 struct Form {
     ending: &'static str,
     file: ListedFile,
@@ -160,7 +160,8 @@ impl Release {
         for (component, path) in unnamed.iter().filter(|_| !suite.is_optional) {
             const HINT: &str = "check the component and the architecture";
             let absent = format!("{} has no {path}", self.directory);
-            // apt skips any list that is not named, but no image can be made without the distribution's.
+            // apt skips any list that the `Release` file does not name. For a distribution's own suite,
+            // a missing list is an error, because no image can be built without that list.
             if suite.is_official() {
                 return Err(Error::input(absent).hint(HINT));
             }
@@ -171,8 +172,8 @@ impl Release {
         Ok(Some(lists))
     }
 
-    /// Returns whether the suite says that it supports the component and the architecture. A list that
-    /// is missing then means that there are no such packages yet.
+    /// Returns whether the `Release` file declares the component and the architecture. If it declares
+    /// both, a missing list only means that the repository has no such packages yet.
     fn declares(&self, component: &str, kind: ListKind) -> bool {
         let ListKind::Packages(arch) = kind else { return false };
         self.architectures.contains(&arch.to_string())

@@ -49,8 +49,8 @@ impl Mirrors {
         })
     }
 
-    /// Returns the archive to which a release moves when its support ends. `BOTYARD_MIRROR` and
-    /// `BOTYARD_SNAPSHOT` each say where to look instead.
+    /// Returns the archive to which a release moves when its support ends. Returns `None` if
+    /// `BOTYARD_MIRROR` or `BOTYARD_SNAPSHOT` is set, because the user has then chosen where to look.
     pub(super) fn end_of_life_archive_url(&self, repository: &Repository) -> Option<Url> {
         let url = match repository {
             _ if self.chosen.is_some() || self.snapshots.is_some() => return None,
@@ -86,7 +86,8 @@ impl Mirrors {
             let stamps = times.map(|time| time.strftime("%Y%m%dT%H%M%SZ").to_string());
             mirror_urls.extend(stamps.iter().map(|stamp| join_url(&archive, stamp)));
         }
-        // Only a third-party repository may keep its files above its own URL.
+        // Only a third-party repository may use `..` in a path, to name a file outside the repository's
+        // URL. For a distribution's repository, `..` is dropped.
         let may_climb = matches!(file.repository, Repository::Other(_));
         let path = Vec::from_iter(file.path.split('/').filter(|it| may_climb || *it != ".."));
         let mut urls: Vec<Url> =
@@ -115,7 +116,8 @@ impl Apt {
         let mirror_urls = match (self.mirrors.given_urls(repository), signer) {
             (Some(mirror_urls), _) => mirror_urls,
             (None, Signer::Distribution) => vec![host.choose(self, repository, None).await],
-            // The mirror's own key is not at hand, so only the file's hash can identify the mirror.
+            // This function does not have the `mirror-key`, so it cannot tell which candidate is the
+            // mirror. Every candidate is tried, and the file's hash verifies the download.
             (None, Signer::Other) => host.all(repository),
         };
         self.mirrors.urls_of(file, mirror_urls)

@@ -81,7 +81,8 @@ impl Apt {
     }
 
     async fn fetch_signed_by(&self, file: &RemoteFile, signer: Signer) -> Result<()> {
-        // Choosing a mirror may need the network, which a file in the store must not.
+        // Choosing a mirror may need the network, so check the store first. A file that is already in
+        // the store must be usable offline.
         if tokio::task::block_in_place(|| self.downloader.store.has_intact(file.sha256)) {
             return Ok(());
         }

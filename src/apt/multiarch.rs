@@ -20,7 +20,8 @@ impl Package {
         split_qualifier(&self.name).1
     }
 
-    /// A native package from a lock does not know its architecture, and is assumed to have `arch`.
+    /// Returns whether the package's architecture is `arch`. A lock does not store the architecture of
+    /// a native package, so a native package from a lock matches any `arch`.
     pub(super) fn is_for(&self, arch: &str) -> bool {
         match self.foreign_arch() {
             Some(own) => own == arch,
@@ -40,7 +41,8 @@ impl Package {
         }
     }
 
-    /// A conflict applies to every architecture, unless it names one.
+    /// Returns whether a conflict with this qualifier applies to the package's architecture. A conflict
+    /// that names no architecture applies to all architectures.
     pub(super) fn fits_conflict(&self, qualifier: Option<&str>) -> bool {
         matches!(qualifier, None | Some("any")) || self.fits_dependency(qualifier, None)
     }
@@ -62,7 +64,8 @@ impl Package {
 }
 
 /// Works like `resolve`, but a request may be `NAME:ARCH`. A foreign package in the result has a name
-/// of that form. The packages of an earlier lock, foreign ones included, may be kept in `native`.
+/// of that form. To keep the packages of an earlier lock, first pass all of them, including the foreign
+/// packages, to `Index::keep` on `native`.
 pub fn resolve_multiarch(
     native: &Index,
     foreign: &[(Arch, Index)],
@@ -105,7 +108,9 @@ fn canonical_name(native: &Index, foreign: &[(Arch, Index)], typed: &str) -> Res
     }
 }
 
-/// Renames the packages of `index`. Only native packages are Essential in an image.
+/// Returns the packages of `index` under the names `NAME:ARCH`, omitting the packages with
+/// `Architecture: all`. The Essential flag is cleared, because only native packages are Essential in an
+/// image.
 fn as_foreign(index: &Index, arch: Arch) -> impl Iterator<Item = Package> {
     index.packages().iter().filter(|it| !it.architecture.is_all).map(move |package| Package {
         name: format!("{}:{arch}", package.plain_name()),

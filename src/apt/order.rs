@@ -5,8 +5,8 @@ use super::index::Id;
 use super::{Index, Package, relation};
 use crate::error::{Error, Result};
 
-/// A package above this size goes in stage 2 or later, so that dpkg can install smaller packages while
-/// the large package is downloaded.
+/// A package above this size goes in stage 2 or later, unless stage 0 needs the package. dpkg can then
+/// install smaller packages while the large package is downloaded.
 const LARGEST_EARLY: u64 = 4 << 20;
 
 /// Sets each package's stage, and sorts the packages by stage. Stage 0 is the Essential set and its

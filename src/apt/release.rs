@@ -88,8 +88,9 @@ impl Apt {
         }))
     }
 
-    /// Returns the URL of the end-of-life archive, if the mirror has dropped this version of the distribution.
-    /// For `bookworm-updates`, for example, the test is whether the mirror lacks `bookworm`.
+    /// Returns the URL of the end-of-life archive, if the mirror has dropped this version of the
+    /// distribution. For `bookworm-updates`, for example, the test is whether the mirror lacks
+    /// `bookworm`.
     async fn end_of_life_archive_url(&self, suite: &Suite) -> Option<Url> {
         let archive = self.mirrors.end_of_life_archive_url(&suite.repository)?;
         let repository = match &suite.repository {

@@ -81,8 +81,9 @@ pub struct Suite {
     pub components: Vec<String>,
     pub keys: Keyring,
     pub signer: Signer,
-    /// As in apt, a package from a suite of higher priority is preferred to a newer version.
-    /// Without a priority, the suite has the one that its `Release` file asks for.
+    /// The suite's apt priority. As in apt, a package from a suite of higher priority is preferred to a
+    /// newer version from another suite. If this field is `None`, the `Release` file decides the
+    /// priority.
     pub priority: Option<i32>,
     /// Whether locking continues, with a warning, when the mirror lacks the suite.
     pub is_optional: bool,

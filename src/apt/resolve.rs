@@ -208,9 +208,10 @@ impl<'a> Attempt<'a> {
         Some(incompatibility)
     }
 
-    /// Returns the packages that `id` conflicts with. Packages of the same name as `id` are excluded,
-    /// because a package may both provide and conflict with a virtual package. For those packages, the
-    /// Multi-Arch rules decide.
+    /// Returns the packages that `id` conflicts with. A package may both provide and conflict with a
+    /// virtual package, so `Conflicts` and `Breaks` are not applied to packages that have the same name
+    /// as `id`. Such a package is returned only if the Multi-Arch rules forbid installing it together
+    /// with `id`.
     fn conflicting(&self, id: Id) -> impl Iterator<Item = Id> + use<'a> {
         let (index, package) = (self.index, &self.index[id]);
         let matching = relation::each(&package.conflicts).flat_map(|relation| {

@@ -42,7 +42,8 @@ impl Apt {
 
 fn parse_all(text: &str, origin: &IndexOrigin) -> Result<Vec<SourcePackage>> {
     control::parse(text, |stanza: Stanza| {
-        // A native package has one archive, which is not called `orig`.
+        // Find the upstream archive by excluding the other files. A search for `.orig.tar` would miss a
+        // Debian-native package, whose only archive has no `.orig` in its name.
         let mut files = ListedFile::all(&stanza, "Checksums-").into_iter();
         let (name, listed) = files.find(|(name, _)| {
             let Some((stem, ending)) = name.rsplit_once(".tar.") else { return false };

@@ -102,7 +102,8 @@ fn describe(member: &mut tar::Entry<impl Read>) -> io::Result<Option<Entry>> {
     let mut xattrs = Vec::new();
     for extension in member.pax_extensions()?.into_iter().flatten() {
         let extension = extension?;
-        // Such an entry holds a placeholder name and a sparse map, which the tar crate does not decode.
+        // A sparse file in the PAX format has a placeholder name and a sparse map, which the tar crate
+        // does not decode.
         if extension.key_bytes().starts_with(b"GNU.sparse.") {
             let error = Error::input("the archive has a sparse file in the PAX format");
             return Err(error.hint("pack the archive again without --sparse").into());

@@ -40,7 +40,8 @@ pub fn read_zip(
                 ..Entry::new(path, Kind::File { size })
             };
             visit(entry, &mut Content { bytes: &mut member, left: size })?;
-            // The checksum is verified at the end of the member.
+            // The zip crate verifies the checksum only when a read reaches the end of the member, so
+            // read once more.
             io::copy(&mut member.take(1), &mut io::sink())
                 .map_err(|error| unreadable(error.into()))?;
         }

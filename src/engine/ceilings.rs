@@ -6,13 +6,15 @@ use crate::link::Link;
 
 /// A process may raise its hard limits only with this capability, and only outside a user namespace.
 const CAP_SYS_RESOURCE: u64 = 1 << 24;
-/// The default of a container's limit on open files. Engines differ by a factor of a million, and some
-/// programs try to close every possible descriptor before they start another program.
+/// botyard's default for a container's limit on open files. The engines' own defaults differ by a
+/// factor of a million. A very high limit is harmful, because some programs try to close every possible
+/// descriptor before they start another program.
 const USUAL_OPEN_FILES: u64 = 65_536;
 /// Linux cannot have more processes than this.
 const MOST_PROCESSES: u64 = 1 << 22;
 
-/// The engine does not report its limits. The limits of a shell on the same host stand in for them.
+/// The engine does not report its limits, so this script reads the limits of a shell on the same host
+/// instead.
 const SCRIPT: &str = r#"while read -r line; do echo "$line"; done </proc/self/limits
 while read -r key value; do [ "$key" != CapBnd: ] || echo "Capabilities $value"; done </proc/self/status
 read -r _ _ count 2>/dev/null </proc/self/uid_map && echo "User ids $count"
@@ -22,8 +24,9 @@ true"#;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ceilings {
     pub open_files: u64,
-    /// The limit counts all processes of a user id, in every container. Each container therefore gets
-    /// this value, and a cgroup limits the container's own processes.
+    /// The highest `RLIMIT_NPROC`. That limit counts a user id's processes across all containers, so it
+    /// cannot limit a single container. Every container therefore gets this maximum, and a cgroup
+    /// limits the container's own processes.
     pub processes: u64,
     pub locked_memory: u64,
     pub core_dump: u64,
@@ -51,7 +54,8 @@ impl Ceilings {
         let can_raise = !is_rootless
             && capabilities.is_some_and(|bits| bits & CAP_SYS_RESOURCE != 0)
             && number("User ids", 0).is_none_or(|count| count == u64::from(u32::MAX));
-        // The hard limit follows the soft limit, and may be the word `unlimited`.
+        // In `/proc/self/limits`, the hard limit is the column after the soft limit, and may be the
+        // word `unlimited`.
         let hard = |key| number(key, 1).filter(|_| !can_raise).unwrap_or(u64::MAX);
         Self {
             open_files: hard("Max open files")

@@ -61,7 +61,8 @@ impl Engine {
         };
         let filter = spec.seccomp.as_ref().filter(|_| self.has_seccomp).map(SeccompFilter::text);
         let created = match filter {
-            // Podman takes only the path of a file on its host, and reads the file at this request.
+            // Podman accepts a seccomp filter only as the path of a file on its host. Podman reads the
+            // file while it creates the container, so the file can be removed afterwards.
             Some(filter) if self.is_podman => {
                 let write = r#"file=$(mktemp) && printf %s "$1" >"$file" && chmod 644 "$file" && printf %s "$file""#;
                 let path = self.link.sh(write, &[&filter]).await?;

@@ -138,7 +138,8 @@ impl Container {
             let sender = sender;
             while let Some(bytes) = bytes.try_next().await? {
                 if stdout.has_end_mark() {
-                    // If the connection has dropped since, the request for the exit status fails.
+                    // A shutdown error is ignored. If the connection dropped after the mark arrived,
+                    // the later request for the exit status reports the failure.
                     let _ = input.shutdown().await;
                 }
                 if sender.send(bytes).await.is_err() {
@@ -149,12 +150,15 @@ impl Container {
         };
         let received = pipe::receiving(pipe::body_of(receiver).map(Ok), read);
         let (has_ended, value) = wait.until(async { tokio::join!(forward, received) }).await?;
-        // Output that was cut off also makes `read` fail, but the error of `read` would blame the data.
+        // If `read` failed before the output ended, return its error. Otherwise check the command and
+        // the connection first: truncated output also makes `read` fail, and the error of `read` would
+        // then wrongly blame the data.
         if !has_ended? && value.is_err() {
             return value;
         }
         // A command whose connection dropped may never exit, so check the mark before waiting for the
-        // status. A command that failed has normally written to standard error.
+        // status. Skip that check if standard error has any text, because the command has then probably
+        // failed, and its own error is more useful.
         if stderr.text().is_empty() {
             stdout.require_end_mark()?;
         }

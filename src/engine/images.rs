@@ -36,9 +36,10 @@ impl Engine {
     }
 
     /// Returns how many of these layers, counted from the bottom, the engine already has, so that an
-    /// archive can omit them. Docker's containerd image store accepts such archives only from Docker 25
-    /// on. That store identifies a layer by its stored bytes. It keeps the layers of pulled images
-    /// compressed, so those layers do not count.
+    /// archive can omit them. Docker's containerd image store accepts an archive with omitted layers
+    /// only from Docker 25 on. The containerd store identifies a layer by its stored bytes, and stores
+    /// the layers of pulled images compressed. With that store, the layers of pulled images therefore
+    /// do not count.
     pub async fn known_layers(&self, diff_ids: &[Digest]) -> Result<usize> {
         if self.has_containerd_store
             && self.docker.client_version().minor_version < API_OF_DOCKER_25
@@ -62,9 +63,10 @@ impl Engine {
         Ok(known)
     }
 
-    /// Imports a single-layer image. The caller writes the layer's tar archive to the writer while
-    /// polling the future. Unlike `load`, an import needs no size or hash in advance. The import only
-    /// speeds up a later `load`, so errors are ignored: `load` will report the same problem.
+    /// Imports a single-layer image. The caller writes the layer's tar archive to the returned writer
+    /// while polling the returned future. Unlike `load`, an import needs no size or hash in advance.
+    /// The import only speeds up a later `load`, so errors are ignored: `load` will report the same
+    /// problem. With Docker's containerd image store, nothing is imported.
     pub fn preload_layer(
         &self,
         tag: &str,

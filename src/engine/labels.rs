@@ -23,11 +23,13 @@ pub enum Label<'a> {
     Boot,
     /// The `Connection::number` of the connection over which the owner created the container.
     Connection,
-    /// The directory that contains a pending run's note file.
+    /// The directory of a run's note file. That file is named after the container's id, and exists
+    /// until the run's results are collected.
     Notes,
     /// The host's directory that contains a volume on another disk.
     Parent,
-    /// The digest of this aspect of a worker's settings.
+    /// The digest of one part of a worker's settings. The string names the part, such as `image` or
+    /// `limits`.
     Digest(&'a str),
     /// On Kubernetes, the group of workers that a pod belongs to.
     Group,

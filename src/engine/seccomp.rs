@@ -1,8 +1,8 @@
 //! The seccomp filter of a worker: Docker's default, plus the calls that LLVM's tests need.
 //!
-//! An engine can replace its default filter, but cannot extend it. `syscalls.txt` and the constants below
-//! therefore list what Docker allows a process without capabilities on x86 and Arm. Their source is
-//! `seccomp/default.json` in github.com/moby/profiles, at commit 02e898b1.
+//! An engine can replace its default filter, but cannot extend it. `syscalls.txt` and the constants
+//! below therefore list what Docker allows a process without capabilities on x86 and Arm. Their source
+//! is `seccomp/default.json` in github.com/moby/profiles, at commit 02e898b1.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::store::Digest;
 
 const SYSCALLS: &str = include_str!("syscalls.txt");
-/// The first arguments of `socket`, which are address families.
+/// The address families that are allowed as the first argument of `socket`.
 const SOCKET_FAMILIES: [u32; 37] = [
     0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 13, 14, 15, 16, 17, 18, 21, 22, 24, 26, 27, 28, 29, 30,
     31, 32, 33, 35, 36, 39, 41, 42, 43, 44, 45,
@@ -46,7 +46,8 @@ impl SeccompFilter {
         let mut rules = vec![
             json!({"names": Vec::from_iter(names), "action": "SCMP_ACT_ALLOW"}),
             allow_if("clone", "SCMP_CMP_MASKED_EQ", NEW_NAMESPACES),
-            // A filter cannot see the flags of `clone3`. On this error, the C library uses `clone`.
+            // A filter cannot see the flags of `clone3`, so that call fails with `ENOSYS`. The C
+            // library then falls back to `clone`.
             json!({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": ENOSYS}),
         ];
         rules.extend(SOCKET_FAMILIES.map(|it| allow_if("socket", "SCMP_CMP_EQ", it)));

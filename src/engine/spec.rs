@@ -141,8 +141,9 @@ impl ContainerSpec {
         }
     }
 
-    /// Chooses the log driver. Exact output needs `local` on Docker, whose `json-file` replaces invalid
-    /// UTF-8. Podman's `json-file` uses a different format, which keeps the bytes.
+    /// Chooses the log driver. To keep the output byte for byte, Docker needs the `local` driver,
+    /// because Docker's `json-file` replaces invalid UTF-8. Podman's `json-file` uses a different
+    /// format, which keeps the bytes.
     fn log_config(&self, is_podman: bool) -> api::HostConfigLogConfig {
         let (driver, options): (_, &[_]) = match (self.is_service, self.keeps_output) {
             (true, _) => ("json-file", &[("max-size", "10m"), ("max-file", "3")]),
@@ -156,8 +157,9 @@ impl ContainerSpec {
         api::HostConfigLogConfig { typ: Some(driver.to_owned()), config: Some(options.collect()) }
     }
 
-    /// Always includes `nofile` and `nproc`. Once a request has any limit, Podman 4.3 ignores the host's
-    /// `default_ulimits`, and may ask for more than the host allows.
+    /// Returns the container's ulimits, which always include `nofile` and `nproc`. If a request sets
+    /// any ulimit, Podman 4.3 ignores the host's `default_ulimits`, and its own values for those two
+    /// limits may be higher than the host allows.
     fn ulimits(&self, ceilings: &Ceilings) -> Vec<api::ResourcesUlimits> {
         let limits = [
             ("core", Some(self.core_dump)),

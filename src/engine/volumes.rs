@@ -1,7 +1,7 @@
 //! Creates, lists and removes botyard's volumes.
 //!
-//! A volume on another disk is a directory there that has the volume's name. The engine mounts such a
-//! directory, but neither creates nor deletes it, so a short-lived container does both.
+//! A volume on another disk is a directory on that disk, named after the volume. The engine mounts such
+//! a directory, but neither creates nor deletes it, so botyard does both in a short-lived container.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -36,8 +36,9 @@ impl Engine {
         Ok(volumes.volumes.into_iter().flatten().map(item).collect())
     }
 
-    /// Has the engine measure its volumes, which can take minutes. bollard knows only the answer of API
-    /// 1.52, so this request goes straight to the engine's socket. An engine on TCP gives no sizes.
+    /// Asks the engine for each volume's size, which can take minutes to measure. bollard can parse
+    /// only the response format of API 1.52, so this function sends the request directly to the
+    /// engine's Unix socket. For an engine on TCP, the result is empty.
     pub async fn volume_sizes(&self) -> Result<HashMap<String, u64>> {
         let address = self.link.engine_address()?;
         let Some(socket) = address.strip_prefix("unix://") else { return Ok(HashMap::new()) };
@@ -69,8 +70,8 @@ impl Engine {
         }
     }
 
-    /// Creates the volumes that the engine would not create properly by itself. Podman would leave out
-    /// the labels.
+    /// Creates the volumes that the engine would not create correctly on first use. These are the
+    /// volumes on another disk, and on Podman all volumes, because Podman would omit their labels.
     pub(super) async fn create_volumes(&self, spec: &ContainerSpec) -> Result<()> {
         for mount in &spec.mounts {
             let Mount::Volume { name, labels, parent, .. } = mount else { continue };
@@ -106,7 +107,8 @@ impl Engine {
             let Some(volume) = if_found(timed(self.docker.inspect_volume(name)).await)? else {
                 return Ok(());
             };
-            // The files go first, so that a failure leaves a volume whose removal can be tried again.
+            // Delete the files before the volume. If that deletion fails, the volume still exists, and
+            // the user can retry its removal.
             if let Some(parent) = volume.labels.get(&Label::Parent.key()) {
                 if self.volumes().await?.iter().any(|it| it.name == name && it.is_in_use) {
                     return Err(Error::environment("a container is using the volume"));
@@ -133,8 +135,9 @@ impl Engine {
             .doing(format_args!("empty the volume {name}"))
     }
 
-    /// Uses the first image that works. The image may come from someone else's record, so the container
-    /// gets only the directory that is to be deleted.
+    /// Deletes a directory on the host from inside a container, trying each of botyard's images until
+    /// one works. An image may come from someone else's record, so the container mounts only the
+    /// directory that is to be deleted.
     async fn delete_directory(&self, directory: &Path) -> Result<()> {
         let path = directory.to_string_lossy();
         if self.link.lacks(&path).await? {

@@ -15,7 +15,8 @@ use crate::ui;
 
 const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// The agent gets this table as JSON, and reads the same counters from inside a worker.
+/// Describes how to read one error counter. The agent gets `COUNTERS` as JSON, and reads the same
+/// counters from inside a worker.
 #[derive(Serialize)]
 pub struct Counter {
     pub name: &'static str,
@@ -23,7 +24,8 @@ pub struct Counter {
     pub title: &'static str,
     /// Globs, relative to the device's directory. The counter is the sum over all matching files.
     files: &'static [&'static str],
-    /// A regular expression whose group is a file's count. Without a group, each match counts as one.
+    /// A regular expression whose capture group matches the count in a file. If the expression has no
+    /// group, the count is the number of matches.
     pattern: &'static str,
     /// Whether one such error ends the program that is running on the GPU.
     pub is_fatal: bool,
@@ -90,7 +92,8 @@ pub const COUNTERS: [Counter; 7] = [
 pub struct ErrorCounts(pub BTreeMap<String, u64>);
 
 impl Counter {
-    /// Returns None if a file has no count. amdgpu answers "Query currently inaccessible" during a reset.
+    /// Returns the sum of the counts in the files' texts, or `None` if there is no file or any file has
+    /// no count. During a GPU reset, for example, amdgpu's files read "Query currently inaccessible".
     fn sum<'a>(&self, texts: impl IntoIterator<Item = Option<&'a str>>) -> Option<u64> {
         let pattern = Regex::new(self.pattern).expect("the patterns are constants");
         let count = |text: Option<&str>| match pattern.captures_len() {

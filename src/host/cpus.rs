@@ -75,7 +75,7 @@ pub struct CpuFeatures {
     pub sve_bits: Option<u16>,
 }
 
-/// Arm calls the list of features `Features`, and x86 calls it `flags`.
+/// Reads the CPU's features. In `/proc/cpuinfo`, their key is `Features` on Arm and `flags` on x86.
 pub fn features(snapshot: &Snapshot) -> CpuFeatures {
     let mut pairs =
         snapshot.text(CPUINFO).unwrap_or_default().lines().filter_map(|line| line.split_once(':'));

@@ -45,7 +45,7 @@ pub struct MigInstance {
     pub compute_instance: Option<u32>,
 }
 
-/// The end of the device's id.
+/// Writes the suffix of the device's id, such as `gi1-ci0`.
 impl Display for MigInstance {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "gi{}", self.gpu_instance)?;
@@ -59,13 +59,13 @@ pub struct DeviceNode {
     /// The node's path in a container. The GPU runtimes derive the path from the minor, so the node
     /// cannot be renamed.
     pub path: String,
-    /// The group that has read and write access, if any. Root's group is omitted for a node that is
-    /// open to everyone.
+    /// The node's group, if that group has the access that a worker needs. The field is also `None` if
+    /// the group is root's and the node is open to everyone.
     pub group: Option<u32>,
     pub is_open_to_all: bool,
 }
 
-/// The permission bits of `others` that a worker needs on a device node.
+/// The kinds of access that a worker may need to a device node, written as the mode bits for "others".
 const READ: u32 = 0o4;
 pub(super) const READ_AND_WRITE: u32 = 0o6;
 

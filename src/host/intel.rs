@@ -12,7 +12,8 @@ pub fn gpus(snapshot: &Snapshot) -> Vec<Gpu> {
         let minor = pci.render_minor(snapshot)?;
         let mut gpu = Gpu::new(Vendor::Intel, pci, None, snapshot);
         gpu.render_minor = Some(minor);
-        // No file has the model's name. The device ID tells an integrated GPU from a card.
+        // No file gives the model's name, so the PCI device ID is shown instead. The ID distinguishes
+        // an integrated GPU from a discrete card.
         gpu.model = snapshot
             .text(&format!("{DEVICES}{pci}/device"))
             .zip(driver)

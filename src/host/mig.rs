@@ -16,7 +16,8 @@ pub const FILES: &[FileQuery] = &[
 ];
 
 impl MigInstance {
-    /// Returns the files that name the instance's device nodes, on the GPU with this minor.
+    /// Returns the paths of the instance's `access` files, each of which gives the minor of one device
+    /// node. `minor` is the device minor of the whole GPU.
     pub(super) fn access_files(self, minor: u32) -> Vec<String> {
         let folder = format!("{CAPABILITIES}/gpu{minor}/mig/gi{}", self.gpu_instance);
         let of_compute = self.compute_instance.map(|number| format!("{folder}/ci{number}/access"));

@@ -9,7 +9,8 @@ use super::snapshot::{FileQuery, Snapshot};
 /// The 64-bit libc on some distributions. If this file exists, the libraries in `usr/lib` are 32-bit.
 const LIB64: &str = "usr/lib64/libc.so.6";
 const SMI: &str = "usr/bin/nvidia-smi";
-/// The library that holds the Vulkan driver. Without a display, that driver starts through EGL.
+/// The library that holds NVIDIA's Vulkan driver. Without a display, that driver initializes through
+/// EGL, so a container needs `EGL_VENDOR` too.
 const VULKAN: &str = "/usr/lib/libGLX_nvidia.so.0";
 const EGL_VENDOR: &str = "usr/share/glvnd/egl_vendor.d/10_nvidia.json";
 

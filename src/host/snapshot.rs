@@ -62,7 +62,8 @@ impl Snapshot {
         })
     }
 
-    /// Reads the files in another process, which a caller can give up on.
+    /// Reads the files with a shell script on the host. The script is a separate process, so a caller
+    /// can time out even if a read blocks. Returns `None` if `root` is not a directory.
     pub(super) async fn gather_by_script(
         link: &Link,
         root: &Path,

@@ -38,7 +38,8 @@ pub struct Unusable {
     /// the card's architecture.
     #[serde(skip)]
     pub may_be_for_display: bool,
-    /// The card as a device that a profile can select. `None` if the card is deliberately withheld.
+    /// The card as a device that a profile can select. The field is `None` if the card seems to be
+    /// deliberately kept from workers, and for the GPUs of WSL and Tegra.
     #[serde(skip)]
     pub gpu: Option<Gpu>,
 }

@@ -64,8 +64,8 @@ impl Link {
         })
     }
 
-    /// Returns whether the host lacks the file. A file that this user may not reach is not missing,
-    /// because the engine may still reach the file.
+    /// Returns whether the file does not exist on the host. A path that this user has no permission to
+    /// access does not count as missing, because the engine may have that permission.
     pub async fn lacks(&self, path: &str) -> Result<bool> {
         let answer = self.sh(r#"stat -L -- "$1" 2>&1 >/dev/null; true"#, &[path]).await?;
         Ok(["No such file or directory", "Not a directory"]
@@ -81,8 +81,8 @@ impl Link {
     }
 
     /// Returns whether the host runs 32-bit programs natively. An arm64 kernel refuses the `linux32`
-    /// personality if the CPU lacks a 32-bit mode. An amd64 kernel always accepts the personality, but has
-    /// `vsyscall32` only if it was built with i386 support.
+    /// personality if the CPU lacks a 32-bit mode. An amd64 kernel always accepts the personality, but
+    /// has `vsyscall32` only if it was built with i386 support.
     pub async fn has_32_bit_mode(&self, arch: Arch) -> Result<bool> {
         let test =
             if arch == Arch::Amd64 { "test -e /proc/sys/abi/vsyscall32" } else { "linux32 true" };

@@ -145,9 +145,10 @@ fn is_curl_login(it: &Candidate) -> bool {
     }
 }
 
-/// `https://host:8080/path@x` has no login, because `8080` is a port and not the start of a password.
-/// If the password starts like a port, the URL counts as having a login only if the part after the `@`
-/// is a full host name with a port, and the part before the `:` is not a full host name.
+/// Returns whether a URL has a login whose password contains an unescaped `/`, `?` or `#`. Such a
+/// password can look like a port and a path: `https://host:8080/path@x` has no login. If the password
+/// starts like a port, the URL therefore has a login only if the part after the `@` is a dotted host
+/// name with a port, and the part before the `:` has no dot.
 fn is_unescaped_login(it: &Candidate) -> bool {
     let (user, host) = (it.value.split(':').next().unwrap_or_default(), it.group("name"));
     let has_later_host = host.contains('.') && host.contains(':') && !user.contains('.');
@@ -187,7 +188,8 @@ fn is_assignment(it: &Candidate) -> bool {
     is_named_and_no_word(it) && !is_argument
 }
 
-/// An option such as `--no-password` takes no value, so the next word is something else.
+/// Returns whether the word after an option is a credential. An option such as `--no-password` takes no
+/// value, so the word after such an option is not a credential.
 fn is_option(it: &Candidate) -> bool {
     const SWITCHES: [&str; 7] = ["no", "ask", "prompt", "show", "skip", "use", "with"];
 

@@ -107,9 +107,9 @@ pub fn find_in_json(mut document: Value) -> Option<Vec<String>> {
 
 fn is_secret_setting(keys: &[String], value: &str) -> bool {
     let [.., table, name] = keys else { return false };
-    // `mask` follows the shell's rules, so it takes a password such as `$ecret` for a variable. If
-    // `mask` would miss a setting's credential in this way, the whole value counts as secret. If `mask`
-    // finds the credential, masking only that part is enough.
+    // `mask` follows the shell's rules, so it mistakes a password such as `$ecret` for a variable. If
+    // `mask` would miss a setting's credential for that reason, the whole value counts as secret. If
+    // `mask` finds the credential, masking only the credential is enough.
     let has_hidden_form = || find(value).is_none() && !find_all_in_setting(value).is_empty();
     ["env", "cmake"].contains(&&**table) && (is_secret_variable(name, value) || has_hidden_form())
 }

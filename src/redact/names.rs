@@ -29,7 +29,8 @@ pub fn is_secret(name: &str, value: &str, expansion: Expansion) -> bool {
 /// Returns whether `name` indicates a secret. For an ambiguous name such as `FOO_KEY`, the answer
 /// depends on whether `value` looks randomly generated.
 fn names_a_secret(name: &str, value: &str) -> bool {
-    /// Each ending matches a whole word or the end of a word, as in `PGPASSWORD`.
+    /// The words that indicate a secret. Each matches a whole word of the name, or the end of a word,
+    /// as `PASSWORD` does in `PGPASSWORD`.
     const ENDINGS: &str =
         "TOKEN SECRET PASSWORD PASSWD PASSPHRASE CREDENTIAL CREDENTIALS APIKEY SSHPASS PGPASS JWT";
     const FINAL_SEGMENTS: &str = "PAT AUTH";
@@ -44,7 +45,7 @@ fn names_a_secret(name: &str, value: &str) -> bool {
     const ATTRIBUTES: &str = "FILE PATH DIR URL NAME HELPER LIMIT SIZE COUNT TYPE MODE";
 
     let upper = name.to_uppercase();
-    // A number only tells two variables apart, as in `GITHUB_TOKEN2`.
+    // Trailing digits are ignored, because they only tell two variables apart, as in `GITHUB_TOKEN2`.
     let words = upper.split(['_', '-', '.']).map(|it| it.trim_end_matches(char::is_numeric));
     let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
     let is_credential = |word: &&str| ENDINGS.split(' ').any(|it| word.ends_with(it));
@@ -58,7 +59,8 @@ fn names_a_secret(name: &str, value: &str) -> bool {
             true
         }
         [_, .., last] if is_among(FINAL_SEGMENTS, last) => true,
-        // Compilers have options such as `-falloc-token-max`.
+        // In a command-line option, only the last word counts, because compilers have harmless options
+        // such as `-falloc-token-max`.
         [.., last] if name.starts_with('-') && name != upper => is_credential(&last),
         _ => words.iter().any(is_credential),
     }

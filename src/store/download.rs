@@ -28,7 +28,7 @@ const DAMAGED_COPY_HINT: &str =
 /// Returns the proxy for a URL, or `None` for a direct connection.
 pub type ChooseProxy = fn(&Url) -> Option<Url>;
 
-/// How another program's settings say to reach its servers.
+/// The TLS and proxy settings for a downloader, taken from another program's configuration.
 #[derive(Clone, Default)]
 pub struct ConnectionSettings {
     /// The certificates to trust besides the system's, as PEM.

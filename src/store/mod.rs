@@ -31,17 +31,19 @@ use crate::ui;
 
 /// The maximum size in bytes of a downloaded or local file, and of each file in an archive.
 pub const LARGEST_INPUT: u64 = 64 << 30;
-/// The size limit of a note, which is a small metadata file such as those in `derived/` and `originals/`.
+/// The size limit of a note, which is a small metadata file such as those in `derived/` and
+/// `originals/`.
 const LARGEST_NOTE: u64 = 1 << 16;
 
 /// The directory of files, each named by its SHA-256.
 const BLOBS: &str = "sha256";
-/// The cache that `derive` uses. Each file is named after the digest of a computation's inputs, and holds
-/// the digest and size of the result.
+/// The cache that `derive` uses. Each file is named after the digest of a computation's inputs, and
+/// holds the digest and size of the result.
 const DERIVED: &str = "derived";
 /// The directory with an empty marker file for each blob that can be downloaded or built again.
 const REPLACEABLE: &str = "replaceable";
-/// The directory that records the original path of each blob that was copied into the store from a file on this machine.
+/// The directory that records the original path of each blob that was copied into the store from a file
+/// on this machine.
 const ORIGINALS: &str = "originals";
 const UNFINISHED: &str = "tmp";
 
@@ -186,7 +188,8 @@ impl Store {
         File::create(self.entry(REPLACEABLE, digest)).map(drop).doing("write to the store")
     }
 
-    /// Records the local file that this blob was copied from, so that a damaged blob can be copied again.
+    /// Records the local file that this blob was copied from, so that a damaged blob can be copied
+    /// again.
     pub fn note_local_path(&self, digest: Digest, original: &Path) -> Result<()> {
         replace_file(&self.entry(ORIGINALS, digest), original.as_os_str().as_encoded_bytes())
     }

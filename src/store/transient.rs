@@ -1,5 +1,6 @@
-//! Results that are too large to keep beside their inputs, such as an SDK's layer. The store keeps only
-//! the digest of such a result. The bytes are made when they are first read, and last until botyard exits.
+//! Transient results: computed files, such as an SDK's layer, that are too large to store in addition
+//! to their inputs. The store keeps only the digest and size of such a result. A later command computes
+//! the bytes again when it first reads them, and keeps them in a temporary file until botyard exits.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -31,7 +32,8 @@ impl Store {
         Ok(BufWriter::with_capacity(1 << 18, Hashing::new(self.scratch()?)))
     }
 
-    /// Returns the result for `inputs`, which `file` can then open. `make` must always give the same bytes.
+    /// Returns the digest and size of the result for `inputs`. `Store::file` can then open the result
+    /// by that digest. `make` must produce the same bytes every time.
     pub async fn derive_transient(
         &self,
         inputs: Digest,
@@ -53,7 +55,8 @@ impl Store {
         Ok(blob)
     }
 
-    /// No file can confirm such a note, so the note has a checksum.
+    /// Records the digest and size of the result for `inputs`. The store has no file against which to
+    /// verify this note, so the note includes a checksum that reveals damage.
     fn note_transient(&self, inputs: Digest, result: Blob) -> Result<()> {
         let note = serde_json::json!((result, Digest::of_value(&(inputs, result))));
         files::replace_file(&self.entry(TRANSIENT, inputs), note.to_string().as_bytes())
@@ -81,7 +84,8 @@ impl Store {
                     }
                 },
             };
-            // A duplicate of the descriptor would share its position with other readers.
+            // Reopen the file through `/proc`, because a duplicated descriptor would share its file
+            // offset with other readers.
             Ok(File::open(format!("/proc/self/fd/{}", slot.insert(file).as_raw_fd()))?)
         };
         Some(open())
