@@ -65,17 +65,17 @@ pub fn bar(template: &str) -> ProgressBar {
 
 /// Shows a long-running activity: a live line on a terminal, or else one line at the start.
 pub fn activity(doing: impl Display) -> ProgressBar {
-    start_stage(doing, "{msg} {elapsed}")
+    start_activity(doing, "{msg} {elapsed}")
 }
 
 /// Like `activity`, but with a progress bar of `steps` steps.
-pub fn counted_stage(doing: impl Display, steps: usize) -> ProgressBar {
-    let bar = start_stage(doing, "{msg} {wide_bar} {percent}% {elapsed}");
+pub fn counted_activity(doing: impl Display, steps: usize) -> ProgressBar {
+    let bar = start_activity(doing, "{msg} {wide_bar} {percent}% {elapsed}");
     bar.set_length(steps as u64);
     bar
 }
 
-fn start_stage(doing: impl Display, template: &str) -> ProgressBar {
+fn start_activity(doing: impl Display, template: &str) -> ProgressBar {
     if !is_terminal() {
         say(&doing);
     }

@@ -122,7 +122,7 @@ impl Apt {
     /// architecture. Unlike `has_package_list`, this downloads no package list.
     pub async fn suite_url(&self, suite: &Suite, arch: Arch) -> Result<String> {
         let release = self.release(suite).await?;
-        let release = release.filter(|it| it.names(&main_list(arch)));
+        let release = release.filter(|it| it.has_list(&main_list(arch)));
         release
             .map(|release| release.directory.to_string())
             .ok_or_else(|| Error::environment(format!("the mirror's {} has no {arch}", suite.name)))
@@ -143,7 +143,7 @@ impl Release {
         let components = suite.components.iter().map(|it| (&**it, format!("{it}/{folder}/{name}")));
         let flat = suite.components.is_empty().then(|| ("", name.to_owned()));
         let (named, unnamed): (Vec<_>, Vec<_>) =
-            components.chain(flat).partition(|(_, path)| self.names(path));
+            components.chain(flat).partition(|(_, path)| self.has_list(path));
         if suite.is_optional && named.is_empty() {
             let (name, path) = (&suite.name, &unnamed[0].1);
             ui::warn(format_args!("going on without {name}: the mirror has no {path}"));
@@ -153,7 +153,7 @@ impl Release {
         let mut lists =
             Vec::from_iter(named.into_iter().map(|(_, path)| List { path, is_optional: false }));
         let all = |component: &str| format!("{component}/binary-all/{name}");
-        let has_all = |component: &str| self.may_have_binary_all && self.names(&all(component));
+        let has_all = |component: &str| self.may_have_binary_all && self.has_list(&all(component));
         let with_all = suite.components.iter().filter(|it| has_all(it));
         lists.extend(with_all.map(|it| List { path: all(it), is_optional: true }));
 
@@ -180,7 +180,7 @@ impl Release {
             && self.components.iter().any(|it| it == component)
     }
 
-    fn names(&self, path: &str) -> bool {
+    fn has_list(&self, path: &str) -> bool {
         !self.forms(path).is_empty()
     }
 

@@ -44,8 +44,8 @@ pub struct Package {
     /// The installation stage. Each stage is configured before the next, and stage 0 is
     /// the Essential set.
     pub stage: u32,
-    /// The image's layer that has the package. Layer 0 is the base, and each other layer was added
-    /// later.
+    /// The image's layer that has the package. Layer 0 is the distribution layer, and each other
+    /// layer was added later.
     pub layer: u32,
     pub file: RemoteFile,
     pub essential: bool,

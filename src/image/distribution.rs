@@ -38,7 +38,7 @@ impl Builder<'_> {
         let work = async {
             let decompressed = prepare(self.fetcher, lock, &lock.packages);
             let temporary_tag = self.register_temporary_tag(temporary_images, inputs)?;
-            let installer = self.start_base_installer(lock).await?;
+            let installer = self.start_distribution_installer(lock).await?;
             let installed = self.install(&installer, lock, &lock.packages, decompressed);
             let layer = installed
                 .and_then(|epoch| self.export(&installer, lock, epoch, &temporary_tag))

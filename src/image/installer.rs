@@ -64,13 +64,13 @@ pub struct Installer {
     is_linux32: bool,
     /// Whether the container has the layer that provides `TOOLS`. Only an image with a base image gets
     /// that layer.
-    has_own_tools: bool,
+    has_tools_layer: bool,
     /// The container exits when its standard input closes, so it never outlives the botyard process.
     _open_streams: Streams,
 }
 
 impl Builder<'_> {
-    pub(super) async fn start_base_installer(&self, lock: &Lock) -> Result<Installer> {
+    pub(super) async fn start_distribution_installer(&self, lock: &Lock) -> Result<Installer> {
         let (tag, busybox) = image_for(lock, self.engine.arch)?;
         // The package is fetched even if the engine already has the BusyBox image, so that a later
         // rebuild finds everything it needs in the store.
@@ -164,7 +164,7 @@ impl Builder<'_> {
         Ok(Installer {
             container,
             is_linux32: lock.is_linux32(),
-            has_own_tools: lock.base.is_some(),
+            has_tools_layer: lock.base.is_some(),
             _open_streams,
         })
     }
@@ -231,7 +231,7 @@ impl Installer {
     /// Runs a bash script with the image's own programs and variables.
     pub async fn run(&self, script: &str) -> Result<()> {
         let own_path =
-            if self.has_own_tools { format!("PATH=${{PATH#{TOOLS}:}}; ") } else { String::new() };
+            if self.has_tools_layer { format!("PATH=${{PATH#{TOOLS}:}}; ") } else { String::new() };
         self.container.exec(&self.script(EPOCH, &["run", &(own_path + script)]), |_| {}).await
     }
 

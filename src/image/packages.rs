@@ -47,7 +47,7 @@ impl Builder<'_> {
         decompressed: impl Stream<Item = Result<DecompressedPackage>> + Unpin,
     ) -> Result<u64> {
         let doing = format!("Installing {}", ui::count(packages.len(), "package"));
-        let bar = ui::counted_stage(doing, 2 * packages.len());
+        let bar = ui::counted_activity(doing, 2 * packages.len());
         let (ready, mut stages) = mpsc::unbounded_channel::<(u32, u64)>();
 
         let install = async {

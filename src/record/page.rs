@@ -148,7 +148,7 @@ fn timeline(runs: &[RecordWithPath]) -> Markup {
     let longest = runs.iter().map(|(record, _)| record.seconds).fold(0.001, f64::max);
     html! {
         @for (record, _) in runs {
-            p { b { (record.device()) } ": " (console::strip_ansi_codes(&record.verdict())) }
+            p { b { (record.device()) } ": " (console::strip_ansi_codes(&record.headline())) }
             div.steps {
                 @for step in &record.steps {
                     @let class = match step.status {

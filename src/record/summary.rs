@@ -18,7 +18,7 @@ const LOG_BYTES: u64 = 8192;
 
 impl Record {
     pub fn summary(&self, title: &str, log: &Path) -> String {
-        let mut lines = vec![format!("{}: {}", style(title).bold(), self.verdict())];
+        let mut lines = vec![format!("{}: {}", style(title).bold(), self.headline())];
         for (sdk, tally) in self.tallies_by_sdk() {
             lines.push(format!("  {}: {}", ui::sanitize_line(sdk), self.describe_tally(tally)));
         }
@@ -42,7 +42,7 @@ impl Record {
         lines.join("\n")
     }
 
-    pub(super) fn verdict(&self) -> String {
+    pub(super) fn headline(&self) -> String {
         let scope = match (self.profile.is_smoke() && !self.tests.is_empty(), self.compile_only) {
             (false, false) => "",
             (false, true) => " (compile only)",

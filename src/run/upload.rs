@@ -44,7 +44,7 @@ impl Job<'_> {
         how: SourceUpload,
     ) -> Result<()> {
         if worker.storage.needs_new_owner() {
-            user::hand_over(container, &self.lock, worker.uid()).await?;
+            user::set_uid(container, &self.lock, worker.uid()).await?;
         }
         secrets::send(&self.secrets, container, worker.uid()).await?;
         for job in [self].into_iter().chain(&self.extras) {

@@ -12,7 +12,7 @@ const NAME: &str = "botyard";
 
 /// Makes `uid` the owner of the user's directories, and gives the id a name. ssh and git refuse to
 /// run under an id that has no name.
-pub async fn hand_over(container: &Container, lock: &Lock, uid: u64) -> Result<()> {
+pub async fn set_uid(container: &Container, lock: &Lock, uid: u64) -> Result<()> {
     let entries = [
         ("/etc/passwd", format!("{NAME}:x:{uid}:{uid}:{NAME}:{HOME}:/bin/bash")),
         ("/etc/group", format!("{NAME}:x:{uid}:")),

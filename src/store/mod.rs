@@ -23,7 +23,7 @@ pub use digest::{Blob, Digest, Hashing, Sha512};
 pub use download::{ChooseProxy, ConnectionSettings, Downloader, constant_url, join_url};
 pub use draft::Draft;
 pub use pruning::NoteKind;
-pub use transient::Transient;
+pub use transient::TransientWriter;
 
 use crate::error::{Doing, Error, Result};
 use crate::files::{self, replace_file};

@@ -17,9 +17,9 @@ use crate::tasks::blocking;
 const TRANSIENT: &str = "transient";
 
 /// An unnamed file that is hashed as it is written.
-pub type Transient = BufWriter<Hashing<File>>;
+pub type TransientWriter = BufWriter<Hashing<File>>;
 pub(super) type Transients = Mutex<HashMap<Digest, Arc<TransientResult>>>;
-type Make = dyn Fn(&Store) -> Result<Transient> + Send + Sync;
+type Make = dyn Fn(&Store) -> Result<TransientWriter> + Send + Sync;
 
 pub(super) struct TransientResult {
     inputs: Digest,
@@ -28,7 +28,7 @@ pub(super) struct TransientResult {
 }
 
 impl Store {
-    pub fn transient(&self) -> Result<Transient> {
+    pub fn transient(&self) -> Result<TransientWriter> {
         Ok(BufWriter::with_capacity(1 << 18, Hashing::new(self.scratch()?)))
     }
 
@@ -37,7 +37,7 @@ impl Store {
     pub async fn derive_transient(
         &self,
         inputs: Digest,
-        make: impl Fn(&Self) -> Result<Transient> + Send + Sync + 'static,
+        make: impl Fn(&Self) -> Result<TransientWriter> + Send + Sync + 'static,
     ) -> Result<Blob> {
         let _guard = self.wait_for_turn(inputs).await;
         let make: Arc<Make> = Arc::new(make);
@@ -92,6 +92,6 @@ impl Store {
     }
 }
 
-fn finish(output: Transient) -> Result<(Blob, File)> {
+fn finish(output: TransientWriter) -> Result<(Blob, File)> {
     Ok(output.into_inner().map_err(io::Error::from)?.finish())
 }

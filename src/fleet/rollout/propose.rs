@@ -109,7 +109,7 @@ impl<'a> RolloutTargets<'a> {
         let (image, to) = self.lock_new_image(edit.as_ref(), &gate, updates_packages).await?;
         let mut members = self.members(to.digest())?;
         self.choose_canaries(&mut members, &request.canaries)?;
-        self.require_master(&members)?;
+        self.require_reachable_master(&members)?;
 
         // If the lab already has the new lock, this upgrade is for the workers that missed the last
         // upgrade.

@@ -214,7 +214,7 @@ impl<'a> RolloutTargets<'a> {
 
     /// Fails if a member cannot reach its master, because nothing would then show whether the worker
     /// is healthy after its move.
-    pub fn require_master(&self, members: &[Member]) -> Result<()> {
+    pub fn require_reachable_master(&self, members: &[Member]) -> Result<()> {
         for Member { name, .. } in members {
             if let WorkerState::Failed(FailureReason::Unreachable, why) = self.state_of(name) {
                 return Err(Error::environment(format!("{name} has no master: {why}"))

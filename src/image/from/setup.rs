@@ -60,7 +60,7 @@ impl Builder<'_> {
             installer.command(&[&["/bin/sh", "-c", SCRIPT, "setup.sh"], words].concat())
         };
         if !lock.packages.is_empty() {
-            let bar = ui::counted_stage(
+            let bar = ui::counted_activity(
                 format_args!("Installing {}", ui::count(lock.packages.len(), "package")),
                 2 * lock.packages.len(),
             );

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use futures_util::future::try_join_all;
 
-use self::packages::BasePackages;
+use self::packages::PinnedPackages;
 use super::input::PinnedInput;
 use super::sdk::SdkPinner;
 use super::{Difference, Facts, ImageLocker, Lock, LockVersion, differences, links};
@@ -259,12 +259,15 @@ impl ImageLocker<'_> {
         let system = async {
             match start {
                 Start::Parent => self.packages_on_parent(&lock, contents.as_ref()).await,
-                _ => self.base_packages(&lock, contents.as_ref(), earlier).await,
+                _ => self.pin_packages(&lock, contents.as_ref(), earlier).await,
             }
         };
         let (system, remote) = tokio::try_join!(Box::pin(system), self.remote_inputs(earlier))?;
-        BasePackages { suites: lock.suites, packages: lock.packages, installer: lock.installer } =
-            system;
+        PinnedPackages {
+            suites: lock.suites,
+            packages: lock.packages,
+            installer: lock.installer,
+        } = system;
         let lists = lock.installer.values_mut().chain([&mut lock.packages]);
         self.fetcher.apt.complete_hashes(lists.flatten()).await?;
         lock.inputs.extend(remote);

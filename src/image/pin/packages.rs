@@ -17,7 +17,7 @@ use crate::ui;
 const DRIVERS: [&str; 2] = ["libcuda1", "libnvidia-compute-"];
 
 /// The parts of a lock from which the distribution layer and the added layers are built.
-pub(super) struct BasePackages {
+pub(super) struct PinnedPackages {
     pub suites: BTreeSet<String>,
     pub packages: Vec<Package>,
     pub installer: BTreeMap<Arch, Vec<Package>>,
@@ -25,12 +25,12 @@ pub(super) struct BasePackages {
 
 impl ImageLocker<'_> {
     /// Resolves the packages of `lock`, which so far has only its image and its base.
-    pub(super) async fn base_packages(
+    pub(super) async fn pin_packages(
         &self,
         lock: &Lock,
         base: Option<&BaseContents>,
         earlier: Option<&Lock>,
-    ) -> Result<BasePackages> {
+    ) -> Result<PinnedPackages> {
         let (image, arch) = (&lock.image, lock.arch());
         let earlier = earlier
             .filter(|it| it.distro() == lock.distro() && it.base.is_some() == lock.base.is_some());
@@ -39,9 +39,9 @@ impl ImageLocker<'_> {
             (packages, components, repositories, install.debconf.is_empty(), base.clone())
         };
         if let Some(earlier) = earlier.filter(|earlier| settings(earlier) == settings(lock)) {
-            tracing::debug!("reusing the earlier lock's base packages");
+            tracing::debug!("reusing the earlier lock's packages");
             let Lock { suites, packages, installer, .. } = earlier.clone();
-            return Ok(BasePackages { suites, packages, installer });
+            return Ok(PinnedPackages { suites, packages, installer });
         }
         self.require_fitting_base(lock)?;
         let installers = async {
@@ -61,7 +61,7 @@ impl ImageLocker<'_> {
             }
         };
         if base.is_some() && image.packages.is_empty() {
-            return Ok(BasePackages {
+            return Ok(PinnedPackages {
                 suites: BTreeSet::new(),
                 packages: Vec::new(),
                 installer: installers.await?,
@@ -71,9 +71,9 @@ impl ImageLocker<'_> {
         let foreign = BTreeSet::from_iter(foreign.filter(|it| *it != arch));
         let foreign = foreign
             .into_iter()
-            .map(async |arch| Ok::<_, Error>((arch, self.base_index(lock, arch).await?)));
+            .map(async |arch| Ok::<_, Error>((arch, self.image_index(lock, arch).await?)));
         let (mut index, foreign, mut installer) =
-            tokio::try_join!(self.base_index(lock, arch), try_join_all(foreign), installers)?;
+            tokio::try_join!(self.image_index(lock, arch), try_join_all(foreign), installers)?;
 
         if Arch::HOSTS.contains(&arch) && !installer.contains_key(&arch) {
             installer.insert(arch, installer::pin(&index, arch, image)?);
@@ -86,9 +86,9 @@ impl ImageLocker<'_> {
         index.keep(installed.unwrap_or_default());
         let packages = self.resolve(&index, &foreign, lock, installed)?;
         let lower =
-            earlier.filter(|it| has_same_base_settings(it, lock)).map(|it| &it.packages[..]);
+            earlier.filter(|it| has_same_install_settings(it, lock)).map(|it| &it.packages[..]);
         let packages = reuse_earlier_layers(lower.unwrap_or_default(), packages)?;
-        Ok(BasePackages { packages, suites: index.suites, installer })
+        Ok(PinnedPackages { packages, suites: index.suites, installer })
     }
 
     /// Resolves the packages of an image's first lock, so that the image shares its parent's layers if
@@ -97,23 +97,23 @@ impl ImageLocker<'_> {
         &self,
         lock: &Lock,
         base: Option<&BaseContents>,
-    ) -> Result<BasePackages> {
+    ) -> Result<PinnedPackages> {
         let Some(parent) = self.lock_of_parent(lock)? else {
-            return self.base_packages(lock, base, None).await;
+            return self.pin_packages(lock, base, None).await;
         };
         let sources =
             |Lock { image, .. }: &Lock| (image.components.clone(), image.repositories.clone());
         // Keep the parent's versions only if both images have the same components and repositories.
         // Otherwise the parent's versions would override the versions in an added repository.
         if sources(&parent) == sources(lock) {
-            let inherited = self.base_packages(lock, base, Some(&parent)).await?;
+            let inherited = self.pin_packages(lock, base, Some(&parent)).await?;
             let has = |it: &Package| inherited.packages.iter().any(|own| own.file == it.file);
             if parent.layers_of_packages().take(1).flatten().all(has) {
                 return Ok(inherited);
             }
         }
-        let newest = self.base_packages(lock, base, None).await?;
-        Ok(BasePackages {
+        let newest = self.pin_packages(lock, base, None).await?;
+        Ok(PinnedPackages {
             packages: reuse_earlier_layers(&parent.packages, newest.packages)?,
             ..newest
         })
@@ -129,7 +129,7 @@ impl ImageLocker<'_> {
             ];
             for path in paths {
                 let parent = Lock::read_complete(self.directory, &path)?;
-                if let Some(parent) = parent.filter(|it| has_same_base_settings(it, lock)) {
+                if let Some(parent) = parent.filter(|it| has_same_install_settings(it, lock)) {
                     return Ok(Some(parent));
                 }
             }
@@ -178,7 +178,7 @@ impl ImageLocker<'_> {
         )))
     }
 
-    async fn base_index(&self, lock: &Lock, arch: Arch) -> Result<Index> {
+    async fn image_index(&self, lock: &Lock, arch: Arch) -> Result<Index> {
         let image = &lock.image;
         let mut suites =
             self.distro_suites(lock.distro_or_default(), arch, &image.components).await?;
@@ -272,7 +272,7 @@ impl ImageLocker<'_> {
 }
 
 /// Returns whether both locks would make the same distribution layer from the same packages.
-fn has_same_base_settings(earlier: &Lock, new: &Lock) -> bool {
+fn has_same_install_settings(earlier: &Lock, new: &Lock) -> bool {
     let settings = |Lock { version, image, .. }: &Lock| {
         let Image { distro, arch, personality, mirror_key, install, .. } = image.clone();
         (*version, distro, arch, personality, mirror_key, install)

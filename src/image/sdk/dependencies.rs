@@ -14,7 +14,7 @@ use crate::ui;
 
 /// A process loads the distribution layer's copy of these libraries first, so a root's copy would be
 /// ignored.
-const BASE_ONLY_LIBRARIES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
+const DISTRIBUTION_LIBRARIES: [&str; 3] = ["libc6", "libgcc-s1", "libstdc++6"];
 
 pub fn named<'a>(index: &'a Index, names: &[impl Deref<Target = str>]) -> Result<Vec<&'a Package>> {
     let find = |name: &str| {
@@ -47,7 +47,7 @@ impl SdkPinner<'_> {
                 match index.satisfier(need) {
                     Some(found) if is_own(found) => pending.push(found),
                     _ if base.satisfier(need).is_some() => {}
-                    _ if BASE_ONLY_LIBRARIES
+                    _ if DISTRIBUTION_LIBRARIES
                         .contains(&need.split(' ').next().unwrap_or_default()) =>
                     {
                         let (name, distro) = (

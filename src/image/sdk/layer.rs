@@ -16,7 +16,7 @@ use crate::fetcher::Fetcher;
 use crate::image::input::PinnedInput;
 use crate::image::lock::stages_and_hashes;
 use crate::image::{Builder, Lock};
-use crate::store::{Blob, Digest, Store, Transient};
+use crate::store::{Blob, Digest, Store, TransientWriter};
 use crate::ui;
 
 /// A run path that finds the root's `lib` from both `lib` and `bin`.
@@ -56,7 +56,7 @@ struct LayerInputs {
 }
 
 impl LayerInputs {
-    fn make(&self, store: &Store) -> Result<Transient> {
+    fn make(&self, store: &Store) -> Result<TransientWriter> {
         let (kind, root) = (self.sdk.kind, self.sdk.root());
         let start = || {
             let tree = Writer::new(store.transient()?, EPOCH).within(&root)?;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Arch, SdkKind};
 use crate::error::{Error, Result};
-use crate::store::Transient;
+use crate::store::TransientWriter;
 
-pub type Tree = Writer<Transient>;
+pub type Tree = Writer<TransientWriter>;
 
 /// The files that clang's driver uses: see its `AMDGPU.cpp` and `Cuda.cpp`. Each row lists alternatives,
 /// of which one must exist.
