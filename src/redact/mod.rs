@@ -134,33 +134,50 @@ fn visit_strings(
 
 /// Masks a stream. An incomplete line is buffered, because it may end in the start of a credential.
 #[derive(Default)]
-pub struct StreamMask(Vec<u8>);
+pub struct StreamMask {
+    /// The end of the incomplete line, unmasked.
+    line: Vec<u8>,
+    /// How many bytes at the start of `line` have already been returned.
+    returned: usize,
+}
 
 impl StreamMask {
+    /// A longer line is returned in parts.
+    const LONGEST_LINE: usize = 8 * MAX_SECRET_LENGTH;
+
     /// Adds a chunk, and returns the masked bytes that are ready to print.
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<u8> {
-        let held = self.0.len();
-        self.0.extend(chunk);
+        let held = self.line.len();
+        self.line.extend(chunk);
         let line_end = chunk.iter().rposition(|byte| b"\r\n".contains(byte));
         match line_end {
             Some(end) => {
-                let rest = self.0.split_off(held + end + 1);
+                let rest = self.line.split_off(held + end + 1);
                 let lines = self.finish();
-                self.0 = rest;
+                self.line = rest;
                 lines
             }
-            None if self.0.len() > 4 * MAX_SECRET_LENGTH => {
-                mask(&mut self.0);
-                self.0.drain(..self.0.len() - MAX_SECRET_LENGTH).collect()
-            }
+            None if self.line.len() > Self::LONGEST_LINE => self.take_part_of_line(),
             None => Vec::new(),
         }
     }
 
     /// Masks and returns the buffered bytes.
     pub fn finish(&mut self) -> Vec<u8> {
-        mask(&mut self.0);
-        std::mem::take(&mut self.0)
+        let Self { mut line, returned } = std::mem::take(self);
+        mask(&mut line);
+        line.drain(..returned);
+        line
+    }
+
+    /// Returns all but the last `MAX_SECRET_LENGTH` bytes. A credential may span the cut, so the buffer
+    /// keeps that many unmasked bytes from each side of the cut, for the next search.
+    fn take_part_of_line(&mut self) -> Vec<u8> {
+        let overlap = self.line[self.line.len() - 2 * MAX_SECRET_LENGTH..].to_vec();
+        let mut part = self.finish();
+        part.truncate(part.len() - MAX_SECRET_LENGTH);
+        *self = Self { line: overlap, returned: MAX_SECRET_LENGTH };
+        part
     }
 }
 
@@ -231,7 +248,7 @@ mod tests {
     #[test]
     fn a_known_value_is_masked_wherever_the_stream_is_cut() {
         register(b"first line of a key\r\nsecond line of a key\n");
-        let long = "x".repeat(4 * MAX_SECRET_LENGTH - 9);
+        let long = "x".repeat(StreamMask::LONGEST_LINE - 9);
         let text = format!("a first line of a key\n{long}second line of a key b");
         let wanted = format!("a {}\n{long}{} b", "*".repeat(19), "*".repeat(20));
         let mut random = fastrand::Rng::with_seed(1);
@@ -240,6 +257,23 @@ mod tests {
             let chunks = text.as_bytes().chunks(random.usize(1..20));
             let shown = Vec::from_iter(chunks.flat_map(|chunk| stream.feed(chunk)));
             assert!([shown, stream.finish()].concat() == wanted.as_bytes());
+        }
+    }
+
+    #[test]
+    fn a_credential_is_masked_wherever_a_long_line_is_divided() {
+        let credentials = " ghp_0123456789abcdefghijSEKRET API_TOKEN=0123456789SEKRET ";
+        let first_chunk = StreamMask::LONGEST_LINE + 1;
+        for border in [first_chunk, first_chunk - MAX_SECRET_LENGTH] {
+            for before_border in [3, 25, 40, 50] {
+                let mut text = " ".repeat(border - before_border) + credentials;
+                text += &" ".repeat(MAX_SECRET_LENGTH);
+                let mut stream = StreamMask::default();
+                let chunks = text.as_bytes().chunks(first_chunk);
+                let shown = Vec::from_iter(chunks.flat_map(|chunk| stream.feed(chunk)));
+                let is_masked = [shown, stream.finish()].concat() == masked(&text).as_bytes();
+                assert!(is_masked, "{before_border} bytes before {border}");
+            }
         }
     }
 }
