@@ -23,6 +23,8 @@ pub fn read_files(
 pub fn decompress(deb: &File, output: &File) -> Result<u64> {
     // The offset of the size field in the 60-byte header of an `ar` member.
     const SIZE_FIELD: u64 = 48;
+    // The size field has ten decimal digits.
+    const LARGEST_MEMBER: u64 = 9_999_999_999;
 
     let mut output = BufWriter::with_capacity(1 << 18, output);
     let mut built = 0;
@@ -31,7 +33,10 @@ pub fn decompress(deb: &File, output: &File) -> Result<u64> {
         built = built.max(mtime);
         let header = output.stream_position()?;
         writeln!(output, "{name:16}{mtime:<12}{:<6}{:<6}{:<8}{:10}`", 0, 0, 100644, "")?;
-        let size = io::copy(bytes, &mut output)?;
+        let size = io::copy(&mut bytes.take(LARGEST_MEMBER + 1), &mut output)?;
+        if size > LARGEST_MEMBER {
+            return Err(Error::input("the unpacked package is larger than the limit of 10 GB"));
+        }
         if size % 2 == 1 {
             output.write_all(b"\n")?;
         }

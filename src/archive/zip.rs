@@ -24,7 +24,9 @@ pub fn read_zip(
         // Some Windows programs separate the parts of a name with backslashes.
         let name = String::from_utf8_lossy(member.name_raw()).replace('\\', "/");
         let (path, size) = (confine(Path::new(&name))?, member.size());
-        if name.len() > LONGEST_PATH || size > LARGEST_INPUT {
+        // The content of a symbolic link is the link's target.
+        let largest = if member.is_symlink() { LONGEST_PATH as u64 } else { LARGEST_INPUT };
+        if name.len() > LONGEST_PATH || size > largest {
             return Err(Error::input(
                 "the archive has a path or a file that is larger than the limit",
             ));
@@ -32,7 +34,7 @@ pub fn read_zip(
         if name.ends_with('/') {
             visit(Entry::new(path, Kind::Directory), &mut io::empty())?;
         } else if member.is_symlink() {
-            let target = io::read_to_string(member.take(LONGEST_PATH as u64))?;
+            let target = io::read_to_string(member.take(largest))?;
             visit(Entry::new(path, Kind::Symlink(target.into())), &mut io::empty())?;
         } else {
             let entry = Entry {
@@ -47,4 +49,20 @@ pub fn read_zip(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_whose_target_is_too_long_is_refused_and_not_shortened() {
+        for (length, is_accepted) in [(LONGEST_PATH, true), (LONGEST_PATH + 1, false)] {
+            let mut archive = ::zip::ZipWriter::new(tempfile::tempfile().unwrap());
+            let options = ::zip::write::SimpleFileOptions::default();
+            archive.add_symlink("link", "x".repeat(length), options).unwrap();
+            let result = read_zip(archive.finish().unwrap(), |_, _| Ok(()));
+            assert_eq!(result.is_ok(), is_accepted, "{length}");
+        }
+    }
 }
