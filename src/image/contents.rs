@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Facts;
+use super::layer_format::{decompress, hidden_by};
 use crate::archive::{Kind, read_tar};
 use crate::error::{Error, Result};
 use crate::store::{Blob, Digest};
@@ -59,8 +60,7 @@ impl<'a> ImageArchive<'a> {
     }
 }
 
-/// Reads an archive from `build --output` or `docker save`. A file in a higher layer hides the same path
-/// in a lower layer, and `.wh.NAME` removes NAME.
+/// Reads an archive from `build --output` or `docker save`.
 pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     let archive = ImageArchive::open(archive)?;
     let image = archive.docker_manifest()?;
@@ -74,28 +74,36 @@ pub fn facts_of_archive(archive: &File) -> Result<Facts> {
     let mut facts = Facts::default();
     facts.add_values("config", &config["config"]);
     for layer in &image.layers {
-        read_tar(archive.member(layer)?, |entry, content| {
-            let path = format!("/{}", entry.path.display());
-            if let Some((directory, name)) = path.rsplit_once("/.wh.") {
-                facts.remove_tree(&format!("{directory}/{name}"));
-                return Ok(());
-            } else if entry.kind != Kind::Directory {
-                facts.remove_tree(&path);
-            }
-            let what = match &entry.kind {
-                Kind::File { size } => format!("{size} bytes"),
-                Kind::Directory => "directory".to_owned(),
-                Kind::Symlink(target) => format!("link to {}", target.display()),
-                Kind::HardLink(target) => format!("same as /{}", target.display()),
-            };
-            let (mode, (user, group)) = (entry.mode, entry.owner);
-            let hash = Digest::of_value(&(Blob::read(content)?, entry.xattrs));
-            let summary = format!("{what}, {mode:o} {user}:{group}");
-            facts.add(path, summary, Some(hash));
-            Ok(())
-        })?;
+        facts = with_layer(facts, archive.member(layer)?)?;
     }
     Ok(facts)
+}
+
+/// Adds a layer's files to the facts of the lower layers, and removes the files that the layer hides.
+fn with_layer(mut lower: Facts, layer: impl Read) -> Result<Facts> {
+    let mut added = Facts::default();
+    read_tar(decompress(layer)?, |entry, content| {
+        if let Some(hidden) = hidden_by(&entry.path) {
+            // The root's path is empty, and `remove_tree` takes a path without a final slash.
+            lower.remove_tree(format!("/{}", hidden.display()).trim_end_matches('/'));
+            return Ok(());
+        }
+        let path = format!("/{}", entry.path.display());
+        if entry.kind != Kind::Directory {
+            lower.remove_tree(&path);
+        }
+        let what = match &entry.kind {
+            Kind::File { size } => format!("{size} bytes"),
+            Kind::Directory => "directory".to_owned(),
+            Kind::Symlink(target) => format!("link to {}", target.display()),
+            Kind::HardLink(target) => format!("same as /{}", target.display()),
+        };
+        let (mode, (user, group)) = (entry.mode, entry.owner);
+        let hash = Digest::of_value(&(Blob::read(content)?, entry.xattrs));
+        added.add(path, format!("{what}, {mode:o} {user}:{group}"), Some(hash));
+        Ok(())
+    })?;
+    Ok(lower.and(added))
 }
 
 /// Returns the byte range of each member of a tar archive. `docker save` stores a repeated layer as a
@@ -117,4 +125,42 @@ fn members(mut archive: &File) -> io::Result<HashMap<PathBuf, Range<u64>>> {
         members.extend(members.get(&target).cloned().map(|place| (path, place)));
     }
     Ok(members)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::differences;
+
+    fn layer(names: &[&str]) -> Vec<u8> {
+        let mut archive = tar::Builder::new(Vec::new());
+        for name in names {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(0);
+            header.set_mode(0o644);
+            archive.append_data(&mut header, name, io::empty()).unwrap();
+        }
+        archive.into_inner().unwrap()
+    }
+
+    #[test]
+    fn a_layer_in_any_compression_hides_files_only_of_lower_layers() {
+        let lower = with_layer(Facts::default(), &layer(&["a/x", "a/y", "ab"])[..]).unwrap();
+        for (upper, changed) in [
+            (&["a/.wh.x"][..], &["/a/x"][..]),
+            (&[".wh.a"], &["/a/x", "/a/y"]),
+            (&["a/x", "a/.wh..wh..opq"], &["/a/y"]),
+            (&[".wh..wh..opq", "a/y"], &["/a/x", "/ab"]),
+        ] {
+            let plain = layer(upper);
+            let mut gzip = Vec::new();
+            let mut encoder = flate2::read::GzEncoder::new(&plain[..], flate2::Compression::fast());
+            encoder.read_to_end(&mut gzip).unwrap();
+            for bytes in [zstd::encode_all(&plain[..], 1).unwrap(), gzip, plain.clone()] {
+                let facts = with_layer(lower.clone(), &bytes[..]).unwrap();
+                let found = differences(&lower, &facts).into_iter().map(|it| it.subject);
+                assert_eq!(Vec::from_iter(found), changed, "{upper:?}");
+            }
+        }
+    }
 }

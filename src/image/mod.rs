@@ -18,6 +18,7 @@ mod installer;
 mod integrity;
 mod java;
 mod layer;
+mod layer_format;
 mod links;
 mod lock;
 mod locking;

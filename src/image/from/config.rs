@@ -1,16 +1,15 @@
 //! Reads an OCI image's index, configuration and layers.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::archive::Compression;
 use crate::config::Arch;
 use crate::error::{Doing, Error, Result};
-use crate::image::oci;
 use crate::image::pinned::{BaseLayer, PinnedBase};
+use crate::image::{layer_format, oci};
 use crate::store::{Blob, Digest, LARGEST_INPUT, Store};
 use crate::{redact, ui};
 
@@ -116,14 +115,8 @@ pub fn choose_manifest(entries: &[serde_json::Value], arch: Arch) -> Result<Dige
 /// Stores a layer as plain tar. An archive's manifest does not say how a layer is compressed, so the
 /// layer's first bytes decide.
 pub fn store_layer(store: &Store, bytes: impl Read) -> Result<Blob> {
-    let mut bytes = BufReader::new(bytes);
-    let compression = match bytes.fill_buf()? {
-        [0x1f, 0x8b, ..] => Compression::Gzip,
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Compression::Zstd,
-        _ => Compression::None,
-    };
     let mut draft = store.draft()?;
-    let size = io::copy(&mut compression.decode(bytes)?.take(LARGEST_INPUT + 1), &mut draft)
+    let size = io::copy(&mut layer_format::decompress(bytes)?.take(LARGEST_INPUT + 1), &mut draft)
         .doing("read a layer")?;
     if size > LARGEST_INPUT {
         return Err(Error::input("a layer is larger than the limit of 64 GiB"));

@@ -9,6 +9,7 @@ use regex::bytes::Regex;
 use crate::apt::{self, Package};
 use crate::config::{Arch, Distro};
 use crate::error::{Doing, Error, Result};
+use crate::image::layer_format::hidden_by;
 use crate::store::{Blob, Store};
 use crate::ui;
 
@@ -76,11 +77,8 @@ fn apply_layer(files: &mut Files, layer: impl Read) -> Result<()> {
         if member.header().entry_type().is_hard_link() {
             inside_root(&member.link_name()?.unwrap_or_default())?;
         }
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if let Some(deleted) = name.strip_prefix(".wh.") {
-            // An opaque whiteout hides everything that lower layers have in its directory.
-            let gone = path.with_file_name(if deleted == ".wh..opq" { "" } else { deleted });
-            files.retain(|path, _| !path.starts_with(&gone));
+        if let Some(hidden) = hidden_by(&path) {
+            files.retain(|path, _| !path.starts_with(&hidden));
         } else if is_libc(&path)
             || [DPKG_STATUS].iter().chain(&OS_RELEASE).chain(&BASH).any(|it| path == Path::new(it))
         {
