@@ -123,7 +123,8 @@ async fn fresh_lock(context: &Context, name: &Name) -> Result<Lock> {
     lock.refuse_credentials().map(|()| lock)
 }
 
-/// An export can work from the files alone, so an unreachable host causes only a warning.
+/// Asks the hosts for each worker's architecture and job count. An export can also work from the files
+/// alone, so an error, such as an unreachable host, causes only a warning.
 async fn placements(context: &Context) -> Placements {
     let ask =
         async { context.fleet().await?.placements(&context.directory, &context.host_root).await };

@@ -46,8 +46,9 @@ impl Context {
         self.fleet_for(&[]).await
     }
 
-    /// Connects only to the hosts of `workers`, the names from the command line, if `lab.toml` lists
-    /// them all.
+    /// Like `fleet`, but tries to connect only to the hosts of `workers`, which are the worker names
+    /// from the command line. Without `--host`, every host is still contacted if `workers` is empty, or
+    /// if one of the workers is missing from `lab.toml` or last ran on another host.
     pub async fn fleet_for(&self, workers: &[String]) -> Result<Fleet> {
         let lab = self.directory.lab()?;
         let hosts = match &self.address {

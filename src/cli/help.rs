@@ -1,4 +1,5 @@
-//! Groups the commands in `botyard --help` by job. clap has headings for options, but not for commands.
+//! Groups the commands in `botyard --help` by purpose. clap has headings for options, but not for
+//! commands.
 
 use std::fmt::Write;
 

@@ -165,8 +165,9 @@ impl CommandLine {
 }
 
 impl Command {
-    /// An `async fn` would keep a copy of every command's future on the stack while one command runs, and
-    /// the deepest commands would then overflow the stack in a debug build.
+    /// Returns the command's future in a box. If this function were an `async fn`, it would keep a copy
+    /// of every command's future on the stack while one command runs. The commands with the deepest
+    /// calls would then overflow the stack in a debug build.
     fn run(self, context: &Context) -> LocalBoxFuture<'_, Result<ExitCode>> {
         match self {
             Self::Init => Box::pin(init::run(context)),

@@ -30,7 +30,8 @@ pub struct RolloutArgs {
 }
 
 impl RolloutArgs {
-    /// Returns the options of a rollout that runs no gate.
+    /// Returns the rollout's options, with the values for a rollout that runs no gate (the test of the
+    /// new image). `upgrade` overrides `repeat` and `pauses_after_canaries`.
     pub fn options(&self) -> RolloutOptions {
         let drain = self
             .deadline

@@ -67,8 +67,8 @@ fn report(context: &Context, outcome: &RunOutcome, folder: &Path) -> Result<Exit
     outcome.errors().for_each(|error| ui::say(error.report()));
     let (finished, fault) = (outcome.workers.iter().flatten(), outcome.fault());
 
-    // A worker passes only if the shared build passed. An idle worker, which ran no test, reports the
-    // build's result as its own.
+    // A worker passes only if the shared build passed. A worker that ran no test is called idle, and its
+    // JSON entry is a copy of the build's entry with the worker's own GPU.
     let build = outcome.build.as_ref().map(entry);
     let idle = outcome.idle.iter().filter_map(|worker| {
         let mut entry = build.clone()?;

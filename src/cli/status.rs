@@ -75,7 +75,8 @@ async fn observe(
     Ok((text, document))
 }
 
-/// Redraws a terminal. Any other output gets a new report whenever the status changes.
+/// Shows the status until interrupted. On a terminal, the screen is redrawn at every refresh. A pipe or
+/// a file gets a new report only when the status has changed.
 async fn watch(context: &Context, fleet: Fleet, arguments: &Arguments) -> Result<ExitCode> {
     let mut text = observe(context, &fleet, arguments).await?.0;
     let (mut kept, mut shown) = (Some(fleet), String::new());
@@ -97,7 +98,8 @@ async fn watch(context: &Context, fleet: Fleet, arguments: &Arguments) -> Result
     }
 }
 
-/// Reuses the connections in `kept`, unless a host has failed or `lab.toml` has changed.
+/// Returns the current status as text. The connections in `kept` are reused, unless a host has failed or
+/// `lab.toml` has changed.
 async fn refresh(
     context: &Context,
     kept: &mut Option<Fleet>,

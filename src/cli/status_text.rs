@@ -8,11 +8,11 @@ use crate::fleet::{FailureReason, Quarantine, QuarantineReason, WorkerState, Wor
 use crate::ui;
 
 const HEADING: [&str; 6] = ["WORKER", "DEVICE", "STATE", "FREE", "CCACHE", "BUILDER"];
-/// The columns that give way to long names, in this order.
+/// The columns that are dropped, in this order, when the table is wider than the terminal.
 const DISPENSABLE: [&str; 3] = ["BUILDER", "CCACHE", "DEVICE"];
 
-/// Returns one table for each set of workers that have the same host, image and differences. The
-/// problems follow the tables.
+/// Returns the status as tables, followed by the workers' problems. Workers share a table if they have
+/// the same host and image, and their containers are out of date in the same ways.
 pub fn text(workers: &[WorkerStatus]) -> String {
     let has_hosts = workers.iter().any(|worker| worker.host != Address::Local);
     let table = fitted_table(workers);

@@ -42,7 +42,8 @@ fn show_plan(context: &Context, fleet: &Fleet, report: &FleetReport) -> Result<E
     let (mut text, mut document) = super::fleet::plan(report);
     document["grants"] = json!({});
     for group in fleet.parts.values().flat_map(|part| &part.workers) {
-        // The host's own failure reports a profile that does not load.
+        // If the profile does not load, the error is ignored here, because it is already reported as a
+        // failure of the group's host.
         let grants =
             context.directory.profile(&group.profile).map(|it| it.value.grants).unwrap_or_default();
         for grant in &grants {

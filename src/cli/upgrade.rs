@@ -103,7 +103,8 @@ impl Arguments {
     }
 }
 
-/// Upgrades the hosts of one architecture after the other, and stops at a pause or a failure.
+/// Runs one rollout for each CPU architecture of the hosts, in turn. Stops when a rollout pauses or
+/// fails.
 pub async fn run(context: &Context, arguments: Arguments) -> Result<ExitCode> {
     let (mut request, fleet, fetcher) =
         (arguments.request()?, context.fleet().await?, context.fetcher()?);

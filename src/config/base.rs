@@ -1,4 +1,4 @@
-//! `from`: someone else's image, on which an image is built.
+//! `from`: the existing base image on which an image is built.
 
 use std::fmt::{self, Display};
 

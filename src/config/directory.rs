@@ -178,8 +178,8 @@ impl Directory {
         ))
     }
 
-    /// Loads the profiles in the group's `also`. `main` is the group's own profile, which alone decides
-    /// the workers' containers.
+    /// Loads the profiles that the group's `also` key lists. These profiles run in the containers of
+    /// `main`, the group's own profile, so only `main` determines the containers' settings.
     pub fn extra_profiles_of(
         &self,
         lab: &Loaded<Lab>,
@@ -206,7 +206,8 @@ impl Directory {
         group.also.iter().map(load).collect()
     }
 
-    /// `key` is the group's key that names the profile.
+    /// Loads the profile `name`, and applies the overrides of the group at `index`. `key` is the key of
+    /// the group that names the profile, `profile` or `also`, and is used to locate errors.
     fn profile_with_overrides(
         &self,
         lab: &Loaded<Lab>,
@@ -265,7 +266,9 @@ impl Directory {
         self.root.join(ConfigKind::Image.folder()).join(format!("{image}.lock"))
     }
 
-    /// Returns the path of an image's lock for a second host architecture. No image's name has a `+`.
+    /// Returns the path of the additional lock that an image gets when its first lock is for hosts of
+    /// another architecture. The path cannot collide with another image's lock, because an image's name
+    /// cannot contain `+`.
     pub fn second_lock_path(&self, image: &Name, host: Arch) -> PathBuf {
         self.root.join(ConfigKind::Image.folder()).join(format!("{image}+{host}.lock"))
     }

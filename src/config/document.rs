@@ -181,7 +181,8 @@ fn merge<'a>(
             (Some(DeValue::Array(old)), DeValue::Array(new)) if lists == ListMerge::Add => {
                 DeValue::Array(old.into_iter().chain(new).collect())
             }
-            // In an image, a variable's own name stands for the parent's value.
+            // In an image's `[env]`, a variable's reference to itself, as in `PATH = "/opt/bin:$PATH"`,
+            // expands to the value in the parent file.
             (Some(DeValue::String(old)), DeValue::String(new))
                 if name == "env" && lists == ListMerge::Add =>
             {

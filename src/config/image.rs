@@ -113,8 +113,8 @@ impl Image {
         self.sdks().filter(|sdk| sdk.kind == SdkKind::Rocm).find(is_default)
     }
 
-    /// Returns the SDK for a profile that uses only one. The default CUDA is the toolkit linked at
-    /// `/opt/cuda`, or else the first toolkit.
+    /// Returns the image's default SDK of this kind, for a profile that uses only one SDK. The default
+    /// CUDA is the toolkit linked at `/opt/cuda`, or else the first toolkit.
     pub fn default_sdk(&self, kind: SdkKind) -> Option<Sdk> {
         let of_kind = || self.sdks().filter(|sdk| sdk.kind == kind);
         let is_linked = |sdk: &Sdk| sdk.keys.link.as_deref() == Some("/opt/cuda");
@@ -151,8 +151,8 @@ impl Image {
         self.stages.iter().map(|stage| Self::of_stage(stage, self))
     }
 
-    /// Returns the stage as an image. A stage that names neither `from` nor `distro` starts as its
-    /// parent does, with the parent's repositories and Python.
+    /// Returns the stage as an image. `parent` is the image that contains the stage. A stage that sets
+    /// neither `from` nor `distro` inherits both from `parent`, along with the apt and Python settings.
     fn of_stage(stage: &BuildStage, parent: &Self) -> Self {
         let platform =
             Self { arch: parent.arch, personality: parent.personality, ..Self::default() };

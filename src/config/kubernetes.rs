@@ -20,7 +20,7 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
-    /// Takes each key that is missing from `defaults`.
+    /// Fills in each key that `self` does not set with the value from `defaults`.
     pub fn or(self, defaults: Self) -> Self {
         Self {
             runtime_class: self.runtime_class.or(defaults.runtime_class),

@@ -223,8 +223,8 @@ impl Loaded<Lab> {
         part
     }
 
-    /// Returns a copy of the lab with no groups, and with `name` as the lab's name. The copy is for a
-    /// host on which `lab.toml` lists no worker under that lab name.
+    /// Returns a copy of the lab with no groups, and with `name` as the lab's name. The copy is used to
+    /// find leftover workers after a host has been removed from `lab.toml`, or the lab has been renamed.
     pub fn without_workers(&self, name: Name) -> Self {
         Self::without_file(name, Lab { workers: Vec::new(), ..self.value.clone() })
     }

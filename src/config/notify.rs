@@ -1,4 +1,4 @@
-//! `notify`: the webhook that a lab's workers tell about quarantines.
+//! `notify`: the webhook that a lab's workers call when they enter or leave quarantine.
 
 use std::path::Path;
 

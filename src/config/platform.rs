@@ -13,8 +13,8 @@ use crate::ui;
 /// A release of Debian or Ubuntu, written as `debian:CODENAME` or `ubuntu:CODENAME`. Those two words
 /// are also the `ID` and the `VERSION_CODENAME` in the release's os-release file.
 ///
-/// A release has a variant of its own if botyard treats it specially. Always obtain the others by
-/// parsing, so that each release has only one value.
+/// A release has a variant of its own if botyard treats it specially. Create `OtherDebian` and
+/// `OtherUbuntu` values only by parsing, so that no release is represented by two different values.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
 )]
@@ -38,7 +38,8 @@ literal_schema!(Distro => {
 });
 
 impl Distro {
-    /// The releases that can be named without the distribution, each with its number or other name.
+    /// The releases whose codename is accepted without `debian:` or `ubuntu:`. Each release is paired
+    /// with a version number or alias that is accepted after that prefix, as in `debian:12`.
     const KNOWN: [(Self, &str); 17] = [
         (Self::OtherDebian("buster"), "10"),
         (Self::Bullseye, "11"),

@@ -121,8 +121,8 @@ impl SdkEdit {
         Ok(())
     }
 
-    /// Adjusts the keys when the edit moves from an older ROCm release to a newer one, or back. AMD's
-    /// older releases are apt packages. The newer releases are tarballs, and take different keys.
+    /// Adjusts the table's keys when the edit crosses between the ROCm releases that AMD publishes as
+    /// apt packages and the newer releases that are TheRock tarballs. The two kinds take different keys.
     fn adjust_rocm_keys(&self, table: &mut dyn TableLike, was_tarball: bool, is_tarball: bool) {
         let is_archive = text(table, "url").is_some_and(|url| Compression::of_tar(&url).is_ok());
         if is_archive || has(table, "debian") || has(table, "path") {

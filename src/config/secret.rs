@@ -11,7 +11,8 @@ use crate::redact::{self, MAX_SECRET_LENGTH, MIN_SECRET_LENGTH};
 /// A secret with its value. The type can be neither printed nor serialized.
 #[derive(Clone)]
 pub struct Secret {
-    /// The file that holds the value. `None` for a value from the Docker client's settings.
+    /// The file that holds the value. `None` for a proxy setting with a login, which comes from the
+    /// Docker client's settings.
     pub path: Option<PathBuf>,
     pub delivery: Delivery,
     value: Vec<u8>,

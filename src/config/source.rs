@@ -115,7 +115,8 @@ impl std::str::FromStr for Source {
             keys.distro = distro.map(str::parse).transpose()?;
         } else if text.contains("://") || text.starts_with("git@") {
             let (url, revision) = split(text, '#');
-            // A `#` in a password would split the login into two parts that each look harmless.
+            // If a password contains `#`, the split cuts the login in two, and neither the URL nor the
+            // revision looks like a credential. The whole text is therefore checked too.
             if redact::find(text).is_some() && redact::find(url).is_none() {
                 return Err(LOGIN_IN_URL.into());
             }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Image;
 use super::values::checked_text;
 
-/// The directories whose whole content belongs to botyard or to the engine. The agent deletes files in
-/// some of them.
+/// The directories in a container whose whole content belongs to botyard or to the engine. botyard's
+/// agent, which runs in each worker, deletes files in some of these directories.
 const OWN_TREES: [&str; 10] = [
     "/botyard",
     "/built",
@@ -62,7 +62,8 @@ fn yes() -> bool {
 }
 
 impl HostMount {
-    /// Returns the path of botyard's own that the mount would cover or be inside of.
+    /// Returns a container path that the mount conflicts with: either a path that the worker needs and
+    /// the mount would hide, or a directory in `OWN_TREES` that the mount would be inside.
     pub fn conflict(&self, image: &Image) -> Option<String> {
         let sdks = Vec::from_iter(image.sdks().map(|sdk| sdk.root()));
         let links = SDK_LINKS.into_iter().filter(|_| !sdks.is_empty());
@@ -77,7 +78,8 @@ impl HostMount {
     }
 }
 
-/// A group's keys about the host's files. The default is for a worker that belongs to no group.
+/// A lab group's settings for the user id, mounts and directories on the host. The default value is for
+/// a worker that belongs to no group.
 #[derive(Clone, Debug, Default)]
 pub struct Storage {
     pub uid: Option<u32>,
@@ -87,7 +89,8 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Returns whether the worker's directories would otherwise belong to another user.
+    /// Returns whether botyard must set the owner of the worker's directories. With a custom user id or
+    /// a directory on the host, the directories would otherwise belong to another user.
     pub fn needs_new_owner(&self) -> bool {
         self.uid.is_some() || self.work_directory.is_some() || self.ccache_directory.is_some()
     }

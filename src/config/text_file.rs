@@ -24,7 +24,8 @@ pub(super) fn warn_if_public(path: &Path, shown: &str) {
     let allows_others =
         |path: &Path, bit| path.metadata().is_ok_and(|it| it.permissions().mode() & bit != 0);
     let Ok(path) = path.canonicalize() else { return };
-    // Only the file's own directory is checked, because a lab may be moved out of its ancestors.
+    // Only the file's own directory is checked. A private directory further up does not count as
+    // protection, because the lab may later be moved out of that directory.
     if allows_others(&path, 0o004) && path.parent().is_some_and(|it| allows_others(it, 0o001)) {
         ui::warn(format_args!("other users can read {shown}; run `chmod o-r` on it"));
     }

@@ -10,12 +10,14 @@ static REFERENCE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!(r"\$(?:{name}|\{{{name}(?::([-+]){word})?\}})")).expect("a constant")
 });
 
-/// Replaces each reference that `value_of` knows. Other references stay, so `$ORIGIN` reaches the linker.
+/// Expands each variable reference for which `value_of` returns a value. Other references stay as
+/// written, so that `$ORIGIN`, for example, reaches the linker.
 pub(super) fn substitute(text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
     replace_references(text, &value_of, false)
 }
 
-/// With `is_final`, an unknown name counts as unset in a reference that has a WORD.
+/// Expands the variable references in `text`. If `is_final` is true, `${NAME:-WORD}` and `${NAME:+WORD}`
+/// treat an unknown NAME as unset. Otherwise they stay as written, for a later pass to expand.
 fn replace_references(
     text: &str,
     value_of: &dyn Fn(&str) -> Option<String>,
@@ -36,8 +38,9 @@ fn replace_references(
     REFERENCE.replace_all(text, replace).into_owned()
 }
 
-/// Returns `inherited` with the variables of `own` added. A variable's own name stands for its
-/// inherited value, and another name stands for that variable's final value.
+/// Returns `inherited` with the variables of `own` expanded and added. A variable's reference to itself
+/// expands to its inherited value. A reference to another variable expands to that variable's final
+/// value.
 pub fn expand_variables(
     inherited: &BTreeMap<String, String>,
     own: &BTreeMap<String, String>,
@@ -48,7 +51,8 @@ pub fn expand_variables(
     inherited.clone().into_iter().chain(expanded).collect()
 }
 
-/// Deeper references stay as they are, which also bounds the size of the result.
+/// The greatest number of variables in a chain of references that is expanded. A deeper reference gets
+/// the inherited value, or else stays as written. The limit also bounds the size of the result.
 const MAX_DEPTH: usize = 4;
 
 /// `pending` holds the variables whose values are being expanded.
@@ -63,7 +67,8 @@ fn value_of(
     else {
         return inherited.get(name).cloned();
     };
-    // An empty entry in a search path would mean the current directory.
+    // If a variable refers to itself and inherits no value, the reference is dropped together with its
+    // colon. An empty entry in a search path would mean the current directory.
     let is_unset_self = |entry: &&str| {
         !inherited.contains_key(name)
             && [format!("${name}"), format!("${{{name}}}")].contains(&entry.to_string())

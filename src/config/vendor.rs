@@ -29,7 +29,8 @@ impl Vendor {
         }
     }
 
-    /// Whether many servers have such a GPU only because it is part of their processor.
+    /// Returns whether the vendor's GPUs are often integrated into the CPU, so that many servers have
+    /// such a GPU without being meant for GPU work.
     pub fn is_often_integrated(self) -> bool {
         match self {
             Self::Amd | Self::Nvidia => false,
@@ -37,8 +38,8 @@ impl Vendor {
         }
     }
 
-    /// Programs for Intel's GPUs are SPIR-V, which the driver compiles. They need no SDK and name no
-    /// architecture.
+    /// Returns the vendor's SDK, or `None` for Intel. Programs for Intel's GPUs are SPIR-V, which the
+    /// driver compiles, so these programs need neither an SDK nor a GPU architecture.
     pub fn sdk(self) -> Option<SdkKind> {
         match self {
             Self::Amd => Some(SdkKind::Rocm),

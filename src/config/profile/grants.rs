@@ -20,7 +20,8 @@ impl Grant {
     pub fn syscalls(self) -> &'static [&'static str] {
         match self {
             Self::Perf => &["perf_event_open"],
-            // The default filter has `ptrace` itself. Docker adds these calls with the capability.
+            // The default seccomp filter already allows `ptrace`. Docker also allows these calls when a
+            // container has CAP_SYS_PTRACE.
             Self::Ptrace => &["kcmp", "pidfd_getfd", "process_madvise"],
         }
     }

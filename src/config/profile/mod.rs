@@ -134,7 +134,8 @@ impl Profile {
         let is_for_one_gpu =
             self.build.cmake.values().any(|it| it.to_string().contains("{gpu-arch"));
         let has_later_tests = !self.test_suite.is_empty() || self.gpu_checks().next().is_some();
-        // Without an SDK, the tests for the GPU are among the checks in LLVM's own build tree.
+        // If the GPU's vendor has no SDK, the GPU tests run as checks in LLVM's own build tree, so the
+        // build needs the GPU.
         let build_needs_gpu = is_for_one_gpu || self.gpu.is_some() && self.sdk_kind().is_none();
         self.script.is_none() && self.toolchain.is_none() && has_later_tests && !build_needs_gpu
     }

@@ -99,7 +99,7 @@ impl Loaded<Profile> {
             let error = Error::input("a worker needs 16 MiB of memory at the very least");
             return self.fail_at(&["limits", "memory"], error);
         }
-        // An engine takes a size of 0 to mean its own default.
+        // An engine would replace a size of 0 with its own default size, so 0 must be rejected.
         if self.limits.shm.is_some_and(|size| size.0 < 1 << 20) {
             return self.fail_at(&["limits", "shm"], Error::input("/dev/shm needs at least 1 MiB"));
         }

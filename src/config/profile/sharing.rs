@@ -4,8 +4,9 @@ use super::{Limits, Profile};
 use crate::config::GpuArch;
 
 impl Profile {
-    /// Returns the key of a setting that `other` has, and that this profile's container does not provide.
-    /// `arch` is the only GPU architecture that the group takes, if there is one.
+    /// Returns the key of the first setting that `other` needs and that this profile's container does
+    /// not provide. `arch` is the lab group's `arch` key, which limits the group to one GPU
+    /// architecture.
     pub fn lacks_for(&self, other: &Self, arch: Option<&GpuArch>) -> Option<&'static str> {
         let (own, needed, usual) = (&self.limits, &other.limits, Limits::default());
         let has_gpu = |wanted: &super::GpuSelector| {

@@ -88,7 +88,8 @@ keyword_enum! {
 }
 
 impl OnFailure {
-    /// Turns `Warn` into `Continue`, for a step without which no test can run.
+    /// Returns the value for a step that the tests depend on, such as the configure step. `Warn` becomes
+    /// `Continue`, because a run must not pass when its tests could not run.
     pub fn for_prerequisite(self) -> Self {
         self.min(Self::Continue)
     }
