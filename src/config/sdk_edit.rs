@@ -4,7 +4,7 @@ use serde::Serialize;
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 
 use super::text_file::normalize_text;
-use super::{Image, SdkKind, SdkVersion, SingleLine, web_url};
+use super::{Distro, Image, SdkKind, SdkVersion, SingleLine, web_url};
 use crate::archive::Compression;
 use crate::error::{Error, Result};
 use crate::ui;
@@ -163,7 +163,9 @@ impl SdkEdit {
         }
         if let Some(source) = &self.source {
             let (key, value) = match source.strip_prefix("debian:") {
-                Some(release) => ("debian", release),
+                Some(release) if release.parse::<Distro>().is_ok() => ("debian", release),
+                // A number or an alias, as in `debian:13`, names a release only with its prefix.
+                Some(_) => ("debian", &**source),
                 None => (if web_url(source).is_ok() { "url" } else { "path" }, &**source),
             };
             if text(table, key).is_none() {
@@ -279,6 +281,11 @@ mod tests {
                 "5.7.1 6.4.3 debian:forky",
                 "[[rocm]]\nversion = '5.7.1'\npath = 'x'\n",
                 "[[rocm]]\nversion = \"6.4.3\"\ndebian = \"forky\"\n",
+            ),
+            (
+                "5.7.1 6.4.3 debian:14",
+                "[[rocm]]\nversion = '5.7.1'\npath = 'x'\n",
+                "[[rocm]]\nversion = \"6.4.3\"\ndebian = \"debian:14\"\n",
             ),
             (
                 "- 7.0 -",
