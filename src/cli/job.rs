@@ -142,8 +142,8 @@ pub fn show_plan(
 
 /// Parses `[NAME=]VALUE`. The value may itself contain `=`. As in the TOML files, `_` in a name means `-`.
 pub fn named<T: std::str::FromStr<Err = String>>(text: &str) -> Result<(Name, T), String> {
-    match text.split_once('=').map(|(name, value)| (name.replace('_', "-").parse(), value)) {
-        Some((Ok(name), value)) => Ok((name, value.parse()?)),
+    match text.split_once('=').map(|(name, value)| (name.parse::<Name>(), value)) {
+        Some((Ok(name), value)) => Ok((name.as_key(), value.parse()?)),
         _ => Ok((LLVM.parse()?, text.parse()?)),
     }
 }

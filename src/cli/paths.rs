@@ -16,7 +16,8 @@ impl Context {
                 path.display()
             )));
         }
-        if inputs.iter().any(|input| input.canonicalize().ok() == path.canonicalize().ok()) {
+        let mut existing_inputs = inputs.iter().flat_map(|input| input.canonicalize());
+        if path.canonicalize().is_ok_and(|output| existing_inputs.any(|input| input == output)) {
             return Err(Error::input(format!(
                 "the output would replace {}, which is being read",
                 path.display()

@@ -229,12 +229,21 @@ impl Image {
                 .at(document.place_of(&[""; 0]))
                 .hint("name a distribution release in `distro`, or a base image in `from`"));
         }
-        if let Some(position) = self.checkouts.iter().position(|it| local_path(&it.url).is_some()) {
-            return Err(at(&["git", &position.to_string(), "url"], "`url` must name a git server")
-                .hint("add a local checkout with `[[file]]`"));
-        }
+        let require_servers = |table: &[&str], checkouts: &[Checkout]| {
+            let Some(position) = checkouts.iter().position(|it| local_path(&it.url).is_some())
+            else {
+                return Ok(());
+            };
+            Err(at(
+                &[table, &["git", &position.to_string(), "url"]].concat(),
+                "`url` must name a git server",
+            )
+            .hint("add a local checkout with `[[file]]`"))
+        };
+        require_servers(&[], &self.checkouts)?;
         for (position, stage) in self.stages.iter().enumerate() {
             let keys = ["stage", &position.to_string()];
+            require_servers(&keys, &stage.checkouts)?;
             let problem = stage.files.iter().find_map(|file| file.location().err());
             let is_whole_root = stage.copy.iter().any(|it| &*it.from == "/");
             let problem =

@@ -109,6 +109,16 @@ checked_text!(
 );
 
 impl Name {
+    /// Returns the name as a TOML key is normalized, with `-` in place of `_`. A source's name is a key
+    /// in `[sources]`, so every reference to a source needs this form.
+    pub fn as_key(&self) -> Self {
+        Self(self.replace('_', "-"))
+    }
+
+    pub(super) fn deserialize_as_key<'de, D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::deserialize(from).map(|name| name.as_key())
+    }
+
     /// Adds `prefix` unless the name already starts with it, and truncates the result to 64 characters.
     pub fn with_prefix(&self, prefix: &str) -> Self {
         let whole = format!("{prefix}{}", self.trim_start_matches(prefix));

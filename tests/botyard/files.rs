@@ -174,6 +174,34 @@ fn a_file_as_people_type_it_gives_the_same_script() {
 }
 
 #[test]
+fn a_source_whose_name_has_an_underscore_can_be_referred_to() {
+    let lab = Lab::new();
+    let source = "sources.my_tests = { git = 'https://a.test/tests', revision = 'main' }";
+    for user in [
+        "test-suite = [{ source = 'my_tests' }]",
+        "script = { source = 'my_tests', path = 'a.sh' }",
+    ] {
+        lab.write("profiles/bot.toml", format!("extends = 'llvm'\n{source}\n{user}\n"));
+        lab.run("script bot").ok().says("my-tests");
+    }
+}
+
+#[test]
+fn a_local_git_url_is_refused_in_an_image_and_in_a_stage() {
+    let lab = Lab::new();
+    let git = "git = [{ url = '/home/me/tool', revision = 'main', to = '/tool' }]";
+    for table in ["", "[[stage]]\ncopy = [{ from = '/tool' }]"] {
+        lab.write("images/box.toml", format!("distro = 'bookworm'\n{table}\n{git}\n"));
+        lab.run("lock box").exits(2).says("`url` must name a git server");
+    }
+}
+
+#[test]
+fn a_missing_input_is_not_taken_for_the_output() {
+    Lab::new().run("status --html new.html").exits(2).says("lab.toml").never_says("would replace");
+}
+
+#[test]
 fn a_local_file_hides_the_shipped_one_and_can_extend_it() {
     let lab = Lab::new();
     lab.write("profiles/llvm.toml", "extends = 'llvm'\nbuild.projects = ['mlir']\n");

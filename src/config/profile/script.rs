@@ -20,6 +20,7 @@ pub enum ScriptFile {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UpstreamScript {
+    #[serde(deserialize_with = "Name::deserialize_as_key")]
     pub source: Name,
     pub path: SingleLine,
     #[serde(default)]

@@ -149,6 +149,7 @@ impl External {
 #[serde(deny_unknown_fields, rename_all = "kebab-case", default)]
 pub struct TestSuite {
     pub name: Name,
+    #[serde(deserialize_with = "Name::deserialize_as_key")]
     pub source: Name,
     /// The project's directory within the source.
     pub directory: Option<SingleLine>,
