@@ -45,7 +45,7 @@ impl Index {
     }
 
     /// Returns the architecture fields for a package from a lock, which does not store those fields.
-    /// They are copied from the same version in the repositories if possible, or else from the
+    /// The fields are copied from the same version in the repositories if possible, or else from the
     /// candidate.
     fn architecture_like(&self, package: &Package) -> Architecture {
         let mut versions = self.versions(&package.name).iter().map(|id| &self[*id]);
