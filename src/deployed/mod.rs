@@ -21,6 +21,19 @@ pub struct DeployedProfile {
     pub script: String,
 }
 
+/// The digests that name a lock's file and a profile's file.
+#[derive(Clone, Copy)]
+pub struct Digests {
+    pub lock: Digest,
+    pub profile: Digest,
+}
+
+impl Digests {
+    pub fn of(lock: &Lock, profile: &Loaded<Profile>, script: &Script) -> Self {
+        Self { lock: lock.digest(), profile: profile_digest(profile, script) }
+    }
+}
+
 pub fn profile_file(digest: Digest) -> String {
     format!("{}.json", digest.hex())
 }

@@ -4,7 +4,8 @@
 //! below therefore list what Docker allows a process without capabilities on x86 and Arm. Their source
 //! is `seccomp/default.json` in github.com/moby/profiles, at commit 02e898b1.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
 
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
@@ -68,8 +69,11 @@ impl SeccompFilter {
         filter.to_string()
     }
 
+    /// Returns the digest of `text`. The result is cached, because a plan needs it for every worker.
     pub fn digest(&self) -> Digest {
-        Digest::of(self.text().as_bytes())
+        static KNOWN: Mutex<BTreeMap<BTreeSet<&str>, Digest>> = Mutex::new(BTreeMap::new());
+        let mut known = KNOWN.lock().expect("nothing panics while it holds the lock");
+        *known.entry(self.granted.clone()).or_insert_with(|| Digest::of(self.text().as_bytes()))
     }
 }
 

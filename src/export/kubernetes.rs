@@ -72,12 +72,8 @@ impl Cluster<'_> {
             ));
         }
         deployed::keep(self.directory, &bot.lock, &bot.profile, &bot.script)?;
-        let provenance = agent::provenance(
-            lab,
-            bot.pushed.config_digest,
-            &bot.lock,
-            (&bot.profile, &bot.script),
-        );
+        let digests = deployed::Digests::of(&bot.lock, &bot.profile, &bot.script);
+        let provenance = agent::provenance(lab, bot.pushed.config_digest, digests);
         let mut info = vec![
             ("admin", lab.admin.to_string()),
             ("host", format!("A Kubernetes pod, in {}", bot.pushed.reference)),
@@ -108,8 +104,8 @@ impl Cluster<'_> {
             deployed::keep(self.directory, &bot.lock, profile, script)?;
             files.insert(format!("{}.script", profile.name), script.text.clone());
             let mut env = bot.container_of(profile)?.env;
-            let provenance =
-                agent::provenance(lab, bot.pushed.config_digest, &bot.lock, (profile, script));
+            let digests = deployed::Digests::of(&bot.lock, profile, script);
+            let provenance = agent::provenance(lab, bot.pushed.config_digest, digests);
             agent::add_worker_variables(
                 &mut env,
                 &bot.share,

@@ -33,6 +33,8 @@ pub struct Job<'a> {
     pub profile: Loaded<Profile>,
     pub script: Script,
     pub lock: Lock,
+    /// The digests of `lock` and `profile`, computed once for all of the job's workers.
+    pub digests: deployed::Digests,
     pub image: Built,
     pub is_emulated: bool,
     pub sources: BTreeMap<Name, Revision>,
@@ -65,6 +67,7 @@ impl<'a> Job<'a> {
             peers: &[],
             store: store.clone(),
             host: host.clone(),
+            digests: deployed::Digests::of(&lock, &profile, &script),
             image: Built::planned(&profile.image, &lock),
             is_emulated: lock.arch().native_host() != engine.arch,
             sources: profile.used_sources().into_iter().map(unknown).collect(),

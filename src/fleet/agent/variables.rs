@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::NamedTexts;
-use crate::config::{GPU_ARCH, Image, Lab, Loaded, Name, Profile, SdkKind};
-use crate::deployed::profile_digest;
+use crate::config::{GPU_ARCH, Image, Lab, Name, Profile, SdkKind};
+use crate::deployed::Digests;
 use crate::image::{self, Lock, WORK};
-use crate::pipeline::Script;
 use crate::store::Digest;
 use crate::worker::Share;
 
@@ -14,16 +13,11 @@ use crate::worker::Share;
 pub type VariableChanges = BTreeMap<String, Option<String>>;
 
 /// Returns the variables from which `reproduce` can recreate a build's environment.
-pub fn provenance(
-    lab: &Lab,
-    image: Digest,
-    lock: &Lock,
-    (profile, script): (&Loaded<Profile>, &Script),
-) -> NamedTexts {
+pub fn provenance(lab: &Lab, image: Digest, deployed: Digests) -> NamedTexts {
     let mut facts = vec![
         ("BOTYARD_IMAGE", image.to_string()),
-        ("BOTYARD_LOCK", lock.digest().to_string()),
-        ("BOTYARD_PROFILE", profile_digest(profile, script).to_string()),
+        ("BOTYARD_LOCK", deployed.lock.to_string()),
+        ("BOTYARD_PROFILE", deployed.profile.to_string()),
     ];
     facts.extend(lab.deployed_url.iter().map(|url| ("BOTYARD_DEPLOYED", url.to_string())));
     facts

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::rc::Rc;
+use std::sync::LazyLock;
 
 use bytesize::ByteSize;
 use futures_util::TryFutureExt;
@@ -10,7 +11,6 @@ use serde_json::{Value, json};
 use super::group::WorkerGroup;
 use crate::archive::{Entry, Kind, Writer};
 use crate::config::{Lab, Secret, WorkerName};
-use crate::deployed::profile_digest;
 use crate::engine::{self, Container, ContainerSpec, Label, Mount};
 use crate::error::Result;
 use crate::fleet::agent::{self, BUILDS, LAUNCH, MODULES, NamedTexts, SHARED, SHARED_VOLUME};
@@ -20,6 +20,8 @@ use crate::run::{Job, SourceUpload};
 use crate::store::Digest;
 use crate::ui;
 use crate::worker::{self, Registration, SHARE_COMPILATIONS, Worker};
+
+static MODULES_DIGEST: LazyLock<Digest> = LazyLock::new(|| Digest::of_value(&MODULES));
 
 pub struct WorkerSpec<'a> {
     pub lab: &'a Lab,
@@ -50,10 +52,8 @@ impl WorkerSpec<'_> {
     /// built, so that botyard can detect a change without building the image.
     fn fingerprint(&self, spec: &ContainerSpec, salt: &str) -> Result<Fingerprint> {
         let job = &*self.job;
-        let profiles = [job]
-            .into_iter()
-            .chain(&job.extras)
-            .map(|job| profile_digest(&job.profile, &job.script).to_string());
+        let profiles =
+            [job].into_iter().chain(&job.extras).map(|job| job.digests.profile.to_string());
         let aspects = [
             ("image", json!(spec.image)),
             ("profile", json!(String::from_iter(profiles))),
@@ -67,7 +67,7 @@ impl WorkerSpec<'_> {
                     spec,
                     self.settings(job)?,
                     job.script.probes.for_worker(self.worker.gpu.is_some()),
-                    MODULES,
+                    *MODULES_DIGEST,
                     salt,
                     &self.group.webhook
                 )),
@@ -212,6 +212,6 @@ impl WorkerSpec<'_> {
     }
 
     fn provenance(&self, job: &Job) -> NamedTexts {
-        agent::provenance(self.lab, job.image.config_digest, &job.lock, (&job.profile, &job.script))
+        agent::provenance(self.lab, job.image.config_digest, job.digests)
     }
 }
