@@ -93,7 +93,7 @@ pub fn pushed(directory: &Directory, lock: &Lock) -> Result<Option<Pushed>> {
     path.exists().then(read).transpose().doing(format_args!("read {}", directory.shown(&path)))
 }
 
-pub fn profile_digest(profile: &Loaded<Profile>, script: &Script) -> Digest {
+fn profile_digest(profile: &Loaded<Profile>, script: &Script) -> Digest {
     Digest::of(profile_text(profile, script).as_bytes())
 }
 
