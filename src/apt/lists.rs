@@ -32,7 +32,7 @@ struct List {
     is_optional: bool,
 }
 
-/// One compressed or uncompressed form of a list, such as `Packages.xz`.
+/// A compressed or uncompressed form of a list, such as `Packages.xz`.
 struct Form {
     ending: &'static str,
     file: ListedFile,

@@ -112,8 +112,7 @@ pub fn choose_manifest(entries: &[serde_json::Value], arch: Arch) -> Result<Dige
     entry["digest"].as_str().unwrap_or_default().parse().map_err(Error::input)
 }
 
-/// Stores a layer as plain tar. An archive's manifest does not say how a layer is compressed, so the
-/// layer's first bytes decide.
+/// Stores a layer as an uncompressed tar archive.
 pub fn store_layer(store: &Store, bytes: impl Read) -> Result<Blob> {
     let mut draft = store.draft()?;
     let size = io::copy(&mut layer_format::decompress(bytes)?.take(LARGEST_INPUT + 1), &mut draft)
